@@ -1,0 +1,1 @@
+"""How callers reach the tools: settings, dispatch, transports and the command line."""

@@ -1,0 +1,47 @@
+"""The `workspace-tools` command. Each subcommand is a module, imported only when it is run."""
+
+import importlib
+
+import click
+
+SUMMARIES = {
+    "serve": "Serve a folder over stdio or HTTP",
+    "call": "Run one tool from the shell",
+    "ask": "A terminal agent over the same tools",
+    "install": "Add the server to a client's config",
+    "doctor": "Show what is enforced on this machine, by trying it",
+    "tokens": "Show what this server's tools cost in tokens",
+    "key": "Mint or revoke an agent's key for HTTP",
+    "log": "Show who did what",
+    "undo": "Take back a change made by a file tool",
+}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(SUMMARIES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in SUMMARIES:
+            return None
+        command: click.Command = importlib.import_module(f"server.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(SUMMARIES.items()))
+
+    def invoke(self, ctx: click.Context) -> object:
+        from tools.errors import SetupError, ToolError
+
+        try:
+            return super().invoke(ctx)
+        except (SetupError, ToolError) as error:
+            click.echo(f"Error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, SetupError) else 1)
+
+
+@click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="workspace-tools-mcp")
+def main() -> None:
+    """Let AI agents read, write, search and run commands in one folder and nowhere else."""

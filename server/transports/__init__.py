@@ -1,0 +1,1 @@
+"""The ways in: stdio, and HTTP with its keys."""

@@ -1,0 +1,1 @@
+"""What the tools do. Nothing here knows of MCP, HTTP or the command line."""

@@ -1,0 +1,1 @@
+"""The blocklist, the confined runner and its jobs."""

@@ -1,0 +1,1 @@
+"""Contained paths, text, safe writes, history and walking."""
