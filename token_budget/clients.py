@@ -1,0 +1,168 @@
+"""Where MCP clients keep their servers, and how their config files are read."""
+
+import json
+import os
+import re
+import sys
+import tomllib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, Literal
+
+from token_budget.errors import BudgetError
+
+Format = Literal["json", "toml"]
+
+# The parser for JSON with comments is several hundred times slower than the strict one.
+MAX_COMMENTED_JSON = 512 * 1024
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What decides where a user's configs are. The defaults describe this machine."""
+
+    platform: str = sys.platform
+    home: Path = field(default_factory=Path.home)
+    environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ), repr=False)
+
+    def folder(self, variable: str, default: Path) -> Path:
+        return Path(self.environ.get(variable) or default)
+
+    @property
+    def app_data(self) -> Path:
+        if self.platform == "darwin":
+            return self.home / "Library" / "Application Support"
+        if self.platform == "win32":
+            return self.folder("APPDATA", self.home / "AppData" / "Roaming")
+        return self.folder("XDG_CONFIG_HOME", self.home / ".config")
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    title: str
+    format: Format
+    servers_key: str
+    prefix_template: str
+    project_file: str | None
+    locate: Callable[[Machine], Path] = field(repr=False)
+
+    def user_config(self, machine: Machine | None = None) -> Path:
+        """The file of the servers that the user has everywhere. It may not exist yet."""
+        return self.locate(machine or Machine())
+
+    def project_config(self, project: Path) -> Path | None:
+        """The file of one project's servers, or None if this client has no such scope. It may not exist yet."""
+        return project / self.project_file if self.project_file else None
+
+    def tool_prefix(self, server: str) -> str:
+        """What the client puts before the name of each of that server's tools."""
+        return self.prefix_template.format(server=re.sub(r"[^A-Za-z0-9_-]", "_", server))
+
+
+def _claude_desktop(machine: Machine) -> Path:
+    folder = machine.app_data / "Claude"
+    if machine.platform == "win32":
+        # A Store install reads a private copy of the roaming folder.
+        packages = machine.folder("LOCALAPPDATA", machine.home / "AppData" / "Local") / "Packages"
+        folder = min(packages.glob("Claude_*/LocalCache/Roaming/Claude"), default=folder)
+    return folder / "claude_desktop_config.json"
+
+
+def _claude_code(machine: Machine) -> Path:
+    return machine.folder("CLAUDE_CONFIG_DIR", machine.home) / ".claude.json"
+
+
+def _cursor(machine: Machine) -> Path:
+    return machine.home / ".cursor" / "mcp.json"
+
+
+def _vscode(machine: Machine) -> Path:
+    return machine.app_data / "Code" / "User" / "mcp.json"
+
+
+def _codex(machine: Machine) -> Path:
+    return machine.folder("CODEX_HOME", machine.home / ".codex") / "config.toml"
+
+
+def _gemini(machine: Machine) -> Path:
+    return machine.folder("GEMINI_CLI_HOME", machine.home) / ".gemini" / "settings.json"
+
+
+CLIENTS: Mapping[str, Client] = MappingProxyType(
+    {
+        client.name: client
+        for client in (
+            Client("claude-desktop", "Claude Desktop", "json", "mcpServers", "{server}:", None, _claude_desktop),
+            Client("claude-code", "Claude Code", "json", "mcpServers", "mcp__{server}__", ".mcp.json", _claude_code),
+            Client("cursor", "Cursor", "json", "mcpServers", "mcp_{server}_", ".cursor/mcp.json", _cursor),
+            Client("vscode", "VS Code", "json", "servers", "mcp_{server}_", ".vscode/mcp.json", _vscode),
+            Client("codex", "Codex", "toml", "mcp_servers", "mcp__{server}__", ".codex/config.toml", _codex),
+            Client("gemini", "Gemini CLI", "json", "mcpServers", "mcp_{server}_", ".gemini/settings.json", _gemini),
+        )
+    }
+)
+
+
+def client_of(path: Path, document: Mapping[str, Any]) -> Client | None:
+    """The client that a config belongs to, by its name or its servers key; None if several could own it."""
+    candidates = [client for client in CLIENTS.values() if client.servers_key in document]
+    if len(candidates) == 1:
+        return candidates[0]
+    path = path.absolute()
+    for client in candidates:
+        user = client.user_config()
+        if client.project_file and path.match(client.project_file):
+            return client
+        # Several clients call their file mcp.json or settings.json; the others' names are their own.
+        if path == user or (path.name == user.name and "claude" in user.name):
+            return client
+    return None
+
+
+def decode(data: bytes) -> str:
+    """The text of a file saved as UTF-8, UTF-16 or UTF-32, without its BOM."""
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise BudgetError(f"byte {error.start} is not valid {error.encoding}; save the file as UTF-8") from None
+
+
+def parse(text: str, format: Format) -> Any:
+    """Parses TOML, or JSON that may have comments and trailing commas. Blank text is an empty config."""
+    try:
+        if format == "toml":
+            return tomllib.loads(text)
+        return _parse_json(text) if text.strip() else {}
+    except RecursionError:
+        raise BudgetError("the values are nested too deeply") from None
+    except ValueError as error:
+        raise BudgetError(f"not valid {format.upper()}: {error}") from None
+
+
+def _parse_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        if not text.startswith(("/", ",", "]", "}"), error.pos):
+            raise
+        if len(text) > MAX_COMMENTED_JSON:
+            raise ValueError(f"{error} (comments are read only up to {MAX_COMMENTED_JSON // 1024} KiB)") from None
+    import json5
+
+    return json5.loads(text)
+
+
+def read_config(path: Path, format: Format) -> dict[str, Any]:
+    """A client's config as plain values. Raises BudgetError with the file's name and the cause."""
+    try:
+        document = parse(decode(path.read_bytes()), format)
+    except OSError as error:
+        raise BudgetError(f"{path}: {error.strerror}") from None
+    except BudgetError as error:
+        raise BudgetError(f"{path}: {error}") from None
+    if not isinstance(document, dict):
+        raise BudgetError(f"{path}: a config must be a JSON object")
+    return document

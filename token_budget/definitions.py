@@ -1,0 +1,103 @@
+"""Tools and servers, read from the shapes that MCP and the providers give them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from token_budget.errors import BudgetError
+
+MAX_DEPTH = 100
+MAX_TOOLS = 100_000
+
+_SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters", "parameters_json_schema", "parametersJsonSchema")
+
+
+@dataclass(frozen=True)
+class Tool:
+    """The three parts of a definition that a model sees, and the definition as it came."""
+
+    name: str
+    description: str = ""
+    schema: dict[str, Any] = field(default_factory=dict)
+    original: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+
+    def definition(self) -> dict[str, Any]:
+        """The definition in its original shape, with this tool's schema."""
+        outer = dict(self.original) or {"name": self.name, "description": self.description, "inputSchema": {}}
+        inner = outer
+        if isinstance(outer.get("function"), Mapping):
+            inner = outer["function"] = dict(outer["function"])
+        if key := _schema_key(inner):
+            inner[key] = self.schema
+        return outer
+
+    def prefixed(self, prefix: str) -> "Tool":
+        return replace(self, name=prefix + self.name) if prefix else self
+
+
+@dataclass(frozen=True)
+class Server:
+    """One source of tools. `prefix` is what a client puts before each name; `error` is why it could not be read."""
+
+    name: str
+    tools: tuple[Tool, ...] = ()
+    instructions: str = ""
+    prefix: str = ""
+    error: str | None = None
+
+
+def parse_server(name: str, document: object) -> Server:
+    """Reads a tool list: bare, under `tools`, in a JSON-RPC reply, or a single tool."""
+    if isinstance(document, Mapping) and isinstance(document.get("result"), Mapping):
+        document = document["result"]
+    instructions = None
+    if isinstance(document, Mapping):
+        instructions = document.get("instructions")
+        if "tools" in document:
+            document = document["tools"]
+        elif "function" in document or ("name" in document and ("description" in document or _schema_key(document))):
+            document = [document]
+    if not isinstance(document, list | tuple):
+        raise BudgetError("neither a tool list nor a client config: expected a list, `tools` or `mcpServers`")
+    if len(document) > MAX_TOOLS:
+        raise BudgetError(f"more than {MAX_TOOLS:,} tools")
+    tools = tuple(_parse_tool(position, entry) for position, entry in enumerate(document, 1))
+    return Server(name, tools, instructions if isinstance(instructions, str) else "")
+
+
+def _parse_tool(position: int, entry: object) -> Tool:
+    if not isinstance(entry, Mapping):
+        raise BudgetError(f"tool {position} is not an object")
+    if entry.get("type") not in (None, "function", "custom"):
+        raise BudgetError(f"tool {position} is built into its provider, so its definition is not in the list")
+    inner = entry["function"] if isinstance(entry.get("function"), Mapping) else entry
+    name, description = inner.get("name"), inner.get("description") or ""
+    if not isinstance(name, str) or not name:
+        raise BudgetError(f"tool {position} has no name")
+    key = _schema_key(inner)
+    schema = inner[key] if key else {"type": "object", "properties": {}}
+    if not isinstance(description, str):
+        raise BudgetError(f"the description of tool {name[:80]!r} is not text")
+    if not isinstance(schema, dict):
+        raise BudgetError(f"the `{key}` of tool {name[:80]!r} is not an object")
+    if _too_deep(dict(entry)):
+        raise BudgetError(f"tool {name[:80]!r} is nested more than {MAX_DEPTH} levels deep")
+    return Tool(name, description, schema, entry)
+
+
+def _schema_key(definition: Mapping[str, Any]) -> str | None:
+    return next((key for key in _SCHEMA_KEYS if definition.get(key) is not None), None)
+
+
+def _too_deep(value: dict[str, Any]) -> bool:
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for node in level
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return False
+    return True

@@ -1,0 +1,24 @@
+"""The text that each provider makes of a tool. The rules are fitted to counts that the APIs reported."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+
+from token_budget.definitions import Tool
+from token_budget.rendering import claude
+
+
+@dataclass(frozen=True)
+class Rendering:
+    render: Callable[[Tool], str]
+    separator: int = 0
+    """Tokens that follow each tool's text."""
+
+
+RENDERINGS = MappingProxyType(
+    {
+        "claude": Rendering(claude.render, separator=1),
+        "claude-ascii": Rendering(partial(claude.render, ascii_only=True), separator=1),
+    }
+)
