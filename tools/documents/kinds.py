@@ -1,0 +1,73 @@
+"""Tells documents and images from other files. On the path of every read, so it parses nothing."""
+
+import os
+import re
+from typing import Literal
+
+Kind = Literal["pdf", "office", "image"]
+
+# Without .dot and .pot, which are more often Graphviz and gettext text than Office templates.
+_OFFICE_SUFFIXES = frozenset(
+    {".doc", ".docx", ".docm", ".dotx", ".dotm", ".odt", ".ott"}
+    | {".xls", ".xlsx", ".xlsm", ".xlsb", ".xlt", ".xltx", ".xltm", ".ods", ".ots"}
+    | {".ppt", ".pptx", ".pptm", ".pps", ".ppsx", ".ppsm", ".potx", ".potm", ".odp", ".otp"}
+)
+DOCUMENT_SUFFIXES = _OFFICE_SUFFIXES | {".pdf"}
+_MEDIA_SUFFIXES = (
+    DOCUMENT_SUFFIXES
+    | {".png", ".jpg", ".jpeg", ".jfif", ".gif", ".webp"}
+    | {".bmp", ".tif", ".tiff", ".ico", ".avif", ".heic", ".heif"}
+)
+# Word's and Excel's binary formats share their container with installers and mail, and name themselves late in it.
+_COMPOUND_SUFFIXES = _OFFICE_SUFFIXES | {"", ".dot", ".pot", ".wps", ".et", ".dps"}
+
+_SIGNATURE = re.compile(
+    rb"(?P<pdf>%PDF-\d\.\d[ \t]*[\r\n%])"
+    rb"|(?P<zip>PK\x03\x04)"
+    rb"|(?P<compound>\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1)"
+    rb"|(?P<rtf>\{\\rtf)"
+    rb"|(?P<icon>\0\0\x01\0)"
+    rb"|(?P<image>\x89PNG\r\n\x1a\n|\xff\xd8\xff|GIF8[79]a|RIFF.{4}WEBP|II[*+]\0|MM\0[*+]"
+    rb"|BM.{12}[\x0c\x28\x34\x38\x40\x6c\x7c]\0\0\0|\0.{3}ftyp(?:avi[fs]|hei[cx]|mif1))",
+    re.DOTALL,
+)
+_OFFICE_MEMBER = re.compile(
+    rb"PK\x03\x04.{26}(?:mimetypeapplication/vnd\.oasis\.opendocument\.(?:text|spreadsheet|presentation)"
+    rb"|(?:word|xl|ppt)/(?:_rels/|theme/|slides/|worksheets/|(?:document|workbook|presentation|styles)\.xml))",
+    re.DOTALL,
+)
+_OFFICE_STREAMS = tuple(name.encode("utf-16-le") for name in ("WordDocument", "Workbook", "PowerPoint Document"))
+
+
+def kind_of(name: str, head: bytes) -> Kind | None:
+    """What a file is, from its first 4 KB or more. The name only settles what the content leaves open."""
+    signature = _SIGNATURE.match(head)
+    if signature is None:
+        # PDF readers allow a kilobyte of anything before the header.
+        return "pdf" if name[-4:].lower() == ".pdf" and b"%PDF-" in head[:1024] else None
+    suffix = _suffix(name)
+    match signature.lastgroup:
+        case "pdf":
+            return "pdf"
+        case "image":
+            # Every image has a zero byte in its header, and a note that begins "GIF89a" has none.
+            return "image" if b"\0" in head else None
+        case "icon":
+            return "image" if suffix in _MEDIA_SUFFIXES else None
+        case "zip":
+            is_office = suffix in _OFFICE_SUFFIXES or _OFFICE_MEMBER.search(head) is not None
+        case "compound":
+            is_office = suffix in _COMPOUND_SUFFIXES or any(stream in head for stream in _OFFICE_STREAMS)
+        case _:
+            # RTF is editable text under its own name, and a Word document under Word's.
+            is_office = suffix in _OFFICE_SUFFIXES
+    return "office" if is_office else None
+
+
+def is_named_like_media(name: str) -> bool:
+    """Whether other programs would expect a PDF, an Office file or a raster image under this name."""
+    return _suffix(name) in _MEDIA_SUFFIXES
+
+
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()
