@@ -24,6 +24,10 @@ class Converted(NamedTuple):
     notice: str
 
 
+class TooSlowError(ToolError):
+    """The time ran out. Unlike other failures, it says nothing against the file."""
+
+
 class Converter:
     """Safe to call from several threads. No process starts before the first conversion."""
 
@@ -53,7 +57,9 @@ class Converter:
                 raise UnreadableError(TOO_LARGE)
             reply = self._reply(data, kind, time.monotonic() + seconds)
         except TimeoutError:
-            reply = Message(FAILED, f"converting it took over {seconds:.3g} s. Split it, or extract a part of it")
+            raise TooSlowError(
+                f"Cannot read {name}: converting it took over {seconds:.3g} s. Split it, or extract a part of it."
+            ) from None
         except UnreadableError as error:
             reply = Message(FAILED, str(error))
         if reply.label == FAILED:

@@ -1,0 +1,139 @@
+import io
+import zipfile
+
+import pytest
+
+from tests import samples
+from tools.errors import ToolError
+
+WORD = f'xmlns:w="{samples.OPEN_XML}/wordprocessingml/2006/main"'
+
+
+def members(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def with_parts(data, parts):
+    return samples.zip_of(members(data) | parts)
+
+
+def test_word(read):
+    assert read(samples.docx("Total £5 & more", "季度报告")) == ("Total £5 & more\n\n季度报告\n", "")
+
+
+def test_word_headers_and_comments(read):
+    header = f"<w:hdr {WORD}><w:p><w:r><w:t>Dra</w:t></w:r><w:r><w:t>ft</w:t></w:r></w:p></w:hdr>"
+    comments = f'<w:comments {WORD}><w:comment w:author="A"><w:p><w:t>Why?</w:t></w:p></w:comment></w:comments>'
+    parts = {"word/header1.xml": header, "word/header2.xml": header, "word/comments.xml": comments}
+    text = read(with_parts(samples.docx("body"), parts)).text
+    assert text == "body\n\n--- Headers and footers ---\nDraft\n\n--- Comments ---\nA: Why?\n"
+
+
+def test_a_damaged_header_does_not_lose_the_body(read):
+    text, notice = read(with_parts(samples.docx("body"), {"word/header1.xml": "<w:hdr"}))
+    assert text == "body\n"
+    assert "damaged" in notice
+
+
+def test_no_text(read):
+    assert "No text" in read(samples.docx()).notice
+
+
+def test_rtf_under_a_word_name(read):
+    assert read(b"{\\rtf1\\ansi caf\\'e9}", "a.doc").text == "café\n"
+
+
+def test_both_sheets(read):
+    text, notice = read(samples.xlsx({"Sales": [["tea", 3]], "库存": [["茶", 4.5]]}))
+    marks = ["## Sales", "| tea | 3 |", "## 库存", "| 茶 | 4.5 |"]
+    assert [line for line in text.splitlines() if line in marks] == marks
+    assert notice == ""
+
+
+def test_dates_formats_and_results(read):
+    cells = '<c s="1"><v>45000</v></c><c s="2"><v>0.15</v></c><c><f>1-1</f><v>0</v></c><c t="str"><f>""</f><v/></c>'
+    text, notice = read(samples.xlsx({"Only": f"<row>{cells}<c><v>7</v></c></row>"}))
+    assert text.startswith("## Only\n")
+    assert "| 2023-03-15 | 15% | 0 |  | 7 |" in text
+    assert notice == ""
+
+
+def test_a_formula_with_no_result_is_shown(read):
+    text, notice = read(samples.xlsx({"A": [[1, "=IF(A1>0,2,3)", 4]]}))
+    assert "| 1 | =IF(A1>0,2,3) | 4 |" in text
+    assert "without a result" in notice
+
+
+def test_a_placeholder_is_not_taken_for_a_result(read):
+    parts = members(samples.xlsx({"A": "<row><c><f>1+2</f><v>0</v></c></row>"}))
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b"</sheets>", b'</sheets><calcPr fullCalcOnLoad="1"/>')
+    assert "| =1+2 |" in read(samples.zip_of(parts)).text
+
+
+def test_what_is_hidden_is_shown_and_said(read):
+    rows = '<row><c><v>11</v></c></row><row hidden="1"><c><v>22</v></c></row>'
+    text, notice = read(samples.xlsx({"A": rows, "Rates": [[33]]}, hidden=["Rates"]))
+    assert all(f"| {value} |" in text for value in (11, 22, 33))
+    assert notice == "Hidden rows and columns are included. Hidden sheets are included: Rates."
+
+
+def test_a_lost_sheet_is_counted(read):
+    data = with_parts(samples.xlsx({"A": [[1]], "B": [[2]]}), {"xl/worksheets/sheet2.xml": b"\xff"})
+    assert "1 of 2 sheets" in read(data).notice
+
+
+@pytest.mark.parametrize("cell", ["<c><v>1</v></c>", '<c s="0" t="n"><v>1.0000</v></c>'], ids=["nodes", "bytes"])
+def test_a_sheet_of_a_million_cells(read, cell):
+    last = '<c s="1"><v>45000</v></c><c t="e"><v>#N/A</v></c><c t="b"><v>1</v></c><c><v>2.5</v></c><c><f>A1</f></c>'
+    text, notice = read(samples.xlsx({"Big": f"<row>{cell * 20}</row>" * 50_000 + f"<row>{last}</row>", "B": [["茶"]]}))
+    assert text.count("| 1 " * 20 + "|\n") == 50_000
+    assert text.endswith("| 2023-03-15 | #N/A | TRUE | 2.5 | =A1 |\n\n## B\n\n| 茶 |\n")
+    assert "large" in notice
+
+
+def test_a_stray_cell_in_the_last_row(read):
+    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1048576"><c r="E1048576"><v>2</v></c></row>'
+    assert read(samples.xlsx({"A": rows})).text == "## A\n\n| 1 |\n|  |  |  |  | 2 |\n"
+
+
+def test_a_long_gap_takes_one_line(read):
+    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="5002"><c r="B5002"><v>2</v></c></row>'
+    assert read(samples.xlsx({"A": rows})).text.endswith(" |\n(5,000 blank rows)\n|  | 2 |\n")
+
+
+def test_slides_are_marked_with_their_notes(read):
+    assert read(samples.pptx("Intro", "", "結論", notes={1: "Smile"})) == (
+        "--- Slide 1 of 3 ---\nIntro\n\n> Smile\n\n--- Slide 2 of 3 ---\n--- Slide 3 of 3 ---\n結論\n",
+        "",
+    )
+
+
+def test_a_lost_slide_keeps_the_numbers_right(read):
+    text, notice = read(with_parts(samples.pptx("a", "b"), {"ppt/slides/slide1.xml": "<"}))
+    assert text == "--- Slide 2 of 2 ---\nb\n"
+    assert "1 of 2 slides" in notice
+
+
+def test_open_document_slides(read):
+    names = {"office": "office", "draw": "drawing", "text": "text"}
+    namespaces = " ".join(f'xmlns:{a}="urn:oasis:names:tc:opendocument:xmlns:{b}:1.0"' for a, b in names.items())
+    content = (
+        f'<office:document-content {namespaces}><office:body><office:presentation><draw:page draw:name="a"/>'
+        "<draw:page><draw:rect><text:p>Hello</text:p></draw:rect></draw:page>"
+        "</office:presentation></office:body></office:document-content>"
+    )
+    data = samples.zip_of({"mimetype": "application/vnd.oasis.opendocument.presentation", "content.xml": content})
+    assert read(data).text == "--- Slide 1 of 2 ---\n--- Slide 2 of 2 ---\nHello\n"
+
+
+def test_encrypted(read):
+    data = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(1024) + "EncryptedPackage".encode("utf-16-le")
+    with pytest.raises(ToolError, match="it is encrypted"):
+        read(data, "a.xlsx")
+
+
+@pytest.mark.parametrize("data", [samples.docx("a")[:300], samples.zip_of({"a": "b"})], ids=["cut", "plain zip"])
+def test_damaged(read, data):
+    with pytest.raises(ToolError, match="it is damaged,"):
+        read(data, "a.docx")
