@@ -1,26 +1,41 @@
-"""What tool definitions cost in tokens, as each provider bills them.
+"""What tool definitions cost in tokens, as each provider bills them."""
 
->>> count_tools([{"name": "ping", "inputSchema": {"type": "object"}}], "claude-sonnet-4-6").overhead
-497
-"""
-
+from token_budget.advice import Advice
+from token_budget.analysis import ModelReport, Report, analyze
+from token_budget.baseline import Change, Comparison, read_baseline
 from token_budget.costs import Meter, ModelCost, ServerCost, ToolCost, count_text, count_tools
 from token_budget.definitions import Server, Tool, parse_server
 from token_budget.errors import BudgetError
 from token_budget.models import Model, find_model, known_models
+from token_budget.reports import render
+from token_budget.slimming import slim
+from token_budget.sources import Endpoint, client_servers, fetch, read_source
 
 __all__ = [
+    "Advice",
     "BudgetError",
+    "Change",
+    "Comparison",
+    "Endpoint",
     "Meter",
     "Model",
     "ModelCost",
+    "ModelReport",
+    "Report",
     "Server",
     "ServerCost",
     "Tool",
     "ToolCost",
+    "analyze",
+    "client_servers",
     "count_text",
     "count_tools",
+    "fetch",
     "find_model",
     "known_models",
     "parse_server",
+    "read_baseline",
+    "read_source",
+    "render",
+    "slim",
 ]

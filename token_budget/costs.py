@@ -6,8 +6,9 @@ from typing import Any
 
 from token_budget.definitions import Server, Tool, parse_server
 from token_budget.errors import BudgetError
-from token_budget.models import DEFAULT_MODELS, Model, find_model
+from token_budget.models import DEFAULT_MODEL, Model, find_model
 from token_budget.rendering import RENDERINGS
+from token_budget.text import hide
 from token_budget.tokenizers import load_tokenizer
 
 
@@ -20,6 +21,8 @@ class ToolCost:
     name_tokens: int
     description_tokens: int
     schema_tokens: int
+    summary: str = ""
+    """The start of the description, safe to show."""
 
 
 @dataclass(frozen=True)
@@ -61,7 +64,7 @@ class ModelCost:
 
     def dollars_per_1000_requests(self, *, cached: bool = False) -> float | None:
         price = self.model.cached_price if cached else self.model.price
-        return None if price is None else self.total * price / 1000
+        return None if price is None else round(self.total * price / 1000, 6)
 
 
 class Meter:
@@ -87,23 +90,22 @@ class Meter:
 
     def _server(self, server: Server) -> ServerCost:
         try:
-            tools = [self._split(tool, server.prefix) for tool in server.tools]
+            tools = [self._split(tool, server) for tool in server.tools]
         except BudgetError as error:
             return ServerCost(server.name, error=str(error))
         tools.sort(key=lambda cost: (-cost.tokens, cost.name))
         return ServerCost(server.name, tuple(tools), self.text(server.instructions), server.prefix, server.error)
 
-    def _split(self, tool: Tool, prefix: str) -> ToolCost:
-        whole = tool.prefixed(prefix)
+    def _split(self, tool: Tool, server: Server) -> ToolCost:
+        whole = tool.prefixed(server.prefix)
         tokens = self.tool(whole)
         described = min(tokens, self.tool(replace(whole, schema={})))
         named = min(described, self.tool(Tool(whole.name)))
-        return ToolCost(tool.name, tokens, named, described - named, tokens - described)
+        summary = hide(tool.description, server.secrets)[:200]
+        return ToolCost(tool.name, tokens, named, described - named, tokens - described, summary)
 
 
-def count_tools(
-    tools: Iterable[Mapping[str, Any]], model: str = DEFAULT_MODELS[0], *, instructions: str = ""
-) -> ModelCost:
+def count_tools(tools: Iterable[Mapping[str, Any]], model: str = DEFAULT_MODEL, *, instructions: str = "") -> ModelCost:
     """The cost of one server's definitions, in MCP's, OpenAI's or Anthropic's shape."""
     cost = Meter(model).servers([parse_server("tools", {"tools": list(tools), "instructions": instructions})])
     if error := cost.servers[0].error:
@@ -111,6 +113,6 @@ def count_tools(
     return cost
 
 
-def count_text(text: str, model: str = DEFAULT_MODELS[0]) -> int:
+def count_text(text: str, model: str = DEFAULT_MODEL) -> int:
     """The tokens of plain text, such as a tool's result, without a message's frame."""
     return Meter(model).text(text)

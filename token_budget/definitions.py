@@ -44,6 +44,8 @@ class Server:
     instructions: str = ""
     prefix: str = ""
     error: str | None = None
+    secrets: tuple[str, ...] = field(default=(), repr=False)
+    """Values from its config, which its descriptions might repeat."""
 
 
 def parse_server(name: str, document: object) -> Server:

@@ -10,7 +10,7 @@ from types import MappingProxyType
 
 from token_budget.errors import BudgetError
 
-DEFAULT_MODELS = ("claude-sonnet-4-6", "gpt-5.4")
+DEFAULT_MODEL = "claude-sonnet-4-6"
 
 _SNAPSHOT = re.compile(r"(-(\d{8}|\d{4}-\d\d-\d\d|\d\d-\d\d|\d\d-\d{4}|\d{3}|latest|preview))+$")
 
@@ -23,10 +23,10 @@ class Model:
     rendering: str
     tokenizer: str
     overhead: int
-    window: int
     source: str
     date: str
     estimate: str | None = None
+    window: int | None = None
     price: float | None = None
     cached_price: float | None = None
 

@@ -6,7 +6,7 @@ from functools import partial
 from types import MappingProxyType
 
 from token_budget.definitions import Tool
-from token_budget.rendering import claude
+from token_budget.rendering import claude, gemini, openai
 
 
 @dataclass(frozen=True)
@@ -14,11 +14,15 @@ class Rendering:
     render: Callable[[Tool], str]
     separator: int = 0
     """Tokens that follow each tool's text."""
+    unrecorded: Callable[[Tool], set[str]] | None = None
 
 
 RENDERINGS = MappingProxyType(
     {
         "claude": Rendering(claude.render, separator=1),
         "claude-ascii": Rendering(partial(claude.render, ascii_only=True), separator=1),
+        "openai": Rendering(openai.render, unrecorded=openai.unrecorded),
+        "gemini-2": Rendering(gemini.render_json),
+        "gemini-3": Rendering(gemini.render_declaration),
     }
 )

@@ -1,0 +1,91 @@
+"""The `token-budget` command."""
+
+from pathlib import Path
+
+import click
+
+from token_budget.clients import CLIENTS
+from token_budget.definitions import Server
+from token_budget.errors import BudgetError
+from token_budget.models import DEFAULT_MODEL
+from token_budget.reporting import ReportOptions, print_report, report_options
+from token_budget.sources import DEFAULT_TIMEOUT, Endpoint, client_servers, fetch, read_source
+from token_budget.text import counted, printable
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Click would mix what follows `--` with the sources."""
+        split = args.index("--") if "--" in args else len(args)
+        command = tuple(args[split + 1 :])
+        rest = super().parse_args(ctx, args[:split])
+        ctx.params["command"] = command
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND [ARG]...]"]
+
+
+def _parse_headers(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    headers = {}
+    for name, colon, value in (header.partition(":") for header in values):
+        if not colon or not name.strip():
+            raise click.BadParameter("write it as 'Name: value'")
+        headers[name.strip()] = value.strip()
+    return headers
+
+
+@click.command("token-budget", cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("sources", nargs=-1, metavar="[SOURCE]...")
+@click.option(
+    "--client",
+    "clients",
+    multiple=True,
+    type=click.Choice(list(CLIENTS), case_sensitive=False),
+    help="Start and measure the servers that this client has here.",
+)
+@click.option(
+    "--header", "headers", multiple=True, metavar="'NAME: VALUE'", callback=_parse_headers, help="Send to each URL."
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(min=0, min_open=True),
+    default=DEFAULT_TIMEOUT,
+    metavar="SECONDS",
+    help=f"For each server.  [default: {DEFAULT_TIMEOUT:g}]",
+)
+@report_options(DEFAULT_MODEL)
+@click.version_option(package_name="workspace-tools-mcp")
+def main(
+    sources: tuple[str, ...],
+    clients: tuple[str, ...],
+    headers: dict[str, str],
+    timeout: float,
+    command: tuple[str, ...],
+    report: ReportOptions,
+) -> None:
+    """Show what tool definitions cost in every request, as the provider bills them, and how to cut it.
+
+    SOURCE is a saved tool list, a client's config file, a server's URL, or - for stdin.
+    COMMAND starts a stdio server. The counting is offline.
+    """
+    if not (sources or clients or command):
+        raise click.UsageError("Name a SOURCE, a --client, or a server's command after --.")
+    found: list[Server | Endpoint] = [item for source in sources for item in read_source(source, headers)]
+    found += [item for client in clients for item in client_servers(client, Path.cwd())]
+    if command:
+        found.append(Endpoint(Path(command[0]).stem, command=command))
+    if not found:
+        raise BudgetError("the config has no enabled servers")
+    if report.slim:
+        _check_slim(report.slim, sources, len(found))
+    if names := [item.name for item in found if isinstance(item, Endpoint) and item.configured]:
+        click.echo(f"Starting or contacting {counted(len(names), 'server')}: {printable(', '.join(names))}", err=True)
+    print_report(fetch(found, timeout), report)
+
+
+def _check_slim(target: Path, sources: tuple[str, ...], servers: int) -> None:
+    if servers > 1:
+        raise BudgetError(f"--slim writes one server's tool list, and the sources have {servers}")
+    if target.exists() and any(Path(source).exists() and target.samefile(source) for source in sources):
+        raise BudgetError(f"--slim would overwrite its own source, {target}; name another file")

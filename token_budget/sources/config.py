@@ -1,0 +1,165 @@
+"""The servers in a client's config."""
+
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from token_budget.clients import CLIENTS, Client, client_of, decode, read_config
+from token_budget.definitions import Server
+from token_budget.errors import BudgetError
+from token_budget.sources.endpoint import Endpoint
+
+_VARIABLE = re.compile(r"\$\{(?:(env|input|command):)?([^${}:]+)(?::-([^${}]*))?\}")
+_BARE_VARIABLE = re.compile(r"\$(\w+)")
+_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(["']?)(.*)\2\r?$""", re.MULTILINE)
+
+
+def is_config(document: object) -> bool:
+    return isinstance(document, dict) and (_servers_table(document) is not None or "projects" in document)
+
+
+def config_servers(path: Path, document: dict[str, Any]) -> list[Endpoint | Server]:
+    """The enabled servers of one file. An entry that cannot be used is a Server with its error."""
+    client = client_of(path, document)
+    project = Path.cwd()
+    if client and client.project_file and path.absolute().match(client.project_file):
+        project = path.absolute().parents[client.project_file.count("/")]
+    return _Config(client, project).servers([document])
+
+
+def client_servers(name: str, project: Path) -> list[Endpoint | Server]:
+    """The servers that a client has in `project`: the user's, overridden by the project's."""
+    client = CLIENTS[name]
+    paths = [path for path in (client.user_config(), client.project_config(project)) if path]
+    documents = [read_config(path, client.format) for path in paths if path.exists()]
+    if not documents:
+        raise BudgetError(f"{client.title} has no config at {' or '.join(map(str, paths))}")
+    return _Config(client, project).servers(documents)
+
+
+def _servers_table(document: Mapping[str, Any]) -> object:
+    # VS Code also takes them under `mcp` in its settings.
+    holders = [document, *([document["mcp"]] if isinstance(document.get("mcp"), dict) else [])]
+    keys = [client.servers_key for client in CLIENTS.values()]
+    return next((holder[key] for holder in holders for key in keys if key in holder), None)
+
+
+@dataclass(frozen=True)
+class _Config:
+    client: Client | None
+    project: Path
+
+    def servers(self, documents: list[dict[str, Any]]) -> list[Endpoint | Server]:
+        # Claude Code keeps a third scope, private to one project, inside the user's file.
+        projects = _table(documents[0], "projects")
+        private = _table(projects, str(self.project)) or _table(projects, self.project.as_posix())
+        entries: dict[str, Any] = {}
+        disabled = {*_texts(private, "disabledMcpServers"), *_texts(private, "disabledMcpjsonServers")}
+        for document in [*documents, private]:
+            table = _servers_table(document) or {}
+            if not isinstance(table, dict):
+                raise BudgetError("a config's servers must be an object with one entry for each name")
+            entries |= table
+            disabled.update(_texts(_table(document, "mcp"), "excluded"))
+        return [self._server(name, entry) for name, entry in entries.items() if name not in disabled and _is_on(entry)]
+
+    def _server(self, name: str, entry: object) -> Endpoint | Server:
+        try:
+            if not isinstance(entry, dict):
+                raise BudgetError("its entry is not an object")
+            return self._endpoint(name, entry)
+        except BudgetError as error:
+            return Server(name, error=str(error))
+
+    def _endpoint(self, name: str, entry: dict[str, Any]) -> Endpoint:
+        url = entry.get("httpUrl") or entry.get("url") or entry.get("serverUrl") or ""
+        command = [entry["command"], *_texts(entry, "args")] if entry.get("command") else []
+        if not (command or url):
+            raise BudgetError("its entry has neither `command` nor `url`")
+        if command and not isinstance(command[0], str):
+            raise BudgetError("its `command` must be one string, with the rest in `args`")
+        only = next((key for key in ("enabled_tools", "includeTools") if key in entry), None)
+        return Endpoint(
+            name,
+            command=tuple(map(self._expand, command)),
+            env=self._env_file(entry) | self._values(entry, "env"),
+            cwd=str(self.project / self._expand(entry.get("cwd") or ".")),
+            url=self._expand(url),
+            headers=self._headers(entry),
+            transport=_transport(entry),
+            prefix=self.client.tool_prefix(name) if self.client else "",
+            only_tools=frozenset(_texts(entry, only)) if only else None,
+            except_tools=frozenset([*_texts(entry, "disabled_tools"), *_texts(entry, "excludeTools")]),
+            configured=True,
+        )
+
+    def _headers(self, entry: dict[str, Any]) -> dict[str, str]:
+        headers = self._values(entry, "headers") | self._values(entry, "http_headers")
+        for header, variable in self._values(entry, "env_http_headers").items():
+            if variable in os.environ:
+                headers[header] = os.environ[variable]
+        if "bearer_token_env_var" in entry:
+            if not (token := os.environ.get(str(entry["bearer_token_env_var"]))):
+                raise BudgetError("the variable that `bearer_token_env_var` names is not set")
+            headers["Authorization"] = f"Bearer {token}"
+        return headers
+
+    def _env_file(self, entry: dict[str, Any]) -> dict[str, str]:
+        if not entry.get("envFile"):
+            return {}
+        try:
+            text = decode((self.project / self._expand(entry["envFile"])).read_bytes())
+        except (OSError, ValueError):
+            raise BudgetError("its `envFile` cannot be read") from None
+        return {name: value.rstrip("\r") for name, _, value in _ASSIGNMENT.findall(text)}
+
+    def _values(self, entry: dict[str, Any], key: str) -> dict[str, str]:
+        return {name: self._expand(value) for name, value in _table(entry, key).items() if value is not None}
+
+    def _expand(self, value: object) -> str:
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        client = self.client.name if self.client else None
+        if client in ("claude-desktop", "codex"):
+            return text
+        if client == "gemini":
+            text = _BARE_VARIABLE.sub(r"${\1}", text)
+        return _VARIABLE.sub(self._variable, text)
+
+    def _variable(self, match: re.Match[str]) -> str:
+        kind, name, default = match.groups()
+        if kind in ("input", "command"):
+            raise BudgetError(f"it needs ${{{kind}:{name}}}, which only the client can supply")
+        known = {"workspaceFolder": self.project, "workspaceFolderBasename": self.project.name}
+        known |= {"userHome": Path.home(), "pathSeparator": os.sep, "/": os.sep}
+        if not kind and name in known:
+            return str(known[name])
+        if default is not None:
+            return os.environ.get(name) or default
+        return os.environ.get(name, "" if kind else match[0])
+
+
+def _is_on(entry: object) -> bool:
+    return not isinstance(entry, dict) or not (entry.get("disabled") is True or entry.get("enabled") is False)
+
+
+def _transport(entry: dict[str, Any]) -> Literal["http", "sse"] | None:
+    if entry.get("type") == "sse":
+        return "sse"
+    return "http" if "httpUrl" in entry else None
+
+
+def _table(holder: Mapping[str, Any], key: str) -> dict[str, Any]:
+    value = holder.get(key) or {}
+    if not isinstance(value, dict):
+        raise BudgetError(f"`{key}` must be an object")
+    return value
+
+
+def _texts(holder: Mapping[str, Any], key: str) -> list[str]:
+    value = holder.get(key) or []
+    if not isinstance(value, list):
+        raise BudgetError(f"`{key}` must be a list")
+    return [str(item) for item in value]
