@@ -30,6 +30,15 @@ def ws(tmp_path):
 
 
 @pytest.fixture
+async def tools(ws):
+    """The default agent on `ws`, in process."""
+    from tests.support import open_tools
+
+    async with open_tools(ws) as opened:
+        yield opened
+
+
+@pytest.fixture
 def shared_cases():
     """Third-party recordings and catalogs, which are not part of the project."""
     folder = Path(os.environ.get("WORKSPACE_TOOLS_CASES", Path(__file__).parents[2] / "shared" / "cases"))

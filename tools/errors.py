@@ -1,6 +1,9 @@
 """Failures as sentences that a model or a person can act on."""
 
+import contextlib
 import errno
+from collections.abc import Iterator
+from pathlib import Path
 
 
 class ToolError(Exception):
@@ -37,3 +40,14 @@ _CAUSES = {
 def cause_of(error: OSError) -> str:
     """The end of a sentence that begins "Cannot use x: "."""
     return _CAUSES.get(error.errno or 0) or f"the system reports: {error.strerror or error}"
+
+
+@contextlib.contextmanager
+def state_errors(folder: Path) -> Iterator[None]:
+    """Blame the state folder, not the user's file, for a system error in the block."""
+    try:
+        yield
+    except OSError as error:
+        raise ToolError(
+            f"Nothing was changed: the state folder {folder} cannot be used, as {cause_of(error)}."
+        ) from error

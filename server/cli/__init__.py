@@ -4,6 +4,8 @@ import importlib
 
 import click
 
+from server import VERSION
+
 SUMMARIES = {
     "serve": "Serve a folder over stdio or HTTP",
     "call": "Run one tool from the shell",
@@ -42,6 +44,6 @@ class _LazyGroup(click.Group):
 
 
 @click.group(cls=_LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="workspace-tools-mcp")
+@click.version_option(VERSION)
 def main() -> None:
     """Let AI agents read, write, search and run commands in one folder and nowhere else."""

@@ -1,0 +1,157 @@
+"""The folders, the settings file and the flags, resolved once into what each agent gets."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from server.settings import DEFAULT_AGENT, AgentSection, NamedAgentSection, ToolEntry, read_settings
+from tools.errors import RefusedError, SetupError
+from tools.safety import Safety, SandboxName
+from tools.state import state_folder, state_home
+from tools.tool import SearchBackend
+from tools.workspace.names import readable
+
+
+class Flags(NamedTuple):
+    config: Path | None = None
+    tools: tuple[str, ...] | None = None
+    read_only: bool = False
+    allow_network: bool = False
+    sandbox: SandboxName | None = None
+
+
+@dataclass(frozen=True)
+class AgentSettings:
+    name: str
+    # Real paths; the first is the working folder. Empty when only the definitions are wanted.
+    roots: tuple[Path, ...]
+    # None for all.
+    tools: tuple[ToolEntry, ...] | None
+    safety: Safety
+    search: SearchBackend
+    model: str | None
+    base_url: str | None
+    max_steps: int
+
+
+@dataclass(frozen=True)
+class Configuration:
+    roots: tuple[Path, ...]
+    default: AgentSettings
+    # None where the settings name no agents, so that any name gets the defaults.
+    named: Mapping[str, AgentSettings] | None
+    # The settings file and the server's own program, which no agent may change.
+    own_files: tuple[Path, ...]
+    warnings: tuple[str, ...]
+
+    @property
+    def state(self) -> Path:
+        """Keys, history and the audit log are filed under the first DIR, whichever folder an agent works in."""
+        return state_folder(self.roots[0])
+
+    def agent(self, name: str | None) -> AgentSettings:
+        if name is None:
+            return self.default
+        if self.named is None:
+            return replace(self.default, name=name)
+        if name not in self.named:
+            raise RefusedError(f"The settings have no agent {name!r}. They name: {', '.join(self.named) or 'none'}.")
+        return self.named[name]
+
+    def others_roots(self, agent: AgentSettings) -> tuple[Path, ...]:
+        """The workspaces of other agents, less those that this one's own was set to overlap."""
+        every = dict.fromkeys(root for other in (self.default, *(self.named or {}).values()) for root in other.roots)
+        return tuple(
+            root
+            for root in every
+            if not any(root.is_relative_to(own) or own.is_relative_to(root) for own in agent.roots)
+        )
+
+
+def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
+    warnings = []
+    roots = []
+    for folder in folders:
+        if roots and not folder.expanduser().exists():
+            warnings.append(f"{readable(str(folder))} does not exist and is left out.")
+        else:
+            roots.append(served_folder(folder))
+    served = tuple(dict.fromkeys(roots))
+    config = flags.config.expanduser() if flags.config else None
+    file = read_settings(config) if config else None
+    base = config.absolute().parent if config else Path()
+    # Without a file, skip building its validators: start-up time is paid on every `call`.
+    shared = file.agent if file else AgentSection.model_construct()
+    search = SearchBackend(file.search.searxng_url if file else None, os.environ.get("BRAVE_API_KEY") or None)
+
+    def resolve(name: str, section: AgentSection, own_roots: tuple[Path, ...]) -> AgentSettings:
+        merged = shared.model_copy(update=_given(section))
+        safety = _with_flags(shared.safety.model_copy(update=_given(section.safety)), flags, base)
+        tools = _chosen(merged.tools, flags.tools)
+        return AgentSettings(name, own_roots, tools, safety, search, merged.model, merged.base_url, merged.max_steps)
+
+    def roots_of(name: str, section: NamedAgentSection) -> tuple[Path, ...]:
+        if section.workspace is None or not served:
+            return served
+        try:
+            return (served_folder(base / os.path.expanduser(section.workspace)),)
+        except SetupError as error:
+            raise SetupError(f"agents.{name}.workspace: {error}") from None
+
+    named = None
+    if file and file.agents is not None:
+        named = {name: resolve(name, section, roots_of(name, section)) for name, section in file.agents.items()}
+    return Configuration(served, resolve(DEFAULT_AGENT, shared, served), named, _own_files(config), tuple(warnings))
+
+
+def served_folder(folder: Path) -> Path:
+    """The real path of a folder that is safe to serve."""
+    name = readable(str(folder))
+    try:
+        root = folder.expanduser().resolve(strict=True)
+    except (OSError, RuntimeError, ValueError):
+        raise SetupError(f"The folder {name} does not exist.") from None
+    if not root.is_dir():
+        raise SetupError(f"{name} is a file. Name the folder to serve.")
+    for what, private in (("your home folder", Path.home().resolve()), ("the state folder", state_home())):
+        if any(place.exists() and place.samefile(root) for place in (private, *private.parents)):
+            raise SetupError(f"{name} is or holds {what}, {private}, with its keys and settings. Serve one project.")
+    if root.is_relative_to(state_home()):
+        raise SetupError(f"{name} is inside the state folder, {state_home()}. Serve one project.")
+    return root
+
+
+def _given(section: AgentSection | Safety) -> dict[str, object]:
+    return {key: getattr(section, key) for key in section.model_fields_set}
+
+
+def _with_flags(safety: Safety, flags: Flags, base: Path) -> Safety:
+    def absolute(paths: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(os.path.abspath(base / os.path.expanduser(path)) for path in paths)
+
+    return safety.model_copy(
+        update={
+            "read_only": flags.read_only or safety.read_only,
+            "allow_network": flags.allow_network or safety.allow_network,
+            "sandbox": flags.sandbox or safety.sandbox,
+            "read_paths": absolute(safety.read_paths),
+            "write_paths": absolute(safety.write_paths),
+        }
+    )
+
+
+def _chosen(entries: tuple[ToolEntry, ...] | None, names: tuple[str, ...] | None) -> tuple[ToolEntry, ...] | None:
+    if names is None:
+        return entries
+    described = {entry.name: entry for entry in entries or ()}
+    return tuple(described.get(name) or ToolEntry.model_construct(name=name) for name in names)
+
+
+def _own_files(config: Path | None) -> tuple[Path, ...]:
+    packages = Path(__file__).parents[1]
+    # A virtual environment's `.pth` files and interpreter link run at the next start, as the packages do.
+    program = [packages / name for name in ("server", "tools", "token_budget")] + [Path(sys.prefix)]
+    return tuple(path.resolve() for path in ([config] if config else []) + program)

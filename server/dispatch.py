@@ -1,0 +1,164 @@
+"""The one path that every call takes, however it came: validate, authorise, confirm, run, audit."""
+
+import hashlib
+import logging
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, Literal, NamedTuple
+
+from tools.shell.shell import Shell
+
+from server.audit import AuditLog
+from server.catalog import Published, publish
+from server.configuration import AgentSettings, Configuration
+from server.validation import validate
+from tools.errors import RefusedError, SetupError, ToolError, cause_of
+from tools.limits import CALLS_IN_FLIGHT, RESULT_BYTES
+from tools.tool import Arguments, Context, Progress, Result
+from tools.workspace.names import readable
+from tools.workspace.protection import Protection
+from tools.workspace.workspace import Workspace
+
+logger = logging.getLogger(__name__)
+
+Answer = Literal["accepted", "declined", "cancelled", "unanswerable"]
+# Puts a question to the user.
+Confirm = Callable[[str], Awaitable[Answer]]
+
+_NOT_APPROVED = {
+    "declined": "The user declined this call, so nothing was done. Ask what they would like instead.",
+    "cancelled": "The user cancelled the confirmation, so nothing was done. Ask whether to go on.",
+    "unanswerable": "This tool needs the user's confirmation, and there is no way to ask for it here, so nothing "
+    "was done. Use a client that supports elicitation, or take the tool out of require_confirmation.",
+}
+# The arguments that say what a call was aimed at. Others may hold file contents.
+_AUDITED = ("path", "to", "command", "id", "pattern")
+_AUDITED_CHARACTERS = 4096
+
+
+class AskLater(BaseException):
+    """Raised by a `Confirm` that ends the call to put its question, and gets the answer with a repeat of the call."""
+
+
+class Caller(NamedTuple):
+    """What the transport can do for one call."""
+
+    confirm: Confirm | None = None
+    progress: Progress | None = None
+
+
+NOBODY = Caller()
+
+
+class Agent:
+    """One agent's tools, workspace and shell in this process."""
+
+    def __init__(self, configuration: Configuration, settings: AgentSettings) -> None:
+        self.settings = settings
+        self.catalog = publish(settings)
+        safety, state = settings.safety, configuration.state
+        protection = Protection(safety.deny_paths, configuration.own_files)
+        # Hashed, since two names may differ only in a way that the disk ignores.
+        folder = state / "agents" / hashlib.sha256(settings.name.encode()).hexdigest()[:8]
+        jobs, hidden = "manage_job" in self.catalog.tools, configuration.others_roots(settings)
+        try:
+            self.shell = Shell(settings.roots, safety, protection, folder, jobs=jobs, hidden=hidden)
+        except ValueError as error:
+            raise SetupError(f"safety.blocked_commands: {error}") from None
+        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder)
+        self._context = Context(self.workspace, self.shell, settings.search)
+        self._audit = AuditLog(state)
+        self._in_flight = 0
+
+    async def aclose(self) -> None:
+        await self.shell.aclose()
+        self.workspace.close()
+        self._audit.close()
+
+    async def call(self, name: str, sent: Mapping[str, Any], caller: Caller = NOBODY) -> Result:
+        """Never fails: a failure is a result that says why. Only cancellation and `AskLater` pass through."""
+        started = time.perf_counter()
+        self._in_flight += 1
+        try:
+            result = await self._run(name, sent, caller)
+            outcome = "failed" if result.failed else "ok"
+        except ToolError as error:
+            result = Result(_bounded(str(error)), failed=True)
+            outcome = "refused" if isinstance(error, RefusedError) else "failed"
+        except Exception as error:
+            result, outcome = Result(_bounded(_explain(name, error)), failed=True), "failed"
+        except BaseException as stop:
+            self._record(name, sent, Result(""), "asked" if isinstance(stop, AskLater) else "cancelled", started)
+            raise
+        finally:
+            self._in_flight -= 1
+        if not (result.text.isascii() and result.notice.isascii()):
+            result = result._replace(text=_sendable(result.text), notice=_sendable(result.notice))
+        return self._record(name, sent, result, outcome, started)
+
+    async def _run(self, name: str, sent: Mapping[str, Any], caller: Caller) -> Result:
+        published = self.catalog.tools.get(name)
+        if published is None:
+            raise RefusedError(f"There is no tool {name[:80]!r} here. The tools are {', '.join(self.catalog.tools)}.")
+        if self._in_flight > CALLS_IN_FLIGHT:
+            raise RefusedError(f"Over the limit of {CALLS_IN_FLIGHT} calls in flight per agent. Wait for some to end.")
+        arguments = validate(published, sent)
+        context = self._context._replace(progress=caller.progress) if caller.progress else self._context
+        if self._needs_confirmation(name, arguments):
+            question = await self._question(published, arguments, context)
+            answer = await caller.confirm(question) if caller.confirm else "unanswerable"
+            if answer != "accepted":
+                raise RefusedError(_NOT_APPROVED[answer])
+        return await published.tool.run(arguments, context)
+
+    def _needs_confirmation(self, name: str, arguments: Arguments) -> bool:
+        listed = self.settings.safety.require_confirmation
+        # Text typed into a background shell is a command too.
+        return name in listed or ("run_command" in listed and name == "manage_job" and bool(vars(arguments)["input"]))
+
+    async def _question(self, published: Published, arguments: Arguments, context: Context) -> str:
+        tool = published.tool
+        if tool.preview:
+            details = (await tool.preview(arguments, context)).text
+        else:
+            details = "\n".join(f"{key}: {value}" for key, value in arguments.model_dump(exclude_unset=True).items())
+        # Control characters could redraw the question to hide what is being approved.
+        lines = ("\t".join(map(readable, line.split("\t"))) for line in details.split("\n"))
+        return f"Allow agent {self.settings.name} to call {tool.name}?\n\n" + "\n".join(lines)
+
+    def _record(self, name: str, sent: Mapping[str, Any], result: Result, outcome: str, started: float) -> Result:
+        details = {key: _for_log(sent[key]) for key in _AUDITED if isinstance(sent.get(key), str | int)}
+        if result.undo_id:
+            details["undo"] = result.undo_id
+        if result.alert:
+            details["alert"] = _for_log(result.alert)
+        try:
+            self._audit.record(self.settings.name, _for_log(name), outcome, time.perf_counter() - started, **details)
+        except OSError as error:
+            unlogged = f"This call is missing from the audit log, as {cause_of(error)}. Tell the user."
+            return result._replace(notice=f"{result.notice} {unlogged}".strip())
+        return result
+
+
+def _explain(name: str, error: Exception) -> str:
+    if isinstance(error, OSError):
+        return f"{name} failed: {cause_of(error)}."
+    logger.error("%s failed", name, exc_info=error)
+    return f"{name} hit a fault in the server ({type(error).__name__}); its stderr has the details. Try another way."
+
+
+def _bounded(message: str) -> str:
+    encoded = _sendable(message).encode()
+    return message if len(encoded) <= RESULT_BYTES else encoded[: RESULT_BYTES - 6].decode(errors="ignore") + " [cut]"
+
+
+def _sendable(text: str) -> str:
+    """JSON cannot carry a lone surrogate, which is how Python holds a byte that did not decode."""
+    return text.encode(errors="replace").decode()
+
+
+def _for_log(value: object) -> str:
+    text = str(value)
+    if len(text) > _AUDITED_CHARACTERS:
+        text = f"{text[:_AUDITED_CHARACTERS]} [cut]"
+    return text if text.isascii() else _sendable(text)

@@ -1,0 +1,90 @@
+"""move_file: rename a file or folder."""
+
+import os
+import time
+from collections.abc import Iterator
+
+from tools.errors import RefusedError, ToolError
+from tools.tool import Arguments, Context, Hints, Result, Tool
+from tools.workspace.folder import Folder
+from tools.workspace.names import is_within
+from tools.workspace.paths import Location
+from tools.workspace.protection import CLIENT_CONFIGS, fold
+from tools.workspace.threads import blocking
+from tools.workspace.workspace import Workspace
+
+_CHECK_SECONDS = 20
+_CONFIG_FOLDERS = frozenset(name.split("/")[0] for name in CLIENT_CONFIGS if "/" in name)
+
+
+class MoveFile(Arguments):
+    path: str
+    to: str
+
+
+def move_file(arguments: MoveFile, context: Context) -> Result:
+    workspace = context.workspace
+    with (
+        workspace.locate(arguments.path, "change", follow=False) as source,
+        workspace.locate(arguments.to, "create", follow=False) as target,
+    ):
+        if any(is_within(str(root), source.absolute) for root in workspace.roots):
+            raise RefusedError(f"{source.shown} is or holds a served folder, which must stay where it is.")
+        if source.is_folder and target.info is None and is_within(target.absolute, source.absolute):
+            raise ToolError(f"{source.shown} cannot be moved into itself.")
+        if arguments.to.endswith("/") and not source.is_folder:
+            raise ToolError(f"`to` is the whole new path. Try {target.shown}/{source.shown.rpartition('/')[2]}.")
+        if source.info and Folder.is_link(source.info) and _CONFIG_FOLDERS & {fold(source.name), fold(target.name)}:
+            raise _changes_protection(source.shown)
+        if source.is_folder and target.info is None:
+            _check_contents(workspace, source, target)
+        with workspace.changes.turn(source, target):
+            undo_id = workspace.changes.move(source, target)
+            workspace.seen.moved(source, target)
+    return Result(f"Moved {source.shown} to {target.shown}.", undo_id=undo_id)
+
+
+def _check_contents(workspace: Workspace, source: Location, target: Location) -> None:
+    """A folder's new name must neither uncover a protected file nor turn a plain one into a hook or config."""
+    old_folder, new_folder = source.absolute, target.absolute
+    if any(is_within(path, old_folder) for path in workspace.pinned_paths()):
+        raise _changes_protection(source.shown)
+    deadline = time.monotonic() + _CHECK_SECONDS
+    for below, is_folder in _contents(source.folder, source.name, ""):
+        before, after = (_standing(workspace, folder + below, is_folder) for folder in (old_folder, new_folder))
+        if before != after:
+            raise _changes_protection(workspace.shown(old_folder + below))
+        if time.monotonic() > deadline:
+            raise ToolError(f"{source.shown} is too large to check in {_CHECK_SECONDS} s. Use mv through run_command.")
+
+
+def _contents(parent: Folder, name: str, below: str) -> Iterator[tuple[str, bool]]:
+    folder = parent.child(name)
+    try:
+        with folder.entries() as entries:
+            found = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+        for child, is_folder in found:
+            yield below + os.sep + child, is_folder
+            if is_folder:
+                yield from _contents(folder, child, below + os.sep + child)
+    finally:
+        folder.close()
+
+
+def _standing(workspace: Workspace, absolute: str, is_folder: bool) -> tuple[bool, bool]:
+    protection, paths = workspace.protection, workspace.relative_paths(absolute)
+    denied = any(protection.denying_rule(path, is_folder) for path in paths)
+    return denied, any(protection.runs_later(path, is_folder) for path in paths)
+
+
+def _changes_protection(name: str) -> RefusedError:
+    return RefusedError(f"The move would take {name} into or out of a protected place. Ask the user to make it.")
+
+
+TOOL = Tool(
+    "move_file",
+    "Move or rename a file or folder; never overwrites",
+    MoveFile,
+    blocking(move_file),
+    Hints(read_only=False, destructive=False, idempotent=True, open_world=False),
+)

@@ -1,0 +1,66 @@
+"""The other names of protected files: the targets of protected links, and hard links to denied files."""
+
+import contextlib
+import glob
+import os
+import time
+
+from tools.workspace.paths import Location
+from tools.workspace.protection import CLIENT_CONFIGS, GIT_CONTROLS, Protection
+from tools.workspace.threads import leave_event_loop
+
+_FRESH_SECONDS = 2
+_LARGE_FOLDER_BYTES = 64 * 1024
+_RUN_LATER = (*CLIENT_CONFIGS, *(f".git/{name}" for name in GIT_CONTROLS), ".git/hooks/*")
+
+
+class Aliases:
+    """Links are looked for at the top of a root, where such files live; a whole walk would cost every call."""
+
+    def __init__(self, root: str, protection: Protection) -> None:
+        self._root = root
+        self._protection = protection
+        self._denied: dict[str, str] = {}
+        self._run_later: dict[str, str] = {}
+        self._root_changed_at = 0
+        self._stale_at = 0.0
+
+    def denied_targets(self) -> dict[str, str]:
+        """The real paths that denied links lead to, each with the link's name."""
+        info = os.stat(self._root)
+        if info.st_mtime_ns != self._root_changed_at:
+            if info.st_size > _LARGE_FOLDER_BYTES:
+                leave_event_loop()
+            with os.scandir(self._root) as entries:
+                links = [entry for entry in entries if entry.is_symlink()]
+            denied = [link.name for link in links if self._protection.denying_rule(link.name, link.is_dir())]
+            self._denied, self._root_changed_at = self._targets_of(denied), info.st_mtime_ns
+        return self._denied
+
+    def run_later_targets(self) -> dict[str, str]:
+        """The same for hooks and client configs."""
+        if time.monotonic() > self._stale_at:
+            names = [name for pattern in _RUN_LATER for name in _expand(pattern, self._root)]
+            self._run_later, self._stale_at = self._targets_of(names), time.monotonic() + _FRESH_SECONDS
+        return self._run_later
+
+    def _targets_of(self, names: list[str]) -> dict[str, str]:
+        paths = {os.path.normpath(os.path.join(self._root, name)): name for name in names}
+        return {real: name for path, name in paths.items() if (real := os.path.realpath(path)) != path}
+
+    def denied_twin(self, location: Location) -> str | None:
+        """A denied file, in a folder on the way to `location`, that is the same file."""
+        leave_event_loop()
+        for depth, folder in enumerate(location.folders):
+            with contextlib.suppress(OSError), folder.entries() as entries:
+                for entry in entries:
+                    if location.info and entry.inode() == location.info.st_ino:
+                        path = "/".join([*location.steps[:depth], entry.name])
+                        if self._protection.denying_rule(path):
+                            return path
+        return None
+
+
+def _expand(pattern: str, root: str) -> list[str]:
+    # A plain name counts even when missing: its folder may be the link.
+    return glob.glob(pattern, root_dir=root) if "*" in pattern else [pattern]

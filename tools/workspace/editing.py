@@ -1,0 +1,172 @@
+"""Replacing text in a file's bytes, leaving every other byte as it was."""
+
+import codecs
+import difflib
+import itertools
+import os
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tools.documents.kinds import kind_of
+from tools.errors import ToolError
+from tools.limits import MIB, WHOLE_FILE_BYTES
+from tools.workspace.text import Encoding, encoding_of, is_binary, line_end_of
+
+_LINE_END = re.compile(r"\r?\n")
+_LINES_NAMED = 10
+_EXCERPT_CHARACTERS = 1200
+
+
+class Text(NamedTuple):
+    """A text file that is about to change."""
+
+    name: str
+    data: bytes
+    encoding: Encoding
+    text: str
+
+
+class Edit(NamedTuple):
+    data: bytes
+    matches: int
+    first_line: int
+
+
+def refuse_media(name: str) -> ToolError:
+    return ToolError(
+        f"{name} is a PDF, Office or image file, which text would destroy. "
+        "Write a text file under another name, or make it with a program through run_command."
+    )
+
+
+def as_text(name: str, data: bytes) -> Text | None:
+    """None for a binary file."""
+    if kind_of(name, data[:8192]):
+        raise refuse_media(name)
+    encoding = encoding_of(data)
+    if is_binary(data, encoding):
+        return None
+    # Incremental, so that half a character at the end is left out and not an error.
+    decoder = codecs.getincrementaldecoder(encoding.codec)(encoding.lossless)
+    try:
+        return Text(name, data, encoding, decoder.decode(data[len(encoding.bom) :]))
+    except UnicodeDecodeError:
+        return None
+
+
+def require_text(name: str, data: bytes) -> Text:
+    if file := as_text(name, data):
+        return file
+    raise ToolError(f"{name} is a binary file, which a text change would damage. Use a program through run_command.")
+
+
+def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
+    if not old:
+        raise ToolError("`old` is empty, so there is nothing to find. To add text, use write_file with append.")
+    if old == new:
+        raise ToolError("`old` and `new` are the same, so nothing would change.")
+    text = file.text
+    # Line ends count only if the edit is about them, or the caller spelled them out on both sides.
+    literal = _plain(old) == _plain(new) or ("\r" in old and "\r" in new and old in text)
+    if not literal and "\r\n" in old:
+        old, new = _plain(old), _plain(new)
+    newline = "\r" if "\n" not in text and "\r" in text else "\n"
+    if newline == "\r" and not literal:
+        old, new, literal = old.replace("\n", "\r"), new.replace("\n", "\r"), True
+    literal = literal or "\r" not in text
+    spans = _spans(text, old, literal, overlapping=not everywhere)
+    first = list(itertools.islice(spans, _LINES_NAMED + 1))
+    if not first:
+        raise ToolError(f"`old` was not found in {file.name}. {_nearest(text.replace(newline, chr(10)), old)}")
+    if len(first) > 1 and not everywhere:
+        lines = ", ".join(str(text.count(newline, 0, start) + 1) for start, _ in first[:_LINES_NAMED])
+        raise ToolError(
+            f"`old` occurs more than once in {file.name}, at lines {lines}{' and more' * (len(first) > _LINES_NAMED)}. "
+            "Add surrounding text to pick one, or set replace_all."
+        )
+    data, count = _splice(file, itertools.chain(first, spans), old, new, literal)
+    return Edit(data, count, text.count(newline, 0, first[0][0]) + 1)
+
+
+def _plain(text: str) -> str:
+    return text.replace("\r\n", "\n")
+
+
+def _spans(text: str, old: str, literal: bool, overlapping: bool) -> Iterator[tuple[int, int]]:
+    at = 0
+    if literal or "\n" not in old:
+        while (start := text.find(old, at)) >= 0:
+            yield start, start + len(old)
+            at = start + (1 if overlapping else len(old))
+        return
+    pattern = re.compile("(?:\r\n|(?<!\r)\n)".join(map(re.escape, old.split("\n"))))
+    while match := pattern.search(text, at):
+        yield match.span()
+        at = match.start() + 1 if overlapping else match.end()
+
+
+def _splice(file: Text, spans: Iterator[tuple[int, int]], old: str, new: str, literal: bool) -> tuple[bytes, int]:
+    """Copy the original bytes around each span: decoding and encoding them again need not give them back."""
+    text, data, encoding = file.text, memoryview(file.data), file.encoding
+    codec, errors = encoding.codec, encoding.lossless
+    as_given = encoding.encode(new, file.name)
+    line_ends = None if literal or "\n" not in new else _LineEnds(text, old, new)
+    result = bytearray(encoding.bom)
+    character, byte, count = 0, len(encoding.bom), 0
+    for start, end in spans:
+        first = byte + len(text[character:start].encode(codec, errors))
+        last = first + len(text[start:end].encode(codec, errors))
+        if str(data[first:last], codec, "replace") != text[start:end]:
+            raise ToolError(f"{file.name} reads as {codec}, in which this edit cannot keep the other bytes intact.")
+        result += data[byte:first]
+        result += encoding.encode(line_ends.fit(start, end), file.name) if line_ends else as_given
+        if len(result) > WHOLE_FILE_BYTES:
+            raise ToolError(f"This edit would take {file.name} over the limit of {WHOLE_FILE_BYTES // MIB} MiB.")
+        character, byte, count = end, last, count + 1
+    result += data[byte:]
+    return bytes(result), count
+
+
+class _LineEnds:
+    """Gives each line of `new` the end that it has in the file, or else that of the line it goes into."""
+
+    def __init__(self, text: str, old: str, new: str) -> None:
+        self._text = text
+        self._lines = new.split("\n")
+        before, after = old.split("\n")[:-1], self._lines[:-1]
+        self._kept_at_start = len(after) if len(before) == len(after) else len(os.path.commonprefix([before, after]))
+        rests = [lines[self._kept_at_start :][::-1] for lines in (before, after)]
+        self._kept_at_end = len(os.path.commonprefix(rests))
+        self._next_feed = -1
+
+    def fit(self, start: int, end: int) -> str:
+        text, lines = self._text, self._lines
+        if self._next_feed < start:
+            found = text.find("\n", start)
+            self._next_feed = found if found >= 0 else len(text)
+            feed = found if found >= 0 else text.rfind("\n")
+            self._usual = line_end_of(text[max(feed - 1, 0) : feed + 1])
+        had = _LINE_END.findall(text, start, end)
+        added = len(lines) - 1 - self._kept_at_start - self._kept_at_end
+        ends = [*had[: self._kept_at_start], *[self._usual] * added, *had[len(had) - self._kept_at_end :], ""]
+        return "".join(line + (end[-1:] if line.endswith("\r") else end) for line, end in zip(lines, ends, strict=True))
+
+
+def _nearest(text: str, old: str) -> str:
+    """Show the likeliest place, since applying a loose match could break indentation or change the wrong line."""
+    wanted = [" ".join(line.split())[:200] for line in old.split("\n")[:200]]
+    lines = text.split("\n", 200_000)[:200_000]
+    squeezed = [" ".join(line[:400].split())[:200] for line in lines]
+    anchor = max(wanted, key=len)
+    places = [at for at, line in enumerate(squeezed) if anchor and anchor in line][:200]
+    if not places:
+        close = difflib.get_close_matches(anchor, set(squeezed[:5000]), n=1, cutoff=0.4)
+        places = [squeezed.index(line) for line in close if line]
+    if not places:
+        return "Nothing there is close to it. Read the file again."
+    starts = [max(place - wanted.index(anchor), 0) for place in places]
+    start = max(starts, key=lambda at: sum(a == b for a, b in zip(wanted, squeezed[at : at + 200], strict=False)))
+    excerpt = "\n".join(lines[start : start + old.rstrip("\n").count("\n") + 1])[:_EXCERPT_CHARACTERS]
+    tabs = " (mind tabs against spaces)" if ("\t" in excerpt) != ("\t" in old) else ""
+    return f"The nearest text{tabs} is at line {start + 1}:\n{excerpt}"

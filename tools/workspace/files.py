@@ -1,0 +1,130 @@
+"""Opening, loading and storing one regular file."""
+
+import contextlib
+import errno
+import os
+import stat
+from io import FileIO
+from typing import NamedTuple
+
+from tools.errors import ToolError
+from tools.limits import KIB, MIB, WHOLE_FILE_BYTES
+from tools.workspace.names import readable_size
+from tools.workspace.paths import Location
+
+_APPEND_IN_PLACE_BYTES = 64 * KIB
+_flush_to_disk = getattr(os, "fdatasync", os.fsync)
+
+
+class Snapshot(NamedTuple):
+    data: bytes
+    info: os.stat_result
+
+
+def open_file(location: Location) -> tuple[FileIO, os.stat_result]:
+    # Looked at first because merely opening a device or FIFO can have effects.
+    if location.info:
+        _require_regular(location, location.info)
+    descriptor = location.folder.open(location.name)
+    try:
+        info = os.fstat(descriptor)
+        _require_regular(location, info)
+        return FileIO(descriptor), info
+    except BaseException:
+        os.close(descriptor)
+        raise
+
+
+def _require_regular(location: Location, info: os.stat_result) -> None:
+    if stat.S_ISDIR(info.st_mode):
+        raise ToolError(f"{location.shown} is a folder, not a file. See what it holds with list_files.")
+    if not stat.S_ISREG(info.st_mode):
+        raise ToolError(f"{location.shown} is not a regular file but a pipe, socket, device or link.")
+
+
+def require_loadable(location: Location, size: int) -> None:
+    if size > WHOLE_FILE_BYTES:
+        raise ToolError(
+            f"{location.shown} comes to {readable_size(size)}, over the limit of {WHOLE_FILE_BYTES // MIB} MiB "
+            "for a file to change or convert. Use run_command for it."
+        )
+
+
+def load(location: Location) -> Snapshot | None:
+    if location.look_again() is None:
+        return None
+    file, info = open_file(location)
+    with file:
+        require_loadable(location, info.st_size)
+        return Snapshot(file.readall(), info)
+
+
+def write_all(descriptor: int, data: bytes | memoryview) -> None:
+    rest = memoryview(data)
+    while rest:
+        rest = rest[os.write(descriptor, rest) :]
+
+
+def store(location: Location, old: Snapshot | None, data: bytes, temporary: str, mode: int = 0o666) -> os.stat_result:
+    """Put `data` in the place of `old` in one step, so that the name always has one or the other, whole."""
+    folder, name = location.folder, location.name
+    if old:
+        mode = old.info.st_mode & 0o777
+    unnamed = folder.open_unnamed(mode)
+    descriptor = folder.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode) if unnamed is None else unnamed
+    try:
+        try:
+            write_all(descriptor, data)
+            if old:
+                folder.copy_attributes(name, old.info, descriptor)
+            _flush_to_disk(descriptor)
+            if unnamed is not None:
+                folder.give_name(descriptor, temporary if old else name)
+        finally:
+            os.close(descriptor)
+        if old:
+            _require_unchanged(location, old, folder.look(name))
+            folder.replace(temporary, name)
+        elif unnamed is None:
+            folder.move(temporary, folder, name)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            folder.remove(temporary)
+        if isinstance(error, FileExistsError):
+            raise _changed_meanwhile(location) from None
+        raise
+    if stored := folder.look(name):
+        return stored
+    raise FileNotFoundError(errno.ENOENT, "")
+
+
+def can_append(old: Snapshot, data: bytes) -> bool:
+    """Whether to add in place, which keeps a log's other writers attached. One small write is not torn by a kill."""
+    return old.info.st_nlink == 1 and len(data) - len(old.data) <= _APPEND_IN_PLACE_BYTES
+
+
+def append(location: Location, old: Snapshot, data: bytes) -> os.stat_result:
+    descriptor = location.folder.open(location.name, os.O_WRONLY | os.O_APPEND)
+    try:
+        _require_unchanged(location, old, os.fstat(descriptor))
+        try:
+            write_all(descriptor, memoryview(data)[len(old.data) :])
+            _flush_to_disk(descriptor)
+        except OSError:
+            os.ftruncate(descriptor, len(old.data))
+            raise
+        return os.fstat(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _require_unchanged(location: Location, old: Snapshot, now: os.stat_result | None) -> None:
+    then = old.info
+    if not now or (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, len(old.data), then.st_mtime_ns):
+        raise _changed_meanwhile(location)
+
+
+def _changed_meanwhile(location: Location) -> ToolError:
+    return ToolError(
+        f"Another program changed {location.shown} during this call, so it was left as it is. Read it and try again."
+    )

@@ -1,0 +1,96 @@
+"""Taking back a change. An undo is itself a change, with an id of its own."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tools.errors import ToolError
+from tools.workspace import files
+from tools.workspace.changes import content_digest
+from tools.workspace.history import History, Saved, digest
+from tools.workspace.names import readable, temporary_name
+from tools.workspace.paths import Location
+from tools.workspace.protection import Protection
+from tools.workspace.workspace import Workspace
+
+
+class Undone(NamedTuple):
+    undo_id: str
+    path: str
+    summary: str
+
+
+def undo(state: Path, change_id: str | None = None) -> Undone:
+    """Take back the change named, or else the newest change by a file tool that still stands."""
+    history = History(state)
+    saved = history.load(change_id.lower()) if change_id else next(_standing(history, state), None)
+    if saved is None and change_id:
+        raise ToolError(f"There is no change {readable(change_id)} in this folder's history. `log` shows the ids.")
+    if saved is None:
+        raise ToolError("There is no change left to undo in this folder's history.")
+    with _opened(saved, state) as (workspace, location), workspace.changes.turn(location):
+        if not _is_as_left(saved, location):
+            raise ToolError(
+                f"{location.shown} has changed since change {saved.id}, so it was left as it is. "
+                "Undo the later changes to it first."
+            )
+        undone = _move_back(workspace, saved, location) if saved.entry.to else _restore(workspace, saved, location)
+        location.remove_parents(saved.entry.made)
+        return undone
+
+
+def _standing(history: History, state: Path) -> Iterator[Saved]:
+    taken_back: set[str] = set()
+    for change_id in history.ids():
+        saved = None if change_id in taken_back else history.load(change_id)
+        if saved is None or not (saved.landed or _landed_unmarked(saved, state)):
+            continue
+        if saved.entry.undoes:
+            taken_back.add(saved.entry.undoes)
+        else:
+            yield saved
+
+
+def _landed_unmarked(saved: Saved, state: Path) -> bool:
+    """Whether a change that a kill interrupted was made. If not, clear away what it left."""
+    with _opened(saved, state) as (workspace, location), workspace.changes.turn(location):
+        with contextlib.suppress(OSError):
+            location.folder.remove(temporary_name(saved.id))
+        return _is_as_left(saved, location)
+
+
+@contextlib.contextmanager
+def _opened(saved: Saved, state: Path) -> Iterator[tuple[Workspace, Location]]:
+    roots = tuple(root for root in map(Path, saved.entry.roots) if root.is_dir())
+    if not roots:
+        raise ToolError(f"The folder {readable(saved.entry.roots[0])} is gone. Put it back first.")
+    workspace = Workspace(roots, Protection(()), state)
+    with workspace.locate(saved.entry.to or saved.entry.path, "create", follow=False) as location:
+        yield workspace, location
+
+
+def _is_as_left(saved: Saved, location: Location) -> bool:
+    should_exist = bool(saved.entry.to or saved.entry.after)
+    return content_digest(location) == saved.entry.after and (location.info is not None) == should_exist
+
+
+def _move_back(workspace: Workspace, saved: Saved, location: Location) -> Undone:
+    with workspace.locate(saved.entry.path, "create", follow=False) as origin:
+        if origin.info:
+            raise ToolError(f"{origin.shown} exists again, so {location.shown} was not moved back. Move it aside.")
+        undo_id = workspace.changes.move(location, origin, undoes=saved.id)
+        return Undone(undo_id, origin.shown, f"Moved {location.shown} back to {origin.shown}")
+
+
+def _restore(workspace: Workspace, saved: Saved, location: Location) -> Undone:
+    entry, current = saved.entry, files.load(location)
+    if current and entry.before is None:
+        undo_id = workspace.changes.delete(location, current, undoes=saved.id)
+        return Undone(undo_id, location.shown, f"Removed {location.shown}, which the change had created")
+    now = current.data if current else b""
+    data = now[: entry.head] + saved.removed + now[len(now) - entry.tail :]
+    if digest(data) != entry.before:
+        raise ToolError(f"The saved copy for change {saved.id} is damaged, so {location.shown} was left as it is.")
+    stored = workspace.changes.store(location, current, data, mode=entry.mode, undoes=saved.id)
+    return Undone(stored.undo_id, location.shown, f"Restored {location.shown}")

@@ -1,0 +1,139 @@
+"""One agent's view of its folders: what it may reach there, and what it has seen."""
+
+import contextlib
+import functools
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from tools.errors import RefusedError, ToolError, cause_of
+from tools.workspace.aliases import Aliases
+from tools.workspace.changes import Changes
+from tools.workspace.names import is_within, readable
+from tools.workspace.pages import LineIndexes
+from tools.workspace.paths import Location, Root, Walk
+from tools.workspace.protection import Protection, fold
+from tools.workspace.seen import Seen
+from tools.workspace.threads import Threads, leave_event_loop
+
+if TYPE_CHECKING:
+    from tools.documents.converter import Converter
+
+# "create" is a change for which the path need not exist.
+Purpose = Literal["read", "change", "create"]
+
+
+class Workspace:
+    def __init__(
+        self, roots: tuple[Path, ...], protection: Protection, state: Path, output_folder: Path | None = None
+    ) -> None:
+        """`roots` are real paths. `state` holds the history; `output_folder`, commands' output, is for reading."""
+        self.roots = roots
+        self.protection = protection
+        self.state = state
+        self.changes = Changes(state, roots)
+        self.seen = Seen()
+        self.line_indexes = LineIndexes()
+        self.threads = Threads(map(str, roots))
+        self._writable = [Root(str(root), root.stat()) for root in roots]
+        self._readable = [*self._writable, *([Root(str(output_folder), None)] if output_folder else [])]
+        self._aliases = {str(root): Aliases(str(root), protection) for root in roots}
+
+    @functools.cached_property
+    def converter(self) -> "Converter":
+        from tools.documents.converter import Converter
+
+        return Converter()
+
+    def close(self) -> None:
+        self.threads.close()
+        if "converter" in vars(self):
+            self.converter.close()
+
+    @contextlib.contextmanager
+    def locate(self, path: str, purpose: Purpose = "read", *, follow: bool = True) -> Iterator[Location]:
+        """Resolve and judge `path`. A system error inside the block becomes a sentence about the path."""
+        changing = purpose != "read"
+        if changing:
+            leave_event_loop()
+        walk = Walk(self._writable if changing else self._readable, path, lambda name: self.judge(name, changing))
+        try:
+            with contextlib.closing(walk.resolve(follow=follow, creating=purpose == "create")) as location:
+                location.shown = self.shown(location.absolute)
+                self.judge(location.absolute, changing, location.is_folder)
+                self._judge_other_names(location, changing)
+                if location.info is None and purpose != "create":
+                    raise self._not_found(location)
+                yield location
+        except OSError as error:
+            raise ToolError(f"Cannot use {readable(path) or '.'}: {cause_of(error)}.") from error
+
+    def shown(self, absolute: str) -> str:
+        """A real path as results give it: relative if it is in the working folder."""
+        working = self._writable[0].path
+        if is_within(absolute, working):
+            absolute = absolute[len(working) + 1 :] or "."
+        return readable(absolute.replace(os.sep, "/"))
+
+    def relative_paths(self, absolute: str) -> list[str]:
+        """A real path as `Protection` takes it, from each root that holds it."""
+        holders = (root.path for root in self._writable if absolute != root.path and is_within(absolute, root.path))
+        return [absolute[len(holder) + 1 :].replace(os.sep, "/") for holder in holders]
+
+    def judge(self, absolute: str, changing: bool, is_folder: bool = False) -> None:
+        """Refuse a name that is protected."""
+        for path in self.relative_paths(absolute):
+            if rule := self.protection.denying_rule(path, is_folder):
+                raise RefusedError(
+                    f"{self.shown(absolute)} is off limits: it matches {rule!r} in deny_paths. "
+                    "Ask the user for what you need from it."
+                )
+            if changing and self.protection.runs_later(path, is_folder):
+                raise _runs_later(self.shown(absolute))
+        if changing and any(is_within(fold(absolute), fold(str(own))) for own in self.protection.own_files):
+            raise _runs_later(self.shown(absolute))
+
+    def pinned_paths(self) -> list[str]:
+        """Real paths that are protected for where they are, so that no folder above them may move."""
+        pinned = [str(own) for own in self.protection.own_files]
+        for aliases in self._aliases.values():
+            pinned += [*aliases.denied_targets(), *aliases.run_later_targets()]
+        return pinned
+
+    def _judge_other_names(self, location: Location, changing: bool) -> None:
+        if not (aliases := self._aliases.get(location.root)):
+            return
+        info, twin = location.info, _link_to(location, aliases.denied_targets())
+        if not twin and info and info.st_nlink > 1 and stat.S_ISREG(info.st_mode):
+            twin = aliases.denied_twin(location)
+        if twin:
+            raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
+        if changing and (twin := _link_to(location, aliases.run_later_targets())):
+            raise _runs_later(f"{location.shown}, as {readable(twin)},")
+
+    def _not_found(self, location: Location) -> ToolError:
+        import difflib
+        import itertools
+
+        leave_event_loop()
+        found = location.steps[: len(location.folders) - 1]
+        with location.folder.entries() as entries:
+            names = {entry.name.lower(): entry.name for entry in itertools.islice(entries, 5000)}
+        for near in difflib.get_close_matches(location.steps[len(found)].lower(), names, cutoff=0.7):
+            candidate = os.path.join(location.root, *found, names[near], *location.steps[len(found) + 1 :])
+            with contextlib.suppress(RefusedError):
+                self.judge(candidate, changing=False)
+                return ToolError(f"{location.shown} was not found. Did you mean {self.shown(candidate)}?")
+        return ToolError(f"{location.shown} was not found. Look for it with list_files or search_files.")
+
+
+def _link_to(location: Location, targets: dict[str, str]) -> str | None:
+    return next((link for target, link in targets.items() if is_within(fold(location.absolute), fold(target))), None)
+
+
+def _runs_later(name: str) -> RefusedError:
+    return RefusedError(
+        f"{name} is protected: a program outside the sandbox runs what it says. Ask the user to make this change."
+    )

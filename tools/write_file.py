@@ -1,0 +1,82 @@
+"""write_file: create, replace or add to a text file."""
+
+import json
+from typing import Any
+
+from tools.documents.kinds import is_named_like_media
+from tools.errors import ToolError
+from tools.tool import Arguments, Context, Hints, Result, Tool
+from tools.workspace import files
+from tools.workspace.editing import as_text, refuse_media, require_text
+from tools.workspace.files import Snapshot
+from tools.workspace.names import readable_size
+from tools.workspace.paths import Location
+from tools.workspace.seen import version_of
+from tools.workspace.text import line_end_of, with_line_end
+from tools.workspace.threads import blocking
+
+
+class WriteFile(Arguments):
+    path: str
+    content: str | dict[str, Any] | list[Any]
+    append: bool = False
+
+
+def write_file(arguments: WriteFile, context: Context) -> Result:
+    workspace = context.workspace
+    with workspace.locate(arguments.path, "create") as location, workspace.changes.turn(location):
+        old = files.load(location)
+        data, remarks = _compose(arguments, location, old)
+        if old and not arguments.append:
+            workspace.seen.check_overwrite(location, version_of(old.info, old.data))
+        stored = workspace.changes.store(location, old, data, appending=arguments.append)
+        if old and arguments.append:
+            workspace.seen.edited(location, version_of(old.info, old.data), version_of(stored.info, data))
+        else:
+            workspace.seen.wrote(location, version_of(stored.info, data))
+    done = "Created" if not old else "Appended to" if arguments.append else "Replaced"
+    summary = f"{done} {location.shown} ({readable_size(len(data))}).{remarks}{stored.remark}"
+    return Result(summary, undo_id=stored.undo_id)
+
+
+def preview(arguments: WriteFile, context: Context) -> Result:
+    from tools.workspace.preview import short_diff
+
+    with context.workspace.locate(arguments.path, "create") as location:
+        old = files.load(location)
+        data, _ = _compose(arguments, location, old)
+    action = "Create" if not old else "Append to" if arguments.append else "Replace"
+    return Result(f"{action} {location.shown}\n{short_diff(old.data if old else b'', data)}")
+
+
+def _compose(arguments: WriteFile, location: Location, old: Snapshot | None) -> tuple[bytes, str]:
+    """The file's new bytes, in its own encoding and line ends, and what to say about them."""
+    if arguments.path.endswith("/"):
+        raise ToolError(f"{location.shown}/ names a folder. Write a file in it, and the folder is made too.")
+    content, remarks = arguments.content, ""
+    if not isinstance(content, str):
+        content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+        remarks = " The content came as an object and was written as JSON."
+    if not (old and old.data) and is_named_like_media(location.name):
+        raise refuse_media(location.shown)
+    file = (require_text if arguments.append else as_text)(location.shown, old.data) if old else None
+    if file is None:
+        return content.encode(), remarks
+    line_end = line_end_of(file.text)
+    if line_end != "\n" and "\n" in content and "\r" not in content:
+        content = with_line_end(content, line_end)
+        remarks += " Its line ends stay " + ("CRLF." if line_end == "\r\n" else "CR.")
+    if file.encoding.bom:
+        content = content.removeprefix("\ufeff")
+    start = file.data if arguments.append else file.encoding.bom
+    return start + file.encoding.encode(content, location.shown), remarks
+
+
+TOOL = Tool(
+    "write_file",
+    "Create or replace a text file; makes folders",
+    WriteFile,
+    blocking(write_file),
+    Hints(read_only=False, destructive=True, idempotent=False, open_world=False),
+    blocking(preview),
+)
