@@ -73,7 +73,7 @@ class Configuration:
 
 def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
     warnings = []
-    roots = []
+    roots: list[Path] = []
     for folder in folders:
         if roots and not folder.expanduser().exists():
             warnings.append(f"{readable(str(folder))} does not exist and is left out.")

@@ -44,21 +44,23 @@ class ToolEntry(_Section):
 
 class AgentSection(_Section):
     tools: tuple[Annotated[ToolEntry, BeforeValidator(_as_entry)], ...] | None = Field(
-        None, description="Names, or `{name, description, parameters}`. All tools if not set"
+        default=None, description="Names, or `{name, description, parameters}`. All tools if not set"
     )
-    model: str | None = Field(None, description="The model for `ask`")
-    base_url: str | None = Field(None, description="Its endpoint; by default Google's for `gemini-*`, else OpenAI's")
-    max_steps: int = Field(15, ge=1, description="The most model turns that `ask` takes for one task")
+    model: str | None = Field(default=None, description="The model for `ask`")
+    base_url: str | None = Field(
+        default=None, description="Its endpoint; by default Google's for `gemini-*`, else OpenAI's"
+    )
+    max_steps: int = Field(default=15, ge=1, description="The most model turns that `ask` takes for one task")
     safety: Annotated[Safety, BeforeValidator(_or_empty)] = Safety()
 
 
 class NamedAgentSection(AgentSection):
-    workspace: str | None = Field(None, description="A folder of this agent's own, in place of the served ones")
+    workspace: str | None = Field(default=None, description="A folder of this agent's own, in place of the served ones")
 
 
 class SearchSection(_Section):
     searxng_url: str | None = Field(
-        None, pattern="^https?://.", description="A SearXNG server for `search_web`; or set `BRAVE_API_KEY`"
+        default=None, pattern="^https?://.", description="A SearXNG server for `search_web`; or set `BRAVE_API_KEY`"
     )
 
 

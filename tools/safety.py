@@ -11,16 +11,18 @@ class Safety(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     blocked_commands: tuple[str, ...] = Field(
-        ("rm -rf", "sudo", "mkfs"), description="Commands to refuse: a program, with any words and flags"
+        default=("rm -rf", "sudo", "mkfs"), description="Commands to refuse: a program, with any words and flags"
     )
-    require_confirmation: tuple[str, ...] = Field((), description="Tools whose every call the user must approve")
+    require_confirmation: tuple[str, ...] = Field(
+        default=(), description="Tools whose every call the user must approve"
+    )
     deny_paths: tuple[str, ...] = Field(
-        (".env", ".env.*", "!.env.example", "!.env.sample", "!.env/"),
+        default=(".env", ".env.*", "!.env.example", "!.env.sample", "!.env/"),
         description="Paths kept from file tools and commands, in gitignore syntax and any letter case",
     )
-    read_only: bool = Field(False, description="Neither file tools nor commands may change the workspace")
-    allow_network: bool = Field(False, description="Commands may use the network")
-    read_paths: tuple[str, ...] = Field((), description="More places that commands may read")
-    write_paths: tuple[str, ...] = Field((), description="More places that commands may write")
-    pass_env: tuple[str, ...] = Field((), description="More variables that commands inherit")
-    sandbox: SandboxName = Field("auto", description="How commands are confined")
+    read_only: bool = Field(default=False, description="Neither file tools nor commands may change the workspace")
+    allow_network: bool = Field(default=False, description="Commands may use the network")
+    read_paths: tuple[str, ...] = Field(default=(), description="More places that commands may read")
+    write_paths: tuple[str, ...] = Field(default=(), description="More places that commands may write")
+    pass_env: tuple[str, ...] = Field(default=(), description="More variables that commands inherit")
+    sandbox: SandboxName = Field(default="auto", description="How commands are confined")

@@ -3,7 +3,6 @@
 import codecs
 import difflib
 import itertools
-import os
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +10,7 @@ from typing import NamedTuple
 from tools.documents.kinds import kind_of
 from tools.errors import ToolError
 from tools.limits import MIB, WHOLE_FILE_BYTES
-from tools.workspace.text import Encoding, encoding_of, is_binary, line_end_of
+from tools.workspace.text import Encoding, encoding_of, is_binary, line_end_of, lines_in_common
 
 _LINE_END = re.compile(r"\r?\n")
 _LINES_NAMED = 10
@@ -135,9 +134,9 @@ class _LineEnds:
         self._text = text
         self._lines = new.split("\n")
         before, after = old.split("\n")[:-1], self._lines[:-1]
-        self._kept_at_start = len(after) if len(before) == len(after) else len(os.path.commonprefix([before, after]))
+        self._kept_at_start = len(after) if len(before) == len(after) else lines_in_common(before, after)
         rests = [lines[self._kept_at_start :][::-1] for lines in (before, after)]
-        self._kept_at_end = len(os.path.commonprefix(rests))
+        self._kept_at_end = lines_in_common(*rests)
         self._next_feed = -1
 
     def fit(self, start: int, end: int) -> str:

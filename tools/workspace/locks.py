@@ -32,8 +32,8 @@ class Locks:
         with contextlib.ExitStack() as held:
             for stripe in sorted({zlib.crc32(os.fsencode(fold(path))) % _STRIPES for path in paths}):
                 if stripe not in self._stripes:
-                    on_disk = filelock.FileLock(self._folder / str(stripe), mode=0o600, thread_local=False)
-                    self._stripes.setdefault(stripe, (threading.Lock(), on_disk))
+                    fresh = filelock.FileLock(self._folder / str(stripe), mode=0o600, thread_local=False)
+                    self._stripes.setdefault(stripe, (threading.Lock(), fresh))
                 # Threads queue on the first lock, so that only one of them polls the second.
                 in_process, on_disk = self._stripes[stripe]
                 if not in_process.acquire(timeout=_WAIT_SECONDS):

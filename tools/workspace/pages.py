@@ -76,9 +76,8 @@ class Lines:
             text = text if line_cut else text[: text.rindex(newline) + 1]
             at_end = False
         lines = text.count(newline) + (bool(text) and not text.endswith(newline))
-        undecoded = "\ufffd" in text and text.count("\ufffd") > raw[:end].decode(encoding.codec, "ignore").count(
-            "\ufffd"
-        )
+        replaced = text.count("\ufffd")
+        undecoded = replaced > 0 and replaced > raw[:end].decode(encoding.codec, "ignore").count("\ufffd")
         total = self.count() if not at_end and self._size <= _COUNTED_BYTES else None
         return Page(text, lines, encoding, at_end, line_cut, undecoded, total)
 

@@ -2,9 +2,8 @@
 
 import difflib
 import itertools
-import os
 
-from tools.workspace.text import decode
+from tools.workspace.text import decode, lines_in_common
 
 _LINES = 40
 _LINE_CHARACTERS = 200
@@ -14,7 +13,7 @@ _COMPARED_LINES = 1000
 
 def short_diff(old: bytes, new: bytes) -> str:
     before, after = (decode(data).splitlines() for data in (old, new))
-    start = max(len(os.path.commonprefix([before, after])) - 2, 0)
+    start = max(lines_in_common(before, after) - 2, 0)
     end = start + _COMPARED_LINES
     diff = itertools.islice(difflib.unified_diff(before[start:end], after[start:end], lineterm="", n=2), 2, None)
     lines = ["@@" if line.startswith("@@") else line for line in diff][1:]

@@ -96,5 +96,10 @@ def line_end_of(text: str) -> str:
     return "\r" if "\r" in text else "\n"
 
 
+def lines_in_common(one: list[str], other: list[str]) -> int:
+    """How many lines the two start with alike."""
+    return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
+
+
 def with_line_end(text: str, line_end: str) -> str:
     return text if line_end == "\n" else _LONE_LINE_FEED.sub(line_end, text)
