@@ -2,6 +2,7 @@
 
 import importlib
 import typing
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from pydantic import TypeAdapter, ValidationError
@@ -47,9 +48,7 @@ class Catalog(NamedTuple):
 
 
 def publish(agent: AgentSettings) -> Catalog:
-    entries = agent.tools
-    if entries is None:
-        entries = tuple(ToolEntry.model_construct(name=name) for name in TOOL_NAMES)
+    entries = _entries(agent)
     names = [entry.name for entry in entries]
     for key, listed in (("tools", names), ("safety.require_confirmation", agent.safety.require_confirmation)):
         if unknown := [name for name in listed if name not in TOOL_NAMES]:
@@ -63,6 +62,15 @@ def publish(agent: AgentSettings) -> Catalog:
         else:
             tools[entry.name] = published
     return Catalog(tools, tuple(left_out) if agent.tools is not None else ())
+
+
+def without_jobs(agent: AgentSettings) -> AgentSettings:
+    """For a caller that will not be there to manage them."""
+    return replace(agent, tools=tuple(entry for entry in _entries(agent) if entry.name != "manage_job"))
+
+
+def _entries(agent: AgentSettings) -> tuple[ToolEntry, ...]:
+    return tuple(ToolEntry.model_construct(name=name) for name in TOOL_NAMES) if agent.tools is None else agent.tools
 
 
 def _obstacle(tool: AnyTool, agent: AgentSettings, names: list[str]) -> str | None:

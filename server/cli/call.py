@@ -1,0 +1,104 @@
+"""workspace-tools call"""
+
+import contextlib
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from server import event_loop
+from server.catalog import TOOL_NAMES, publish, without_jobs
+from server.cli.options import PATH, resolve, settings_options
+from server.configuration import AgentSettings, Flags
+from server.dispatch import Agent, Caller
+from server.terminal import confirm, show
+from tools.errors import ToolError
+from tools.limits import MESSAGE_BYTES, MIB
+from tools.tool import Result
+
+_INTERRUPTED = 130
+
+
+@click.command("call")
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.argument("tool", required=False)
+@click.argument("pairs", metavar="[NAME=VALUE]...", nargs=-1)
+@click.option("--stdin", "piped", metavar="NAME", help="Take this argument's value from stdin, as UTF-8.")
+@settings_options
+def command(
+    folder: Path, tool: str | None, pairs: tuple[str, ...], piped: str | None, flags: Flags, agent: str | None
+) -> None:
+    """Run one tool in DIR, under the same policy as the server. With no TOOL, list the tools."""
+    configuration, settings = resolve([folder], flags, agent)
+    if tool is None:
+        show("\n".join(map(_usage, publish(without_jobs(settings)).definitions)))
+        return
+    if tool == "manage_job":
+        raise click.UsageError("`call` starts no jobs, so it has no manage_job.")
+    if tool not in TOOL_NAMES:
+        names = ", ".join(publish(without_jobs(settings)).tools)
+        raise click.UsageError(f"There is no tool {tool[:80]!r}. The tools are {names}.")
+    arguments = _arguments(pairs, piped)
+    served = Agent(configuration, _for_one_call(settings, tool))
+    show("\n".join(line for line in served.catalog.left_out if line.startswith(f"{tool} ")), err=True)
+    results: list[Result] = []
+
+    async def call() -> None:
+        results.append(await served.call(tool, arguments, Caller(confirm)))
+
+    async def main() -> None:
+        async with contextlib.aclosing(served):
+            await event_loop.until_signal(call)
+
+    event_loop.run(main)
+    if not results:
+        sys.exit(_INTERRUPTED)
+    _print(tool, results[0])
+    sys.exit(int(results[0].failed))
+
+
+def _usage(definition: dict[str, Any]) -> str:
+    schema = definition["inputSchema"]
+    names = (f"{name}=" if name in schema.get("required", ()) else f"[{name}=]" for name in schema["properties"])
+    return f"{definition['name']} {' '.join(names)}  # {definition['description']}"
+
+
+def _arguments(pairs: tuple[str, ...], piped: str | None) -> dict[str, str]:
+    arguments: dict[str, str] = {}
+    for pair in pairs:
+        name, equals, value = pair.partition("=")
+        if not (name and equals):
+            raise click.UsageError(f"{pair[:80]!r} is not NAME=VALUE. Quote a value that holds spaces: path='a b.txt'")
+        if name in arguments or name == piped:
+            raise click.UsageError(f"The argument {name[:80]!r} is given twice.")
+        arguments[name] = value
+    if piped is not None:
+        arguments[piped] = _read_stdin()
+    return arguments
+
+
+def _read_stdin() -> str:
+    data = sys.stdin.buffer.read(MESSAGE_BYTES + 1)
+    if len(data) > MESSAGE_BYTES:
+        raise ToolError(f"stdin is over the limit of {MESSAGE_BYTES // MIB} MiB for one call. Send it in parts.")
+    try:
+        return data.decode()
+    except UnicodeDecodeError as error:
+        raise ToolError(f"Byte {error.start} of stdin is not UTF-8. Convert it first, as with iconv.") from None
+
+
+def _for_one_call(settings: AgentSettings, tool: str) -> AgentSettings:
+    """Spares importing the other tools, unless the settings list them or a refusal has to."""
+    every = without_jobs(settings)
+    alone = replace(every, tools=tuple(entry for entry in every.tools or () if entry.name == tool))
+    return alone if settings.tools is None and publish(alone).tools else every
+
+
+def _print(tool: str, result: Result) -> None:
+    # A command that ran has output even if it failed. Any other failure is a message of ours.
+    ran = tool == "run_command" and result.text.startswith(("exit ", "timed out"))
+    is_output = ran or not result.failed
+    show(result.text, err=not is_output, exact=is_output and tool == "read_file")
+    show(f"{result.notice} Only an MCP client is sent the image itself." if result.image else result.notice, err=True)

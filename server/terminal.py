@@ -1,0 +1,82 @@
+"""Showing results to a person, and asking for their approval."""
+
+import os
+import sys
+
+import anyio
+import anyio.to_thread
+
+from server.dispatch import Answer
+from tools.errors import RefusedError
+from tools.workspace.names import readable
+
+_YES = ("y", "yes", "是")
+_NOBODY = (
+    "This tool needs the user's confirmation, and there is no terminal to ask at, so nothing was done. "
+    "Run it from a terminal, or take the tool out of require_confirmation."
+)
+
+
+def plain(text: str) -> str:
+    """`text` with its lines and tabs, and with whatever else a terminal would obey spelled out."""
+    lines = text.replace("\r\n", "\n").split("\n")
+    return "\n".join("\t".join(map(readable, line.split("\t"))) for line in lines)
+
+
+def show(text: str, *, err: bool = False, exact: bool = False) -> None:
+    """Print `text` as whole, plain lines. With `exact`, a file or pipe gets it unchanged."""
+    stream = sys.stderr if err else sys.stdout
+    at_terminal = stream.isatty()
+    if text and (at_terminal or not exact):
+        text = plain(text).removesuffix("\n") + "\n"
+    stream.buffer.write(text.encode(stream.encoding if at_terminal else "utf-8", errors="replace"))
+    stream.buffer.flush()
+
+
+async def confirm(question: str) -> Answer:
+    """Only a terminal can approve: the one on stdin or, where stdin is a pipe, the one on stderr."""
+    terminal = next(filter(os.isatty, (0, 2)), None)
+    if terminal is None:
+        raise RefusedError(_NOBODY)
+    prompt = f"{plain(question)}\n\nAllow? [y/N] "
+    try:
+        _discard_typed_ahead(terminal)
+        if sys.stderr.isatty():
+            print(prompt, end="", file=sys.stderr, flush=True)
+        else:
+            with open(terminal, "w", encoding="locale", errors="replace", closefd=False) as screen:
+                screen.write(prompt)
+        line = await _read_line(terminal)
+    except OSError:
+        raise RefusedError(_NOBODY) from None
+    if not line:
+        return "cancelled"
+    return "accepted" if line.decode(errors="replace").strip().lower() in _YES else "declined"
+
+
+# A "y" that was typed before the question appeared is no answer to it.
+if sys.platform == "win32":
+
+    def _discard_typed_ahead(terminal: int) -> None:
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+
+    async def _read_line(terminal: int) -> bytes:
+        return await anyio.to_thread.run_sync(os.read, terminal, 4096, abandon_on_cancel=True)
+
+else:
+
+    def _discard_typed_ahead(terminal: int) -> None:
+        import termios
+
+        termios.tcflush(terminal, termios.TCIFLUSH)
+
+    async def _read_line(terminal: int) -> bytes:
+        """Polls: a thread left reading after Ctrl-C would take the next line, and macOS's kqueue refuses /dev/tty."""
+        import select
+
+        while not select.select([terminal], [], [], 0)[0]:
+            await anyio.sleep(0.02)
+        return os.read(terminal, 4096)
