@@ -1,0 +1,195 @@
+"""Holds each program that may run against the rules, then follows what that program would start."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import dropwhile
+
+from tools.shell.blocklist.builtins import BUILTINS, declare
+from tools.shell.blocklist.operators import glob_matches, has_wildcard
+from tools.shell.blocklist.options import is_option, program_name, split_options
+from tools.shell.blocklist.parser import Parser
+from tools.shell.blocklist.printers import PRINTERS
+from tools.shell.blocklist.rules import Rule
+from tools.shell.blocklist.syntax import UNKNOWN, UNKNOWN_OR_ABSENT
+from tools.shell.blocklist.walker import Texts, Walker
+from tools.shell.blocklist.wrappers import SHELLS, WRAPPERS, Launch, PerItem, Program, Script, ScriptFile
+
+_UNSURE_NAME = re.compile(r"[\0*?]|\[.")
+_PYTHON_VERSION = re.compile(r"(?<=^python3)\.\d+$")
+_ITEM_ENDS = re.compile(r"[\n\0]")
+_OWN_BUILTINS = frozenset({"eval", "trap", "source", ".", "alias", "hash", "cat", "tee"})
+
+
+class ViolationError(Exception):
+    def __init__(self, rule: Rule, *, named: bool) -> None:
+        self.rule = rule
+        self.named = named
+
+
+class Judge(Walker):
+    """Serves one check. `unparsed` gathers the scripts that had bad syntax."""
+
+    def __init__(self, rules: Sequence[Rule], banned_names: re.Pattern[str], *, typed: bool) -> None:
+        super().__init__(banned_names)
+        self.unparsed: list[str] = []
+        self._rules = rules
+        self._typed = typed
+        self._aliases: dict[str, str] = {}
+        self._entered: set[tuple[str, str]] = set()
+
+    def script(self, text: str) -> Texts:
+        self.budget.spend(len(text) // 3)
+        parser = Parser(text, self.budget)
+        body = parser.commands()
+        if parser.broken:
+            self.unparsed.append(text)
+        return self.walk(body)
+
+    def cares_for(self, path: str) -> bool:
+        name = _name(path)
+        return (
+            name in WRAPPERS
+            or name in BUILTINS
+            or name in _OWN_BUILTINS
+            or (self.captured and name in PRINTERS)
+            or path in self.functions
+            or path in self._aliases
+            or (bool(self.files) and "/" in path)
+            or _UNSURE_NAME.search(name) is not None
+            or any(rule.names(program_name(path)) for rule in self._rules)
+        )
+
+    def run(self, argv: Sequence[str]) -> Texts:
+        if not argv:
+            return self.stdin  # `$(<file)`
+        self.budget.spend(1 + len(argv) // 2, sum(map(len, argv)))
+        path, arguments = argv[0], argv[1:]
+        self._judge(program_name(path), arguments)
+        with self.budget:
+            if path == UNKNOWN_OR_ABSENT:
+                self.run(list(dropwhile(UNKNOWN_OR_ABSENT.__eq__, argv)))
+            output = []
+            if path in self._aliases:
+                output += self._once(
+                    "alias", path, partial(self.script, f"{self._aliases[path]} {shlex.join(arguments)}")
+                )
+            if body := self.functions.get(path):
+                output += self._once("function", path, partial(self.with_arguments, argv, partial(self.walk, body)))
+            if "/" in path:
+                for text in filter(_is_shell_script, self.files.get(posixpath.normpath(path), [])):
+                    output += self._once("file", path, partial(self._launch, Script(text, argv)))
+            for name in self._meanings(_name(path)):
+                output += self._follow(name, arguments)
+        return self.distinct(output) or [UNKNOWN]
+
+    def _judge(self, name: str, arguments: Sequence[str]) -> None:
+        if self._typed and arguments and arguments[0] in ("=", "==", "+=", ":="):
+            return  # A variable in some other language.
+        if has_wildcard(name):
+            self.budget.spend(min(len(name), 64) * 4)
+        for rule in self._rules:
+            if rule.is_broken_by(name, arguments):
+                raise ViolationError(rule, named=UNKNOWN not in name)
+
+    def _meanings(self, name: str) -> list[str]:
+        name = name.replace(UNKNOWN, "")
+        if name != "[" and has_wildcard(name) and name.strip("*?"):
+            self.budget.spend(len(WRAPPERS) // 4)
+            return [known for known in WRAPPERS if glob_matches(known, name)]
+        return [name]
+
+    def _once(self, kind: str, name: str, action: Callable[[], Texts]) -> Texts:
+        """Follows a function, alias or file, but not into itself."""
+        if (kind, name) in self._entered:
+            return []
+        self._entered.add((kind, name))
+        output = action()
+        self._entered.remove((kind, name))
+        return output
+
+    def _follow(self, name: str, arguments: Sequence[str]) -> Texts:
+        if name in _OWN_BUILTINS:
+            return self._own_builtin(name, arguments)
+        if builtin := BUILTINS.get(name):
+            builtin(arguments, self.stdin, self.variables, self.budget)
+        if name in WRAPPERS and (launches := list(WRAPPERS[name](arguments))):
+            return [text for launch in launches for text in self._launch(launch)]
+        if self.captured and name in PRINTERS:
+            self.budget.spend(0, sum(map(len, self.stdin)))
+            return PRINTERS[name](arguments, self.stdin, self.budget)
+        return []
+
+    def _own_builtin(self, name: str, arguments: Sequence[str]) -> Texts:
+        options, operands = split_options(arguments, ("-p",) if name == "hash" else ())
+        if name == "eval":
+            return self.script(" ".join(operands))
+        if name == "cat":
+            return self.concatenated([self.read_file(path) for path in operands or ["-"]])
+        if name == "tee":
+            for path in operands:
+                self.write_file(path, self.stdin, appends="-a" in options)
+            return self.stdin
+        if name == "trap" and len(operands) > 1 and not options:
+            self._launch(Script(operands[0]))
+        elif name == "hash" and (program := options.get("-p")):
+            self._aliases.update(dict.fromkeys(operands, shlex.quote(program)))
+        elif name == "alias":
+            for alias, _, text in (operand.partition("=") for operand in operands if "=" in operand):
+                self._launch(Script(text))
+                self._aliases[alias] = text
+        elif name in ("source", ".") and operands:
+            return self._launch(ScriptFile(operands[0], operands))
+        return []
+
+    def _launch(self, launch: Launch) -> Texts:
+        if isinstance(launch, Script):
+            return self.with_arguments(launch.argv, partial(self.script, launch.text))
+        if isinstance(launch, ScriptFile):
+            texts = self.read_file(launch.path)
+            # A script that comes from stdin has used it up.
+            stdin = [UNKNOWN] if texts is self.stdin else self.stdin
+            return self.with_streams(stdin, self.captured, partial(self._script_file, launch, texts))
+        if isinstance(launch, PerItem):
+            launches = self._per_item(launch)
+            return self.with_streams(
+                [UNKNOWN], self.captured, lambda: [text for each in launches for text in self._launch(each)]
+            )
+        if not launch.argv:
+            return []
+        with self.variables.preserved(*[setting.partition("=")[0] for setting in launch.settings]):
+            declare(launch.settings, self.stdin, self.variables, self.budget)
+            return self.run(launch.argv)
+
+    def _script_file(self, file: ScriptFile, texts: Texts) -> Texts:
+        launches = [partial(self._launch, Script(text, file.argv)) for text in texts if text != UNKNOWN]
+        return [text for launch in launches for text in self._once("script", launch.args[0].text, launch)]
+
+    def _per_item(self, launch: PerItem) -> list[Launch]:
+        self.budget.spend(0, 0 if launch.items else sum(map(len, self.stdin)) * 16)
+        lines = launch.items or [line.strip() or UNKNOWN for text in self.stdin for line in _ITEM_ENDS.split(text)]
+        items = self.distinct([*lines])
+        size = sum(map(len, launch.argv))
+        markers = sum(word.count(launch.marker) for word in launch.argv) if launch.marker else 0
+        self.budget.spend(len(items) * len(launch.argv), sum(size + markers * len(item) for item in items))
+        if markers:
+            argvs = [[word.replace(launch.marker, item) for word in launch.argv] for item in items]
+        else:
+            # The items may come one at a time or all together, whole or cut at blanks.
+            words = [word.strip("'\"") for item in items for word in item.split()]
+            argvs = [[*launch.argv, *words], *([*launch.argv, item] for item in items)]
+        return [Script(" ".join(argv)) if launch.through_shell else Program(argv) for argv in argvs]
+
+
+def _name(path: str) -> str:
+    name = program_name(path)
+    return _PYTHON_VERSION.sub("", name) if "." in name else name
+
+
+def _is_shell_script(text: str) -> bool:
+    if not text.startswith("#!"):
+        return True
+    words = [program_name(word) for word in text[2:200].partition("\n")[0].split() if not is_option(word)]
+    return any(word in SHELLS for word in words[:2])
