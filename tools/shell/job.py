@@ -1,0 +1,107 @@
+"""One command, from its start until its last process has gone."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from pathlib import Path
+
+from tools.shell.backend import Backend
+from tools.shell.output import Output
+from tools.tool import Progress
+
+_PROGRESS_SECONDS = 3.0
+# A process that waits on a stalled disk cannot be killed, and must not hold up the answer.
+_STOP_SECONDS = 3.0
+_REMEMBERED_INPUTS = 8
+
+
+class Job:
+    def __init__(self, backend: Backend, command: str, output_folder: Path, *, interactive: bool) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._waiters: set[asyncio.Future[None]] = set()
+        self._deadline: asyncio.TimerHandle | None = None
+        self.output = Output(output_folder)
+        # Given once the command outlives its call.
+        self.id = ""
+        self.code: int | None = None
+        self.is_gone = False
+        # Why we ended it, if we did.
+        self.ending = ""
+        self.failure = ""
+        self.recent_input: deque[str] = deque(maxlen=_REMEMBERED_INPUTS)
+        self.process = backend.start(command, self, interactive=interactive)
+
+    def on_output(self, data: bytes) -> None:
+        is_first = not self.output.has_news
+        self.output.feed(data)
+        if is_first and self.id:
+            self._wake()
+
+    def on_exit(self, code: int) -> None:
+        self.code = code
+        # What the shell leaves running was meant to outlast it.
+        self._cancel_deadline()
+        self._wake()
+
+    def on_gone(self, failure: str) -> None:
+        self.is_gone, self.failure = True, failure
+        self._cancel_deadline()
+        self.output.finish()
+        self._wake()
+
+    def _wake(self) -> None:
+        for waiter in self._waiters:
+            _release(waiter)
+
+    def _cancel_deadline(self) -> None:
+        if self._deadline:
+            self._deadline.cancel()
+
+    def limit_to(self, seconds: float) -> None:
+        self._deadline = self._loop.call_later(seconds, self.stop, f"timed out after {seconds:g} s")
+
+    def stop(self, ending: str) -> None:
+        if not self.is_gone and not self.ending:
+            self.ending = ending
+            self.process.stop()
+            self._wake()
+
+    async def wait(self, is_done: Callable[[], object], seconds: float, progress: Progress | None = None) -> None:
+        started = self._loop.time()
+        next_report = started + _PROGRESS_SECONDS
+        while not (self.is_gone or is_done()) and (now := self._loop.time()) < started + seconds:
+            if now >= next_report:
+                next_report = now + _PROGRESS_SECONDS
+                if progress:
+                    await progress(now - started, "The command is still running")
+                continue
+            waiter = self._loop.create_future()
+            timer = self._loop.call_later(max(0.001, min(started + seconds, next_report) - now), _release, waiter)
+            self._waiters.add(waiter)
+            try:
+                await waiter
+            finally:
+                self._waiters.remove(waiter)
+                timer.cancel()
+
+    async def wait_until_gone(self, seconds: float = _STOP_SECONDS) -> None:
+        await self.wait(lambda: False, seconds)
+
+    @property
+    def state(self) -> str:
+        if self.failure:
+            return "lost"
+        if self.ending:
+            return self.ending
+        return f"exit {self.code}" if self.is_gone else "running"
+
+    @property
+    def has_failed(self) -> bool:
+        if self.ending:
+            return self.ending.startswith("timed out")
+        return bool(self.failure) or (self.is_gone and self.code != 0)
+
+
+def _release(waiter: asyncio.Future[None]) -> None:
+    if not waiter.done():
+        waiter.set_result(None)

@@ -1,0 +1,174 @@
+"""One command's output: its head and tail in memory, and the whole of it in a file."""
+
+import contextlib
+import os
+import re
+import secrets
+import time
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from tools.limits import MIB, RESULT_BYTES
+from tools.shell import terminal
+
+STORED_BYTES = 64 * MIB
+KEPT_FILES = 200
+KEPT_BYTES = 1024 * MIB
+KEPT_SECONDS = 7 * 24 * 3600
+
+_BATCH_BYTES = 65536
+# So much stays open to being redrawn.
+_REDRAWN_BYTES = 4096
+_MARKER_BYTES = 80
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class Excerpt(NamedTuple):
+    text: str
+    notice: str = ""
+
+
+class Output:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        # Output moves from `_open`, where it can still be redrawn, to the head, the tail and the store.
+        self._open = bytearray()
+        self._shown_of_open = b""
+        self._head = self._tail = b""
+        self._unread_bytes = self._unread_lines = self._read_lines = 0
+        self._store = _Store(folder)
+        self.has_news = False
+
+    def feed(self, data: bytes) -> None:
+        self.has_news = True
+        self._open += data
+        if len(self._open) > _BATCH_BYTES:
+            finished, unfinished = terminal.split_unfinished(bytes(self._open))
+            text = terminal.clean(finished)
+            cut = max(0, len(text) - _REDRAWN_BYTES)
+            self._commit(text[:cut])
+            self._open[:] = text[cut:] + unfinished
+
+    def _commit(self, text: bytes) -> None:
+        if text:
+            self._store.add(text)
+            self._count_as_unread(text)
+            self._shown_of_open = b""
+
+    def _count_as_unread(self, text: bytes) -> None:
+        text = text.removeprefix(self._shown_of_open)
+        self._head += text[: RESULT_BYTES - len(self._head)]
+        self._tail = (self._tail + text[-RESULT_BYTES:])[-RESULT_BYTES:]
+        self._unread_bytes += len(text)
+        self._unread_lines += text.count(b"\n")
+
+    def finish(self) -> None:
+        """No more output will come."""
+        self._commit(terminal.clean(bytes(self._open)).removesuffix(b"\r"))
+        self._open.clear()
+        self._store.close()
+
+    def take(self, room: int) -> Excerpt:
+        """What is new since the last time. Its text and notice fit in `room` bytes."""
+        if self._open:
+            finished, unfinished = terminal.split_unfinished(bytes(self._open))
+            lines, newline, last = terminal.clean(finished).rpartition(b"\n")
+            self._commit(lines + newline)
+            self._open[:] = last + unfinished
+            # A prompt or a progress bar is shown now, but stored only in its last state.
+            self._count_as_unread(last.removesuffix(b"\r"))
+            self._shown_of_open = last.removesuffix(b"\r")
+        whole = _readable(self._head) if self._unread_bytes <= room else None
+        excerpt = Excerpt(whole) if whole is not None and len(whole.encode()) <= room else self._cut(room)
+        self._read_lines += self._unread_lines
+        self._head = self._tail = b""
+        self._unread_bytes = self._unread_lines = 0
+        self.has_news = False
+        return excerpt
+
+    def _cut(self, room: int) -> Excerpt:
+        where = self._store.publish()
+        room -= len(where.encode(errors="replace")) + 2 * _MARKER_BYTES
+        head = _readable(terminal.split_unfinished(self._head)[0]).encode()[: max(0, room // 3)]
+        head = head[: head.rfind(b"\n") + 1] if b"\n" in head[len(head) // 2 :] else head
+        tail = _readable(self._tail.lstrip(bytes(range(0x80, 0xC0)))).encode()[-max(1, room - len(head)) :]
+        tail = tail.partition(b"\n")[2] if b"\n" in tail[: len(tail) // 2] else tail
+        lines = self._unread_lines - head.count(b"\n") - tail.count(b"\n")
+        size = self._unread_bytes - len(head) - len(tail)
+        amount = f"{lines} lines" if lines > 1 else f"{size} bytes" if size > 0 else "some output"
+        first = self._read_lines + head.count(b"\n") + 1
+        joint = "" if head.endswith(b"\n") else "\n"
+        text = f"{head.decode(errors='ignore')}{joint}[{amount} left out]\n{tail.decode(errors='ignore')}"
+        return Excerpt(text, f"{where} The part left out starts at offset={first}." if self._store.path else where)
+
+
+def _readable(data: bytes) -> str:
+    try:
+        text = data.decode()
+    except UnicodeDecodeError:
+        text = data.decode(errors="replace")
+    return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+
+
+class _Store:
+    """Most output is short and shown whole, so the file is made only when it is needed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._backlog = b""
+        self._size = 0
+        self._file: BinaryIO | None = None
+        self._is_closed = False
+        self._failure = ""
+        self.path: Path | None = None
+
+    def add(self, text: bytes) -> None:
+        self._backlog += text[: max(0, STORED_BYTES - self._size)]
+        self._size += len(text)
+        if self._backlog and (self.path or len(self._backlog) > _BATCH_BYTES):
+            self._write()
+
+    def _write(self) -> None:
+        try:
+            if not self.path and not self._failure:
+                prune(self._folder)
+                path = self._folder / f"{secrets.token_hex(4)}.txt"
+                self._file = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
+                self.path = path
+            if self._file:
+                self._file.write(self._backlog)
+                self._file.flush()
+        except OSError as error:
+            self._failure = error.strerror or "it could not be written"
+        self._backlog = b""
+        if self._is_closed or self._failure:
+            self.close()
+
+    def publish(self) -> str:
+        """A sentence on where the whole output is."""
+        self._write()
+        if self._failure:
+            return f"The whole output could not be saved: {self._failure}."
+        extent = "The first 64 MiB of the output are" if self._size > STORED_BYTES else "The whole output is"
+        return f"{extent} in {self.path} (use read_file or grep)."
+
+    def close(self) -> None:
+        self._is_closed = True
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.close()
+            self._file = None
+
+
+def prune(folder: Path) -> None:
+    """Make room for one more file, oldest out first. Another server may be doing the same."""
+    files = []
+    for entry in list(os.scandir(folder)):
+        with contextlib.suppress(OSError):
+            files.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
+    total = STORED_BYTES
+    for count, (modified, size, path) in enumerate(sorted(files, reverse=True), start=2):
+        total += size
+        if count > KEPT_FILES or total > KEPT_BYTES or modified < time.time() - KEPT_SECONDS:
+            with contextlib.suppress(OSError):
+                os.unlink(path)

@@ -1,0 +1,88 @@
+"""Turns a policy into the plan of one sandbox, and says what that plan enforces."""
+
+import os
+import shutil
+import sys
+
+from tools.errors import RefusedError
+from tools.shell import environment
+from tools.shell.access import Access, config_home, work_out
+from tools.shell.backend import Policy
+from tools.shell.runner import landlock
+from tools.shell.runner.paths import within_any
+from tools.shell.runner.wire import Plan
+from tools.shell.scratch import Scratch
+from tools.state import make_private
+
+
+def draw_up(policy: Policy, mode: str, scratch: Scratch) -> tuple[Plan, Access]:
+    make_private(policy.output_folder)
+    variables = environment.inherited(policy.safety)
+    access = work_out(policy, variables, (scratch.cache, scratch.config, scratch.temp))
+    search_path = variables["PATH"].split(os.pathsep)
+    if mode == "none":
+        variables["TMPDIR"] = scratch.short_temp()
+    else:
+        scratch.link_settings(config_home(), access.readable + access.writable)
+        has_own_tmp = mode == "namespaces" and not within_any("/tmp", access.writable)
+        temp = "/tmp" if has_own_tmp else scratch.short_temp()
+        search_path = [entry for entry in search_path if access.level(os.path.realpath(entry))]
+        variables |= environment.redirected(temp, scratch.cache, scratch.config)
+        variables["PATH"] = os.pathsep.join(search_path)
+    # Programs that a command could replace are neither trusted nor worth covering.
+    fixed = [folder for folder in map(os.path.realpath, search_path) if access.level(folder) != "write"]
+    if not (bash := shutil.which("bash", path=os.pathsep.join(fixed))):
+        raise RefusedError("Commands are refused: bash is not installed. Install it, or put it on the server's PATH.")
+    bash = os.path.realpath(bash)
+    variables = {"SHELL": bash} | variables | environment.passed(policy.safety)
+    plan = Plan(
+        mode=mode,
+        control_fd=-1,
+        cwd=str(policy.roots[0]),
+        bash=bash,
+        environment=variables,
+        network=policy.safety.allow_network,
+        landlock_abi=landlock_abi(),
+        readable=access.readable,
+        writable=access.writable,
+        socket_folders=access.socket_folders,
+        hidden=access.hidden,
+        secrets=access.secrets,
+        links=access.links,
+        banned_programs=[path for path in _programs(policy.banned_programs, fixed) if path != bash],
+        temp=str(scratch.temp),
+        stage=str(scratch.stage),
+    )
+    return plan, access
+
+
+def landlock_abi() -> int:
+    return landlock.abi() if sys.platform == "linux" else 0
+
+
+def _programs(names: tuple[str, ...], folders: list[str]) -> list[str]:
+    """As in the blocklist, `mkfs` covers `mkfs.ext4`."""
+    families = tuple(f"{name}." for name in names)
+    return [
+        os.path.join(folder, name)
+        for folder in dict.fromkeys(folders if names else ())
+        if os.access(folder, os.R_OK)
+        for name in os.listdir(folder)
+        if f"{name}.".startswith(families) and os.path.isfile(os.path.join(folder, name))
+    ]
+
+
+def summarise(policy: Policy, plan: Plan) -> str:
+    if plan["mode"] == "none":
+        return "none: commands are NOT confined; only the blocklist and a scrubbed environment apply"
+    parts = [
+        "commands cannot write to the workspace" if policy.safety.read_only else "commands write only to the workspace",
+        "network allowed" if plan["network"] else "no network",
+    ]
+    if policy.safety.write_paths:
+        parts[0] += " (write_paths aside)"
+    if plan["mode"] == "landlock":
+        parts.append("deny_paths do NOT bind commands, and changes to hooks are reported, not prevented")
+    else:
+        parts.append("deny_paths, hooks and client configs are protected")
+    return f"{plan['mode']}: {'; '.join(parts)}"

@@ -1,0 +1,143 @@
+"""Commands on Linux and macOS: chooses the sandbox, keeps it alive, and replaces it when it dies."""
+
+import asyncio
+import logging
+import os
+import sys
+
+from tools.errors import RefusedError, ToolError, cause_of
+from tools.shell import advice
+from tools.shell.backend import Listener, Policy, Process
+from tools.shell.connection import StartError, runner_code
+from tools.shell.sandbox import Sandbox
+from tools.shell.scratch import Scratch
+from tools.shell.selfcheck import LeakError
+
+_MODES = {"linux": ("namespaces", "landlock"), "darwin": ("seatbelt",)}
+ENABLE_NAMESPACES = (
+    "enable user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
+    "Docker: --security-opt seccomp=unconfined,apparmor=unconfined,systempaths=unconfined, one option each)"
+)
+
+
+class PosixBackend:
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._code = b""
+        self._scratch: Scratch | None = None
+        self._sandbox: Sandbox | None = None
+        # Starting and ending run in a task of their own, so that a cancelled call leaves neither half done.
+        self._change: asyncio.Task[None] | None = None
+        self._reports: list[str] = []
+        self._passed_over = ""
+        self.mode = ""
+        self.summary = ""
+
+    async def prepare(self) -> None:
+        for _ in range(3):
+            await self._await_change()
+            if not (self._sandbox and self._sandbox.is_sound()):
+                self._begin(restart=True)
+                await self._await_change()
+            if (sandbox := self._sandbox) and not self._change:
+                await sandbox.settle()
+                if sandbox.failure:
+                    raise RefusedError(f"Commands are refused: {sandbox.failure}")
+                if sandbox.is_open:
+                    return self._require_protection(sandbox)
+        raise ToolError("The process that runs commands keeps dying. Run `workspace-tools doctor` to see why.")
+
+    def _require_protection(self, sandbox: Sandbox) -> None:
+        if self._policy.safety.sandbox == "auto" and self.mode == "landlock" and (denied := sandbox.denied()):
+            raise RefusedError(
+                f"Commands are refused: {denied[0]!r} is in deny_paths, and Landlock, the only sandbox here, cannot "
+                f"hide it from them ({self._passed_over}). The user can {ENABLE_NAMESPACES}, change deny_paths, "
+                "or accept that commands can read it with --sandbox landlock."
+            )
+
+    def start(self, command: str, listener: Listener, *, interactive: bool) -> Process:
+        assert self._sandbox is not None
+        return self._sandbox.start(command, listener, interactive)
+
+    async def review(self) -> list[str]:
+        if self._sandbox and not self._sandbox.is_open and not self._change:
+            self._begin(restart=False)
+        if self._change:
+            await asyncio.wait([self._change])
+        elif self._sandbox:
+            await self._sandbox.settle()
+        reports, self._reports[:] = list(self._reports), []
+        return reports
+
+    def advise(self, output: str) -> str:
+        if not self._sandbox or self.mode == "none":
+            return ""
+        return advice.explain(output, self._policy, self._sandbox.plan, self._sandbox.access)
+
+    def _begin(self, *, restart: bool) -> None:
+        if not self._change:
+            self._change = asyncio.create_task(self._replace(restart))
+            self._change.add_done_callback(self._forget_change)
+
+    def _forget_change(self, change: asyncio.Task[None]) -> None:
+        self._change = None
+        if not change.cancelled():
+            change.exception()
+
+    async def _await_change(self) -> None:
+        if self._change:
+            await asyncio.shield(self._change)
+
+    async def _replace(self, restart: bool) -> None:
+        if self._sandbox:
+            await self._sandbox.aclose()
+            self._sandbox = None
+        if not restart:
+            return
+        if not os.path.isdir(self._policy.roots[0]):
+            raise ToolError(f"The working folder {self._policy.roots[0]} no longer exists. Ask the user to restore it.")
+        try:
+            if not self._scratch:
+                self._code = await asyncio.to_thread(runner_code)
+                self._scratch = await asyncio.to_thread(Scratch, self._policy.folder)
+            self._sandbox = await self._open_first_that_works(self._scratch)
+        except OSError as error:
+            raise ToolError(f"Cannot use {error.filename or 'a sandbox'} for commands: {cause_of(error)}.") from None
+        self.mode, self.summary = self._sandbox.plan["mode"], self._sandbox.summary
+
+    async def _open_first_that_works(self, scratch: Scratch) -> Sandbox:
+        wanted, offered = self._policy.safety.sandbox, _MODES.get(sys.platform, ())
+        failures = []
+        # A sandbox that has worked once is never traded for a weaker one.
+        for mode in (self.mode,) if self.mode else offered if wanted == "auto" else (wanted,):
+            try:
+                if mode not in (*offered, "none"):
+                    raise StartError("this system does not have it")
+                return await Sandbox.open(self._policy, mode, self._code, scratch, self._reports)
+            except StartError as error:
+                failures.append(f"{mode}: {error}")
+                self._passed_over = failures[0]
+            except LeakError as error:
+                raise RefusedError(
+                    f"Commands are refused: the {mode} sandbox failed its own check, as a command could {error}. "
+                    "Run `workspace-tools doctor` for more."
+                ) from None
+        ways = f"{ENABLE_NAMESPACES}, use Linux 6.2 or newer with Landlock on, or " if sys.platform == "linux" else ""
+        raise RefusedError(
+            f"Commands are refused: no sandbox could be set up ({'; '.join(failures) or 'this system has none'}). "
+            f"The user can {ways}accept unconfined commands with --sandbox none. The file tools still work."
+        )
+
+    async def rest(self) -> None:
+        while self._change or self._sandbox:
+            self._begin(restart=False)
+            assert self._change is not None
+            await asyncio.wait([self._change])
+
+    async def aclose(self) -> None:
+        await self.rest()
+        for report in await self.review():
+            logging.getLogger(__name__).warning("%s", report)
+        if scratch := self._scratch:
+            self._scratch = None
+            await asyncio.to_thread(scratch.close)

@@ -1,0 +1,62 @@
+"""The keeper's answers to the system calls that the filter cannot judge. It reads registers only, never memory."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import struct
+
+from tools.shell.runner import kernel, processes
+from tools.shell.runner.seccomp import TIOCGPTPEER
+
+_RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
+_QUESTION = struct.Struct("=QIIiIQ" + "i4x" * 6)
+_GO_AHEAD = 1
+_AS_THE_RESULT = 2
+_PTMX = os.makedev(5, 2)
+
+
+def answer(listener: int) -> None:
+    question = ctypes.create_string_buffer(_QUESTION.size)
+    # The caller may die at any point, and its question with it.
+    with contextlib.suppress(OSError):
+        kernel.call("ioctl", listener, _RECEIVE, question)
+        ticket, caller, _, call, _, _, first, _, third, *_ = _QUESTION.unpack(question.raw)
+        if call == kernel.number("ioctl"):
+            with contextlib.suppress(OSError):
+                _hand_over_terminal(listener, ticket, caller, first, third)
+                return
+            error = 0
+        else:
+            error = _judge_signal(third if call == kernel.number("fcntl") else first)
+        kernel.call("ioctl", listener, _SEND, struct.pack("=QqiI", ticket, 0, -error, 0 if error else _GO_AHEAD))
+
+
+def _judge_signal(target: int) -> int:
+    """0 if the process, or the group when negative, is inside the sandbox. Otherwise an errno."""
+    if target == 0:
+        return 0
+    if target == -1:
+        return errno.EPERM
+    # A group never spans sessions, and the runner began a new one: any member speaks for all.
+    members = [target] if target > 0 else processes.in_group(-target)
+    if not members or processes.status(members[0]) is None:
+        return errno.ESRCH
+    return 0 if processes.is_descendant(members[0]) else errno.EPERM
+
+
+def _hand_over_terminal(listener: int, ticket: int, caller: int, descriptor: int, flags: int) -> None:
+    """Open the far end of a pseudo-terminal that the caller holds."""
+    with contextlib.ExitStack() as opened:
+
+        def keep(new: int) -> int:
+            opened.callback(os.close, new)
+            return new
+
+        process = keep(kernel.call("pidfd_open", processes.thread_group(caller), 0))
+        master = keep(kernel.call("pidfd_getfd", process, descriptor, 0))
+        if os.fstat(master).st_rdev != _PTMX:
+            raise OSError(errno.ENOTTY, "not a pseudo-terminal")
+        peer = keep(kernel.call("ioctl", master, TIOCGPTPEER, os.O_RDWR | os.O_NOCTTY))
+        request = struct.pack("=QIIII", ticket, _AS_THE_RESULT, peer, 0, flags & os.O_CLOEXEC)
+        kernel.call("ioctl", listener, _ADD_DESCRIPTOR, request)

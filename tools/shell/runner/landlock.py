@@ -1,0 +1,99 @@
+"""Landlock: the kernel's allowlist of files, and its fence around signals and Unix sockets."""
+
+import os
+import stat
+import struct
+
+from tools.shell.runner import kernel
+from tools.shell.runner.paths import within
+from tools.shell.runner.wire import Plan
+
+# The first ABI that covers each thing.
+MOVES_ABI, TRUNCATE_ABI, DEVICES_ABI, SCOPES_ABI, SOCKET_PATHS_ABI = 2, 3, 5, 6, 9
+
+_EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_FILE, _MAKE_REG = 1, 2, 4, 8, 1 << 5, 1 << 8
+_MAKE_DEVICES = 1 << 6 | 1 << 11
+_REFER, _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
+_READ = _EXECUTE | _READ_FILE | _READ_DIR
+_WRITE = (_RESOLVE_UNIX - 1) & ~_MAKE_DEVICES
+_FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
+_RIGHTS_SINCE = {
+    1: _REFER - 1,
+    MOVES_ABI: _REFER,
+    TRUNCATE_ABI: _TRUNCATE,
+    DEVICES_ABI: _IOCTL_DEV,
+    SOCKET_PATHS_ABI: _RESOLVE_UNIX,
+}
+_ABSTRACT_SOCKETS_AND_SIGNALS = 3
+_ASK_VERSION = 1
+_PATH_BENEATH = 1
+
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
+
+
+def abi() -> int:
+    try:
+        return kernel.call("landlock_create_ruleset", None, 0, _ASK_VERSION)
+    except OSError:
+        return 0
+
+
+class _Ruleset:
+    def __init__(self, version: int) -> None:
+        self._handled = sum(rights for since, rights in _RIGHTS_SINCE.items() if version >= since)
+        scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version >= SCOPES_ABI else 0
+        attributes = struct.pack("QQQ", self._handled, 0, scopes)
+        self._fd = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
+
+    def allow(self, path: str, rights: int) -> None:
+        try:
+            place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError:
+            return
+        mode = os.fstat(place).st_mode
+        rights &= self._handled if stat.S_ISDIR(mode) else self._handled & _FOR_FILES
+        if rights and not stat.S_ISLNK(mode):
+            kernel.call("landlock_add_rule", self._fd, _PATH_BENEATH, struct.pack("=Qi", rights, place), 0)
+        os.close(place)
+
+    def allow_around(self, path: str, rights: int, holes: list[str], unlisted: list[str]) -> None:
+        """A rule covers all that is below it, so a folder with a hole in it is allowed child by child."""
+        holes = [hole for hole in holes if within(hole, path)]
+        if not holes:
+            self.allow(path, rights)
+        elif path not in holes:
+            if not any(within(hole, path) for hole in unlisted):
+                self.allow(path, _READ_DIR)
+            for name in os.listdir(path) if os.access(path, os.R_OK) else ():
+                self.allow_around(os.path.join(path, name), rights, holes, unlisted)
+
+    def enforce(self, plan: Plan) -> None:
+        for path in plan["socket_folders"]:
+            self.allow(path, _RESOLVE_UNIX)
+        kernel.call("landlock_restrict_self", self._fd, 0)
+        os.close(self._fd)
+
+
+def confine_alone(plan: Plan) -> None:
+    rules = _Ruleset(plan["landlock_abi"])
+    holes = plan["hidden"] + plan["secrets"]
+    for path in (*plan["readable"], "/proc"):
+        rules.allow_around(path, _READ, holes, plan["hidden"])
+    for path in (*plan["writable"], plan["temp"]):
+        rules.allow_around(path, _WRITE, holes + plan["readable"], plan["hidden"])
+    # Not /dev/pts, which holds the user's own terminals: the broker hands out the far end of a new one.
+    for path in (*DEVICES, "/dev/ptmx", "/dev/pts/ptmx"):
+        rules.allow(path, _WRITE)
+    # POSIX semaphores are files here. Without a listing, other programs' names must be guessed.
+    rules.allow("/dev/shm", _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE)
+    rules.enforce(plan)
+
+
+def confine_in_new_root(plan: Plan) -> None:
+    """A second fence behind the mounts. ABI 1 is of no use: it forbids every move between folders."""
+    if plan["landlock_abi"] >= MOVES_ABI:
+        rules = _Ruleset(plan["landlock_abi"])
+        rules.allow("/", _READ)
+        for path in (*plan["writable"], "/tmp", "/dev"):
+            rules.allow(path, _WRITE)
+        rules.enforce(plan)

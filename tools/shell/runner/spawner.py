@@ -1,0 +1,108 @@
+"""The runner's loop: start shells, report their ends, and leave nothing behind."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import time
+
+from tools.shell.runner import processes, wire
+
+# Time to remove lock files between SIGTERM and SIGKILL.
+_GRACE_SECONDS = 0.3
+_POLL_MILLISECONDS = 10
+_IGNORED_BY_PARENTS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
+
+
+class Spawner:
+    def __init__(self, plan: wire.Plan) -> None:
+        self._control = socket.socket(fileno=plan["control_fd"])
+        self._control.set_inheritable(False)
+        self._bash = plan["bash"]
+        self._environment = plan["environment"]
+        self._tracker = processes.tracker()
+        # Each command that still has a process, with the pid of its shell.
+        self._shells: dict[int, int] = {}
+        self._running: dict[int, int] = {}
+        self._kill_at: dict[int, float] = {}
+
+    def serve(self) -> None:
+        """Returns, with every command ended, when the server closes the socket or dies."""
+        woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        # As PID 1 it is then immune to signals from inside.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())
+        events = select.poll()
+        events.register(woken, select.POLLIN)
+        events.register(self._control, select.POLLIN)
+        try:
+            with contextlib.suppress(EOFError, ConnectionError):
+                while True:
+                    ready = dict(events.poll(self._patience()))
+                    if self._control.fileno() in ready:
+                        self._obey()
+                    if woken in ready:
+                        os.read(woken, 4096)
+                    if woken in ready or not ready or self._kill_at:
+                        self._account()
+        finally:
+            self._tracker.end_all(self._shells)
+
+    def _patience(self) -> int | None:
+        if self._kill_at:
+            return _POLL_MILLISECONDS
+        # Where orphans are not adopted, their end sends no signal.
+        return 1000 if len(self._shells) > len(self._running) else None
+
+    def _obey(self) -> None:
+        (command, script), descriptors = wire.receive(self._control)
+        if script is not None:
+            self._start(command, script, descriptors)
+        elif command in self._shells and command not in self._kill_at:
+            self._kill_at[command] = time.monotonic() + _GRACE_SECONDS
+            for pid in self._tracker.members(self._shells).get(command, ()):
+                processes.send(pid, signal.SIGTERM)
+
+    def _start(self, command: int, script: bytes, descriptors: list[int]) -> None:
+        output, *typed = descriptors
+        streams = [(output, 1), (output, 2), *((descriptor, 0) for descriptor in typed)]
+        try:
+            self._tracker.tag_next(command)
+            pid = os.posix_spawn(
+                self._bash,
+                [b"bash", b"-c", b"--", script],
+                self._environment,
+                file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for source, target in streams],
+                setpgroup=0,
+                setsigdef=_IGNORED_BY_PARENTS,
+            )
+        except OSError as error:
+            self._control.sendall(wire.EVENT.pack(wire.NOT_STARTED, command, error.errno or 0))
+        else:
+            self._shells[command] = pid
+            self._running[pid] = command
+        for descriptor in descriptors:
+            os.close(descriptor)
+
+    def _account(self) -> None:
+        news = [
+            wire.EVENT.pack(wire.EXITED, self._running.pop(pid), code)
+            for pid, code in processes.reap()
+            if pid in self._running
+        ]
+        if self._kill_at or len(self._shells) > len(self._running):
+            members = self._tracker.members(self._shells)
+            now = time.monotonic()
+            for command in (processes.STRAY, *(command for command, due in self._kill_at.items() if due <= now)):
+                for pid in members.get(command, ()):
+                    processes.send(pid, signal.SIGKILL)
+            for command in self._shells.keys() - members.keys() - set(self._running.values()):
+                del self._shells[command]
+                self._kill_at.pop(command, None)
+                news.append(wire.EVENT.pack(wire.GONE, command, 0))
+        if news:
+            self._control.sendall(b"".join(news))

@@ -1,0 +1,71 @@
+"""What the server, the keeper and the runner say to each other."""
+
+import marshal
+import os
+import socket
+import struct
+from typing import Any, TypedDict
+
+LENGTH = struct.Struct("=I")
+# Answers never travel as marshal data, which is not safe to take from inside a sandbox.
+EVENT = struct.Struct("=Bqi")  # kind, command number, value
+EXITED, GONE, NOT_STARTED = range(3)
+READY = b"ready\n"
+
+# Threads count too.
+MAX_PROCESSES = 2048
+
+
+class Plan(TypedDict):
+    """One sandbox. Paths are absolute and real."""
+
+    mode: str
+    control_fd: int
+    cwd: str
+    bash: str
+    environment: dict[str, str]
+    network: bool
+    landlock_abi: int
+    readable: list[str]
+    writable: list[str]
+    # Folders in which sockets of outside programs may be reached.
+    socket_folders: list[str]
+    # Cut out of the places above. The names of `secrets` may be listed, but nothing in `hidden`.
+    hidden: list[str]
+    secrets: list[str]
+    # Links on the way to those places, each with its text.
+    links: dict[str, str]
+    banned_programs: list[str]
+    temp: str
+    stage: str
+
+
+class Covers(TypedDict):
+    """What the keeper must mount inside the workspace."""
+
+    masked: list[str]
+    read_only: list[str]
+    pinned: list[str]
+
+
+def pack(message: Any) -> bytes:
+    body = marshal.dumps(message)
+    return LENGTH.pack(len(body)) + body
+
+
+def receive(channel: socket.socket) -> tuple[Any, list[int]]:
+    """The server's next message, and the descriptors sent with it."""
+    start, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 2)
+    for descriptor in descriptors:
+        os.set_inheritable(descriptor, False)
+    (size,) = LENGTH.unpack(start + _read(channel, LENGTH.size - len(start)))
+    return marshal.loads(_read(channel, size)), descriptors
+
+
+def _read(channel: socket.socket, size: int) -> bytes:
+    data = b""
+    while len(data) < size:
+        if not (more := channel.recv(size - len(data))):
+            raise EOFError
+        data += more
+    return data

@@ -1,0 +1,62 @@
+"""Before its first command, every sandbox must show that it works and that it holds."""
+
+import asyncio
+import contextlib
+import os
+import shlex
+import socket
+from pathlib import Path
+
+from tools.shell.connection import Connection, StartError
+from tools.shell.runner.wire import Plan
+
+_SECONDS = 20
+
+
+class LeakError(Exception):
+    """A canary got through. No other sandbox is tried."""
+
+
+class _Transcript:
+    def __init__(self) -> None:
+        self.output = b""
+        self.ended = asyncio.Event()
+
+    def on_output(self, data: bytes) -> None:
+        self.output += data
+
+    def on_exit(self, code: int) -> None:
+        pass
+
+    def on_gone(self, failure: str) -> None:
+        self.output += failure.encode()
+        self.ended.set()
+
+
+async def check(connection: Connection, plan: Plan, private_folder: Path) -> None:
+    canary = private_folder / "canary"
+    canary.write_text("canary\n")
+    quoted = shlex.quote(str(canary))
+    attempts = {"read a private file": f"read < {quoted}", "write outside": f"echo >> {quoted}"}
+    # In a PID namespace the server's number may be that of a process inside.
+    if plan["mode"] != "namespaces":
+        attempts["signal the server"] = f"kill -0 {os.getpid()}"
+    transcript = _Transcript()
+    with contextlib.ExitStack() as stack:
+        # A machine with no loopback has nothing to reach there.
+        with contextlib.suppress(OSError):
+            if not plan["network"]:
+                port = stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+                attempts["use the network"] = f": > /dev/tcp/127.0.0.1/{port}"
+        if plan["mode"] == "none":
+            attempts.clear()
+        lines = [f'{{ {attempt}; }} 2>/dev/null && echo "leak: {name}"' for name, attempt in attempts.items()]
+        lines.append('echo > "$TMPDIR/.check$$" && rm "$TMPDIR/.check$$" && echo works')
+        connection.start("\n".join(lines), with_input=False).attach(transcript)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(transcript.ended.wait(), _SECONDS)
+    said = transcript.output.decode(errors="replace").splitlines()
+    if leaks := [line.removeprefix("leak: ") for line in said if line.startswith("leak: ")]:
+        raise LeakError(" and ".join(leaks))
+    if said[-1:] != ["works"]:
+        raise StartError(f"a trial command failed: {said[-1] if said else 'it printed nothing'}")

@@ -1,0 +1,258 @@
+"""One agent's commands and jobs."""
+
+import asyncio
+import contextlib
+import itertools
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import anyio
+
+from tools import limits
+from tools.errors import ToolError
+from tools.safety import Safety
+from tools.shell import backend
+from tools.shell.backend import Backend, Policy
+from tools.shell.job import Job
+from tools.tool import Progress, Result
+from tools.workspace.protection import Protection
+
+if TYPE_CHECKING:
+    from tools.shell.blocklist import Blocklist
+
+COMMAND_BYTES = 100_000
+DEFAULT_TIMEOUT = 30.0
+MAX_JOBS = 32
+IDLE_SECONDS = 600.0
+END_OF_INPUT = "\x04"
+
+# Longer text is parsed in a thread.
+_INLINE_CHARACTERS = 500
+# For what trails a shell by a moment, such as a process substitution.
+_STRAGGLER_SECONDS = 0.1
+_NEWS_SECONDS = 2.0
+_REPORTS_SHOWN = 5
+_REPORT_BYTES = 2000
+_ADVICE_BYTES = 400
+
+
+class Shell:
+    def __init__(
+        self,
+        roots: tuple[Path, ...],
+        safety: Safety,
+        protection: Protection,
+        folder: Path,
+        *,
+        jobs: bool,
+        hidden: tuple[Path, ...] = (),
+    ) -> None:
+        self._policy = Policy(roots, safety, protection, folder, hidden)
+        self._has_jobs = jobs
+        self._backend: Backend | None = None
+        self._jobs: dict[str, Job] = {}
+        self._ids = itertools.count(1)
+        self._calls = 0
+        self._last_used = 0.0
+        self._expiry: asyncio.Task[None] | None = None
+        self.output_folder = self._policy.output_folder
+
+    @cached_property
+    def _blocklist(self) -> "Blocklist":
+        from tools.shell.blocklist import Blocklist
+
+        return Blocklist(self._policy.safety.blocked_commands)
+
+    @property
+    def mode(self) -> str:
+        """The sandbox in use, or "" before one has started."""
+        return self._backend.mode if self._backend else ""
+
+    async def enforcement(self) -> str:
+        """One line on what is enforced, or on why commands are refused."""
+        try:
+            with self._in_use():
+                return (await self._ready()).summary
+        except ToolError as error:
+            return str(error)
+
+    async def run(
+        self, command: str, timeout: float | None = None, background: bool = False, progress: Progress | None = None
+    ) -> Result:
+        answer_by = time.monotonic() + limits.CALL_SECONDS
+        if "\0" in command:
+            raise ToolError("The command holds a NUL character, which a shell cannot take. Write it as $'\\0'.")
+        if background and not self._has_jobs:
+            raise ToolError("There are no background jobs here. Run the command without background.")
+        await _screen("command", command, self._blocklist.check)
+        with self._in_use():
+            runner = await self._ready()
+            if background and not self._has_room():
+                raise ToolError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one with manage_job.")
+            job = Job(runner, command, self.output_folder, interactive=background)
+            try:
+                if background:
+                    return await self._leave_running(job, timeout)
+                return await self._see_through(job, timeout or DEFAULT_TIMEOUT, answer_by, progress)
+            except BaseException:
+                job.stop("stopped")
+                self._jobs.pop(job.id, None)
+                with anyio.CancelScope(shield=True):
+                    await job.wait_until_gone()
+                raise
+
+    async def _leave_running(self, job: Job, timeout: float | None) -> Result:
+        if timeout:
+            job.limit_to(timeout)
+        self._enrol(job)
+        await job.wait_until_gone(_STRAGGLER_SECONDS)
+        if job.has_failed:
+            return await self._report(job, f"job {job.id} {job.state}", failed=True)
+        return Result(f"job {job.id} started")
+
+    async def _see_through(self, job: Job, timeout: float, answer_by: float, progress: Progress | None) -> Result:
+        job.limit_to(timeout)
+        patience = min(timeout + 1, answer_by - time.monotonic())
+        await job.wait(lambda: job.code is not None or job.ending, patience, progress)
+        if job.code is not None and not job.ending:
+            await job.wait_until_gone(_STRAGGLER_SECONDS)
+        heading, note = f"exit {job.code}", ""
+        if not job.is_gone and not job.ending:
+            if self._has_jobs and self._has_room():
+                self._enrol(job)
+                if job.code is None:
+                    note = f"It goes on until its timeout of {timeout:g} s. Follow it with manage_job."
+                    return await self._report(job, f"job {job.id} running", note)
+                note = f"What it left running is now job {job.id}. Follow or stop it with manage_job."
+                return await self._report(job, heading, note, failed=job.code != 0)
+            reason = f"{MAX_JOBS} jobs are running already" if self._has_jobs else "there are no jobs here"
+            if job.code is not None:
+                job.stop("stopped")
+                await job.wait_until_gone()
+                return await self._report(job, heading, f"What it left running was ended: {reason}.", job.code != 0)
+            job.stop(f"timed out after {limits.CALL_SECONDS:g} s")
+            note = f"One call can wait {limits.CALL_SECONDS:g} s, and {reason}. Split the work into shorter commands."
+        elif job.ending:
+            note = f"It was ended. Give it a longer timeout{', or use background' if self._has_jobs else ''}."
+        await job.wait_until_gone()
+        return await self._report(job, job.state, note, job.has_failed)
+
+    async def manage(self, job_id: str, text: str | None = None, stop: bool = False) -> Result:
+        if not (job := self._jobs.get(job_id.strip().removeprefix("job").strip())):
+            running = ", ".join(job.id for job in self._jobs.values() if not job.is_gone)
+            raise ToolError(
+                f"There is no job {job_id[:40]!r}. {f'Running: {running}.' if running else 'None is running.'}"
+            )
+        with self._in_use():
+            if text and job.is_gone:
+                return await self._report(job, f"job {job.id} {job.state}", "It has ended, so it took no input.", True)
+            if text:
+                await self._type(job, text)
+            if text or not stop:
+                await job.wait(lambda: job.output.has_news, _NEWS_SECONDS)
+                await job.wait_until_gone(_STRAGGLER_SECONDS)
+            if stop:
+                job.stop("stopped")
+                await job.wait_until_gone()
+            return await self._report(job, f"job {job.id} {job.state}", failed=job.has_failed)
+
+    async def _type(self, job: Job, text: str) -> None:
+        closes = text.endswith(END_OF_INPUT)
+        text = text.removesuffix(END_OF_INPUT)
+        if text:
+            # Input is always whole lines, so no word can be smuggled past the blocklist in halves.
+            text += "" if text.endswith("\n") else "\n"
+            await _screen("input", text, self._blocklist.check_input)
+            await self._ready()
+            # A command can still span lines, with a backslash or an open quote.
+            checked = ""
+            while checked != (earlier := "".join(job.recent_input)[-COMMAND_BYTES:]):
+                await asyncio.to_thread(self._blocklist.check_input, earlier + text)
+                checked = earlier
+            job.process.write(text.encode(errors="replace"))
+            job.recent_input.append(text)
+            job.output.has_news = False
+        if closes:
+            job.process.close_input()
+
+    async def _report(self, job: Job, heading: str, note: str = "", failed: bool = False) -> Result:
+        assert self._backend is not None
+        alert = _join_reports(await self._backend.review())
+        notes = [job.failure, note, alert]
+        # Advice is drawn from the text, so its room is set aside first.
+        room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - (_ADVICE_BYTES if failed else 0) - 4
+        excerpt = job.output.take(room)
+        advice = _clip(self._backend.advise(excerpt.text), _ADVICE_BYTES) if failed else ""
+        notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
+        text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
+        return Result(text, notice, failed=failed, alert=alert)
+
+    async def _ready(self) -> Backend:
+        if not self._backend:
+            self._backend = backend.create(replace(self._policy, banned_programs=self._blocklist.whole_programs))
+        await self._backend.prepare()
+        return self._backend
+
+    def _has_room(self) -> bool:
+        return sum(not job.is_gone for job in self._jobs.values()) < MAX_JOBS
+
+    def _enrol(self, job: Job) -> None:
+        job.id = str(next(self._ids))
+        self._jobs[job.id] = job
+        for ended in [other for other in self._jobs.values() if other.is_gone][:-MAX_JOBS]:
+            del self._jobs[ended.id]
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        self._calls += 1
+        if not self._expiry:
+            self._expiry = asyncio.create_task(self._expire_when_idle())
+        try:
+            yield
+        finally:
+            self._calls -= 1
+            self._last_used = time.monotonic()
+
+    async def _expire_when_idle(self) -> None:
+        pause = IDLE_SECONDS
+        while pause > 0:
+            await asyncio.sleep(pause)
+            is_busy = self._calls or any(not job.is_gone for job in self._jobs.values())
+            pause = IDLE_SECONDS if is_busy else self._last_used + IDLE_SECONDS - time.monotonic()
+        self._expiry = None
+        if self._backend:
+            await self._backend.rest()
+
+    async def aclose(self) -> None:
+        """End every command, and remove the temporary files."""
+        if self._expiry:
+            self._expiry.cancel()
+            self._expiry = None
+        if self._backend:
+            with anyio.CancelScope(shield=True):
+                await self._backend.aclose()
+
+
+async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:
+    if len(text) > COMMAND_BYTES or len(text.encode(errors="replace")) > COMMAND_BYTES:
+        raise ToolError(
+            f"The {what} is over the limit of 100 KB. Put the text in a file with write_file, and use that."
+        )
+    if len(text) > _INLINE_CHARACTERS:
+        await asyncio.to_thread(check, text)
+    else:
+        check(text)
+
+
+def _clip(text: str, size: int) -> str:
+    return text.encode(errors="backslashreplace")[:size].decode(errors="ignore")
+
+
+def _join_reports(reports: list[str]) -> str:
+    more = len(reports) - _REPORTS_SHOWN
+    shown = _clip(" ".join(reports[:_REPORTS_SHOWN]), _REPORT_BYTES)
+    return f"{shown} The same goes for {more} more protected files." if more > 0 else shown
