@@ -9,6 +9,7 @@ from token_budget.errors import BudgetError
 MAX_DEPTH = 100
 MAX_TOOLS = 100_000
 
+_BARE_TOOL = {"name", "description", "type", "title", "annotations"}
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters", "parameters_json_schema", "parametersJsonSchema")
 
 
@@ -57,7 +58,9 @@ def parse_server(name: str, document: object) -> Server:
         instructions = document.get("instructions")
         if "tools" in document:
             document = document["tools"]
-        elif "function" in document or ("name" in document and ("description" in document or _schema_key(document))):
+        elif "function" in document or (
+            "name" in document and (_schema_key(document) or document.keys() <= _BARE_TOOL)
+        ):
             document = [document]
     if not isinstance(document, list | tuple):
         raise BudgetError("neither a tool list nor a client config: expected a list, `tools` or `mcpServers`")

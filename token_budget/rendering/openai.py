@@ -18,7 +18,8 @@ _SCALARS = ("string", "number", "boolean", "null")
 def render(tool: Tool) -> str:
     schema = inline(tool.schema)
     arguments = f"_: {_heading(schema)}{_object(schema)}" if properties(schema) else ""
-    return f"{_comment(tool.description)}type {tool.name} = ({arguments}) => any;\n\n"
+    # The end of the declaration before is put first, because it makes one token with the `//` that follows it.
+    return f";\n\n{_comment(tool.description)}type {tool.name} = ({arguments}) => any"
 
 
 def unrecorded(tool: Tool) -> set[str]:

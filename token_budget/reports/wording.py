@@ -69,7 +69,8 @@ def facts(report: ModelReport, budget: int | None) -> Iterator[str]:
     cost, window = report.cost, report.cost.model.window
     if window:
         rest = f"{window - cost.total:,} left" if cost.total <= window else f"{cost.total - window:,} too many"
-        yield f"{cost.total / window:.1%} of the {window:,}-token context window; {rest}"
+        share = f"{cost.total / window:.{1 if cost.total * 100 >= window else 2}%}"
+        yield f"{share} of the {window:,}-token context window; {rest}"
     if (price := cost.dollars_per_1000_requests()) is not None:
         cached = cost.dollars_per_1000_requests(cached=True)
         yield f"{_dollars(price)} per 1,000 requests" + ("" if cached is None else f"; {_dollars(cached)} when cached")

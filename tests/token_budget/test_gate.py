@@ -1,0 +1,55 @@
+import json
+
+import pytest
+
+from tests.token_budget.samples import entry, tool
+
+
+def test_the_budget_is_the_most_that_passes(run, measure, save):
+    source = save("t.json", [tool()])
+    total = measure(source)["total"]
+    run(source, "--budget", total)
+    assert "1 over the budget" in run(source, "--budget", total - 1, status=1).stderr
+    run(source, "--model", "gpt-4o", "--model", "claude-sonnet-4-6", "--budget", total - 1, status=1)
+
+
+def test_a_baseline_shows_what_grew(run, measure, save):
+    source = save("t.json", [tool("same"), tool("grows"), tool("goes")])
+    save("base.json", run(source, "--format", "json", "--model", "gpt-4o").stdout)
+    assert measure(source, "--baseline", "base.json")["baseline"]["changes"] == []
+    save("t.json", [tool("same"), tool("grows", "word " * 60), tool("comes")])
+    report = measure(source, "--baseline", "base.json")
+    changes = report["baseline"]["changes"]
+    assert report["model"] == "gpt-4o"
+    assert [change["tool"] for change in changes] == ["grows", "comes", "goes"]
+    assert sum(change["growth"] for change in changes) == report["total"] - report["baseline"]["total"]
+    for format in ("table", "markdown", "html"):
+        text = run(source, "--baseline", "base.json", "--format", format).stdout
+        assert "t: comes (new)" in text
+        assert "t: goes (removed)" in text
+        assert f"+{changes[0]['growth']}" in text
+
+
+def test_an_unmeasured_server_fails_either_gate(run, measure, save, fake):
+    good = save("good.json", [tool()])
+    save("c.json", {"mcpServers": {"flaky": entry(fake("plain"))}})
+    save("base.json", run(good, "c.json", "--format", "json").stdout)
+    save("c.json", {"mcpServers": {"flaky": entry(fake("crash"))}})
+    run(good, "c.json")
+    assert "flaky could not be measured" in run(good, "c.json", "--budget", 10**6, status=1).stderr
+    assert measure(good, "c.json", "--baseline", "base.json", status=1)["baseline"]["changes"] == []
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"version": 2}, "reports of version 1"),
+        ({"models": [{"model": "gpt-4o"}]}, "not a report"),
+        ({"models": 3}, "not a report"),
+        ({}, "no figures for gpt-4o"),
+    ],
+)
+def test_a_baseline_that_cannot_be_compared(run, save, change, message):
+    source = save("t.json", [tool()])
+    save("base.json", json.loads(run(source, "--format", "json").stdout) | change)
+    assert message in run(source, "--baseline", "base.json", "--model", "gpt-4o", status=2).stderr

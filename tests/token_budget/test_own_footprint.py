@@ -1,0 +1,39 @@
+import json
+
+from click.testing import CliRunner
+
+from server.cli import main
+from server.footprint import footprint
+from tests.token_budget.samples import by_name, tool
+from token_budget import count_tools
+
+
+def tokens(*args, status=0):
+    result = CliRunner().invoke(main, ["tokens", *args], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result.stdout
+
+
+def own_tools(*args):
+    return by_name(json.loads(tokens("--format", "json", *args))["models"][0]["servers"][0]["tools"])
+
+
+def test_the_table_has_claude_and_openai():
+    text = tokens()
+    assert "claude-sonnet-4-6" in text
+    assert "gpt-5.4" in text
+    assert "read_file" in text
+    tokens("--budget", "1", status=1)
+
+
+def test_settings_decide_what_is_counted(save):
+    assert set(own_tools("--tools", "read_file,write_file")) == {"read_file", "write_file"}
+    assert set(own_tools("--tools", "read_file,write_file", "--read-only")) == {"read_file"}
+    save("c.yaml", f"agents:\n  wordy:\n    tools: [{{name: read_file, description: {'word ' * 200}}}]\n")
+    assert own_tools("--config", "c.yaml", "--agent", "wordy")["read_file"]["description_tokens"] >= 200
+
+
+def test_the_footprint_is_the_json_report():
+    claude, openai = json.loads(footprint([tool()]))["models"]
+    assert claude["total"] == count_tools([tool()], "claude-sonnet-4-6").total
+    assert openai["total"] == count_tools([tool()], "gpt-5.4").total
