@@ -104,7 +104,9 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
     named = None
     if file and file.agents is not None:
         named = {name: resolve(name, section, roots_of(name, section)) for name, section in file.agents.items()}
-    return Configuration(served, resolve(DEFAULT_AGENT, shared, served), named, _own_files(config), tuple(warnings))
+    default = resolve(DEFAULT_AGENT, shared, served)
+    every_root = [root for agent in (default, *(named or {}).values()) for root in agent.roots]
+    return Configuration(served, default, named, _own_files(config, every_root), tuple(warnings))
 
 
 def served_folder(folder: Path) -> Path:
@@ -150,8 +152,10 @@ def _chosen(entries: tuple[ToolEntry, ...] | None, names: tuple[str, ...] | None
     return tuple(described.get(name) or ToolEntry.model_construct(name=name) for name in names)
 
 
-def _own_files(config: Path | None) -> tuple[Path, ...]:
+def _own_files(config: Path | None, roots: Sequence[Path]) -> tuple[Path, ...]:
     packages = Path(__file__).parents[1]
     # A virtual environment's `.pth` files and interpreter link run at the next start, as the packages do.
     program = [packages / name for name in ("server", "tools", "token_budget")] + [Path(sys.prefix)]
-    return tuple(path.resolve() for path in ([config] if config else []) + program)
+    own = [path.resolve() for path in ([config] if config else []) + program]
+    # A system Python's prefix may be /usr, with the workspace at /usr/src/app.
+    return tuple(path for path in own if not any(root.is_relative_to(path) for root in roots))

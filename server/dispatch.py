@@ -6,14 +6,13 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from tools.shell.shell import Shell
-
 from server.audit import AuditLog
 from server.catalog import Published, publish
 from server.configuration import AgentSettings, Configuration
 from server.validation import validate
-from tools.errors import RefusedError, SetupError, ToolError, cause_of
+from tools.errors import RefusedError, ToolError, cause_of
 from tools.limits import CALLS_IN_FLIGHT, RESULT_BYTES
+from tools.shell.shell import Shell
 from tools.tool import Arguments, Context, Progress, Result
 from tools.workspace.names import readable
 from tools.workspace.protection import Protection
@@ -61,10 +60,7 @@ class Agent:
         # Hashed, since two names may differ only in a way that the disk ignores.
         folder = state / "agents" / hashlib.sha256(settings.name.encode()).hexdigest()[:8]
         jobs, hidden = "manage_job" in self.catalog.tools, configuration.others_roots(settings)
-        try:
-            self.shell = Shell(settings.roots, safety, protection, folder, jobs=jobs, hidden=hidden)
-        except ValueError as error:
-            raise SetupError(f"safety.blocked_commands: {error}") from None
+        self.shell = Shell(settings.roots, safety, protection, folder, jobs=jobs, hidden=hidden)
         self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder)
         self._context = Context(self.workspace, self.shell, settings.search)
         self._audit = AuditLog(state)

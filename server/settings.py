@@ -106,4 +106,4 @@ def _describe(problem: Mapping[str, Any]) -> str:
         "tuple_type": "must be a list, such as [a, b]",
         "model_type": "must hold `key: value` lines",
     }
-    return f"{key} {plain.get(problem['type']) or 'has a bad value: ' + problem['msg']}"
+    return f"{key} {plain.get(problem['type']) or 'has a bad value: ' + problem['msg'].removeprefix('Value error, ')}"

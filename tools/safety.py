@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 SandboxName = Literal["auto", "namespaces", "landlock", "seatbelt", "none"]
 
@@ -26,3 +26,11 @@ class Safety(BaseModel):
     write_paths: tuple[str, ...] = Field(default=(), description="More places that commands may write")
     pass_env: tuple[str, ...] = Field(default=(), description="More variables that commands inherit")
     sandbox: SandboxName = Field(default="auto", description="How commands are confined")
+
+    @field_validator("blocked_commands")
+    @classmethod
+    def _rules_are_understood(cls, rules: tuple[str, ...]) -> tuple[str, ...]:
+        from tools.shell.blocklist import Blocklist
+
+        Blocklist(rules)
+        return rules

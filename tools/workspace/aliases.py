@@ -33,7 +33,7 @@ class Aliases:
                 leave_event_loop()
             with os.scandir(self._root) as entries:
                 links = [entry for entry in entries if entry.is_symlink()]
-            denied = [link.name for link in links if self._protection.denying_rule(link.name, link.is_dir())]
+            denied = [link.name for link in links if self._protection.denying_rule(link.name, os.path.isdir(link))]
             self._denied, self._root_changed_at = self._targets_of(denied), info.st_mtime_ns
         return self._denied
 
