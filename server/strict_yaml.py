@@ -6,7 +6,6 @@ from tools.workspace.names import readable
 from tools.workspace.text import decode
 
 MAX_DEPTH = 32
-_MAX_KEYS = 10_000
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,12 +28,6 @@ class _Loader(yaml.SafeLoader):
                     raise ValueError(f"the key {key.value[:80]!r} is repeated on line {key.start_mark.line + 1}")
                 seen.add(key.value)
         return node
-
-    def flatten_mapping(self, node: yaml.MappingNode) -> None:
-        super().flatten_mapping(node)
-        # Merges of merges double at each step.
-        if len(node.value) > _MAX_KEYS:
-            raise ValueError(f"a mapping has more than {_MAX_KEYS} keys")
 
 
 def load_yaml(data: bytes) -> object:

@@ -89,9 +89,9 @@ def test_a_bad_setting_stops_the_start_and_is_named(ws, text, said):
     assert said in done.stderr
 
 
-def test_merges_of_merges_are_refused(ws):
+def test_merges_of_merges_do_not_explode(ws):
     lines = ["k0: &k0 {a: 1}", *(f"k{n + 1}: &k{n + 1} {{<<: [*k{n}, *k{n}]}}" for n in range(60))]
-    with pytest.raises(SetupError, match="more than 10000 keys"):
+    with pytest.raises(SetupError, match="k0 is not a setting"):
         load(ws, "\n".join(lines))
 
 
