@@ -19,9 +19,13 @@ TOOL_NAMES = (
     "write_file",
     "edit_file",
     "move_file",
+    "list_files",
+    "search_files",
+    "count_file_types",
     "run_command",
     "manage_job",
     "current_time",
+    "search_web",
 )
 
 # These stay under `read_only`, which the kernel holds them to.

@@ -95,6 +95,10 @@ class Workspace:
         if changing and any(is_within(fold(absolute), fold(str(own))) for own in self.protection.own_files):
             raise _runs_later(self.shown(absolute))
 
+    def denied_targets(self, root: str) -> list[str]:
+        """The real paths that a root's denied links lead to."""
+        return list(self._aliases[root].denied_targets()) if root in self._aliases else []
+
     def pinned_paths(self) -> list[str]:
         """Real paths that are protected for where they are, so that no folder above them may move."""
         pinned = [str(own) for own in self.protection.own_files]

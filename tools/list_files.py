@@ -1,0 +1,39 @@
+"""list_files: the names and sizes in a folder, or in all folders below it."""
+
+from tools.limits import KIB
+from tools.tool import LOOKS, Arguments, Context, Result, Tool
+from tools.workspace.threads import blocking, leave_event_loop
+from tools.workspace.walking.listing import TEXT_BYTES, list_walk, sentences
+from tools.workspace.walking.walk import TreeWalk
+from tools.workspace.workspace import Workspace
+
+
+class ListFiles(Arguments):
+    path: str | None = None
+    recursive: bool = False
+    include_hidden: bool = False
+
+
+def list_files(arguments: ListFiles, context: Context) -> Result:
+    leave_event_loop()
+    workspace = context.workspace
+    other_folders = _other_folders(workspace) if arguments.path in (None, ".") else ""
+    with workspace.locate(arguments.path or ".") as location:
+        walk = TreeWalk(workspace, location, recursive=arguments.recursive, hidden=arguments.include_hidden)
+        listing = list_walk(walk, room=TEXT_BYTES - len(other_folders.encode()))
+    left_out = walk.omissions.sentence(in_full=not listing.shown)
+    if listing.more:
+        extent = f"{listing.more} more not shown. List a subfolder, or use search_files with a pattern."
+    elif listing.shown or walk.timed_out:
+        extent = ""
+    else:
+        extent = "Nothing to list." if left_out else "The folder is empty."
+    return Result(listing.text, sentences(extent, walk.stop_notice, left_out, other_folders))
+
+
+def _other_folders(workspace: Workspace) -> str:
+    names = ", ".join(workspace.shown(str(root)) for root in workspace.roots[1:])
+    return names and f"Other folders you can use: {names.encode()[: 4 * KIB].decode(errors='ignore')}"
+
+
+TOOL = Tool("list_files", "List names and sizes", ListFiles, blocking(list_files), LOOKS)

@@ -1,0 +1,1 @@
+"""Walking folders and searching their files, through open folders only."""

@@ -1,0 +1,57 @@
+"""What a walk left out, and the words for it."""
+
+import enum
+from collections import Counter
+from collections.abc import Collection
+
+from tools.workspace.names import readable
+
+_EXAMPLES = 3
+_EXAMPLE_BYTES = 60
+
+
+class Reason(enum.Enum):
+    HIDDEN = "hidden"
+    IGNORED = "in .gitignore"
+    DENIED = "in deny_paths"
+    NOT_FILE = "linked or special"
+    BINARY = "binary"
+    CLOUD = "cloud-only"
+    UNREADABLE = "unreadable"
+
+
+# An agent cannot foresee these, so every result mentions them.
+SURPRISES = (Reason.CLOUD, Reason.UNREADABLE)
+_REMEDIES = {Reason.HIDDEN: "set include_hidden", Reason.IGNORED: "give one as path to look inside"}
+
+
+class Omissions:
+    def __init__(self) -> None:
+        self._counts: Counter[Reason] = Counter()
+        self._examples: dict[Reason, list[str]] = {reason: [] for reason in Reason}
+
+    def add(self, reason: Reason, prefix: str, names: Collection[str], are_folders: bool = False) -> None:
+        self._counts[reason] += len(names)
+        examples = self._examples[reason]
+        if len(examples) < _EXAMPLES and reason is not Reason.DENIED:
+            examples += [f"{prefix}{name}{'/' * are_folders}" for name in sorted(names)[: _EXAMPLES - len(examples)]]
+
+    def sentence(self, reasons: Collection[Reason] = tuple(Reason), *, in_full: bool = False) -> str:
+        """A folder counts as one. `in_full` adds names and remedies, for a result that would otherwise puzzle."""
+        parts = []
+        for reason in reasons:
+            if count := self._counts[reason]:
+                details = []
+                if (in_full or reason in SURPRISES) and (examples := self._examples[reason]):
+                    details.append(", ".join(map(_short, examples)) + (", …" if count > len(examples) else ""))
+                if in_full and reason in _REMEDIES:
+                    details.append(_REMEDIES[reason])
+                parts.append(f"{count} {reason.value}" + (f" ({'; '.join(details)})" if details else ""))
+        return f"Left out: {', '.join(parts)}." if parts else ""
+
+
+def _short(path: str) -> str:
+    encoded = readable(path).encode()
+    return (
+        encoded.decode() if len(encoded) <= _EXAMPLE_BYTES else "…" + encoded[-_EXAMPLE_BYTES:].decode(errors="ignore")
+    )
