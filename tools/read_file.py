@@ -41,7 +41,8 @@ def read_file(arguments: ReadFile, context: Context) -> Result:
             version = version_of(info, head)
             if is_binary(head, encoding):
                 workspace.seen.read(location, version, 1, 0, at_end=False)
-                return Result("", f"{location.shown} is a binary file of {info.st_size} bytes.")
+                sign = "NUL" if b"\0" in head else "control"
+                return Result("", f"{location.shown} is a binary file of {info.st_size} bytes: it holds {sign} bytes.")
             lines = Lines(file, info.st_size, head, encoding, workspace.line_indexes.of(version))
             first, page = _turn_to(lines, location, arguments)
     intact = not (page.line_cut or page.undecoded)

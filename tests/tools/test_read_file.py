@@ -60,7 +60,8 @@ async def test_bytes_that_are_in_doubt_get_a_notice(tools, ws, data):
 async def test_random_bytes_are_one_line(tools, ws, size):
     (ws / "a").write_bytes(random.Random(size).randbytes(size).replace(b"\0", b"\1"))
     result = await tools.read_file(path="a")
-    assert (result.text, result.notice, result.failed) == ("", f"a is a binary file of {size} bytes.", False)
+    assert (result.text, result.failed) == ("", False)
+    assert result.notice == f"a is a binary file of {size} bytes: it holds control bytes."
 
 
 @pytest.mark.parametrize(
