@@ -32,7 +32,7 @@ def move_file(arguments: MoveFile, context: Context) -> Result:
             raise RefusedError(f"{source.shown} is or holds a served folder, which must stay where it is.")
         if source.is_folder and target.info is None and is_within(target.absolute, source.absolute):
             raise ToolError(f"{source.shown} cannot be moved into itself.")
-        if arguments.to.endswith("/") and not source.is_folder:
+        if arguments.to.endswith(("/", os.sep)) and not source.is_folder:
             raise ToolError(f"`to` is the whole new path. Try {target.shown}/{source.shown.rpartition('/')[2]}.")
         if source.info and Folder.is_link(source.info) and _CONFIG_FOLDERS & {fold(source.name), fold(target.name)}:
             raise _changes_protection(source.shown)

@@ -1,6 +1,7 @@
 """write_file: create, replace or add to a text file."""
 
 import json
+import os
 from typing import Any
 
 from tools.documents.kinds import is_named_like_media
@@ -51,7 +52,7 @@ def preview(arguments: WriteFile, context: Context) -> Result:
 
 def _compose(arguments: WriteFile, location: Location, old: Snapshot | None) -> tuple[bytes, str]:
     """The file's new bytes, in its own encoding and line ends, and what to say about them."""
-    if arguments.path.endswith("/"):
+    if arguments.path.endswith(("/", os.sep)):
         raise ToolError(f"{location.shown}/ names a folder. Write a file in it, and the folder is made too.")
     content, remarks = arguments.content, ""
     if not isinstance(content, str):

@@ -111,7 +111,8 @@ def append(location: Location, old: Snapshot, data: bytes) -> os.stat_result:
             write_all(descriptor, memoryview(data)[len(old.data) :])
             _flush_to_disk(descriptor)
         except OSError:
-            os.ftruncate(descriptor, len(old.data))
+            if os.fstat(descriptor).st_size > len(old.data):
+                os.ftruncate(descriptor, len(old.data))
             raise
         return os.fstat(descriptor)
     finally:

@@ -6,6 +6,7 @@ a swapped link can make a call fail but cannot lead it out, and the true name of
 
 import contextlib
 import errno
+import itertools
 import os
 import stat
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tools.errors import RefusedError, ToolError
-from tools.workspace.folder import Folder
+from tools.workspace.folder import Folder, may_look_at, split_path
 from tools.workspace.names import as_typed, readable
 from tools.workspace.threads import leave_event_loop
 
@@ -52,7 +53,7 @@ class Location:
 
     @property
     def absolute(self) -> str:
-        return os.sep.join([self.root.rstrip(os.sep), *self.steps])
+        return os.sep.join([self.root.rstrip(os.sep), *self.steps]) if self.steps else self.root
 
     @property
     def missing_parents(self) -> list[str]:
@@ -105,7 +106,8 @@ class Walk:
         if len(self._path) > MAX_PATH_CHARACTERS:
             raise ToolError(f"The path is over the limit of {MAX_PATH_CHARACTERS} characters.")
         try:
-            self._turn_to(os.path.expanduser(self._path) if self._path.startswith("~/") else self._path)
+            is_from_home = self._path.startswith(("~/", f"~{os.sep}"))
+            self._turn_to(os.path.expanduser(self._path) if is_from_home else self._path)
             self._take_steps(follow, creating)
         except BaseException:
             self._at.close()
@@ -132,6 +134,8 @@ class Walk:
             info = None
             if len(at.folders) > len(at.steps):
                 step, info = _find(at.folder, step, creating)
+                if info:
+                    step = _true_name(at.folder, step, is_new_name=creating and not follow and not self._pending)
             if info and Folder.is_link(info) and (follow or self._pending):
                 if (links := links + 1) > _MAX_LINKS:
                     raise ToolError(f"{readable(self._path)} is a loop of symbolic links. Repair or remove the link.")
@@ -163,7 +167,7 @@ class Walk:
         at.info = at.folder.look(at.name) if len(at.folders) >= len(at.steps) else None
 
     def _turn_to(self, path: str) -> None:
-        anchor, steps = split_path(path)
+        anchor, steps = split_path(path, self._at.root)
         self._pending.extend(reversed(steps))
         if anchor:
             self._open(self._find_root(anchor))
@@ -173,12 +177,10 @@ class Walk:
     def _find_root(self, anchor: str) -> Root:
         """Take the steps of an absolute path until they reach a root, by its real name or by any other."""
         for is_root in (_has_name, _is_same_folder):
-            place = anchor
-            for taken, step in enumerate(reversed(self._pending), 1):
-                place = os.path.dirname(place) if step == ".." else os.path.join(place, step)
+            for taken, place in enumerate(itertools.accumulate(reversed(self._pending), _take_step, initial=anchor)):
                 for root in self._roots:
                     if is_root(root, place):
-                        del self._pending[-taken:]
+                        del self._pending[len(self._pending) - taken :]
                         return root
         raise RefusedError(
             f"{readable(self._path)} leads outside the workspace. Use a path inside {readable(self._roots[0].path)}."
@@ -196,21 +198,31 @@ class Walk:
             ) from None
 
 
-def split_path(path: str) -> tuple[str, list[str]]:
-    """The top that an absolute path starts from, or "", and the steps from there."""
-    return "/" if path.startswith("/") else "", [step for step in path.split("/") if step not in ("", ".")]
+def _take_step(place: str, step: str) -> str:
+    return os.path.dirname(place) if step == ".." else os.path.join(place, step)
 
 
 def _has_name(root: Root, place: str) -> bool:
-    return place == root.path
+    return os.path.normcase(place) == os.path.normcase(root.path)
 
 
 def _is_same_folder(root: Root, place: str) -> bool:
     leave_event_loop()
+    if root.info is None or not may_look_at(place, root.path):
+        return False
     try:
-        return root.info is not None and os.path.samestat(root.info, os.stat(place))
+        # Some network and cloud disks give every file the number 0.
+        if not root.info.st_ino:
+            return _has_name(root, os.path.realpath(place))
+        return os.path.samestat(root.info, os.stat(place))
     except OSError:
         return False
+
+
+def _true_name(folder: Folder, step: str, *, is_new_name: bool) -> str:
+    """A move may ask for the name that a file has, in another letter case."""
+    stored = folder.stored_name(step)
+    return step if is_new_name and stored.lower() == step.lower() else stored
 
 
 def _find(folder: Folder, step: str, creating: bool) -> tuple[str, os.stat_result | None]:

@@ -15,6 +15,8 @@ _TO_PASS_THROUGH = _AS_FOLDER | getattr(os, "O_PATH", os.O_RDONLY)
 # O_NONBLOCK, so that a FIFO put in a file's place cannot hang the open.
 _AS_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 
+Entry = os.DirEntry[str]
+
 
 class Folder:
     def __init__(self, descriptor: int) -> None:
@@ -45,6 +47,9 @@ class Folder:
         except FileNotFoundError:
             return None
 
+    def stored_name(self, name: str) -> str:
+        return name
+
     @staticmethod
     def is_link(info: os.stat_result) -> bool:
         return stat.S_ISLNK(info.st_mode)
@@ -59,7 +64,7 @@ class Folder:
         return os.access(name, os.W_OK, dir_fd=self._fd)
 
     @contextlib.contextmanager
-    def entries(self, name: str = ".") -> Iterator[Iterator[os.DirEntry[str]]]:
+    def entries(self, name: str = ".") -> Iterator[Iterator[Entry]]:
         """The entries of this folder, or of the one in it called `name`. Stat them before leaving the block."""
         descriptor = os.open(name, _AS_FOLDER, dir_fd=self._fd)
         try:

@@ -74,13 +74,13 @@ class Workspace:
         """A real path as results give it: relative if it is in the working folder."""
         working = self._writable[0].path
         if is_within(absolute, working):
-            absolute = absolute[len(working) + 1 :] or "."
+            absolute = absolute[len(working) :].lstrip(os.sep) or "."
         return readable(absolute.replace(os.sep, "/"))
 
     def relative_paths(self, absolute: str) -> list[str]:
         """A real path as `Protection` takes it, from each root that holds it."""
         holders = (root.path for root in self._writable if absolute != root.path and is_within(absolute, root.path))
-        return [absolute[len(holder) + 1 :].replace(os.sep, "/") for holder in holders]
+        return [absolute[len(holder) :].lstrip(os.sep).replace(os.sep, "/") for holder in holders]
 
     def judge(self, absolute: str, changing: bool, is_folder: bool = False) -> None:
         """Refuse a name that is protected."""

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import anyio.from_thread
 
-from tools.workspace.folder import Folder
+from tools.workspace.folder import Entry, Folder
 from tools.workspace.names import is_temporary
 from tools.workspace.paths import MAX_STEPS, Location
 from tools.workspace.threads import leave_event_loop
@@ -160,7 +160,7 @@ class TreeWalk:
             self.omissions.add(Reason.UNREADABLE, parent.prefix, [name], are_folders=True)
             return None
         wanted = None if parent.wanted is None else parent.wanted.below(name)
-        ignores, absolute = parent.ignores.below(name), f"{parent.absolute}{os.sep}{name}"
+        ignores, absolute = parent.ignores.below(name), f"{parent.absolute.rstrip(os.sep)}{os.sep}{name}"
         folder = parent.folder.child(name)
         return Place(folder, absolute, parent, ignores, wanted, (*parent.steps, name), f"{parent.prefix}{name}/")
 
@@ -239,20 +239,16 @@ class TreeWalk:
         return False
 
 
-def _by_kind(entries: list[os.DirEntry[str]]) -> tuple[list[str], list[str], list[str]]:
+def _by_kind(entries: list[Entry]) -> tuple[list[str], list[str], list[str]]:
     files, folders, others = [], [], []
     for entry in entries:
         if entry.is_file(follow_symlinks=False):
             files.append(entry.name)
-        elif entry.is_dir(follow_symlinks=False) and not _is_junction(entry):
+        elif entry.is_dir(follow_symlinks=False):
             folders.append(entry.name)
         else:
             others.append(entry.name)
     return files, folders, others
-
-
-def _is_junction(entry: os.DirEntry[str]) -> bool:
-    return sys.platform == "win32" and Folder.is_link(entry.stat(follow_symlinks=False))
 
 
 def _wanted(place: Place, names: list[str]) -> list[str]:
