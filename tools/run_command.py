@@ -17,7 +17,7 @@ async def run(arguments: RunCommand, context: Context) -> Result:
 
 TOOL = Tool(
     name="run_command",
-    description="Run bash in the workspace. timeout: seconds, default 30.",
+    description="Run bash in the workspace, in a new shell each time. timeout: seconds, default 30.",
     arguments=RunCommand,
     run=run,
     # Whether a command can reach the world depends on settings that a hint cannot follow.

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 
 from tools.limits import MIB, RESULT_BYTES
 from tools.shell import terminal
+from tools.workspace.text import decode
 
 STORED_BYTES = 64 * MIB
 KEPT_FILES = 200
@@ -106,7 +107,7 @@ def _readable(data: bytes) -> str:
     try:
         text = data.decode()
     except UnicodeDecodeError:
-        text = data.decode(errors="replace")
+        text = decode(data)
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 

@@ -60,6 +60,9 @@ class Shell:
         self._last_used = 0.0
         self._expiry: asyncio.Task[None] | None = None
         self.output_folder = self._policy.output_folder
+        # A rule that makes no sense must stop the start, with a ValueError. The default rules can wait.
+        if safety.blocked_commands != Safety.model_fields["blocked_commands"].default:
+            _ = self._blocklist
 
     @cached_property
     def _blocklist(self) -> "Blocklist":
