@@ -1,5 +1,7 @@
 """The config entry with which a client starts this server."""
 
+import itertools
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,17 +9,33 @@ from typing import Any
 
 from server.configuration import Flags
 
+# `-I` keeps a user's own `server.py` and PYTHONPATH out.
+_SERVE = ("-I", "-m", "server", "serve")
+
 
 def launch_entry(roots: Sequence[Path], flags: Flags, agent: str | None) -> dict[str, Any]:
-    """Absolute throughout, as clients start anywhere with a short PATH. `-I` keeps a user's `server.py` out."""
-    arguments = ["-I", "-m", "server", "serve", *map(str, roots)]
+    """Absolute throughout, as clients start anywhere with a short PATH."""
+    arguments = [*_SERVE, *map(str, roots)]
     valued = {
-        "--config": flags.config and str(flags.config.expanduser().absolute()),
+        "--config": str(flags.config.expanduser().absolute()) if flags.config else None,
         "--agent": agent,
-        "--tools": flags.tools and ",".join(flags.tools),
+        "--tools": None if flags.tools is None else ",".join(flags.tools),
         "--sandbox": flags.sandbox,
     }
     for flag, value in valued.items():
-        arguments += [flag, value] if value else []
+        arguments += [] if value is None else [flag, value]
     arguments += ["--read-only"] * flags.read_only + ["--allow-network"] * flags.allow_network
-    return {"command": sys.executable, "args": arguments}
+    entry: dict[str, Any] = {"command": sys.executable, "args": arguments}
+    # A desktop client lacks the shell's variables, and `log` and `undo` must find what its server wrote.
+    if os.path.isabs(state := os.environ.get("XDG_STATE_HOME", "")):
+        entry["env"] = {"XDG_STATE_HOME": state}
+    return entry
+
+
+def folders_of(entry: object) -> list[str]:
+    """The real paths that an entry serves, or none if it is not of the kind that `launch_entry` makes."""
+    arguments = entry.get("args") if isinstance(entry, dict) else None
+    if not isinstance(arguments, list) or tuple(arguments[: len(_SERVE)]) != _SERVE:
+        return []
+    folders = itertools.takewhile(lambda word: not word.startswith("-"), map(str, arguments[len(_SERVE) :]))
+    return [os.path.realpath(folder) for folder in folders]

@@ -1,0 +1,1 @@
+"""Adding this server to a client's config, and taking it out."""

@@ -1,0 +1,106 @@
+"""What to do about the entry that a client's config has, or lacks, under one name."""
+
+import contextlib
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from server.installer.config_file import ConfigFile, editing
+from server.installer.config_text import Entry, NotEditableError, servers_in, snippet, with_entry
+from server.installer.trial import try_entry
+from server.launch import folders_of
+from token_budget.clients import Client
+from token_budget.errors import BudgetError
+from tools.errors import SetupError, ToolError, cause_of
+from tools.workspace.names import counted, readable
+
+# What each client replaces in an entry's arguments. None has a way to escape it.
+_VARIABLES = {"claude-code": r"\$\{", "cursor": r"\$\{", "vscode": r"\$\{", "gemini": r"\$[{\w]"}
+_TYPED_ENTRIES = ("claude-code", "cursor", "vscode")
+
+
+def entry_for(client: Client, entry: Entry) -> Entry:
+    for word in (entry["command"], *entry["args"], *entry.get("env", {}).values()):
+        if re.search("[\ud800-\udfff]", word):
+            raise SetupError(f"{readable(word)} is not valid Unicode, so no config can name it. Rename it.")
+        if client.name in _VARIABLES and re.search(_VARIABLES[client.name], word):
+            raise SetupError(f"{client.title} would read the $ in {readable(word)} as a variable. Rename it.")
+    return {"type": "stdio", **entry} if client.name in _TYPED_ENTRIES else entry
+
+
+@dataclass(frozen=True)
+class Installation:
+    client: Client
+    name: str
+    path: Path
+    backup: Path
+
+    def add(self, entry: Entry, replace: bool) -> list[str]:
+        """Returns what was done, in sentences."""
+        with self._explained(f"Put this in by hand:\n\n{snippet(self.client, self.name, entry)}"):
+            self._merged(self._entry_in(ConfigFile(self.path)), entry, replace)
+            said = [f"The server started and listed {counted(len(try_entry(entry)), 'tool')}."]
+            # Loaded again, as a running client may have saved it meanwhile.
+            with editing(self.path) as file:
+                old = self._entry_in(file)
+                new = self._merged(old, entry, replace)
+                if new == old:
+                    return [*said, f"{self.path} already has this entry as {self.name}."]
+                saved = self._save(file, new)
+        if old is None:
+            return [*said, f"Added {self.name} to {self.path}.", *saved]
+        # Another server's arguments may hold its keys.
+        before = f" Before: {shlex.join(map(str, old['args'][3:]))}" if folders_of(old) else ""
+        return [*said, f"Updated {self.name} in {self.path}.{before}", *saved]
+
+    def remove(self, folder: Path) -> list[str]:
+        with self._explained(f"Delete the entry {self.name} by hand."), editing(self.path) as file:
+            old = self._entry_in(file)
+            if old is None:
+                return [f"{self.path} has no entry {self.name}."]
+            if os.path.realpath(folder.expanduser()) not in folders_of(old):
+                raise ToolError(f"{self._occupant(old)}, so it was kept. Name its folder, or the entry with --name.")
+            return [f"Removed {self.name} from {self.path}.", *self._save(file, None)]
+
+    def _entry_in(self, file: ConfigFile) -> Entry | None:
+        entry = servers_in(file.text, self.client).get(self.name)
+        if not isinstance(entry, dict | None) or not isinstance((entry or {}).get("env", {}), dict):
+            raise BudgetError(f"the entry {self.name} and its `env` must be objects")
+        return entry
+
+    def _merged(self, old: Entry | None, new: Entry, replace: bool) -> Entry:
+        """What the user added to an entry of ours, such as variables and time-outs, stays."""
+        if old is None:
+            return new
+        served = folders_of(old)
+        if not (replace or (served and set(served) <= set(folders_of(new)))):
+            raise ToolError(f"{self._occupant(old)}. Add a second entry with --name NAME, or pass --replace.")
+        if not served:
+            return new
+        variables = old.get("env", {}) | new.get("env", {})
+        return old | new | ({"env": variables} if variables else {})
+
+    def _occupant(self, entry: Entry) -> str:
+        served = readable(", ".join(folders_of(entry)))
+        return f"The entry {self.name} in {self.path} " + (
+            f"serves {served}" if served else "was not made by `install`"
+        )
+
+    def _save(self, file: ConfigFile, entry: Entry | None) -> list[str]:
+        kept = file.save(with_entry(file.text, self.client, self.name, entry), self.backup)
+        return [*([f"The file as it was is {kept}."] if kept else []), f"Restart {self.client.title} to apply this."]
+
+    @contextlib.contextmanager
+    def _explained(self, by_hand: str) -> Iterator[None]:
+        untouched = f"{self.path} was left as it is"
+        try:
+            yield
+        except NotEditableError as error:
+            raise ToolError(f"{untouched}, as {error}. {by_hand}") from None
+        except BudgetError as error:
+            raise SetupError(f"{untouched}: {readable(str(error))}. Mend it and try again.") from None
+        except OSError as error:
+            raise ToolError(f"{untouched}, as {cause_of(error)}.") from None
