@@ -1,0 +1,1 @@
+"""The terminal agent of `workspace-tools ask`."""

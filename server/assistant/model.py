@@ -1,0 +1,142 @@
+"""A chat model behind an OpenAI-compatible endpoint."""
+
+import os
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from token_budget.text import counted, hide, shorten
+from tools.errors import SetupError, ToolError
+
+GOOGLE_URL = "https://generativelanguage.googleapis.com/v1beta/openai/"
+OPENAI_URL = "https://api.openai.com/v1"
+_TIMEOUT_SECONDS = 300
+
+Message = dict[str, Any]
+
+
+class Endpoint(NamedTuple):
+    url: str
+    key_variable: str
+    key: str | None
+
+
+class _Part(BaseModel):
+    # Unknown fields are kept: Gemini wants the signature of each tool call back.
+    model_config = ConfigDict(extra="allow")
+
+
+class Function(_Part):
+    name: str = ""
+    # JSON text by the protocol; some servers send the object.
+    arguments: Any = None
+
+
+class ToolCall(_Part):
+    id: str | None = None
+    type: str = "function"
+    function: Function
+
+
+class Reply(_Part):
+    content: str | None = None
+    refusal: str | None = None
+    tool_calls: list[ToolCall] | None = None
+
+
+class _Choice(_Part):
+    message: Reply
+    finish_reason: str | None = None
+
+
+class _Usage(_Part):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    total_tokens: int | None = None
+
+
+class _Completion(_Part):
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+
+def endpoint_for(model: str, base_url: str | None) -> Endpoint:
+    google = model.startswith("gemini-") or (base_url or "").startswith(GOOGLE_URL.rstrip("/"))
+    url = base_url or (GOOGLE_URL if google else os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
+    variable = "GEMINI_API_KEY" if google else "OPENAI_API_KEY"
+    key = os.environ.get(variable, "").strip() or None
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise SetupError("The model's base URL must be like http://127.0.0.1:11434/v1.")
+    if key is None and url in (GOOGLE_URL, OPENAI_URL):
+        raise SetupError(f"Set {variable} to use {model}, or name a local server with --base-url.")
+    if key and not (key.isascii() and key.isprintable()):
+        raise SetupError(f"{variable} holds characters that no key has.")
+    in_the_clear = parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1")
+    return Endpoint(url, variable, None if in_the_clear else key)
+
+
+class Model:
+    def __init__(self, name: str, endpoint: Endpoint) -> None:
+        try:
+            import openai
+        except ImportError:
+            raise SetupError("A model needs the openai library: install workspace-tools-mcp[ask].") from None
+        self._name = name
+        self._endpoint = endpoint
+        # The library insists on a key; local servers ignore it.
+        self._client = openai.OpenAI(base_url=endpoint.url, api_key=endpoint.key or "none", timeout=_TIMEOUT_SECONDS)
+        self._usages: list[_Usage | None] = []
+
+    def close(self) -> None:
+        self._client.close()
+
+    def reply(self, messages: list[Message], tools: list[dict[str, Any]]) -> Reply:
+        import openai
+
+        request: dict[str, Any] = {"model": self._name, "messages": messages, **({"tools": tools} if tools else {})}
+        server = f"The model server at {urlsplit(self._endpoint.url).netloc.rpartition('@')[2]}"
+        try:
+            # Checked here, as the library passes on whatever shape it is sent.
+            body = self._client.chat.completions.with_raw_response.create(**request).content
+            completion = _Completion.model_validate_json(body)
+        except openai.APITimeoutError:
+            raise ToolError(f"{server} did not answer in {_TIMEOUT_SECONDS} s.") from None
+        except openai.APIConnectionError:
+            raise ToolError(f"{server} could not be reached. Check that it runs, and the network.") from None
+        except openai.APIStatusError as error:
+            said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+            said = shorten(hide(str(said), filter(None, [self._endpoint.key])), 400)
+            advice = self._advice(error.status_code, bool(tools))
+            raise ToolError(f"{server} answered HTTP {error.status_code}: {said}\n{advice}".strip()) from None
+        except ValidationError:
+            raise ToolError(f"{server} sent something other than a chat completion. Check --base-url.") from None
+        self._usages.append(completion.usage)
+        choice = completion.choices[0]
+        if choice.finish_reason in ("length", "content_filter"):
+            raise ToolError(f"The model's reply was cut off ({choice.finish_reason}), so none of it was acted on.")
+        return choice.message
+
+    def _advice(self, status: int, with_tools: bool) -> str:
+        if status in (401, 403):
+            return f"Check {self._endpoint.key_variable}, which is sent only over HTTPS or to this machine."
+        if status == 400 and with_tools:
+            return "If this model cannot call tools, use --shell."
+        return "Check --model and --base-url." if status == 404 else ""
+
+    def take_usage(self) -> str:
+        """The tokens that the server has reported since this was last asked."""
+        usages, self._usages = self._usages, []
+        known = [usage for usage in usages if usage]
+        if not known:
+            return "The model server reported no token counts." if usages else ""
+        sent = sum(usage.prompt_tokens or 0 for usage in known)
+        # Gemini counts thinking in the total only.
+        received = sum(max(u.completion_tokens or 0, (u.total_tokens or 0) - (u.prompt_tokens or 0)) for u in known)
+        unreported = f", and {len(usages) - len(known)} with no count" if len(known) < len(usages) else ""
+        return f"Tokens: {sent:,} in, {received:,} out, in {counted(len(known), 'request')}{unreported}."
