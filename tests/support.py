@@ -54,9 +54,9 @@ def text_of(result):
 class StdioServer:
     """A real server process, spoken to in raw JSON-RPC so that tests can also send what no client would."""
 
-    def __init__(self, *arguments, era="old", command=COMMAND, env=None, **options):
+    def __init__(self, *arguments, era="old", command=COMMAND, subcommand=("serve",), env=None, **options):
         self.process = subprocess.Popen(
-            [*command, "serve", *map(str, arguments)],
+            [*command, *subcommand, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, **(env or {})},
