@@ -1,5 +1,6 @@
 """The `token-budget` command."""
 
+import os
 from pathlib import Path
 
 import click
@@ -49,7 +50,7 @@ def _parse_headers(ctx: click.Context, param: click.Parameter, values: tuple[str
 )
 @click.option(
     "--timeout",
-    type=click.FloatRange(min=0, min_open=True),
+    type=float,
     default=DEFAULT_TIMEOUT,
     metavar="SECONDS",
     help=f"For each server.  [default: {DEFAULT_TIMEOUT:g}]",
@@ -71,6 +72,8 @@ def main(
     """
     if not (sources or clients or command):
         raise click.UsageError("Name a SOURCE, a --client, or a server's command after --.")
+    if not timeout > 0:
+        raise click.UsageError("--timeout must be above 0.")
     found: list[Server | Endpoint] = [item for source in sources for item in read_source(source, headers)]
     found += [item for client in clients for item in client_servers(client, Path.cwd())]
     if command:
@@ -87,5 +90,5 @@ def main(
 def _check_slim(target: Path, sources: tuple[str, ...], servers: int) -> None:
     if servers > 1:
         raise BudgetError(f"--slim writes one server's tool list, and the sources have {servers}")
-    if target.exists() and any(Path(source).exists() and target.samefile(source) for source in sources):
+    if target.exists() and any(os.path.exists(source) and target.samefile(source) for source in sources):
         raise BudgetError(f"--slim would overwrite its own source, {target}; name another file")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from token_budget.definitions import Server, Tool, parse_server
@@ -35,7 +36,7 @@ class ServerCost:
     prefix: str = ""
     error: str | None = None
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         return self.instructions_tokens + sum(tool.tokens for tool in self.tools)
 
@@ -48,17 +49,17 @@ class ModelCost:
     servers: tuple[ServerCost, ...]
     estimate: str | None
 
-    @property
+    @cached_property
     def overhead(self) -> int:
         """What the provider adds, once, to a request that has tools."""
         return self.model.overhead if any(server.tools for server in self.servers) else 0
 
-    @property
+    @cached_property
     def tokens(self) -> int:
         """Definitions and instructions, without the overhead."""
         return sum(server.tokens for server in self.servers)
 
-    @property
+    @cached_property
     def total(self) -> int:
         return self.overhead + self.tokens
 

@@ -76,6 +76,7 @@ def test_a_bad_file_is_named_with_its_fault(run, content, message):
 
 def test_wrong_usage(run, save):
     assert "Name a SOURCE" in run(status=2).stderr
+    assert "above 0" in run("-", "--timeout", "nan", status=2).stderr
     assert "missing.json" in run("missing.json", status=2).stderr
     assert "Known models" in run(save("t.json", [MCP]), "--model", "nope", status=2).stderr
 

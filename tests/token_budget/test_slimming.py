@@ -49,7 +49,11 @@ roots = st.fixed_dictionaries(
         "properties": st.dictionaries(NAMES, schemas(DEFINED), min_size=1, max_size=3),
         "$defs": st.fixed_dictionaries({name: schemas(DEFINED[at + 1 :]) for at, name in enumerate(DEFINED)}),
     },
-    optional={"$schema": st.sampled_from([DRAFT_7, DRAFT_2020]), "required": st.lists(NAMES, max_size=1)},
+    optional={
+        "$schema": st.sampled_from([DRAFT_7, DRAFT_2020]),
+        "required": st.lists(NAMES, max_size=1),
+        "dependencies": st.just({"a": ["title"]}),
+    },
 )
 
 

@@ -9,7 +9,7 @@ from token_budget.costs import ModelCost
 from token_budget.reports import wording
 from token_budget.reports.treemap import Box, layout
 from token_budget.reports.wording import Row
-from token_budget.text import printable
+from token_budget.text import printable, shorten
 
 _MAP = Box(0, 0, 1100, 440)
 _HUES = (214, 160, 28, 280, 345, 188, 95, 250)
@@ -86,7 +86,9 @@ def _tile(row: Row, title: str, box: Box, colour: str) -> str:
         f"left:{box.x / _MAP.width:.3%};top:{box.y / _MAP.height:.3%};"
         f"width:{box.width / _MAP.width:.3%};height:{box.height / _MAP.height:.3%}"
     )
-    label = f"<b>{_text(row.label)}</b>{row.tokens:,}" if box.width > 52 and box.height > 34 else ""
+    columns, lines = int((box.width - 8) / 7), int((box.height - 20) / 13.5)
+    name = _text(shorten(row.label, columns * lines)) if columns > 7 and lines > 0 else ""
+    label = f"<p><b>{row.tokens:,}</b>{name}</p>" if box.width > 32 and box.height > 18 else ""
     return f'<div style="{place};background:{colour}" title="{_text(title)}, {row.tokens:,} tokens">{label}</div>'
 
 
