@@ -3,8 +3,9 @@
     python -m tests.benchmarks                      everything
     python -m tests.benchmarks read 'edit*' --via stdio --peers filesystem
 
-Needs Linux, Node, `unshare` and `ip`. Peers are installed on first use; then everything runs with no network. Ours has
-its default settings: sandbox, history and audit log are on. Exits 1 if an answer is wrong, but not for a missed target.
+Needs Linux, Node (22 or newer for the PDF peer), `unshare` and `ip`. Peers are installed on first use; then everything
+runs with no network. Ours has its default settings: sandbox, history and audit log are on. Servers are warmed up, the
+peers for longer, and then take turns. Exits 1 if an answer is wrong, but not for a missed target.
 """
 
 import argparse
@@ -75,6 +76,8 @@ def _positive(kind):
 
 def contestants(row, arguments):
     ours = [name for name in arguments.via if name not in row.without]
+    if row.least_node > int(machine.node_version().partition(".")[0]):
+        return ours
     return ours + [name for name in row.peers if name in arguments.peers]
 
 
@@ -100,18 +103,25 @@ def measure_calls(rows, launcher, inputs, arguments):
             yield row.name, times | {name: unstarted[name] for name in names if name in unstarted}
 
 
+def measure_new_servers(rows, launcher, inputs, arguments):
+    for row in rows:
+        print(row.name, end=" ", file=sys.stderr, flush=True)
+        names = contestants(row, arguments)
+        if row.case:
+            yield row.name, timing.time_first_calls(row, launcher, names, inputs, rounds=arguments.rounds)
+        else:
+            yield row.name, timing.time_start(launcher, names, rounds=arguments.rounds)
+
+
 def measure_rows(small, inputs, arguments):
     times = {}
     for setting in dict.fromkeys(row.setting for row in arguments.rows):
         with contextlib.ExitStack() as stack:
             workspace = inputs.large_workspace() if setting == "large" else small.workspace
             flags = ("--config", stack.enter_context(search_settings(small.homes.parent))) if setting == "web" else ()
-            rows = [row for row in arguments.rows if row.setting == setting and row.case]
-            times.update(measure_calls(rows, Launcher(workspace, small.homes / setting, flags), inputs, arguments))
-    for row in arguments.rows:
-        if row.case is None:
-            print(row.name, end=" ", file=sys.stderr, flush=True)
-            times[row.name] = timing.time_start(small, contestants(row, arguments), rounds=arguments.rounds)
+            rows = [row for row in arguments.rows if row.setting == setting]
+            measure = measure_new_servers if setting == "new" else measure_calls
+            times.update(measure(rows, Launcher(workspace, small.homes / setting, flags), inputs, arguments))
     return [(row, times[row.name]) for row in arguments.rows]
 
 

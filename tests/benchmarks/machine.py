@@ -1,6 +1,7 @@
 """What Linux says of this machine, and of a server's processes."""
 
 import contextlib
+import functools
 import os
 import platform
 import re
@@ -27,8 +28,13 @@ def describe(folder):
     return (
         f"{processor[1] if processor else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
         f"{gigabytes:.0f} GiB, Linux {platform.release()}, {file_system}, Python {platform.python_version()}, "
-        f"Node {_output(peers.program('node'), '--version').lstrip('v')}"
+        f"Node {node_version()}"
     )
+
+
+@functools.cache
+def node_version():
+    return _output(peers.program("node"), "--version").lstrip("v")
 
 
 def wait_until_idle(pids):
@@ -39,7 +45,7 @@ def wait_until_idle(pids):
         if before is not None and ticks - before <= 1:
             return
         before = ticks
-        time.sleep(0.5)
+        time.sleep(0.3)
 
 
 def memory_of(pid):

@@ -18,6 +18,7 @@ from tests import samples
 from tests.benchmarks.inputs import LOG_LINES, Inputs, log_line
 
 ZONES = ("Asia/Tokyo", "Europe/Berlin", "America/Chicago", "Asia/Kolkata", "Australia/Sydney")
+FIRST_CALLS = 100
 SIZE = r"\d[\d.,]* ?(?:[KkM]i?B?|B)?"
 
 
@@ -44,9 +45,12 @@ class Row:
     peers: dict
     """Each peer, with the least that its time over ours should be, or None."""
     setting: str = "small"
+    """The workspace: "small", "large" or "web". With "new", it is the small one and each round starts a server."""
     pause: float = 0
     without: tuple = ()
     """Interfaces that cannot do this work."""
+    least_node: int = 0
+    """The peers are left out on an older Node."""
 
 
 def read(size, place):
@@ -174,13 +178,22 @@ def _names_in(answer):
 FILESYSTEM, DESKTOP, COMMANDS = "filesystem", "desktop-commander", "commands"
 CHANGES = {FILESYSTEM: 1, DESKTOP: 10}
 PACED = {COMMANDS: 2, DESKTOP: 10}
+STARTS = {"python-sdk": 1, FILESYSTEM: None, COMMANDS: None}
 CLI = ("cli",)
 
 ROWS = (
     Row("read", "Read 4 KB, not read before", partial(read, 4096), {FILESYSTEM: 2, DESKTOP: 10}),
+    Row(
+        "read-first",
+        f"Read 4 KB, a new server's first {FIRST_CALLS} calls",
+        partial(read, 4096),
+        {FILESYSTEM: 2},
+        "new",
+        without=("http", "http-new", "cli"),
+    ),
     Row("read-large", "Read 28 KB, not read before", partial(read, 28_000), {FILESYSTEM: None, DESKTOP: 10}),
     Row("read-tail", "Read the last 100 lines of 50 MB", read_tail, {FILESYSTEM: None, DESKTOP: 10}, "large"),
-    Row("read-pdf", "Read a PDF of 10 pages", read_pdf, {DESKTOP: 10}),
+    Row("read-pdf", "Read a PDF of 10 pages", read_pdf, {DESKTOP: None}, least_node=22),
     Row("write", "Write a new file of 4 KB", partial(write, 4096), CHANGES),
     Row("write-over", "Replace a file of 4 KB", partial(write, 4096, replacing=True), CHANGES),
     # Linux takes no argument over 128 KiB.
@@ -210,5 +223,5 @@ ROWS = (
     Row("output", "A command that prints 590 KB (ours shows 8 KB)", long_output, {COMMANDS: None}),
     Row("job", "Start `cat`, send it a line, read it, stop it", job, {DESKTOP: None}, without=CLI),
     Row("web", "Web search, with a stand-in back end on loopback", search_web, {}, "web"),
-    Row("start", "Start to first tool list", None, {"python-sdk": 1, FILESYSTEM: None, COMMANDS: None}, without=CLI),
+    Row("start", "Start to first tool list", None, STARTS, "new", without=CLI),
 )

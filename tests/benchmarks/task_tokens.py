@@ -189,11 +189,12 @@ def summary(costs):
 
 
 def details(costs):
-    lines = [
-        [task.__doc__, way, setup, *(f"{figure:,}" for figure in (*cost, cost.total))]
-        for (task, way, setup), cost in costs.items()
-    ]
-    return tables.table(["Task", "Way", "Servers", "Turns", "Definitions", "Calls", "Results", "Total"], lines)
+    lines = []
+    for (task, way, setup), cost in costs.items():
+        share = "" if setup == OURS else f"{costs[task, way, OURS].total / cost.total:.2f}"
+        lines.append([task.__doc__, way, setup, *(f"{figure:,}" for figure in (*cost, cost.total)), share])
+    header = ["Task", "Way", "Servers", "Turns", "Definitions", "Calls", "Results", "Total", "Ours over theirs"]
+    return tables.table(header, lines)
 
 
 def main():

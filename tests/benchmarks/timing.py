@@ -4,15 +4,19 @@ import contextlib
 import gc
 import itertools
 import math
-import shutil
 import statistics
 import time
 from dataclasses import dataclass, field
 from functools import partial
 
+from tests.benchmarks import machine
 from tests.benchmarks.clients import WrongAnswer, require
-from tests.benchmarks.rows import Place
+from tests.benchmarks.rows import FIRST_CALLS, Place
+from tests.benchmarks.servers import PEERS, calls_of
 
+# Calls and seconds. Node compiles as it goes, and a read gets about five times faster over its first 2,000 calls.
+PEERS_WARM_UP = (2000, 1.5)
+OUR_WARM_UP = (200, 0.2)
 MOST_CALLS_A_ROUND = 1000
 FAILURES = (WrongAnswer, OSError)
 
@@ -41,27 +45,30 @@ class Times:
 
 
 def time_calls(row, servers, inputs, workspace, *, rounds, seconds):
-    """`servers` maps names to their calls. Each is timed for about `seconds`, and at least once a round."""
-    paths = (f"work/{row.name}-{number}.py" for number in itertools.count())
-    (workspace / "work").mkdir(exist_ok=True)
-
-    def batch(server, count):
-        cases = [row.case(Place(inputs, workspace, next(paths))) for _ in range(count)]
-        try:
-            return _run(cases, server, row.pause)
-        finally:
-            for file in (workspace / "work").iterdir():
-                file.unlink()
-
+    """`servers` maps names to their calls. Each is warmed up, then timed for about `seconds`, at least once a round."""
+    batch = _batches(row, inputs, workspace)
     times = {name: Times() for name in servers}
     turns = {}
     for name, server in servers.items():
         with times[name].unless_wrong():
-            one_call = _warm_up(partial(batch, server), seconds / 2, row.pause)
-            count = min(max(round(seconds / rounds / one_call), 1), MOST_CALLS_A_ROUND)
-            turns[name] = partial(batch, server, count)
+            one_call = _warm_up(partial(batch, server), *(PEERS_WARM_UP if name in PEERS else OUR_WARM_UP))
+            count = min(max(round(seconds / rounds / (one_call + row.pause)), 1), MOST_CALLS_A_ROUND)
+            turns[name] = partial(batch, server, count, row.pause)
     _take_turns(turns, times, rounds)
-    shutil.rmtree(workspace / "work")
+    return times
+
+
+def time_first_calls(row, launcher, names, inputs, *, rounds):
+    """With no warm-up, on a new server each round: all that most sessions ever see."""
+    batch = _batches(row, inputs, launcher.workspace)
+
+    def session(name):
+        with launcher.connected(name) as client:
+            client.tools()
+            machine.wait_until_idle([client.process.popen.pid])
+            return batch(calls_of(name, client.call), FIRST_CALLS)
+
+    _take_turns({name: partial(session, name) for name in names}, times := {name: Times() for name in names}, rounds)
     return times
 
 
@@ -93,16 +100,30 @@ def _take_turns(turns, times, rounds):
                     times[name].seconds += turns[name]()
 
 
-def _warm_up(batch, seconds, pause):
-    """Lets imports finish and Node compile. Returns what a call takes by then, with its pause."""
-    count, spent, batches = 1, 0, 0
-    # A slow first call may be the loading of a library, which says nothing of the second.
-    while spent < seconds or (batches < 2 and spent < 1):
-        times = batch(count)
-        spent += sum(times) + pause * count
-        one_call = statistics.median(times) + pause
-        count, batches = min(count * 4, max(round((seconds - spent) / one_call), 1), MOST_CALLS_A_ROUND), batches + 1
-    return one_call
+def _warm_up(batch, calls, seconds):
+    """Makes that many calls, or fewer if the seconds run out. Returns what a call takes by then."""
+    # The first may load a library, which says nothing of the rest.
+    times = batch(1)
+    made, spent = 1, 0
+    while made < calls and spent < seconds:
+        affordable = max(int((seconds - spent) / statistics.median(times)), 1)
+        times = batch(min(made * 3, affordable, calls - made))
+        made, spent = made + len(times), spent + sum(times)
+    return statistics.median(times)
+
+
+def _batches(row, inputs, workspace):
+    paths = (f"work/{row.name}-{number}.py" for number in itertools.count())
+
+    def batch(server, count, pause=0):
+        (workspace / "work").mkdir(exist_ok=True)
+        try:
+            return _run([row.case(Place(inputs, workspace, next(paths))) for _ in range(count)], server, pause)
+        finally:
+            for file in (workspace / "work").iterdir():
+                file.unlink()
+
+    return batch
 
 
 def _run(cases, server, pause):
