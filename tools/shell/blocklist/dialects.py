@@ -9,7 +9,7 @@ class Dialect:
     # From a flag to the flags that it stands for. Long flags that are listed can be abbreviated.
     flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     valued: frozenset[str] = frozenset()
-    # From a whole argument to its usual spelling.
+    # From a whole argument, or a flag joined to its value, to its usual spelling.
     synonyms: Mapping[str, str] = field(default_factory=dict)
     has_subcommands: bool = True
     # Whether `flags` lists all that the program has, so that any other flag tells of another program.
@@ -41,7 +41,9 @@ FIND_VALUED = (
 _FORCE = "-f,--force"
 _RECURSIVE = "-r,-R,--recursive"
 _OWNERSHIP = _dialect("-R,--recursive", synonyms="777,0777,a+rwx,a=rwx,ugo+rwx,ugo=rwx", has_subcommands=False)
-_KILL = _dialect(synonyms="-9,-KILL,-SIGKILL,-kill,-sigkill,KILL,SIGKILL,-s9,--signal=KILL", has_subcommands=False)
+_KILL = _dialect(
+    synonyms="KILL,SIGKILL,-9,-KILL,-SIGKILL,-kill,-sigkill,-s9,--signal9", valued="-s --signal", has_subcommands=False
+)
 _NODE_PACKAGES = _dialect(
     f"-g,--global -s,--silent -q,--quiet -y,--yes -r,--recursive --verbose {_FORCE}",
     "-w -C --workspace --prefix --registry --filter --cwd",

@@ -52,12 +52,12 @@ class Expander:
         for picked in self._budget.combinations(choices):
             self._budget.spend(0, sum(map(len, picked)) * 4)
             results.append(tuple(chain.from_iterable(picked)))
-        return results
+        return list(dict.fromkeys(results))
 
     def texts(self, word: Word) -> list[str]:
         """As in an assignment: no braces and no splitting."""
         picks = self._budget.combinations([self._pieces(part) for part in word])
-        return ["".join(" ".join(value) for value, _ in self._paid(pieces)) for pieces in picks]
+        return list(dict.fromkeys("".join(" ".join(value) for value, _ in self._paid(pieces)) for pieces in picks))
 
     def assign(self, assignment: Assignment) -> None:
         old = self._variables.get(assignment.name)
@@ -68,6 +68,8 @@ class Expander:
             return
         keys = ["0"] if assignment.subscript is None else self.texts(assignment.subscript)
         texts = self.texts(assignment.words[0])
+        if keys == ["0"] and not assignment.appends:
+            old = list(dict.fromkeys(("", *array[1:]) for array in old))
         values = []
         for array, (key,), (text,) in self._budget.combinations([old, _plain(keys), _plain(texts)]):
             index = int(key) if _INDEX.fullmatch(key) else len(array)

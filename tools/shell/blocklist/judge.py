@@ -1,11 +1,9 @@
 """Holds each program that may run against the rules, then follows what that program would start."""
 
-import posixpath
 import re
 import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import dropwhile
 
 from tools.shell.blocklist.builtins import BUILTINS, declare
 from tools.shell.blocklist.operators import glob_matches, has_wildcard
@@ -20,7 +18,8 @@ from tools.shell.blocklist.wrappers import SHELLS, WRAPPERS, Launch, PerItem, Pr
 _UNSURE_NAME = re.compile(r"[\0*?]|\[.")
 _PYTHON_VERSION = re.compile(r"(?<=^python3)\.\d+$")
 _ITEM_ENDS = re.compile(r"[\n\0]")
-_OWN_BUILTINS = frozenset({"eval", "trap", "source", ".", "alias", "hash", "cat", "tee"})
+# These run text as code, or move text or a program to a name from which it may be run.
+_CODE_CARRIERS = frozenset({"eval", "trap", "source", ".", "alias", "hash", "cat", "tee", "cp", "ln"})
 
 
 class ViolationError(Exception):
@@ -53,7 +52,7 @@ class Judge(Walker):
         return (
             name in WRAPPERS
             or name in BUILTINS
-            or name in _OWN_BUILTINS
+            or name in _CODE_CARRIERS
             or (self.captured and name in PRINTERS)
             or path in self.functions
             or path in self._aliases
@@ -65,22 +64,22 @@ class Judge(Walker):
     def run(self, argv: Sequence[str]) -> Texts:
         if not argv:
             return self.stdin  # `$(<file)`
-        self.budget.spend(1 + len(argv) // 2, sum(map(len, argv)))
+        self.budget.spend(2 + len(argv) // 2, sum(map(len, argv)))
         path, arguments = argv[0], argv[1:]
         self._judge(program_name(path), arguments)
         with self.budget:
-            if path == UNKNOWN_OR_ABSENT:
-                self.run(list(dropwhile(UNKNOWN_OR_ABSENT.__eq__, argv)))
+            if UNKNOWN_OR_ABSENT in argv and (path == UNKNOWN_OR_ABSENT or _name(path) in WRAPPERS):
+                self.run([word for word in argv if word != UNKNOWN_OR_ABSENT])
             output = []
             if path in self._aliases:
                 output += self._once(
                     "alias", path, partial(self.script, f"{self._aliases[path]} {shlex.join(arguments)}")
                 )
-            if body := self.functions.get(path):
-                output += self._once("function", path, partial(self.with_arguments, argv, partial(self.walk, body)))
+            if path in self.functions:
+                output += self.call(argv)
             if "/" in path:
-                for text in filter(_is_shell_script, self.files.get(posixpath.normpath(path), [])):
-                    output += self._once("file", path, partial(self._launch, Script(text, argv)))
+                scripts = list(filter(_is_shell_script, self.read_file(path)))
+                output += self._script_file(ScriptFile(path, argv), scripts)
             for name in self._meanings(_name(path)):
                 output += self._follow(name, arguments)
         return self.distinct(output) or [UNKNOWN]
@@ -102,7 +101,7 @@ class Judge(Walker):
         return [name]
 
     def _once(self, kind: str, name: str, action: Callable[[], Texts]) -> Texts:
-        """Follows a function, alias or file, but not into itself."""
+        """Follows an alias or a file's text, but not into itself."""
         if (kind, name) in self._entered:
             return []
         self._entered.add((kind, name))
@@ -111,8 +110,8 @@ class Judge(Walker):
         return output
 
     def _follow(self, name: str, arguments: Sequence[str]) -> Texts:
-        if name in _OWN_BUILTINS:
-            return self._own_builtin(name, arguments)
+        if name in _CODE_CARRIERS:
+            return self._carry(name, arguments)
         if builtin := BUILTINS.get(name):
             builtin(arguments, self.stdin, self.variables, self.budget)
         if name in WRAPPERS and (launches := list(WRAPPERS[name](arguments))):
@@ -122,7 +121,7 @@ class Judge(Walker):
             return PRINTERS[name](arguments, self.stdin, self.budget)
         return []
 
-    def _own_builtin(self, name: str, arguments: Sequence[str]) -> Texts:
+    def _carry(self, name: str, arguments: Sequence[str]) -> Texts:
         options, operands = split_options(arguments, ("-p",) if name == "hash" else ())
         if name == "eval":
             return self.script(" ".join(operands))
@@ -136,6 +135,9 @@ class Judge(Walker):
             self._launch(Script(operands[0]))
         elif name == "hash" and (program := options.get("-p")):
             self._aliases.update(dict.fromkeys(operands, shlex.quote(program)))
+        elif name in ("cp", "ln") and len(operands) == 2:
+            # To run the new name is to run the old one.
+            self.write_file(operands[1], [f'{shlex.quote(operands[0])} "$@"'], appends=False)
         elif name == "alias":
             for alias, _, text in (operand.partition("=") for operand in operands if "=" in operand):
                 self._launch(Script(text))
@@ -164,8 +166,11 @@ class Judge(Walker):
             return self.run(launch.argv)
 
     def _script_file(self, file: ScriptFile, texts: Texts) -> Texts:
-        launches = [partial(self._launch, Script(text, file.argv)) for text in texts if text != UNKNOWN]
-        return [text for launch in launches for text in self._once("script", launch.args[0].text, launch)]
+        output = []
+        for text in texts:
+            if text != UNKNOWN:
+                output += self._once("file", text, partial(self._launch, Script(text, file.argv)))
+        return output
 
     def _per_item(self, launch: PerItem) -> list[Launch]:
         self.budget.spend(0, 0 if launch.items else sum(map(len, self.stdin)) * 16)

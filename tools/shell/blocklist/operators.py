@@ -34,7 +34,6 @@ def slice_of(elements: Value, bounds: str) -> Value:
 def transform(text: str, operator: str, argument: str, budget: Budget) -> str:
     budget.spend(1, len(text) + len(argument))
     if operator[0] in "^,":
-        # Program names are compared without regard to case, but flags are not.
         changed = len(text) if len(operator) == 2 else 1
         return (text[:changed].upper() if operator[0] == "^" else text[:changed].lower()) + text[changed:]
     if UNKNOWN in text or UNKNOWN in argument:

@@ -16,12 +16,12 @@ from tools.shell.blocklist.syntax import (
 )
 
 _SPACE = r"(?:[ \t]++|\\\n)"
-_BLANKS = re.compile(rf"{_SPACE}*+(?:#[^\n]*+)?")
+_BLANKS = re.compile(rf"{_SPACE}*+(?:\#[^\n]*+)?+")
 _TOKEN = re.compile(
     rf"""{_BLANKS.pattern}(?:
         (?P<redirect>(?:\d++|\{{\w++\}})?(?:<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|&>>?)
       | (?P<operator>;;&?|;&|&&|\|[|&]|[;&|()\n]|\Z)
-      | (?P<bare>(?:[^ \t\n|&;()<>'"$`\\]++|\\\n)++)(?![^ \t\n|&;()<>]|[<>]\(|(?<=[?*+@])\(|(?<=[^\s;&|(]!)\()
+      | (?P<bare>(?:[^ \t\n|&;()<>'"$`\\]++|\\\n)++)(?![^ \t\n|&;()<>]|[<>]\(|(?<=[?*+@!])\()
       | (?P<word>))""",
     re.VERBOSE,
 )
@@ -135,6 +135,9 @@ class Parser(Lexer):
             if token == "time" and _OPTION.match(self.text, self.position):
                 self.position = start  # Options that only the program of that name has.
                 break
+        if self.take("!("):  # A negated subshell; anywhere else it is a pattern.
+            self.position -= 1
+            token = self._peek()
         if token == "function":
             self._advance()
             name = self._peek()

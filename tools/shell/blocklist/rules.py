@@ -143,7 +143,8 @@ def _read(arguments: Sequence[str], dialect: Dialect) -> tuple[set[str], list[st
             options, index = read_option(arguments, index, dialect.valued)
             for flag, value in options:
                 flags.update(dialect.flags.get(complete(flag, dialect.flags), (flag,)))
-                words += filter(None, [value])
+                if value:
+                    words.append(dialect.synonyms.get(flag + value, value))
         else:
             flags.add(argument)
             index += 1

@@ -63,6 +63,16 @@ class Variables:
         self._values.update(before)
         self.close_branch()
 
+    @contextmanager
+    def discarded(self) -> Iterator[None]:
+        """Forgets all that is assigned inside the block."""
+        self._budget.spend(0, len(self._values))
+        before = self._values.copy()
+        self.open_branch()
+        yield
+        self._branches.pop()
+        self._values = before
+
     def thinned(self, values: Iterable[Value]) -> list[Value]:
         """Distinct values. Of too many, those that mention a banned name stay, and then the first and the last."""
         distinct = list(dict.fromkeys(values))

@@ -43,6 +43,8 @@ class Walker(ABC):
         self.captured = False
         self._readers: dict[str, list[Node]] = {}
         self._in_loop = False
+        self._active_functions: set[str] = set()
+        self._calls: dict[object, Texts] = {}
 
     @abstractmethod
     def run(self, argv: Sequence[str]) -> Texts: ...
@@ -67,6 +69,20 @@ class Walker(ABC):
         output = self.walk(body)
         self.variables.close_branch()
         return output
+
+    def call(self, argv: Sequence[str]) -> Texts:
+        """Follows a function, but not into itself, nor again for a call that another function repeats."""
+        name = argv[0]
+        if name in self._active_functions:
+            return []
+        if not self._active_functions:
+            self._calls.clear()
+        key = (tuple(argv), tuple(self.stdin), self.captured)
+        if key not in self._calls:
+            self._active_functions.add(name)
+            self._calls[key] = self.with_arguments(argv, partial(self.walk, self.functions[name]))
+            self._active_functions.discard(name)
+        return self._calls[key]
 
     def with_arguments(self, argv: Sequence[str], action: Callable[[], Texts]) -> Texts:
         with self.variables.preserved(ARGUMENTS):
@@ -112,7 +128,11 @@ class Walker(ABC):
         return self._function(node)
 
     def _function(self, function: Function) -> Texts:
-        self.with_arguments(["bash", UNKNOWN], partial(self.walk, [function.body]))
+        # The body is judged even if nothing calls it, but without the functions that it calls in turn.
+        known, self.functions = self.functions, {}
+        with self.variables.discarded():
+            self.with_arguments(["bash", UNKNOWN], partial(self.walk, [function.body]))
+        self.functions = known
         self.functions[function.name] = [function.body]
         return []
 

@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from tools.shell.blocklist.dialects import FIND_VALUED, GIT_VALUED
 from tools.shell.blocklist.options import is_option, read_option, split_options
-from tools.shell.blocklist.syntax import UNKNOWN, UNKNOWN_OR_ABSENT
+from tools.shell.blocklist.syntax import UNKNOWN
 
 STDIN = "-"
 SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"})
-_SETTING = re.compile(r"[^=/]+=")
+_SETTING = re.compile(r"[^=/]+=|-$")
+# bash takes its long options with one dash as well.
+_SHELL_LONG_OPTION = re.compile(r"--|-(login|norc|noprofile|noediting|posix|rcfile|init-file|restricted|verbose)$")
 
 
 class Program(NamedTuple):
@@ -81,10 +83,8 @@ class _Wrapper:
 
 
 def _with_settings(words: Sequence[str]) -> Program:
-    settings = list(takewhile(lambda word: _SETTING.match(word) or word in ("-", UNKNOWN_OR_ABSENT), words))
-    # An unknown word may be the program as well as a setting.
-    start = len(settings) - (settings[-1:] == [UNKNOWN_OR_ABSENT])
-    return Program(words[start:], settings)
+    settings = list(takewhile(_SETTING.match, words))
+    return Program(words[len(settings) :], settings)
 
 
 def _env(arguments: Sequence[str]) -> Iterator[Launch]:
@@ -107,8 +107,8 @@ def _shell(arguments: Sequence[str]) -> Iterator[Launch]:
         index += 1
         if argument in ("-", "--"):
             break
-        if argument.startswith("--"):
-            index += argument in ("--rcfile", "--init-file")
+        if _SHELL_LONG_OPTION.match(argument):
+            index += argument.lstrip("-") in ("rcfile", "init-file")
         else:
             index += argument.count("o") + argument.count("O")
             letters.update(argument if argument[0] == "-" else "")
@@ -178,15 +178,21 @@ def _git(arguments: Sequence[str]) -> Iterator[Launch]:
     for setting in before:
         key, _, alias = setting.partition("=")
         if key.lower() == f"alias.{verb}".lower():
-            command = alias[1:] if alias.startswith("!") else "git " + alias
-            yield Script(f"{command} {shlex.join(after)}")
-    if verb == "rebase":
+            yield _git_alias(alias, after)
+    if verb == "config" and len(after) > 1 and after[-2].lower().startswith("alias."):
+        yield _git_alias(after[-1], [])
+    elif verb == "rebase":
         options, _ = split_options(after, ("-x", "--exec"), anywhere=True)
         yield Script(options.get("-x") or options.get("--exec") or "")
     elif verb == "submodule":
         yield from _Wrapper(verbs="foreach", joins=True)(after)
     elif verb == "bisect":
         yield from _Wrapper(verbs="run")(after)
+
+
+def _git_alias(alias: str, arguments: Sequence[str]) -> Script:
+    command = alias[1:] if alias.startswith("!") else "git " + alias
+    return Script(f"{command} {shlex.join(arguments)}")
 
 
 def _python(arguments: Sequence[str]) -> Iterator[Launch]:
