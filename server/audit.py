@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
+from server.transports.keys import KEY_PATTERN
 from tools.limits import MIB
 from tools.state import make_private
 
@@ -32,9 +33,11 @@ class AuditLog:
         self._second = (0, "")
 
     def record(self, agent: str, tool: str, outcome: str, seconds: float, **details: str) -> None:
-        """`details` never hold file contents or keys. Raises OSError if the line could not be written."""
+        """`details` never hold file contents; a key in one is blanked. Raises OSError if it could not be written."""
         entry = {"format": FORMAT, "time": self._now(), "agent": agent, "tool": tool, **details}
         line = to_json({**entry, "outcome": outcome, "ms": round(seconds * 1000, 2)}) + b"\n"
+        if b"wt_" in line:
+            line = KEY_PATTERN.sub(b"[key]", line)
         descriptor = self._current()
         written = os.write(descriptor, line)
         while written < len(line):

@@ -1,8 +1,10 @@
 """One agent's tools as an MCP server, for any transport and either protocol era."""
 
 import base64
+import functools
 from typing import Any
 
+import anyio
 import anyio.to_thread
 import mcp_types as types
 from mcp.server.caching import CacheHint
@@ -11,7 +13,7 @@ from mcp.server.lowlevel import Server
 from mcp.shared.exceptions import MCPError
 
 from server import NAME, VERSION
-from server.dispatch import Agent, Caller
+from server.dispatch import Agent, Caller, Confirm
 from tools.tool import Progress, Result
 
 _FOOTPRINT = types.Resource(
@@ -22,19 +24,37 @@ _FOOTPRINT = types.Resource(
 )
 # Nothing that is listed changes while the server runs.
 _UNCHANGING = CacheHint(ttl_ms=300_000)
+# A change in a thread cannot be called off. Seeing it through keeps its outcome and undo id in the audit log.
+_CHANGES_FILES = frozenset(["write_file", "edit_file", "move_file"])
 
 Request = ServerRequestContext[Any]
 
 
 def build_server(agent: Agent) -> Server[Any]:
     catalog = agent.catalog
+    confirmations = None
+    if agent.settings.safety.require_confirmation:
+        from server.confirmation import Confirmations
+
+        confirmations = Confirmations()
 
     async def list_tools(request: Request, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         return types.ListToolsResult.model_validate({"tools": catalog.definitions})
 
-    async def call_tool(request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
-        caller = Caller(progress=_progress_of(request))
-        return _on_the_wire(await agent.call(params.name, params.arguments or {}, caller))
+    async def attempt(request: Request, params: types.CallToolRequestParams, confirm: Confirm | None) -> Result:
+        call = agent.call(params.name, params.arguments or {}, Caller(confirm, _progress_of(request)))
+        if params.name not in _CHANGES_FILES:
+            return await call
+        with anyio.CancelScope(shield=True):
+            return await call
+
+    async def call_tool(
+        request: Request, params: types.CallToolRequestParams
+    ) -> dict[str, Any] | types.InputRequiredResult:
+        if confirmations is None:
+            return _on_the_wire(await attempt(request, params, None))
+        result = await confirmations.around(functools.partial(attempt, request, params), request, params)
+        return _on_the_wire(result) if isinstance(result, Result) else result
 
     async def list_resources(
         request: Request, params: types.PaginatedRequestParams | None
@@ -53,14 +73,12 @@ def build_server(agent: Agent) -> Server[Any]:
         contents = types.TextResourceContents(uri=params.uri, mime_type=_FOOTPRINT.mime_type, text=text)
         return types.ReadResourceResult(contents=[contents])
 
-    def input_schema(name: str) -> dict[str, Any] | None:
-        return catalog.tools[name].definition["inputSchema"] if name in catalog.tools else None
-
     server: Server[Any] = Server(
         NAME,
         version=VERSION,
         cache_hints={"tools/list": _UNCHANGING, "resources/list": _UNCHANGING},
-        get_tool_input_schema=input_schema,
+        # The SDK wants a schema only to find arguments that are mirrored in headers, and no tool has one.
+        get_tool_input_schema=lambda name: None,
         on_list_tools=list_tools,
         on_list_resources=list_resources,
         on_list_resource_templates=list_templates,

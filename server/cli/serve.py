@@ -3,9 +3,11 @@
 import contextlib
 import gc
 import json
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -19,9 +21,24 @@ from tools.workspace.names import readable
 
 @click.command("serve")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
+@click.option("--http", metavar="[HOST:]PORT", help="Serve /mcp and /sse on this port; HOST is 127.0.0.1 by default.")
+@click.option("--no-auth", is_flag=True, help="Ask for no key. Loopback only.")
+@click.option("--allow-host", metavar="NAME", multiple=True, help="A name that clients reach the server by.")
+@click.option("--tls-cert", type=PATH, metavar="FILE", help="Serve HTTPS with this PEM certificate chain.")
+@click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
+@click.option("--tls-proxy", metavar="ADDRESS", multiple=True, help="A proxy that does TLS; nobody else is served.")
 @settings_options
-def command(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> None:
-    """Serve DIR over stdio. The first DIR is the working folder."""
+def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: Any) -> None:
+    """Serve DIR over stdio, or over HTTP with --http. The first DIR is the working folder."""
+    if http["http"] is not None:
+        _over_http(folders, flags, agent, http)
+    elif given := [name for name, value in http.items() if value]:
+        raise click.UsageError(f"--{given[0].replace('_', '-')} needs --http.")
+    else:
+        _over_stdio(folders, flags, agent)
+
+
+def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> None:
     with _collector_paused():
         configuration, settings = resolve(folders, flags, agent)
         served = Agent(configuration, settings)
@@ -41,6 +58,41 @@ def command(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> None:
                     json.dumps({"mcpServers": {NAME: entry}}, indent=2),
                 )
             await event_loop.until_signal(lambda: serve_stdio(server))
+
+    event_loop.run(main)
+
+
+def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, options: dict[str, Any]) -> None:
+    with _collector_paused():
+        from server.transports.gateway import Gateway
+        from server.transports.http import serve_http
+        from server.transports.listener import HttpFlags, listen
+        from server.transports.sessions import SessionLimits
+
+        http = HttpFlags(**options)
+        if agent and not http.no_auth:
+            raise click.UsageError("Over HTTP the key decides the agent; --agent goes with stdio or --no-auth.")
+        configuration, default = resolve(folders, flags, agent)
+        keyless = default if http.no_auth else None
+        everyone = [default] if keyless or configuration.named is None else list(configuration.named.values())
+        # Built now, although each starts with its first request, so that bad settings stop the start.
+        agents = [Agent(configuration, settings) for settings in everyone]
+        warn(*dict.fromkeys(line for served in agents for line in served.catalog.left_out))
+        listener = listen(http)
+
+    def announce() -> None:
+        if keyless:
+            warn("No key is needed: every user and program on this machine can use these tools.")
+        else:
+            warn(f"Mint a key with: workspace-tools key NAME {shlex.quote(readable(str(configuration.roots[0])))}")
+        warn(f"Listening on {listener.url}/mcp and {listener.url}/sse")
+
+    async def main() -> None:
+        for served in agents:
+            async with contextlib.aclosing(served):
+                if sys.stderr.isatty():
+                    warn(f"Agent:    {served.settings.name}", *await describe(served), "")
+        await serve_http(Gateway(configuration, listener, keyless, SessionLimits()), listener, announce)
 
     event_loop.run(main)
 

@@ -38,10 +38,9 @@ class Framer:
                 self._partial.clear()
             if self._too_long:
                 self._too_long = False
-                reason = f"The message is over the limit of {self._limit // MIB} MiB. Send it in smaller parts."
-                yield _reject(line, types.INVALID_REQUEST, reason)
+                yield reject_too_long(line, self._limit)
             elif line and not line.isspace():
-                yield _parse(line.removeprefix(b"\xef\xbb\xbf"))
+                yield parse_message(line.removeprefix(b"\xef\xbb\xbf"))
         if rest:
             self._keep(rest)
 
@@ -52,7 +51,12 @@ class Framer:
             del self._partial[_EDGE_BYTES:-_EDGE_BYTES]
 
 
-def _parse(line: bytes) -> types.JSONRPCMessage | Rejected:
+def reject_too_long(ends: bytes, limit: int) -> Rejected:
+    reason = f"The message is over the limit of {limit // MIB} MiB. Send it in smaller parts."
+    return _reject(ends, types.INVALID_REQUEST, reason)
+
+
+def parse_message(line: bytes) -> types.JSONRPCMessage | Rejected:
     try:
         # Nearly every line is a request, and trying all four shapes costs several times as much.
         return types.JSONRPCRequest.model_validate_json(line, by_name=False)
@@ -63,7 +67,7 @@ def _parse(line: bytes) -> types.JSONRPCMessage | Rejected:
             line.decode()
         except UnicodeDecodeError as error:
             return _reject(line, types.PARSE_ERROR, f"The message is not valid UTF-8, at byte {error.start}.")
-        return _reject(line, types.PARSE_ERROR, f"{problem['msg']}. Send one JSON-RPC message on each line.")
+        return _reject(line, types.PARSE_ERROR, f"{problem['msg']}. Send one JSON-RPC message, on one line.")
     try:
         message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
         # A request with a bad id would pass as a notification, and never be answered.

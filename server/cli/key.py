@@ -1,0 +1,38 @@
+"""workspace-tools key"""
+
+from pathlib import Path
+
+import click
+
+from server.cli.options import PATH, agent_name, warn
+from server.configuration import served_folder
+from server.transports.keys import Keys
+from tools.errors import ToolError, state_errors
+from tools.state import state_folder
+from tools.workspace.names import counted, readable
+
+
+@click.command("key")
+@click.argument("name", callback=agent_name)
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--revoke", is_flag=True, help="End every key of NAME, with its sessions and jobs.")
+def command(name: str, folder: Path, revoke: bool) -> None:
+    """Mint a bearer key for the agent NAME, good only for servers whose first folder is DIR.
+
+    The key is printed once; only its hash is kept.
+    """
+    root = served_folder(folder)
+    keys, place = Keys(state_folder(root)), readable(str(root))
+    with state_errors(keys.folder):
+        if revoke:
+            count = keys.revoke(name)
+        else:
+            count, key = len(keys.digests_of(name)), keys.mint(name)
+    if not revoke:
+        click.echo(key)
+        if count:
+            warn(f"{name} also keeps {counted(count, 'earlier key')}. --revoke ends them all.")
+    elif count:
+        warn(f"Revoked {counted(count, 'key')} of {name} for {place}.")
+    else:
+        raise ToolError(f"{name} has no key for {place}, so nothing was revoked. Check the name and the folder.")

@@ -1,0 +1,99 @@
+"""workspace-tools log"""
+
+import collections
+import contextlib
+import json
+import re
+import sys
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import click
+
+from server.audit_reader import AuditReader, Entry
+from server.cli.options import PATH, warn
+from server.configuration import served_folder
+from tools.state import state_folder
+from tools.workspace.names import counted, readable
+
+_OUTCOMES = ("ok", "failed", "refused", "asked", "cancelled")
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_TARGETS = {"path": "", "to": "-> ", "pattern": "pattern ", "command": "$ ", "id": "job "}
+_POLL_SECONDS = 0.2
+
+
+def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> str:
+    """In the log's own form, which sorts as text."""
+    if text is None:
+        return ""
+    try:
+        if ago := re.fullmatch(r"(\d+) ?([smhd])", text.lower()):
+            moment = datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        else:
+            moment = datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
+        raise click.BadParameter("use an age such as 30m, 2h or 7d, or a time such as 2026-05-01T09:00.") from None
+    return moment.replace(tzinfo=None).isoformat(timespec="milliseconds")
+
+
+@click.command("log")
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--agent", metavar="NAME", multiple=True, help="Only this agent's calls.")
+@click.option("--tool", metavar="NAME", multiple=True, help="Only calls of this tool.")
+@click.option("--outcome", type=click.Choice(_OUTCOMES), multiple=True, help="Only calls that ended this way.")
+@click.option("--match", metavar="TEXT", default="", help="Only calls whose path or command holds TEXT, in any case.")
+@click.option("--since", metavar="WHEN", callback=_moment, help="An age such as 2h, or an ISO 8601 time.")
+@click.option("--last", "-n", type=click.IntRange(0, sys.maxsize), metavar="N", help="Only the newest N.")
+@click.option("--follow", "-f", is_flag=True, help="Keep printing calls as they end.")
+@click.option("--json", "as_json", is_flag=True, help="One JSON object on each line.")
+def command(
+    folder: Path, match: str, since: str, last: int | None, follow: bool, as_json: bool, **fields: tuple[str, ...]
+) -> None:
+    """Show who did what in DIR, oldest first, with the ID that `undo` takes. Times are in UTC."""
+    root = served_folder(folder)
+    reader, match = AuditReader(state_folder(root)), match.casefold()
+    chosen = {field: values for field, values in fields.items() if values}
+
+    def wanted(entry: Entry) -> bool:
+        return (
+            str(entry["time"]) >= since
+            and all(entry[field] in values for field, values in chosen.items())
+            and (not match or any(match in str(entry.get(field, "")).casefold() for field in _TARGETS))
+        )
+
+    def show(entries: Iterable[Entry]) -> int:
+        count = 0
+        for count, entry in enumerate(entries, 1):  # noqa: B007
+            line = json.dumps(entry) if as_json else _as_text(entry)
+            print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
+        sys.stdout.flush()
+        return count
+
+    entries = filter(wanted, reader.new_entries())
+    if not show(entries if last is None else collections.deque(entries, last)) and not follow:
+        warn(f"No {'such ' if chosen or match or since else ''}calls are on record for {readable(str(root))}.")
+    if reader.skipped:
+        warn(f"Skipped {counted(reader.skipped, 'damaged line')}.")
+    with contextlib.suppress(KeyboardInterrupt):
+        while follow:
+            time.sleep(_POLL_SECONDS)
+            show(filter(wanted, reader.new_entries()))
+
+
+def _as_text(entry: Entry) -> str:
+    """What an agent chose comes last, so that it cannot pass for an outcome or an undo id."""
+    undo = f"undo {entry['undo']}" if "undo" in entry else ""
+    known = re.fullmatch(r"\w+", str(entry["tool"]), re.ASCII)
+    columns = [
+        str(entry["time"]),
+        str(entry["agent"]).ljust(10),
+        str(entry["outcome"]).ljust(7),
+        f"{entry['ms']} ms".rjust(11),
+        undo.ljust(16),
+        (entry["tool"] if known else json.dumps(entry["tool"])).ljust(11),
+        " ".join(f"{label}{entry[field]}" for field, label in _TARGETS.items() if entry.get(field)),
+    ]
+    alert = f"\n    alert: {readable(str(entry['alert']))}" if "alert" in entry else ""
+    return readable("  ".join(columns)).rstrip() + alert
