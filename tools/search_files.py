@@ -95,7 +95,7 @@ def _left_out(walk: TreeWalk, shown: int) -> str:
 
 TOOL = Tool(
     "search_files",
-    "Find files by glob pattern and/or lines by regex text, recursively",
+    "Find files by glob pattern (*.py: any depth) and/or lines by regex text. Skips gitignored",
     SearchFiles,
     blocking(search_files),
     LOOKS,

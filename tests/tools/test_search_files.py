@@ -24,6 +24,7 @@ FRENCH = "Le résumé de l'été coûte 5 € à la société, déjà payés."
         ({"pattern": "./*.py"}, ["setup.py"]),
         ({"pattern": "src/*.py"}, ["src/App.PY"]),
         ({"pattern": "src/lib/"}, ["src/lib/util.py"]),
+        ({"pattern": "*.tsx, *.md"}, ["cafe\u0301.md", "src/[id].tsx"]),
         ({"pattern": "lib"}, ["src/lib/"]),
         ({"pattern": "{setup,util}.[op]y"}, ["setup.py", "src/lib/util.py"]),
         ({"pattern": "lib/*.py", "path": "src"}, ["src/lib/util.py"]),
@@ -60,7 +61,7 @@ async def test_lines_come_as_path_line_text(tools, ws):
     assert (await tools.search_files(text=r"(?<=def )c")).text == "sub/c.py:3:def c():"
 
 
-@pytest.mark.parametrize("text", ["call_tool(", "a) or (b", "*args", "items[", "C:\\"])
+@pytest.mark.parametrize("text", ["call_tool(", "a) or (b", "*args", "${HOME}", "items[", "C:\\"])
 async def test_bad_regex_is_searched_as_plain_text(tools, ws, text):
     plant(ws, {"a.py": f"a or b\nsee {text} here\n"})
     result = await tools.search_files(text=text)
@@ -178,6 +179,8 @@ async def test_results_are_bounded(tools, ws):
         ({"pattern": "a" * 1001}, "limit of 1000"),
         ({"pattern": "{1..999999999}"}, "limit of 100"),
         ({"pattern": "../*"}, "as path"),
+        ({"pattern": "/elsewhere/*"}, "as path"),
+        ({"pattern": "{" * 400 + "}" * 400}, "20 braces"),
         ({"pattern": "*", "max_results": 0}, "max_results"),
     ],
 )

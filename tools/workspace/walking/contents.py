@@ -32,8 +32,12 @@ def pieces_of(descriptor: int, size: int, head: bytes) -> Iterable[Piece] | None
     chunks: Iterable[bytes] = itertools.chain([head[len(encoding.bom) :]], _rest(descriptor, size - len(head)))
     if head.isascii() and encoding == Encoding():
         # The encoding shows only where the file stops being ASCII.
-        return ((line, text if text.isascii() else decode(text).encode()) for line, text in whole_lines(chunks))
+        return ((line, text if text.isascii() else _in_utf8(text)) for line, text in whole_lines(chunks))
     return whole_lines(text.encode() for text in codecs.iterdecode(chunks, encoding.codec, "replace"))
+
+
+def _in_utf8(lines: bytes) -> bytes:
+    return decode(lines[:-1]).encode() + b"\n"
 
 
 def _rest(descriptor: int, size: int) -> Iterator[bytes]:

@@ -17,7 +17,7 @@ GITIGNORE_BYTES = 256 * KIB
 _MAX_LINE = 1000
 # Git sets core.ignorecase where the disk ignores case, as these systems' disks do.
 _IGNORE_CASE = sys.platform in ("darwin", "win32")
-_WITHOUT_TRAILING_SPACES = re.compile(r"(?:\\.|[^ ]| ++(?!$))*+")
+_WITHOUT_TRAILING_SPACES = re.compile(r"(?:\\.|[^ ]| ++(?!$))*")
 # Only a glob that matches every name matches this one.
 _ANY_NAME = "\0" * 8
 

@@ -12,7 +12,7 @@ from tools.workspace.names import readable, readable_size
 from tools.workspace.walking.walk import TreeWalk, alphabetical
 
 # The rest of a result is kept for its notice.
-TEXT_BYTES = RESULT_BYTES - 700
+TEXT_BYTES = RESULT_BYTES - 800
 MAX_LINES = 2000
 
 _Order = tuple[tuple[str, str], ...]

@@ -20,7 +20,7 @@ _WRITE_BYTES = 64 * KIB
 _BYTES_BEFORE_MATCH = 80
 # For matching what had been read by the deadline.
 _GRACE_SECONDS = 1
-_ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*+\]?")
+_ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*\]?")
 
 
 class Hit(NamedTuple):
@@ -34,7 +34,7 @@ class Matcher:
         self._text, self._most, self._deadline = _checked(text), most, deadline
         self.hits: list[Hit] = []
         # Whether the text turned out to be no regex.
-        self.literal = _closes_unopened_group(self._text)
+        self.literal = _only_passes_for_regex(self._text)
         # The files whose search the deadline cut short.
         self.unfinished: set[str] = set()
         self._ripgrep: Ripgrep | None = None
@@ -111,10 +111,11 @@ def _checked(text: str) -> str:
     return text
 
 
-def _closes_unopened_group(text: str) -> bool:
-    """ripgrep puts a group around the regex, and so would take `a) or (b` for one."""
-    steps = ({"(": 1, ")": -1}.get(character, 0) for character in _ESCAPE_OR_CLASS.sub("", text))
-    return min(itertools.accumulate(steps), default=0) < 0
+def _only_passes_for_regex(text: str) -> bool:
+    """ripgrep puts a group around the regex, and so accepts `a) or (b`. PCRE2 accepts `${HOME}`, and never finds it."""
+    bare = _ESCAPE_OR_CLASS.sub("_", text)
+    depths = itertools.accumulate({"(": 1, ")": -1}.get(character, 0) for character in bare)
+    return "${" in bare or min(depths) < 0
 
 
 def _excerpt(line: bytes, column: int) -> str:

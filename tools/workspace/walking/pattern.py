@@ -1,9 +1,10 @@
 """The glob of a search, read the ways that its writer may have meant it."""
 
+import contextlib
 import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import bracex
@@ -13,6 +14,9 @@ from tools.workspace.walking.globs import Globs, any_of, globs_of, name_regex, p
 
 MAX_CHARACTERS = 1000
 MAX_ALTERNATIVES = 100
+MAX_BRACES = 20
+
+_BETWEEN_GLOBS = re.compile(r"[,|;] ?(?=\*\.|\*\*/)")
 
 
 class Pattern(NamedTuple):
@@ -21,22 +25,30 @@ class Pattern(NamedTuple):
     hidden_names: re.Pattern[str]
 
 
-def parse_pattern(text: str, folder_names: Iterable[str]) -> Pattern:
+def parse_pattern(text: str, folder_names: Sequence[str]) -> Pattern:
     """A pattern starts at the searched folder, but may also repeat one of that folder's names."""
     if len(text) > MAX_CHARACTERS:
         raise ToolError(f"The pattern is over the limit of {MAX_CHARACTERS} characters.")
-    try:
-        readings = set(bracex.expand(text.replace(os.sep, "/"), keep_escapes=True, limit=MAX_ALTERNATIVES))
-    except (bracex.ExpansionLimitException, RecursionError):
-        raise ToolError(f"The pattern's braces are over the limit of {MAX_ALTERNATIVES} alternatives.") from None
-    if any(".." in reading.split("/") for reading in readings):
-        raise ToolError("A pattern cannot go up with '..'. Give the folder to search as path.")
-    readings = {f"{reading}**" if reading.endswith("/") else reading for reading in readings}
-    readings = {reading[1:] if reading.startswith("./") else reading for reading in readings}
-    for name in folder_names:
-        readings |= {reading[len(name) :] for reading in readings if reading.startswith(f"{name}/")}
+    readings = set()
+    for alternative in _alternatives(text.replace(os.sep, "/")):
+        reading = f"{alternative}**" if alternative.endswith("/") else alternative
+        inner = {reading[len(name) :] for name in (".", *folder_names) if reading.startswith(f"{name}/")}
+        if ".." in reading.split("/") or (not inner and (reading.startswith("/") or os.path.isabs(reading))):
+            raise ToolError("A pattern starts at the searched folder and goes down. Give that folder as path.")
+        readings |= {reading, *inner}
     # Web frameworks name files like `[id].tsx`, and macOS stores accents apart from their letters.
     readings |= {reading.replace("[", r"\[") for reading in readings}
     readings |= {unicodedata.normalize(form, reading) for reading in readings for form in ("NFC", "NFD")}
     hidden = (name_regex(step) for reading in sorted(readings) for step in reading.split("/") if step.startswith("."))
     return Pattern(globs_of(tuple(map(parse_glob, sorted(readings))), True), any_of(hidden, ignore_case=True))
+
+
+def _alternatives(text: str) -> list[str]:
+    """Those of `*.{py,md}`, and of `*.py, *.md`."""
+    if text.count("{") <= MAX_BRACES:
+        with contextlib.suppress(bracex.ExpansionLimitException):
+            expanded = bracex.expand(text, keep_escapes=True, limit=MAX_ALTERNATIVES)
+            alternatives = [part for whole in expanded for part in _BETWEEN_GLOBS.split(whole)]
+            if len(alternatives) <= MAX_ALTERNATIVES:
+                return alternatives
+    raise ToolError(f"The pattern is over the limit of {MAX_ALTERNATIVES} alternatives or {MAX_BRACES} braces.")

@@ -9,12 +9,13 @@ import sys
 import threading
 from typing import NamedTuple
 
-from tools.errors import ToolError
+from tools.errors import ToolError, cause_of
 from tools.limits import KIB
 
 _PIPE_BYTES = 1024 * KIB
+_READING = ("--no-config", "--text", "--encoding=none")
 # With lines over one column left out, what is printed of a match is only where it is.
-_FLAGS = ("--no-config", "--text", "--encoding=none", "--no-line-number", "--byte-offset", "--max-columns=1")
+_PRINTING = ("--column", "--no-line-number", "--byte-offset", "--max-columns=1", "--line-buffered")
 _MATCH = re.compile(rb"^(?:(\d+):)?(\d+):(?:\[.*|.?)$", re.MULTILINE)
 
 
@@ -35,24 +36,7 @@ class Ripgrep:
         self.timed_out = False
         # The second engine, PCRE2, takes over for look-around and back-references.
         syntax = "--fixed-strings" if literal else "--engine=auto"
-        self._process = subprocess.Popen(
-            [
-                _program(),
-                "--column",
-                *_FLAGS,
-                "--line-buffered",
-                syntax,
-                f"--max-count={most}",
-                f"--regexp={text}",
-                "-",
-            ],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ},
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
+        self._process = _start(syntax, f"--max-count={most}", f"--regexp={text}")
         assert self._process.stdin
         self._input = self._process.stdin
         _widen(self._input.fileno())
@@ -97,6 +81,21 @@ class Ripgrep:
     def _stop(self) -> None:
         self.timed_out = True
         self._process.kill()
+
+
+def _start(*options: str) -> "subprocess.Popen[bytes]":
+    try:
+        return subprocess.Popen(
+            [_program(), *_READING, *_PRINTING, *options, "-"],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env={name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ},
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        )
+    except OSError as error:
+        raise ToolError(f"Cannot start ripgrep: {cause_of(error)}.") from error
 
 
 def _widen(pipe: int) -> None:

@@ -145,10 +145,10 @@ class TreeWalk:
         place = Place(location.folders[0], location.root, None, inherited_by(location.root) if inherits else Ignores())
         for name, folder in zip(location.steps, location.folders[1:], strict=False):
             if self._recursive:
-                self._add_rules(place, None)
+                self._add_rules(place)
             place = Place(folder, os.path.join(place.absolute, name), place, place.ignores.into(name))
         if self._recursive:
-            self._add_rules(place, None)
+            self._add_rules(place)
             place.ignores = place.ignores.unless_total() if location.steps else place.ignores
         shown = self.workspace.shown(place.absolute)
         place.prefix = "" if shown == "." else f"{shown}/"
@@ -172,22 +172,24 @@ class TreeWalk:
                 found = list(itertools.islice(entries, VISIT_NAMES))
                 files, folders, others = _by_kind(found)
                 is_last = len(found) < VISIT_NAMES
-                if not has_rules:
-                    self._add_rules(place, {*files, *folders} if is_last else None)
-                    has_rules = True
+                if not has_rules and (not is_last or GITIGNORE in files or ".git" in folders or ".git" in files):
+                    self._add_rules(place)
+                has_rules = True
                 if folders:
                     folders = self._sift(place, _promising(place, folders), True)
                     if self._recursive:
                         waiting += [name for name in folders if place.wanted is None or place.wanted.below(name)]
                     folders = _wanted(place, folders)
-                files = self._sift(place, _wanted(place, files), False)
+                if files := _wanted(place, files):
+                    files = self._sift(place, files, False)
                 if others:
                     others = self._sift(place, _wanted(place, others), False)
                 if files or folders or others:
                     yield Visit(place, files, folders, others)
                 if is_last:
                     break
-        waiting.sort(key=alphabetical, reverse=True)
+        if waiting:
+            waiting.sort(key=alphabetical, reverse=True)
 
     def _is_late(self) -> bool:
         anyio.from_thread.check_cancelled()
@@ -195,8 +197,6 @@ class TreeWalk:
         return self.timed_out
 
     def _sift(self, place: Place, names: list[str], are_folders: bool) -> list[str]:
-        if not names:
-            return names
         dotted = [name for name in names if name[0] == "."]
         if dotted and (
             never := {name for name in dotted if is_temporary(name) or (self._recursive and name == ".git")}
@@ -217,12 +217,11 @@ class TreeWalk:
         self.omissions.add(reason, place.prefix, left, are_folders)
         return [name for name in names if name not in left]
 
-    def _add_rules(self, place: Place, names: set[str] | None) -> None:
-        """`names`, where all of the folder's are known, saves looking."""
+    def _add_rules(self, place: Place) -> None:
         with contextlib.suppress(OSError):
-            if place.ignores.files and (place.folder.look(".git") if names is None else ".git" in names):
+            if place.ignores.files and place.folder.look(".git"):
                 place.ignores = Ignores()  # A repository inside another has its own rules alone.
-            info = place.folder.look(GITIGNORE) if names is None or GITIGNORE in names else None
+            info = place.folder.look(GITIGNORE)
             if not info or not stat.S_ISREG(info.st_mode) or self._denials.among(place.absolute, [GITIGNORE], False):
                 return
             if not isinstance(opened := self.open(place, GITIGNORE), Reason):
