@@ -119,7 +119,8 @@ class Model:
         self._usages.append(completion.usage)
         choice = completion.choices[0]
         if choice.finish_reason in ("length", "content_filter"):
-            raise ToolError(f"The model's reply was cut off ({choice.finish_reason}), so none of it was acted on.")
+            cut = f"The model's reply was cut off ({choice.finish_reason}), so none of it was acted on."
+            raise ToolError(f"{cut}\n{choice.message.content or ''}")
         return choice.message
 
     def _advice(self, status: int, with_tools: bool) -> str:
