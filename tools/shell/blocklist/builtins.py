@@ -29,7 +29,7 @@ def _unset(arguments: Sequence[str], _stdin: list[str], variables: Variables, _b
 def _set(arguments: Sequence[str], _stdin: list[str], variables: Variables, _budget: Budget) -> None:
     operands = split_options(arguments, ("-o",))[1]
     if "--" in arguments or (operands and not operands[0].startswith("+")):
-        variables.set(ARGUMENTS, [(*old[:1], *operands) for old in variables.get(ARGUMENTS)])
+        variables.set(ARGUMENTS, [(*old[:1], *operands[arguments[0] == "-" :]) for old in variables.get(ARGUMENTS)])
 
 
 def _shift(arguments: Sequence[str], _stdin: list[str], variables: Variables, _budget: Budget) -> None:

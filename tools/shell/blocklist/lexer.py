@@ -4,9 +4,10 @@ import re
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Self
 
+from tools.shell.blocklist.braces import expand_braces
 from tools.shell.blocklist.budget import Budget
 from tools.shell.blocklist.escapes import unescape
-from tools.shell.blocklist.syntax import Arithmetic, Node, Parameter, Part, Quoted, Redirect, Substitution, Word
+from tools.shell.blocklist.syntax import Arithmetic, Group, Node, Parameter, Part, Quoted, Redirect, Substitution, Word
 
 
 class Context(NamedTuple):
@@ -169,16 +170,24 @@ class Lexer(ABC):
         if sign == "$":
             return self._after_dollar(context)
         if sign == "`":
-            escape = _QUOTED_BACKTICK_ESCAPE if context is _DOUBLE_QUOTES else _BACKTICK_ESCAPE
-            inner = self._inner(escape.sub(r"\1", self._through(_BACKTICKED, "`")))
-            body = inner.commands()
-            self.broken |= inner.broken
-            return [Substitution("$", body, context.quoted)]
+            return [self._backticks(context)]
         if sign == "'":
             return [Quoted(self._through(_SINGLE_QUOTED, "'"))]
         if sign == '"' and context is not _HERE_DOCUMENT:
             return self._enclosed(_DOUBLE_QUOTES) or [Quoted("")]
         return [Quoted(sign) if context.quoted else sign]
+
+    def _backticks(self, context: Context) -> Substitution:
+        escape = _QUOTED_BACKTICK_ESCAPE if context is _DOUBLE_QUOTES else _BACKTICK_ESCAPE
+        text = escape.sub(r"\1", self._through(_BACKTICKED, "`"))
+        inner = self._inner(text)
+        body = inner.commands()
+        self.broken |= inner.broken
+        # For brace expansion, a quote in here ends the quotes outside, so bash may expand this text before reading it.
+        variants = expand_braces([text], self.budget) if context is _QUOTED_ARGUMENT and '"' in text else []
+        if len(variants) > 1:
+            body += [Group(self._inner("".join(map(str, variant))).commands()) for variant in variants]
+        return Substitution("$", body, context.quoted)
 
     def _through(self, body: re.Pattern[str], closer: str) -> str:
         text = self.scan(body)

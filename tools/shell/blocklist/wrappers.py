@@ -14,7 +14,7 @@ from tools.shell.blocklist.syntax import UNKNOWN
 
 STDIN = "-"
 SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"})
-_SETTING = re.compile(r"[^=/]+=|-$")
+_SETTING = re.compile(r"[^=/]*=|-$")
 # bash takes its long options with one dash as well.
 _SHELL_LONG_OPTION = re.compile(r"--|-(login|norc|noprofile|noediting|posix|rcfile|init-file|restricted|verbose)$")
 

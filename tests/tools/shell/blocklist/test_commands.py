@@ -29,6 +29,7 @@ BLOCKED = {
     ],
     "options": ["rm -Rf x", "rm --rec --fo x", "rm --r -f x", "rm x -R --force", "rm -rf\r\n", "rm${IFS}-rf${IFS}x"],
     "grammar": [
+        *[': "${u:-`: "\\${u:-\\`{true,} sudo\\`}"`}"', 'set - sudo; "$@"', "env =a sudo"],
         *["time { sudo ls; }", "time -f %e sudo ls", "coproc sudo ls", "coproc n { sudo ls; }", "! sudo ls"],
         *["!(sudo ls)", "for i do sudo ls; done", "select x in a; do sudo ls; done", "a[$(sudo ls)]=1"],
         *["cat <<A; sudo ls\nx\nA", "echo `echo \\`sudo ls\\``", "echo ${x#$(sudo ls)}", "echo $[ $(sudo ls) ]"],
