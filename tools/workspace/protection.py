@@ -1,6 +1,7 @@
 """Which names inside a workspace are off limits. Both the file tools and the sandboxes ask here."""
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -67,13 +68,20 @@ class Protection:
         self.rules = tuple(_parse_rule(line) for line in deny_paths if line.strip(" \t!/") and line[0] != "#")
         # Real paths of the server's own settings and program, which must stay as they are.
         self.own_files = tuple(own_files)
-        self._denying_folder = functools.lru_cache(maxsize=4096)(lambda path: self.denying_rule(path, True))
+        self._denying_folder = functools.lru_cache(maxsize=4096)(self._first_denied_folder)
 
     def denying_rule(self, path: str, is_folder: bool = False) -> str | None:
         """The `deny_paths` line that covers `path`, if any. As in git, nothing below a denied folder is allowed."""
         parent = path.rpartition("/")[0]
         if parent and (inherited := self._denying_folder(parent)):
             return inherited
+        return self._own_rule(path, is_folder)
+
+    def _first_denied_folder(self, path: str) -> str | None:
+        folders = itertools.accumulate(path.split("/"), lambda above, step: f"{above}/{step}")
+        return next(filter(None, (self._own_rule(folder, True) for folder in folders)), None)
+
+    def _own_rule(self, path: str, is_folder: bool) -> str | None:
         folded = fold(path)
         for rule in reversed(self.rules):
             if (is_folder or not rule.folders_only) and rule.regex.match(folded):

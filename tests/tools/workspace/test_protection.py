@@ -114,6 +114,10 @@ async def test_the_settings_file_cannot_be_changed(ws):
         assert "protected" in (await tools.move_file(path="conf", to="other")).text
 
 
+def test_a_very_deep_path_is_judged():
+    assert Protection(["a/b"]).denying_rule("a/b" + "/c" * 2000) == "a/b"
+
+
 @pytest.mark.skipif(not shutil.which("git"), reason="compares with git")
 def test_rules_mean_what_they_mean_to_git(ws):
     rules = ["*.pem", "!public.pem", "/top", "a/b", "build/", "**/deep/*.key", "vault/**", "!vault/open", "x?[0-9]"]
