@@ -4,7 +4,7 @@ from collections import Counter
 
 from tools.tool import LOOKS, Arguments, Context, Result, Tool
 from tools.workspace.names import counted, readable
-from tools.workspace.threads import blocking, leave_event_loop
+from tools.workspace.threads import blocking
 from tools.workspace.walking.listing import TEXT_BYTES, fitting, sentences
 from tools.workspace.walking.omissions import Reason
 from tools.workspace.walking.walk import TreeWalk
@@ -20,7 +20,6 @@ class CountFileTypes(Arguments):
 
 
 def count_file_types(arguments: CountFileTypes, context: Context) -> Result:
-    leave_event_loop()
     counts: Counter[str] = Counter()
     total = 0
     with context.workspace.locate(arguments.path) as location:

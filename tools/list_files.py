@@ -2,8 +2,8 @@
 
 from tools.limits import KIB
 from tools.tool import LOOKS, Arguments, Context, Result, Tool
-from tools.workspace.threads import blocking, leave_event_loop
-from tools.workspace.walking.listing import TEXT_BYTES, list_walk, sentences
+from tools.workspace.threads import blocking
+from tools.workspace.walking.listing import list_walk, sentences
 from tools.workspace.walking.walk import TreeWalk
 from tools.workspace.workspace import Workspace
 
@@ -15,12 +15,11 @@ class ListFiles(Arguments):
 
 
 def list_files(arguments: ListFiles, context: Context) -> Result:
-    leave_event_loop()
     workspace = context.workspace
     other_folders = _other_folders(workspace) if arguments.path in (None, ".") else ""
     with workspace.locate(arguments.path or ".") as location:
         walk = TreeWalk(workspace, location, recursive=arguments.recursive, hidden=arguments.include_hidden)
-        listing = list_walk(walk, room=TEXT_BYTES - len(other_folders.encode()))
+        listing = list_walk(walk, reserved=len(other_folders.encode()))
     left_out = walk.omissions.sentence(in_full=not listing.shown)
     if listing.more:
         extent = f"{listing.more} more not shown. List a subfolder, or use search_files with a pattern."

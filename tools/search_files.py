@@ -7,7 +7,7 @@ from pydantic import Field
 from tools.errors import ToolError
 from tools.tool import LOOKS, Arguments, Context, Result, Tool
 from tools.workspace.names import counted, readable
-from tools.workspace.threads import blocking, leave_event_loop
+from tools.workspace.threads import blocking
 from tools.workspace.walking.listing import MAX_LINES, TEXT_BYTES, fitting, list_walk, sentences
 from tools.workspace.walking.omissions import SURPRISES
 from tools.workspace.walking.walk import TreeWalk
@@ -26,7 +26,6 @@ class SearchFiles(Arguments):
 def search_files(arguments: SearchFiles, context: Context) -> Result:
     if arguments.pattern is None and arguments.text is None:
         raise ToolError("Give pattern (a glob for file names, such as *.py), text (a regex for lines), or both.")
-    leave_event_loop()
     workspace, most = context.workspace, min(arguments.max_results, MAX_LINES)
     with workspace.locate(arguments.path) as location:
         walk = TreeWalk(workspace, location, recursive=True, hidden=arguments.include_hidden, pattern=arguments.pattern)

@@ -132,6 +132,13 @@ async def test_text_is_found_in_legacy_encodings_and_documents(tools, ws):
         assert (await tools.read_file(path=path, offset=line, limit=1)).text.rstrip("\n") == text
 
 
+async def test_accents_match_however_they_are_stored(tools, ws):
+    plant(ws, {"a.txt": "caf\u00e9\ncafe\u0301\ncafe\n"})
+    for text in ("caf\u00e9", "cafe\u0301"):
+        assert (await tools.search_files(text=text)).text == "a.txt:1:caf\u00e9\na.txt:2:cafe\u0301"
+    assert (await tools.search_files(text="caf[\u00e9]")).text == "a.txt:1:caf\u00e9"
+
+
 async def test_binary_files_are_left_out(tools, ws):
     plant(ws, {"a.bin": b"needle\0\1\2", "b.png": samples.image() + b"needle"})
     result = await tools.search_files(text="needle")

@@ -14,6 +14,7 @@ from tools.workspace.walking.walk import TreeWalk, alphabetical
 # The rest of a result is kept for its notice.
 TEXT_BYTES = RESULT_BYTES - 800
 MAX_LINES = 2000
+_CUT_NOTICE_BYTES = 200
 
 _Order = tuple[tuple[str, str], ...]
 # Depth, then the folder's and the name's places in the alphabet.
@@ -26,8 +27,10 @@ class Listing(NamedTuple):
     more: int
 
 
-def list_walk(walk: TreeWalk, prefix: str = "", most: int = MAX_LINES, room: int = TEXT_BYTES) -> Listing:
+def list_walk(walk: TreeWalk, prefix: str = "", most: int = MAX_LINES, reserved: int = 0) -> Listing:
+    """Leaves room for a notice of what is not shown, and `reserved` bytes more."""
     entries, total = _shallowest(walk, min(most, MAX_LINES))
+    room = RESULT_BYTES - _CUT_NOTICE_BYTES - len(walk.omissions.sentence().encode()) - reserved
     with contextlib.closing(_lines(walk.start.folder, entries, prefix)) as described:
         lines = fitting(described, room)
     if lines and entries[len(lines) - 1][0]:

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import re
 import time
+import unicodedata
 from typing import NamedTuple
 
 from tools.errors import ToolError
@@ -20,6 +21,7 @@ _WRITE_BYTES = 64 * KIB
 _BYTES_BEFORE_MATCH = 80
 # For matching what had been read by the deadline.
 _GRACE_SECONDS = 1
+_CLASS_OR_REPEATED_ACCENT = re.compile(r"\[|[^\x00-\x7f][*+?{]")
 _ESCAPE_OR_CLASS = re.compile(r"\\.|\[\^?+\]?+(?:\[:\w+:\]|\\.|[^\]])*\]?")
 
 
@@ -85,7 +87,7 @@ class Matcher:
             # The parts of one long line may each match, and must not use up the places of other lines.
             most = self._most - len(self.hits) + 3
             seconds = max(self._deadline - time.monotonic(), 0) + _GRACE_SECONDS
-            self._ripgrep = Ripgrep(self._text, literal=self.literal, most=most, seconds=seconds)
+            self._ripgrep = Ripgrep(_spellings(self._text), literal=self.literal, most=most, seconds=seconds)
         data = b"".join(self._pieces[self._written :])
         self._written, self._write_at = len(self._pieces), self._bytes + _WRITE_BYTES
         return self._ripgrep.write(data)
@@ -116,6 +118,13 @@ def _only_passes_for_regex(text: str) -> bool:
     bare = _ESCAPE_OR_CLASS.sub("_", text)
     depths = itertools.accumulate({"(": 1, ")": -1}.get(character, 0) for character in bare)
     return "${" in bare or min(depths) < 0
+
+
+def _spellings(text: str) -> set[str]:
+    """An accent may be stored apart from its letter, which a class or a repeat would take for two characters."""
+    if _CLASS_OR_REPEATED_ACCENT.search(text):
+        return {text}
+    return {text, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)}
 
 
 def _excerpt(line: bytes, column: int) -> str:

@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 import threading
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tools.errors import ToolError, cause_of
@@ -30,13 +31,13 @@ class Match(NamedTuple):
 
 
 class Ripgrep:
-    def __init__(self, text: str, *, literal: bool, most: int, seconds: float) -> None:
+    def __init__(self, texts: Iterable[str], *, literal: bool, most: int, seconds: float) -> None:
         self._literal = literal
         self._output = b""
         self.timed_out = False
         # The second engine, PCRE2, takes over for look-around and back-references.
         syntax = "--fixed-strings" if literal else "--engine=auto"
-        self._process = _start(syntax, f"--max-count={most}", f"--regexp={text}")
+        self._process = _start(syntax, f"--max-count={most}", *(f"--regexp={text}" for text in texts))
         assert self._process.stdin
         self._input = self._process.stdin
         _widen(self._input.fileno())

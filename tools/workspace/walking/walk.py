@@ -28,6 +28,7 @@ DEADLINE_SECONDS: float = 20
 VISIT_NAMES = 20_000
 HAS_CLOUD_FILES = sys.platform != "linux"
 
+_SMALL_FOLDER_NAMES = 500
 _DATALESS = 0x40000000
 _OFFLINE_OR_RECALLED = 0x1000 | 0x40000 | 0x400000
 
@@ -73,7 +74,8 @@ class TreeWalk:
     def __init__(
         self, workspace: Workspace, location: Location, *, recursive: bool, hidden: bool, pattern: str | None = None
     ) -> None:
-        leave_event_loop()
+        if recursive:
+            leave_event_loop()
         self.seconds = DEADLINE_SECONDS
         self.deadline = time.monotonic() + self.seconds
         self.timed_out = False
@@ -170,6 +172,8 @@ class TreeWalk:
         with place.folder.entries() as entries:
             while not self._is_late():
                 found = list(itertools.islice(entries, VISIT_NAMES))
+                if len(found) > _SMALL_FOLDER_NAMES:
+                    leave_event_loop()
                 files, folders, others = _by_kind(found)
                 is_last = len(found) < VISIT_NAMES
                 if not has_rules and (not is_last or GITIGNORE in files or ".git" in folders or ".git" in files):
@@ -192,7 +196,8 @@ class TreeWalk:
             waiting.sort(key=alphabetical, reverse=True)
 
     def _is_late(self) -> bool:
-        anyio.from_thread.check_cancelled()
+        if self._recursive:
+            anyio.from_thread.check_cancelled()
         self.timed_out = time.monotonic() > self.deadline
         return self.timed_out
 
