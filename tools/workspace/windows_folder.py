@@ -176,7 +176,8 @@ class Folder:
 
     def _open_content(self, name: str, access: int, options: int) -> int:
         with contextlib.ExitStack() as opened:
-            descriptor = opened.enter_context(kernel.closing(kernel.open_at(self._fd, name, access, options)))
+            descriptor = kernel.open_at(self._fd, name, access, options)
+            opened.callback(os.close, descriptor)
             info = os.fstat(descriptor)
             if tag := _tag_of(descriptor, info):
                 if tag & _NAMES_ANOTHER_FILE:
