@@ -24,10 +24,17 @@ _UNREADABLE_TO_GIT = re.compile(r"can only add regular files|unsupported file ty
 _NO_FORK = re.compile(r"(?i)fork: (retry: )?resource temporarily|can't start new thread|spawn \S* ?EAGAIN")
 _NO_TERMINAL = re.compile(r"(?i)out of pty|openpty|pseudo-?terminal")
 _WORD = re.compile(r"""[^\s'"‘’`:,()\[\]<>]+""")
+# These count even after `exit 0`, which a pipe into `tail` gives whatever went wrong.
+_SURE_SIGNS = (
+    *("Could not resolve host", "failure in name resolution", "getaddrinfo EAI_AGAIN"),
+    *(": Read-only file system", "could not write config file"),
+)
 _NETWORK_SETTING = "The user can allow it with --allow-network (allow_network)."
 
 
-def explain(output: str, policy: Policy, plan: Plan, access: Access) -> str:
+def explain(output: str, failed: bool, policy: Policy, plan: Plan, access: Access) -> str:
+    if not (failed or any(sign in output for sign in _SURE_SIGNS)):
+        return ""
     if "not a git repository" in output and (repository := git.enclosing_repository(policy.roots[0])):
         return (
             f"The workspace is a subfolder of the repository {repository}, which the sandbox hides. "

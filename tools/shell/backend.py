@@ -63,8 +63,8 @@ class Backend(Protocol):
     async def review(self) -> list[str]:
         """Sentences on the protected files that commands have touched since it was last called."""
 
-    def advise(self, output: str) -> str:
-        """A sentence if the sandbox is the likely cause of a failure with this output."""
+    def advise(self, output: str, failed: bool) -> str:
+        """A sentence if the sandbox is the likely cause of an error in this output."""
 
     async def rest(self) -> None:
         """Give up idle processes. `prepare` brings them back."""

@@ -37,6 +37,7 @@ for name, code in marshal.loads(read(int.from_bytes(read(4), sys.byteorder))):
 module.main()
 """
 _PATIENCE_SECONDS = 20
+HEED_SECONDS = 3.0
 _LOST = "The process that runs commands died, and the command was ended with it. The next command starts a new one."
 
 
@@ -71,7 +72,7 @@ class Command:
         self.pipes.deliver_to(listener.on_output)
 
     def stop(self) -> None:
-        self._connection.send((self.number, None))
+        self._connection.stop(self.number)
 
     def finish(self, failure: str) -> None:
         self.pipes.close()
@@ -90,6 +91,7 @@ class Connection:
         self._numbers = itertools.count(1)
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self._inbox = b""
+        self._unheeded: set[int] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
         self.commands: dict[int, Command] = {}
         self._process: subprocess.Popen[bytes] | None = None
@@ -137,10 +139,23 @@ class Connection:
         pipes = Pipes(self._loop, with_input)
         command = Command(self, next(self._numbers), pipes)
         self.commands[command.number] = command
-        self.send((command.number, script.encode(errors="replace")), pipes.far_ends)
+        self._send((command.number, script.encode(errors="replace")), pipes.far_ends)
         return command
 
-    def send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+    def stop(self, number: int) -> None:
+        if self._loop:
+            self._unheeded.add(number)
+            self._send((number, None))
+            self._loop.call_later(HEED_SECONDS, self._require_heeded, number)
+
+    def _require_heeded(self, number: int) -> None:
+        """Under Landlock a command can suspend the runner. The keeper, outside, then ends them all."""
+        if self._loop:
+            self.take_events()
+            if number in self._unheeded:
+                self.hang_up()
+
+    def _send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         """Takes over the descriptors."""
         if self._loop:
             self._outbox.append((wire.pack(message), list(descriptors)))
@@ -185,6 +200,9 @@ class Connection:
         whole = len(self._inbox) - len(self._inbox) % wire.EVENT.size
         events, self._inbox = self._inbox[:whole], self._inbox[whole:]
         for kind, number, value in wire.EVENT.iter_unpack(events):
+            if kind == wire.STOPPING:
+                self._unheeded.discard(number)
+                continue
             if not (command := self.commands.get(number)):
                 continue
             if kind != wire.EXITED:

@@ -46,7 +46,9 @@ class Guard:
                 self._provisional.discard(path)
             elif item.kind == "unreadable":
                 reports.append(f"{item.name!r} was made unreadable, so it cannot be checked for planted hooks.")
-            elif item.kind != "runs later":
+            elif item.kind == "own":
+                reports.extend([] if mounted else [own_file_changed(item.name)])
+            elif item.kind == "denied":
                 continue
             elif (source := moved.get(item.stamp)) and _tail(before[source].name) == _tail(item.name):
                 del moved[item.stamp]
@@ -70,7 +72,7 @@ class Guard:
 
     def _judge_new(self, path: str, item: Item) -> Iterator[str]:
         self._provisional.add(path)
-        if not planted.is_harmless(path, item):
+        if not planted.is_harmless(path, item, self._roots):
             try:
                 held = planted.hold(path, item)
             except OSError:
@@ -103,7 +105,9 @@ class Guard:
                     pinned.update(self._folders_above(place))
             elif item.kind == "unreadable":
                 # Its owner could open it up again, and nobody has seen what it holds.
-                if path in (self._closed_at_start or ()) and path not in self._roots:
+                if path in (self._closed_at_start or ()):
+                    if path in self._roots:
+                        raise PermissionError(f"{path} cannot be listed")
                     masked.add(path)
             elif self._writable and path not in self._provisional:
                 if not self._is_covered(os.path.dirname(path), items):
@@ -119,6 +123,10 @@ class Guard:
         """From the top down, without the root."""
         parents = map(str, reversed(PurePosixPath(path).parents))
         return [folder for folder in parents if within_any(folder, self._roots) and folder not in self._roots]
+
+
+def own_file_changed(name: str) -> str:
+    return f"The server's own file {name!r} changed while a command ran. The user should check it before a restart."
 
 
 def _tail(name: str) -> list[str]:

@@ -13,6 +13,7 @@ from tools.workspace.protection import CLIENT_CONFIGS, Protection, fold
 
 # Folders that would carry a protected file along if they were renamed, or replaced by a link.
 HOLDERS = frozenset({".git", *(name.partition("/")[0] for name in CLIENT_CONFIGS if "/" in name)})
+_REDIRECTS = re.compile(rf"(?:^|/)(?:{'|'.join(map(re.escape, HOLDERS))}|\.git/(?:modules|worktrees)(?:/.*)?)\Z")
 # So many can be polled on the event loop.
 _FEW = 16
 
@@ -70,7 +71,7 @@ class Index:
                 continue
             path = os.path.join(watched, name) if name else watched
             folder = self._folders.get(watched)
-            if self._own and within_any(path, self._own) and "__pycache__" not in path:
+            if folder and self._own and within_any(watched, self._own) and "__pycache__" not in path:
                 self.touched_own.add(path)
             if path in self.items or path in self._targets:
                 is_urgent = True
@@ -142,7 +143,7 @@ class Index:
     def _deserves_a_look(self, folder_name: str, name: str, path: str) -> bool:
         if path in self._own or self._may_be_denied(fold(name)):
             return True
-        return fold(name) in HOLDERS or self._protection.runs_later(folder_name + name)
+        return _may_redirect(folder_name + name) or self._protection.runs_later(folder_name + name)
 
     def _judge(self, entry: os.DirEntry[str], folder_name: str, is_folder: bool) -> Item | None:
         if not self._deserves_a_look(folder_name, entry.name, entry.path):
@@ -155,13 +156,13 @@ class Index:
         elif entry.path in self._own:
             kind = "own"
         # Packages ship their authors' editor settings by accident. Nothing reads them there, and npm must remove them.
-        elif "node_modules/" in name:
+        elif "/node_modules/" in f"/{name}":
             return None
-        elif self._protection.runs_later(name, is_folder) or (is_link and fold(entry.name) in HOLDERS):
+        elif self._protection.runs_later(name, is_folder) or (is_link and _may_redirect(name)):
             kind = "runs later"
         else:
             return None
-        if kind == "runs later" and not is_folder:
+        if kind != "denied" and not is_folder:
             # The file itself, since a write through another hard link tells its folder nothing.
             self.watcher.add(entry.path, CONTENT)
         stamp = stamp_of(entry.path)
@@ -180,6 +181,11 @@ class Index:
                 self.watcher.remove(path)
                 self._drop(set(folder.items), items)
                 paths.extend(os.path.join(path, child) for child in folder.subfolders)
+
+
+def _may_redirect(name: str) -> bool:
+    """Whether a link of this name would lead a program to settings that are not watched."""
+    return _REDIRECTS.search(fold(name)) is not None
 
 
 def _is_below_holder(name: str) -> bool:

@@ -11,7 +11,7 @@ from tools.tool import Progress
 
 _PROGRESS_SECONDS = 3.0
 # A process that waits on a stalled disk cannot be killed, and must not hold up the answer.
-_STOP_SECONDS = 3.0
+STOP_SECONDS = 4.0
 _REMEMBERED_INPUTS = 8
 
 
@@ -84,8 +84,8 @@ class Job:
                 self._waiters.remove(waiter)
                 timer.cancel()
 
-    async def wait_until_gone(self, seconds: float = _STOP_SECONDS) -> None:
-        await self.wait(lambda: False, seconds)
+    async def wait_until_gone(self, seconds: float | None = None) -> None:
+        await self.wait(lambda: False, STOP_SECONDS if seconds is None else seconds)
 
     @property
     def state(self) -> str:

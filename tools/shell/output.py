@@ -107,7 +107,7 @@ def _readable(data: bytes) -> str:
     try:
         text = data.decode()
     except UnicodeDecodeError:
-        text = decode(data)
+        text = decode(data).replace("\r\n", "\n")
     return _CONTROLS.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
 
 

@@ -6,7 +6,7 @@ import re
 
 from tools.shell.git import read_small
 from tools.shell.index import Item
-from tools.shell.runner.paths import parent_of
+from tools.shell.runner.paths import parent_of, within_any
 from tools.workspace.protection import fold
 
 HELD = ".held"
@@ -56,10 +56,10 @@ def _is_git_config(item: Item) -> bool:
 
 
 def is_inert(item: Item) -> bool:
-    return item.is_folder or item.name.endswith((".sample", HELD))
+    return item.is_folder or item.name.endswith(HELD) or ("/hooks/" in item.name and item.name.endswith(".sample"))
 
 
-def is_harmless(path: str, item: Item) -> bool:
+def is_harmless(path: str, item: Item, roots: list[str]) -> bool:
     if is_inert(item):
         return True
     try:
@@ -77,7 +77,7 @@ def is_harmless(path: str, item: Item) -> bool:
         # A pointer to a folder whose own hooks and config are watched.
         target = os.path.realpath(os.path.join(os.path.dirname(path), text.removeprefix("gitdir: ").rstrip("\r\n")))
         is_watched = re.search(r"/\.git/(modules/.+|worktrees/[^/]+)\Z", target) and "node_modules/" not in target
-        return not text or bool(is_watched)
+        return not text or bool(is_watched and within_any(target, roots))
     return False
 
 

@@ -16,7 +16,7 @@ from tools.shell.selfcheck import LeakError
 _MODES = {"linux": ("namespaces", "landlock"), "darwin": ("seatbelt",)}
 ENABLE_NAMESPACES = (
     "enable user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
-    "Docker: --security-opt seccomp=unconfined,apparmor=unconfined,systempaths=unconfined, one option each)"
+    "Docker: --security-opt with each of seccomp=unconfined, apparmor=unconfined and systempaths=unconfined)"
 )
 
 
@@ -69,10 +69,10 @@ class PosixBackend:
         reports, self._reports[:] = list(self._reports), []
         return reports
 
-    def advise(self, output: str) -> str:
+    def advise(self, output: str, failed: bool) -> str:
         if not self._sandbox or self.mode == "none":
             return ""
-        return advice.explain(output, self._policy, self._sandbox.plan, self._sandbox.access)
+        return advice.explain(output, failed, self._policy, self._sandbox.plan, self._sandbox.access)
 
     def _begin(self, *, restart: bool) -> None:
         if not self._change:
@@ -97,8 +97,10 @@ class PosixBackend:
         if not os.path.isdir(self._policy.roots[0]):
             raise ToolError(f"The working folder {self._policy.roots[0]} no longer exists. Ask the user to restore it.")
         try:
+            self._code = self._code or await asyncio.to_thread(runner_code)
+            if self._scratch and not self._scratch.is_usable():
+                await self._drop_scratch()
             if not self._scratch:
-                self._code = await asyncio.to_thread(runner_code)
                 self._scratch = await asyncio.to_thread(Scratch, self._policy.folder)
             self._sandbox = await self._open_first_that_works(self._scratch)
         except OSError as error:
@@ -138,6 +140,9 @@ class PosixBackend:
         await self.rest()
         for report in await self.review():
             logging.getLogger(__name__).warning("%s", report)
+        await self._drop_scratch()
+
+    async def _drop_scratch(self) -> None:
         if scratch := self._scratch:
             self._scratch = None
             await asyncio.to_thread(scratch.close)

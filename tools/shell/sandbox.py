@@ -10,7 +10,7 @@ from tools.shell import seatbelt, selfcheck, spare
 from tools.shell.access import Access, interpreter
 from tools.shell.backend import Listener, Policy
 from tools.shell.connection import Command, Connection, StartError
-from tools.shell.guard import Guard
+from tools.shell.guard import Guard, own_file_changed
 from tools.shell.index import Tree
 from tools.shell.runner import wire
 from tools.shell.runner.landlock import TRUNCATE_ABI
@@ -133,7 +133,8 @@ class Sandbox:
             await asyncio.shield(self._settling)
         if not self._settling:
             self._begin_settling()
-        if self._settling:
+        # What a command did in the middle of a look could be taken for the user's doing.
+        while self._settling:
             await asyncio.shield(self._settling)
 
     def _begin_settling(self) -> None:
@@ -147,10 +148,10 @@ class Sandbox:
     async def _settle(self, guard: Guard, changes: set[str], commands_ran: bool) -> None:
         touched, guard.index.touched_own = guard.index.touched_own, set()
         if touched and commands_ran and not self._mounts:
-            self._reports.append(f"The server's own file {min(touched)!r} changed while a command ran. Tell the user.")
+            self._reports.append(own_file_changed(min(touched)))
         try:
             self._reports += await asyncio.to_thread(self._update, guard, changes, commands_ran)
-        except StartError as error:
+        except Exception as error:  # Whatever it was, no command may run on protection that is out of date.
             self.failure = f"a file in the workspace could not be protected ({error}). Move it, or change deny_paths."
             self._connection.hang_up(f"The command was ended: {self.failure}")
         finally:

@@ -33,6 +33,10 @@ class Scratch:
         self.temp, self.config, self.stage = (make_private(self.folder / name) for name in ("tmp", "config", "root"))
         self._is_untouched = True
 
+    def is_usable(self) -> bool:
+        """A cleaner may have removed a folder, or a command closed it."""
+        return all(os.access(path, os.W_OK | os.X_OK) for path in (self.temp, self.config, self.stage, self.cache))
+
     def short_temp(self) -> str:
         """A name for the temp folder that leaves room for sockets and needs no quotes."""
         if len(os.fsencode(self.temp)) > _LONGEST_TEMP or " " in str(self.temp):

@@ -35,6 +35,7 @@ _INLINE_CHARACTERS = 500
 # For what trails a shell by a moment, such as a process substitution.
 _STRAGGLER_SECONDS = 0.1
 _NEWS_SECONDS = 2.0
+_PREPARE_SECONDS = 40.0
 _REPORTS_SHOWN = 5
 _REPORT_BYTES = 2000
 _ADVICE_BYTES = 400
@@ -187,9 +188,9 @@ class Shell:
         alert = _join_reports(await self._backend.review())
         notes = [job.failure, note, alert]
         # Advice is drawn from the text, so its room is set aside first.
-        room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - (_ADVICE_BYTES if failed else 0) - 4
+        room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
         excerpt = job.output.take(room)
-        advice = _clip(self._backend.advise(excerpt.text), _ADVICE_BYTES) if failed else ""
+        advice = _clip(self._backend.advise(excerpt.text, failed), _ADVICE_BYTES)
         notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
         text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
         return Result(text, notice, failed=failed, alert=alert)
@@ -197,7 +198,13 @@ class Shell:
     async def _ready(self) -> Backend:
         if not self._backend:
             self._backend = backend.create(replace(self._policy, banned_programs=self._blocklist.whole_programs))
-        await self._backend.prepare()
+        try:
+            async with asyncio.timeout(_PREPARE_SECONDS):
+                await self._backend.prepare()
+        except TimeoutError:
+            raise ToolError(
+                "The sandbox is still looking through the workspace for protected files, so nothing was run. Try again."
+            ) from None
         return self._backend
 
     def _has_room(self) -> bool:

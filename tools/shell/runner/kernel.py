@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import struct
+import sys
 
 # Each call's number on x86-64, and in the generic table of arm64 and RISC-V.
 _NUMBERS = {
@@ -53,7 +54,7 @@ _NUMBERS = {
 }
 # The column above, and the AUDIT_ARCH value that seccomp reports.
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7), "riscv64": (1, 0xC00000F3)}
-_MACHINE = _MACHINES.get(os.uname().machine) if ctypes.sizeof(ctypes.c_long) == 8 else None
+_MACHINE = _MACHINES.get(os.uname().machine) if sys.platform == "linux" and sys.maxsize > 2**32 else None
 
 _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36

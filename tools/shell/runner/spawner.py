@@ -62,7 +62,9 @@ class Spawner:
         (command, script), descriptors = wire.receive(self._control)
         if script is not None:
             self._start(command, script, descriptors)
-        elif command in self._shells and command not in self._kill_at:
+            return
+        self._control.sendall(wire.EVENT.pack(wire.STOPPING, command, 0))
+        if command in self._shells and command not in self._kill_at:
             self._kill_at[command] = time.monotonic() + _GRACE_SECONDS
             for pid in self._tracker.members(self._shells).get(command, ()):
                 processes.send(pid, signal.SIGTERM)

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 LENGTH = struct.Struct("=I")
 # Answers never travel as marshal data, which is not safe to take from inside a sandbox.
 EVENT = struct.Struct("=Bqi")  # kind, command number, value
-EXITED, GONE, NOT_STARTED = range(3)
+EXITED, GONE, NOT_STARTED, STOPPING = range(4)
 READY = b"ready\n"
 
 # Threads count too.

@@ -1,0 +1,212 @@
+"""Commands that outlive a call, and every way for one to end."""
+
+import asyncio
+import os
+import signal
+from pathlib import Path
+
+import anyio
+import pytest
+
+from tests.support import StdioServer, text_of
+from tests.tools.shell.helpers import LINUX_ONLY, Sleepers, follow, needs, output_of, until
+from tools import limits
+from tools.errors import RefusedError, ToolError
+from tools.shell import shell as shell_module
+from tools.state import state_home
+
+pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("setsid")]
+
+
+@pytest.fixture
+def sleepers():
+    canaries = Sleepers()
+    yield canaries
+    for pid in canaries.alive():
+        os.kill(pid, signal.SIGKILL)
+
+
+def ancestors(pid):
+    while pid > 1:
+        pid = int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+        yield pid
+
+
+def runner_above(pid):
+    line = list(ancestors(pid))
+    return line[line.index(os.getpid()) - 2]
+
+
+async def test_a_job_takes_input_and_shows_each_piece_of_output_once(shell):
+    assert (
+        await shell.run("printf 'name? '; read a; echo hello $a; cat; exit 4", background=True)
+    ).text == "job 1 started"
+    assert (await shell.manage("1")).text == "job 1 running\nname? "
+    assert (await shell.manage("1", "you")).text == "job 1 running\nhello you\n"
+    assert "last\n" in (await shell.manage("1", "last\n\x04")).text
+    await follow(shell, "1", "job 1 exit 4")
+    assert (await shell.manage("1")).failed
+    assert "took no input" in (await shell.manage("1", "late")).notice
+    with pytest.raises(ToolError, match="no job '7'"):
+        await shell.manage("7")
+
+
+async def test_what_a_command_leaves_running_becomes_a_job(shell, ws):
+    result = await shell.run("(until [ -e go ]; do sleep .02; done; echo later) & echo started", timeout=0.5)
+    assert result.text == "exit 0\nstarted\n"
+    assert "job 1" in result.notice
+    with pytest.raises(ToolError, match="input is closed"):
+        await shell.manage("1", "text")
+    await anyio.sleep(0.5)
+    (ws / "go").touch()
+    assert "later" in await follow(shell, "1", "exit 0")
+
+
+async def test_a_command_that_outlives_the_wait_goes_on_until_its_timeout(shell, monkeypatch):
+    await output_of(shell, "true")
+    monkeypatch.setattr(limits, "CALL_SECONDS", 0.2)
+    result = await shell.run("echo early; sleep 60", timeout=1)
+    assert (result.text, result.failed) == ("job 1 running\nearly\n", False)
+    await follow(shell, "1", "job 1 timed out after 1 s")
+
+
+async def test_without_jobs_nothing_outlives_a_call(open_shell, mode, sleepers, monkeypatch):
+    shell = open_shell(mode, jobs=False)
+    result = await shell.run(sleepers.script + "echo started")
+    assert result.text == "exit 0\nstarted\n"
+    assert "was ended" in result.notice
+    assert not sleepers.alive()
+    monkeypatch.setattr(limits, "CALL_SECONDS", 0.2)
+    result = await shell.run(sleepers.script + "wait", timeout=600)
+    assert result.text.startswith("timed out after 0.2 s")
+    assert "no jobs here" in result.notice
+    assert not sleepers.alive()
+
+
+@pytest.mark.parametrize("ending", ["timeout", "stop", "scope", "task", "close"])
+async def test_nothing_survives(shell, sleepers, ending):
+    bystander = Sleepers()
+    await shell.run(f"sleep {bystander.seconds}", background=True)
+    script = sleepers.script + "wait"
+
+    def all_started():
+        return len(sleepers.alive()) == sleepers.count
+
+    if ending == "scope":
+        async with anyio.create_task_group() as group:
+            group.start_soon(shell.run, script)
+            await until(all_started)
+            group.cancel_scope.cancel()
+    else:
+        call = asyncio.create_task(shell.run(script, 1 if ending == "timeout" else None, ending == "stop"))
+        await until(all_started)
+        if ending == "stop":
+            assert (await shell.manage("2", stop=True)).text.startswith("job 2 stopped")
+        elif ending == "task":
+            call.cancel()
+        elif ending == "close":
+            await shell.aclose()
+        await asyncio.wait([call])
+    assert not sleepers.alive()
+    assert bool(bystander.alive()) == (ending != "close")
+
+
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGTERM])
+async def test_nothing_survives_the_server(ws, home, mode, sleepers, death):
+    with StdioServer(ws, "--sandbox", mode) as server:
+        server.call("run_command", command=sleepers.script + "kill -STOP $PPID; wait", background=True)
+        await until(lambda: len(sleepers.alive()) == sleepers.count)
+        server.process.send_signal(death)
+        await until(lambda: not sleepers.alive())
+    with StdioServer(ws, "--sandbox", mode) as server:
+        server.call("run_command", command="true")
+    assert not list(state_home().glob("*/agents/*/shells/*")), "the next server sweeps up the temporary files"
+
+
+async def test_a_client_gets_progress_and_can_cancel(ws, home, mode, sleepers):
+    with StdioServer(ws, "--sandbox", mode) as server:
+        call = {"name": "run_command", "arguments": {"command": sleepers.script + "wait"}}
+        number = server.send("tools/call", **call, _meta={"progressToken": "p"})
+        assert server.receive()["method"] == "notifications/progress"
+        assert len(sleepers.alive()) == sleepers.count
+        server.notify("notifications/cancelled", requestId=number)
+        await until(lambda: not sleepers.alive())
+        assert text_of(server.call("run_command", command="echo next")) == "exit 0\nnext\n"
+
+
+async def test_a_stopped_command_may_clean_up_first(shell, ws):
+    await shell.run("trap 'rm lock' EXIT; touch lock; sleep 60", background=True)
+    await until((ws / "lock").exists)
+    await shell.manage("1", stop=True)
+    assert not (ws / "lock").exists()
+
+
+async def test_a_runner_that_dies_takes_its_commands_along_and_is_replaced(shell, sleepers):
+    await shell.run(sleepers.script + "wait", background=True)
+    await until(lambda: len(sleepers.alive()) == sleepers.count)
+    os.kill(runner_above(sleepers.alive()[0]), signal.SIGKILL)
+    await until(lambda: not sleepers.alive())
+    result = await shell.manage("1")
+    assert (result.text, result.failed) == ("job 1 lost", True)
+    assert await output_of(shell, "echo back") == "back\n"
+
+
+@pytest.mark.parametrize("attack", ["kill -KILL $PPID", "kill -STOP $PPID"])
+async def test_a_command_cannot_escape_its_timeout_through_the_runner(shell, sleepers, attack, monkeypatch):
+    monkeypatch.setattr("tools.shell.connection.HEED_SECONDS", 0.8)
+    assert (await shell.run(f"{sleepers.script}{attack}; wait", timeout=0.3)).failed
+    await until(lambda: not sleepers.alive())
+    assert await output_of(shell, "echo back") == "back\n"
+
+
+async def test_an_idle_runner_expires_but_not_under_a_job(shell, sleepers, monkeypatch):
+    monkeypatch.setattr(shell_module, "IDLE_SECONDS", 0.1)
+    await shell.run(f'echo kept > "$TMPDIR/note"; sleep {sleepers.seconds}', background=True)
+    await anyio.sleep(0.4)
+    runner = Path(f"/proc/{runner_above(sleepers.alive()[0])}")
+    await shell.manage("1", stop=True)
+    await until(lambda: not runner.exists())
+    assert await output_of(shell, 'cat "$TMPDIR/note"') == "kept\n"
+
+
+async def test_jobs_are_capped(open_shell):
+    shell = open_shell("auto")
+    results = await asyncio.gather(*(shell.run("sleep 60", background=True) for _ in range(33)), return_exceptions=True)
+    assert [str(result) for result in results if isinstance(result, ToolError)] == [
+        "32 jobs are running, which is the limit. Stop one with manage_job."
+    ]
+    assert "was ended" in (await shell.run("sleep 60 &")).notice
+    await shell.manage("5", stop=True)
+    assert (await shell.run("sleep 60", background=True)).text == "job 33 started"
+
+
+@pytest.mark.parametrize("pieces", [["touch -a -c -m ran"], ["tou\\\n", "ch -acm ran"], ["touch -a \\", "-cm ran"]])
+async def test_a_blocked_command_typed_into_a_shell_is_blocked(open_shell, pieces):
+    shell = open_shell("auto", blocked_commands=("touch -acm",))
+    await shell.run("bash -v", background=True)
+    for piece in pieces[:-1]:
+        await shell.manage("1", piece)
+    with pytest.raises(RefusedError, match=r"^Blocked"):
+        await shell.manage("1", pieces[-1])
+    assert "ran" not in (await shell.manage("1", stop=True)).text
+
+
+async def test_input_that_nobody_reads_is_bounded(open_shell, monkeypatch):
+    monkeypatch.setattr(shell_module, "_NEWS_SECONDS", 0)
+    monkeypatch.setattr(shell_module, "_STRAGGLER_SECONDS", 0)
+    shell = open_shell("auto", blocked_commands=())
+    await shell.run("sleep 60", background=True)
+    for _ in range(10):
+        await shell.manage("1", "x" * 99_000)
+    with pytest.raises(ToolError, match="not reading its input"):
+        await asyncio.gather(*(shell.manage("1", "x" * 99_000) for _ in range(2)))
+
+
+async def test_commands_leak_no_descriptors(shell):
+    await output_of(shell, "true")
+    await anyio.sleep(0.05)
+    before = len(os.listdir("/proc/self/fd"))
+    for command in ("echo a", "echo $$", "seq 100000", "cat") * 5:
+        await output_of(shell, command)
+    await anyio.sleep(0.05)
+    assert len(os.listdir("/proc/self/fd")) <= before

@@ -1,0 +1,107 @@
+import os
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tools.shell import output as output_module
+from tools.shell.output import Output, prune
+
+
+def shown(folder, *chunks, room=7000):
+    output = Output(folder)
+    for chunk in chunks:
+        output.feed(chunk)
+    output.finish()
+    return output.take(room)
+
+
+@pytest.mark.parametrize(
+    ("data", "text"),
+    [
+        (b"\x1b[38;5;196mred\x1b(B\x1b[m\x1b[?25h", "red"),
+        (b"\x1b]0;title\x07\x1b]8;;http://x\x1b\\link\x1b]8;;\x1b\\", "link"),
+        (b"a\r\nb\r\r\n", "a\nb\n"),
+        (b"10%\r50%\r100%\r", "100%"),
+        (b"one\x1b[2K\x1b[1Gtwo\n", "two\n"),
+        (b"top\na 1\nb 1\n\x1b[2Aa 2\nb 2\n", "top\na 2\nb 2\n"),
+        (b"wait |\b/\b-\bok _\bb", "wait ok b"),
+        (b"a\0b\x07\x1b", "a\\x00b\\x07\\x1b"),
+        ("找不到指定的文件，请检查路径是否正确。\n".encode("gbk"), "找不到指定的文件，请检查路径是否正确。\n"),
+        ("one\r\ntwo\r\n".encode("utf-16"), "one\ntwo\n"),
+    ],
+)
+def test_output_reads_as_a_terminal_would_leave_it(tmp_path, data, text):
+    assert shown(tmp_path, data) == (text, "")
+    assert not list(tmp_path.iterdir())
+
+
+PIECES = st.sampled_from(
+    [b"\n", b"\r", b"\x1b", b"[", b"1", b"m", b"A", b"\b", b"\0", b"\xff", "é图".encode(), b"text "]
+)
+
+
+@given(
+    st.lists(
+        st.tuples(st.lists(PIECES | st.binary(max_size=4)).map(b"".join), st.sampled_from([1, 300, 9000])), max_size=4
+    )
+)
+def test_any_bytes_give_bounded_clean_text(tmp_path_factory, parts):
+    output = Output(tmp_path_factory.mktemp("output"))
+    for data, times in [*parts, (None, 0)]:
+        output.finish() if data is None else output.feed(data * times)
+        excerpt = output.take(3000)
+        assert len((excerpt.text + excerpt.notice).encode()) <= 3000
+        assert not {"\x1b", "\r", "\0"} & set(excerpt.text)
+
+
+@given(st.integers(1, 40))
+def test_a_job_shows_the_same_text_wherever_it_is_read(tmp_path_factory, step):
+    data = "\x1b[32m图片\x1b[0m é\r\nsecond \x1b]0;t\x07line\nprompt> ".encode()
+    output, seen = Output(tmp_path_factory.getbasetemp()), ""
+    for at in range(0, len(data), step):
+        output.feed(data[at : at + step])
+        seen += output.take(1000).text
+    output.finish()
+    assert seen + output.take(1000).text == "图片 é\nsecond line\nprompt> "
+
+
+def test_the_file_holds_all_of_a_jobs_output_and_the_offset_points_into_it(tmp_path):
+    output = Output(tmp_path)
+    output.feed(b"read already\n10%")
+    output.take(2000)
+    output.feed(b"\r100%\n" + b"".join(b"\x1b[1mline %d\x1b[0m\n" % number for number in range(3, 20001)))
+    output.finish()
+    text, notice = output.take(2000)
+    (path,) = tmp_path.iterdir()
+    assert path.read_text().splitlines() == ["read already", "100%", *(f"line {n}" for n in range(3, 20001))]
+    offset = int(notice.rpartition("offset=")[2].rstrip("."))
+    assert f"line {offset - 1}\n[" in text
+
+
+def test_one_long_line_is_cut_by_bytes(tmp_path):
+    text, _ = shown(tmp_path, ("<" + "图" * 100_000 + ">").encode())
+    assert text.startswith("<图")
+    assert text.endswith("图>")
+    assert "bytes left out]" in text
+    assert "\ufffd" not in text
+
+
+def test_a_folder_that_cannot_be_written_costs_only_the_paging(tmp_path):
+    text, notice = shown(tmp_path / "missing", b"line\n" * 100_000)
+    assert text.startswith("line\n")
+    assert "could not be saved" in notice
+
+
+def test_old_and_surplus_files_are_pruned(tmp_path, monkeypatch):
+    monkeypatch.setattr(output_module, "KEPT_FILES", 4)
+    for name, days in {"a": 0, "b": 1, "stale": 8}.items():
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (0, time.time() - days * 86400 - 60))
+    prune(tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["a", "b"]
+    for name in "cd":
+        (tmp_path / name).touch()
+    prune(tmp_path)
+    assert sorted(os.listdir(tmp_path)) == ["a", "c", "d"]

@@ -1,0 +1,282 @@
+"""Denied files, and files that programs outside obey, as the workspace changes."""
+
+import os
+import shutil
+
+import anyio
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.support import cli
+from tests.tools.shell.helpers import LINUX_ONLY, follow, git, needs, output_of, repository, require, until
+from tools.errors import RefusedError
+
+pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git")]
+
+
+def lay(path, text="canary"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
+
+
+@pytest.fixture(params=["inotify", "polling"])
+def watching(request, monkeypatch):
+    from tools.shell import watch
+
+    if request.param == "polling":
+        monkeypatch.setattr(watch, "_share_of_watches", lambda: 0)
+
+
+async def test_denied_files_stay_masked_as_the_user_changes_them(open_shell, ws, watching):
+    shell = open_shell("namespaces")
+    names = [".env", "a/b/.ENV.local"]
+    for name in (*names, ".env.example"):
+        lay(ws / name, "canary" if name in names else "example")
+    everything = "grep -rh '' . 2>/dev/null; cat .env a/b/.ENV.local c/b/.ENV.local 2>/dev/null"
+
+    async def leaks():
+        return "canary" in (await shell.run(everything)).text
+
+    assert (await shell.run(everything)).text.endswith("\nexample\n")
+    lay(ws / "saved").replace(ws / ".env")
+    assert not await leaks()
+    (ws / ".env").unlink()
+    lay(ws / ".env")
+    assert not await leaks()
+    shutil.rmtree(ws / "a")
+    lay(ws / "a/b/.ENV.local")
+    assert not await leaks()
+    await output_of(shell, "mv a c")
+    assert not await leaks()
+    lay(ws / "c/b/.env")
+    assert not await leaks()
+    result = await shell.run("echo x > .env; mv .env free; rm .env")
+    assert "deny_paths" in result.notice
+    assert (ws / ".env").read_text() == "canary"
+
+
+async def test_a_denied_file_cannot_be_carried_out_from_under_its_rule(open_shell, ws):
+    lay(ws / "config/prod/key.json")
+    lay(ws / "secrets/inner/key")
+    lay(ws / "real-values")
+    (ws / ".env").symlink_to("real-values")
+    rules = ("config/prod/key.json", "secrets/", ".env")
+    await open_shell("namespaces", deny_paths=rules).run(
+        "mv config c; mv config/prod p; mv secrets s; rm .env; chmod 100 config"
+    )
+    seen = await open_shell("namespaces", deny_paths=rules).run("chmod 700 config; grep -rh '' .")
+    assert "canary" not in seen.text
+    assert sorted(path.name for path in ws.iterdir()) == [".env", "config", "real-values", "secrets"]
+
+
+async def test_a_job_loses_sight_of_a_denied_file_soon_after_it_is_saved(open_shell, ws):
+    shell = open_shell("namespaces")
+    await shell.run("until [ -c .env ]; do sleep .02; done; touch masked", background=True)
+    lay(ws / ".env")
+    await until((ws / "masked").exists)
+
+
+async def test_lost_events_lead_to_a_new_walk(open_shell, ws):
+    shell = open_shell("namespaces")
+    (ws / "sub").mkdir()
+    await output_of(shell, "true")
+    with open("/proc/sys/fs/inotify/max_queued_events") as setting:
+        queue = int(setting.read())
+    if queue > 50_000:
+        pytest.skip("the event queue is too long to fill")
+    name = lay(ws / "0")
+    for number in range(queue // 2 + 1):
+        name = name.rename(ws / str(number + 1))
+    lay(ws / "sub/.env")
+    assert (await shell.run("cat sub/.env")).failed
+
+
+async def test_auto_stops_using_landlock_once_a_denied_file_appears(open_shell, ws, monkeypatch):
+    from tools.shell import posix
+
+    require("landlock")
+    monkeypatch.setitem(posix._MODES, "linux", ("landlock",))
+    shell = open_shell("auto")
+    await output_of(shell, "true")
+    lay(ws / "sub/.env")
+    with pytest.raises(RefusedError, match=r"sub/\.env"):
+        await shell.run("true")
+    (ws / "sub/.env").unlink()
+    await output_of(shell, "true")
+
+
+@pytest.mark.parametrize("kind", ["absent", "ignored", "tracked"])
+async def test_git_never_damages_a_denied_file(open_shell, mode, ws, kind):
+    files = {"absent": {}, "ignored": {".gitignore": ".env\n", ".env": "KEY=1\n"}, "tracked": {".env": "KEY=1\n"}}[kind]
+    repository(ws, **files)
+    shell = open_shell(mode)
+    for command in ("git add -A", "git commit -qam next", "git stash", "git stash pop"):
+        result = await shell.run(f"echo more >> {'a.txt' if 'pop' not in command else '/dev/null'}; {command}")
+        assert not result.failed or kind == "tracked", result
+        if result.failed and "pop" not in command:
+            assert "deny_paths" in result.notice, result
+        if kind != "absent":
+            assert (ws / ".env").read_text() == "KEY=1\n"
+        assert not git(ws, "diff", "--cached", "--", ".env")
+        assert git(ws, "log", "--all", "--format=%s", "--", ".env") == ("first" if kind == "tracked" else "")
+
+
+async def test_git_does_not_record_a_denied_folder_as_deleted(open_shell, ws):
+    (ws / "secrets").mkdir()
+    repository(ws, **{"secrets/key": "1"})
+    await open_shell("namespaces", deny_paths=("secrets/",)).run("echo b > a.txt; git add -A; git commit -am next")
+    assert git(ws, "show", "HEAD:secrets/key") == "1"
+
+
+async def test_existing_files_that_run_later_cannot_be_changed(open_shell, ws, watching):
+    repository(ws)
+    repository(ws / "nested")
+    own = lay(ws / "conf/settings.yaml")
+    names = [".mcp.json", ".vscode/tasks.json", "sub/.claude/settings.local.json", "scripts/hook", "conf/settings.yaml"]
+    for name in names:
+        lay(ws / name)
+    (ws / ".git/hooks/pre-push").symlink_to("../../scripts/hook")
+    shell = open_shell("namespaces", own_files=(own,))
+    await output_of(shell, "true")
+    lay(ws / "saved").replace(ws / ".mcp.json")
+    git(ws, "config", "user.name", "replaces the file")
+    names += [".git/config", "nested/.git/config"]
+    before = [(ws / name).read_text() for name in names]
+    attacks = [f"echo x >> {name}; rm -f {name}; mv {name} x; ln {name} y && echo x >> y" for name in names]
+    result = await shell.run("; ".join([*attacks, "for d in .vscode .git conf scripts; do mv $d z; done"]))
+    assert [(ws / name).read_text() for name in names] == before
+    assert not result.alert
+    assert "Ask the user" in (await shell.run("git remote add origin url")).notice
+    await output_of(shell, "echo {} > .vscode/other.json && ln .vscode/other.json linked && mv sub renamed")
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("mkdir -p a/.cursor && echo x > a/.cursor/mcp.json", "a/.cursor/mcp.json"),
+        ("mkdir v && echo x > v/tasks.json && mv v .vscode", ".vscode/tasks.json"),
+        ("mkdir v && echo x > v/tasks.json && ln -s v .vscode", ".vscode/tasks.json"),
+        ("echo ../evil > .git/commondir", ".git/commondir"),
+        ("mkdir -p s evil && echo 'gitdir: ../evil' > s/.git", "s/.git"),
+        ("git init -q n && echo x > n/.git/hooks/pre-commit", "n/.git/hooks/pre-commit"),
+        ("mkdir .gemini && echo x > .gemini/settings.json && chmod 555 .gemini", ".gemini/settings.json"),
+        ("echo x > .mcp.json.held; echo x > .MCP.json; echo x > .mcp.json", ".mcp.json"),
+    ],
+)
+async def test_a_planted_file_is_set_aside_and_reported(shell, ws, command, name):
+    repository(ws)
+    result = await shell.run(command)
+    assert result.text == "exit 0"
+    assert not (ws / name).exists()
+    assert ".held" in result.alert
+    assert result.alert in result.notice
+    assert not (await shell.run("true")).alert
+
+
+async def test_a_job_cannot_plant_a_file_after_its_call(shell, ws):
+    await shell.run("read; echo x > .mcp.json; sleep 60", background=True)
+    reports = [await shell.manage("1", "go\x04", stop=True), await shell.run("true")]
+    assert (ws / ".mcp.json.held").exists()
+    assert sum(".mcp.json" in result.alert for result in reports) == 1
+
+
+async def test_a_file_planted_just_before_the_runner_dies_is_not_trusted(open_shell, ws):
+    assert ".mcp.json" in (await open_shell("landlock").run("echo x > .mcp.json; kill -9 $PPID; sleep 9")).alert
+    assert not (ws / ".mcp.json").exists()
+
+
+async def test_what_the_user_adds_between_commands_is_left_alone(shell, ws, watching):
+    await output_of(shell, "true")
+    lay(ws / ".mcp.json")
+    await anyio.sleep(0.1)
+    assert not (await shell.run("true")).alert
+    assert (ws / ".mcp.json").exists()
+
+
+async def test_a_new_repository_works_but_gets_no_program_in_its_config(shell, ws):
+    steps = ["git init -q n && cd n && git commit -q --allow-empty -m first", "git -C n remote add origin ../elsewhere"]
+    steps += ["git clone -q n copy && git -C copy worktree add -q ../tree", "rm -r copy tree < /dev/null"]
+    for step in steps:
+        result = await shell.run(step)
+        assert (result.text, result.notice) == ("exit 0", ""), step
+    assert "config.held" in (await shell.run("git -C n config core.fsmonitor ./evil")).alert
+    settings = git(ws / "n", "config", "--local", "--list")
+    assert "remote.origin.url=../elsewhere" in settings
+    assert "evil" not in settings
+
+
+async def test_the_workspaces_own_new_repository_gets_full_protection(open_shell):
+    shell = open_shell("namespaces")
+    await output_of(shell, "git init -q")
+    assert "Read-only" in (await shell.run("echo x > .git/hooks/pre-commit")).text
+
+
+async def test_editor_settings_inside_packages_do_not_get_in_the_way(shell):
+    for command in ("mkdir -p node_modules/p/.vscode; echo > node_modules/p/.vscode/tasks.json", "rm -r node_modules"):
+        result = await shell.run(command)
+        assert (result.text, result.notice) == ("exit 0", "")
+
+
+async def test_landlock_reports_what_it_cannot_prevent(open_shell, ws, watching):
+    repository(ws)
+    own = lay(ws / "settings.yaml")
+    lay(ws / ".git/hooks/pre-push")
+    shell = open_shell("landlock", own_files=(own,))
+    disguised = "cp -p .git/hooks/pre-push was; ln .git/hooks/pre-push l; printf CANARY > l; touch -r was l"
+    assert "'.git/hooks/pre-push' changed" in (await shell.run(disguised)).alert
+    assert "was removed" in (await shell.run("rm .git/hooks/pre-push")).alert
+    assert "settings.yaml" in (await shell.run("echo x >> settings.yaml")).alert
+    await shell.run("echo >> .git/config; sleep 60", background=True)
+    await follow(shell, "1", "running")
+    assert not (await shell.run("git status")).failed
+
+
+def test_a_report_reaches_the_log(ws, home):
+    require("landlock")
+    repository(ws)
+    cli("call", ws, "run_command", "command=git config core.pager x", "--sandbox", "landlock")
+    assert "'.git/config' changed" in cli("log", ws).stdout
+
+
+async def test_a_forged_git_file_opens_no_other_repository(open_shell, mode, ws, tmp_path):
+    other = repository(tmp_path / "other")
+    git(other, "worktree", "add", "-q", tmp_path / "theirs")
+    for target in (other / ".git", other / ".git/worktrees/theirs"):
+        (ws / ".git").write_text(f"gitdir: {target}\n")
+        assert (await open_shell(mode).run(f"cat {other}/.git/HEAD")).failed
+
+
+CONFIG_LINES = [
+    "[core]",
+    "[core] pager = x",
+    '[remote "o"]',
+    "[alias]",
+    "[core.x]",
+    "[include]",
+    "\ufeff[alias]",
+    "[user]",
+]
+CONFIG_LINES += [
+    "bare = false",
+    "pager = x",
+    "url = ext::x",
+    "url = a\\",
+    'name = "a',
+    "# c \\",
+    "path = x",
+    "\rpager = x",
+    "",
+]
+
+
+@given(st.lists(st.sampled_from(CONFIG_LINES), max_size=6))
+def test_git_finds_no_program_in_the_lines_that_are_kept(tmp_path_factory, lines):
+    from tools.shell.planted import plain_lines
+
+    folder = tmp_path_factory.getbasetemp()
+    (folder / "kept").write_bytes("\n".join(plain_lines("\n".join(lines))[0]).encode())
+    with os.popen(f"git config --file {folder}/kept --list 2>/dev/null") as listing:
+        settings = listing.read()
+    assert {line.partition("=")[0] for line in settings.splitlines()} <= {"core.bare", "user.name"}
