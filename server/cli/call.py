@@ -1,6 +1,7 @@
 """workspace-tools call"""
 
 import contextlib
+import gc
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -53,6 +54,7 @@ def command(
             await event_loop.until_signal(call)
 
     event_loop.run(main)
+    gc.freeze()  # The collector's passes at exit would be a seventh of the whole call.
     if not results:
         sys.exit(_INTERRUPTED)
     _print(tool, results[0])

@@ -51,7 +51,7 @@ def _edit_json(text: str, key: str, name: str, entry: Entry | None, line_end: st
     try:
         json.loads(text)
     except ValueError:
-        raise NotEditableError("it has comments or trailing commas, which an edit could lose") from None
+        raise NotEditableError("it is not strict JSON, and an edit could lose its comments") from None
     return with_member(text, (key, name), entry, line_end)
 
 

@@ -3,6 +3,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -46,10 +47,15 @@ def start(bundle, env=None, **chosen):
 
 def test_it_holds_the_source_and_nothing_else(bundle):
     assert manifest_of(bundle)["version"] == VERSION
-    top = {"manifest.json", "start.py", "uv.toml", "pyproject.toml", "README.md", "server", "tools", "token_budget"}
+    top = {"manifest.json", "start.py", "pyproject.toml", "README.md", "server", "tools", "token_budget"}
     assert {path.name for path in bundle.iterdir()} == top
     assert (bundle / "token_budget" / "models.toml").is_file()
     assert not list(bundle.rglob("*.pyc"))
+
+
+def test_its_libraries_are_pinned(bundle):
+    pins = tomllib.loads((bundle / "pyproject.toml").read_text("utf-8"))["tool"]["uv"]["constraint-dependencies"]
+    assert any(pin.startswith("mcp==") for pin in pins)
 
 
 def test_every_switch_is_off_by_default(bundle):
