@@ -107,6 +107,8 @@ class Expander:
                 fields += [[other] if other else [] for other in others]
         unknown = UNKNOWN_OR_ABSENT if all(splits for _, splits in pieces) else UNKNOWN
         texts = map("".join, filter(None, fields))
+        if len(pieces) == 1 and not pieces[0][1]:
+            return tuple(texts)  # An array's element that may be absent stays so.
         return tuple(unknown if text and not text.strip(UNKNOWN) else text for text in texts)
 
     def _pieces(self, part: Part) -> list[_Piece]:

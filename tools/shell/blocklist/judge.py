@@ -68,9 +68,10 @@ class Judge(Walker):
         path, arguments = argv[0], argv[1:]
         self._judge(program_name(path), arguments)
         with self.budget:
-            if UNKNOWN_OR_ABSENT in argv and (path == UNKNOWN_OR_ABSENT or _name(path) in WRAPPERS):
-                self.run([word for word in argv if word != UNKNOWN_OR_ABSENT])
             output = []
+            if UNKNOWN_OR_ABSENT in argv and (path == UNKNOWN_OR_ABSENT or _name(path) in WRAPPERS):
+                present = [word for word in argv if word != UNKNOWN_OR_ABSENT]
+                output += [UNKNOWN, *self.run(present)] if present else []
             if path in self._aliases:
                 output += self._once(
                     "alias", path, partial(self.script, f"{self._aliases[path]} {shlex.join(arguments)}")

@@ -184,9 +184,12 @@ class Lexer(ABC):
         body = inner.commands()
         self.broken |= inner.broken
         # For brace expansion, a quote in here ends the quotes outside, so bash may expand this text before reading it.
-        variants = expand_braces([text], self.budget) if context is _QUOTED_ARGUMENT and '"' in text else []
-        if len(variants) > 1:
-            body += [Group(self._inner("".join(map(str, variant))).commands()) for variant in variants]
+        if context is _QUOTED_ARGUMENT:
+            exposed: Word = [piece if n % 2 else Quoted(piece) for n, piece in enumerate(re.split('(?=")', text))]
+            variants = expand_braces(exposed, self.budget)
+            for variant in variants if len(variants) > 1 else []:
+                pieces = [part.text if isinstance(part, Quoted) else str(part) for part in variant]
+                body.append(Group(self._inner("".join(pieces)).commands()))
         return Substitution("$", body, context.quoted)
 
     def _through(self, body: re.Pattern[str], closer: str) -> str:

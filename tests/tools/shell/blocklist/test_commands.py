@@ -37,6 +37,7 @@ BLOCKED = {
         *["cat <<E\nE\\\n\nsudo ls", "ls > $(sudo ls)", "echo )\nsudo ls", "[[ a =~ (#) ]]; s\\udo ls"],
     ],
     "values": [
+        *['a=($(prefix) sudo); "${a[@]}"', "$($prefix echo sudo)"],
         *["a=su; b=do; $a$b ls", "x=r; x+=m; $x -rf y", "export x=sudo; $x ls", "export 'x=sudo'; $x", "${x:-sudo} ls"],
         *["x=sudo; true || x=ls; $x", "x=sudo; (x=ls); $x", "x=sudo; x=ls true; $x", "x=sudo; y=x; ${!y} ls"],
         *["x=sudo; declare -n y=x; $y", ": ${x:=sudo}; $x", "x=xsudo; ${x:1} ls", "x=a.sudo; ${x##*.}"],
