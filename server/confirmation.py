@@ -43,8 +43,7 @@ class _Reply(NamedTuple):
 class Confirmations:
     """One agent's open questions."""
 
-    def __init__(self, answer_seconds: float = ANSWER_SECONDS) -> None:
-        self._answer_seconds = answer_seconds
+    def __init__(self) -> None:
         # Kept here, not sealed into the request state, because a seal can be used twice. Oldest first.
         self._asked: dict[str, tuple[bytes, float]] = {}
         self._waiting = 0
@@ -67,7 +66,7 @@ class Confirmations:
                 raise _Question(question, subject.digest())
             if reply.answer == "late":
                 raise RefusedError(
-                    f"The user did not answer within {self._answer_seconds:g} s, so nothing was done. Ask again later."
+                    f"The user did not answer within {ANSWER_SECONDS:g} s, so nothing was done. Ask again later."
                 )
             return reply.answer
 
@@ -84,7 +83,7 @@ class Confirmations:
         if len(self._asked) >= CALLS_IN_FLIGHT:
             del self._asked[next(iter(self._asked))]
         ticket = secrets.token_urlsafe(24)
-        self._asked[ticket] = question.subject, time.monotonic() + self._answer_seconds
+        self._asked[ticket] = question.subject, time.monotonic() + ANSWER_SECONDS
         requests: types.InputRequests = {_REQUEST_KEY: types.ElicitRequest(params=question.form)}
         return types.InputRequiredResult(input_requests=requests, request_state=ticket)
 
@@ -99,7 +98,7 @@ class Confirmations:
     async def _elicit(self, request: ServerRequestContext[Any], question: _Question) -> Answer | Literal["late"]:
         self._waiting += 1
         try:
-            with anyio.move_on_after(self._answer_seconds):
+            with anyio.move_on_after(ANSWER_SECONDS):
                 form = question.form
                 result = await request.session.elicit_form(form.message, form.requested_schema, request.request_id)
                 return _ANSWERS[result.action]

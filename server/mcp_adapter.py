@@ -43,10 +43,10 @@ def build_server(agent: Agent) -> Server[Any]:
 
     async def attempt(request: Request, params: types.CallToolRequestParams, confirm: Confirm | None) -> Result:
         call = agent.call(params.name, params.arguments or {}, Caller(confirm, _progress_of(request)))
-        if params.name not in _CHANGES_FILES:
-            return await call
-        with anyio.CancelScope(shield=True):
-            return await call
+        if params.name in _CHANGES_FILES:
+            with anyio.CancelScope(shield=True):
+                return await call
+        return await call
 
     async def call_tool(
         request: Request, params: types.CallToolRequestParams

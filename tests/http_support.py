@@ -6,6 +6,7 @@ import itertools
 import json
 import os
 import re
+import shutil
 import subprocess
 import tempfile
 import time
@@ -14,6 +15,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import httpx2
+import pytest
 from mcp import Client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
@@ -24,6 +26,8 @@ from tests.support import COMMAND, NEW_ERA
 from tools.state import state_folder
 
 WIRES = ("new", "old", "sse")
+# A command that shows, from outside any sandbox, whether it still runs.
+BEAT = "while :; do echo >> beat; sleep 0.02; done"
 HANDSHAKE = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "tests", "version": "1"}}
 
 
@@ -41,6 +45,22 @@ def eventually(condition, seconds=20):
         assert time.monotonic() < deadline, "it did not happen in time"
         time.sleep(0.02)
     return value
+
+
+def is_beating(folder):
+    before = (folder / "beat").stat().st_size
+    time.sleep(0.5)
+    return (folder / "beat").stat().st_size > before
+
+
+def make_certificate(folder):
+    """A self-signed certificate for the tests' addresses, and its key."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    certificate, key = folder / "chain.pem", folder / "key.pem"
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=tests -addext subjectAltName=IP:127.0.0.1,IP:192.0.2.1"
+    subprocess.run(["openssl", *request.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    return certificate, key
 
 
 class HttpServer:
@@ -123,13 +143,15 @@ def next_event(response):
 class RawClient:
     """Speaks one of WIRES. With `wire=None` it opens nothing, and only `fetch` is of use."""
 
-    def __init__(self, url, wire, key, capabilities=None, tls=None):
+    def __init__(self, url, wire, key, capabilities=None, tls=None, host=None):
         self._address, self._tls = urlsplit(url), tls
         self.wire, self.path, self.stream = wire, "/mcp", None
         self._capabilities = capabilities or {}
         self._ids = itertools.count(1)
         self._open = contextlib.ExitStack()
         self.headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+        if host:
+            self.headers["Host"] = host
         if key:
             self.headers["Authorization"] = f"Bearer {key}"
         if wire == "new":

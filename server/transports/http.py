@@ -1,34 +1,34 @@
 """MCP over HTTP: /mcp and /sse on one port."""
 
-import asyncio
 import contextlib
+import gc
 import sys
 from collections.abc import Callable, Generator
 
 import anyio
 import uvicorn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from server import event_loop
+from server.transports.connection import HttpConnection
 from server.transports.gateway import Gateway
 from server.transports.listener import Listener
-from tools.limits import KIB
 
 GRACE_SECONDS = 5
-HEAD_BYTES = 64 * KIB
-HEAD_SECONDS = 30
 # Longer than clients and nginx keep an idle connection, so that it is never closed under a request on its way.
 _KEEP_ALIVE_SECONDS = 120
 _DESCRIPTORS = 16384
+# By default the collector runs while most calls are still in flight, and so scans their objects in vain.
+_YOUNG_OBJECTS = 20_000
 
 
 async def serve_http(gateway: Gateway, listener: Listener, announce: Callable[[], None]) -> None:
     """Until a signal to stop."""
     _allow_more_descriptors()
+    gc.set_threshold(_YOUNG_OBJECTS)
     config = uvicorn.Config(
         gateway,
         interface="asgi3",
-        http=_BoundedHead,
+        http=HttpConnection,
         ws="none",
         lifespan="off",
         log_config=None,
@@ -59,44 +59,6 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Generator[None, None, None]:
         """uvicorn would wait on open streams, then die of the signal before any job is stopped."""
         yield
-
-
-class _BoundedHead(HttpToolsProtocol):
-    """uvicorn takes headers of any size, for any length of time, and they come before the key is checked."""
-
-    _in_head = True
-    _head_bytes = 0
-    _deadline: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(transport)
-        self._deadline = self.loop.call_later(HEAD_SECONDS, transport.abort)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._head_ended()
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self._in_head and self._head_bytes:
-            if self._head_bytes > HEAD_BYTES:
-                self.send_400_response(f"The request's headers are over the limit of {HEAD_BYTES // KIB} KiB.")
-            self._deadline = self._deadline or self.loop.call_later(HEAD_SECONDS, self.transport.abort)
-
-    def on_headers_complete(self) -> None:
-        self._head_ended()
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._in_head, self._head_bytes = True, 0
-        super().on_message_complete()
-
-    def _head_ended(self) -> None:
-        self._in_head = False
-        if self._deadline:
-            self._deadline.cancel()
-            self._deadline = None
 
 
 def _allow_more_descriptors() -> None:
