@@ -3,9 +3,9 @@
 import contextlib
 import json
 from collections.abc import Iterator, Mapping
-from concurrent.futures import Future
 from typing import Any
 
+import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
 from server.dispatch import Agent, Caller
@@ -28,11 +28,18 @@ class Session:
         """Names the call on stderr, and makes it. Ctrl-C cancels it."""
         pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in arguments.items())
         show(" ".join([f"-> {readable(tool[:80])}", *(shorten(pair, 500) for pair in pairs)]), err=True)
-        running: Future[Result] = self._portal.start_task_soon(self._agent.call, tool, arguments, Caller(confirm))
+        # Made first, so that no moment is left in which Ctrl-C would leave the call running, or asking.
+        scope = self._portal.call(anyio.CancelScope)
+
+        async def run() -> Result:
+            with scope:
+                return await self._agent.call(tool, arguments, Caller(confirm))
+            return Result("Interrupted.", failed=True)
+
         try:
-            return running.result()
+            return self._portal.call(run)
         finally:
-            running.cancel()
+            self._portal.call(scope.cancel)
 
     def call_for_model(self, tool: str, arguments: Mapping[str, Any]) -> str:
         """Shows the start of the result, and returns all of it."""
