@@ -14,7 +14,7 @@ from tools.errors import RefusedError, ToolError, cause_of
 from tools.limits import CALLS_IN_FLIGHT, RESULT_BYTES
 from tools.shell.shell import Shell
 from tools.tool import Arguments, Context, Progress, Result
-from tools.workspace.names import readable
+from tools.workspace.names import plain
 from tools.workspace.protection import Protection
 from tools.workspace.workspace import Workspace
 
@@ -119,8 +119,7 @@ class Agent:
         else:
             details = "\n".join(f"{key}: {value}" for key, value in arguments.model_dump(exclude_unset=True).items())
         # Control characters could redraw the question to hide what is being approved.
-        lines = ("\t".join(map(readable, line.split("\t"))) for line in details.split("\n"))
-        return f"Allow agent {self.settings.name} to call {tool.name}?\n\n" + "\n".join(lines)
+        return plain(f"Allow agent {self.settings.name} to call {tool.name}?\n\n{details}")
 
     def _record(self, name: str, sent: Mapping[str, Any], result: Result, outcome: str, started: float) -> Result:
         details = {key: _for_log(sent[key]) for key in _AUDITED if isinstance(sent.get(key), str | int)}

@@ -8,7 +8,7 @@ import anyio.to_thread
 
 from server.dispatch import Answer
 from tools.errors import RefusedError
-from tools.workspace.names import readable
+from tools.workspace.names import plain
 
 _YES = ("y", "yes", "是")
 _NOBODY = (
@@ -17,18 +17,12 @@ _NOBODY = (
 )
 
 
-def plain(text: str) -> str:
-    """`text` with its lines and tabs, and with whatever else a terminal would obey spelled out."""
-    lines = text.replace("\r\n", "\n").split("\n")
-    return "\n".join("\t".join(map(readable, line.split("\t"))) for line in lines)
-
-
 def show(text: str, *, err: bool = False, exact: bool = False) -> None:
     """Print `text` as whole, plain lines. With `exact`, a file or pipe gets it unchanged."""
     stream = sys.stderr if err else sys.stdout
     at_terminal = stream.isatty()
     if text and (at_terminal or not exact):
-        text = plain(text).removesuffix("\n") + "\n"
+        text = plain(text.replace("\r\n", "\n")).removesuffix("\n") + "\n"
     stream.buffer.write(text.encode(stream.encoding if at_terminal else "utf-8", errors="replace"))
     stream.buffer.flush()
 
@@ -38,7 +32,7 @@ async def confirm(question: str) -> Answer:
     terminal = next(filter(os.isatty, (0, 2)), None)
     if terminal is None:
         raise RefusedError(_NOBODY)
-    prompt = f"{plain(question)}\n\nAllow? [y/N] "
+    prompt = f"{question}\n\nAllow? [y/N] "
     try:
         _discard_typed_ahead(terminal)
         if sys.stderr.isatty():

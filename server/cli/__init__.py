@@ -1,6 +1,9 @@
 """The `workspace-tools` command. Each subcommand is a module, imported only when it is run."""
 
+import contextlib
+import gc
 import importlib
+from collections.abc import Iterator
 
 import click
 
@@ -19,6 +22,17 @@ SUMMARIES = {
 }
 
 
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Imports make many objects that live for ever; scanning them is a sixth of the start-up time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 class _LazyGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
@@ -26,7 +40,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in SUMMARIES:
             return None
-        command: click.Command = importlib.import_module(f"server.cli.{cmd_name}").command
+        with collector_paused():
+            command: click.Command = importlib.import_module(f"server.cli.{cmd_name}").command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -35,11 +50,12 @@ class _LazyGroup(click.Group):
 
     def invoke(self, ctx: click.Context) -> object:
         from tools.errors import SetupError, ToolError
+        from tools.workspace.names import plain
 
         try:
             return super().invoke(ctx)
         except (SetupError, ToolError) as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(plain(f"Error: {error}"), err=True)
             ctx.exit(2 if isinstance(error, SetupError) else 1)
 
 

@@ -1,17 +1,16 @@
 """workspace-tools serve"""
 
 import contextlib
-import gc
 import json
 import shlex
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import click
 
 from server import NAME, event_loop
+from server.cli import collector_paused
 from server.cli.options import PATH, resolve, settings_options, warn
 from server.configuration import Flags
 from server.dispatch import Agent
@@ -39,7 +38,7 @@ def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: 
 
 
 def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> None:
-    with _collector_paused():
+    with collector_paused():
         configuration, settings = resolve(folders, flags, agent)
         served = Agent(configuration, settings)
         warn(*served.catalog.left_out)
@@ -63,7 +62,7 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
 
 
 def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, options: dict[str, Any]) -> None:
-    with _collector_paused():
+    with collector_paused():
         from server.transports.gateway import Gateway
         from server.transports.http import serve_http
         from server.transports.listener import HttpFlags, listen
@@ -110,14 +109,3 @@ async def describe(agent: Agent) -> list[str]:
     if "run_command" in agent.catalog.tools:
         lines.append(f"Commands: {await agent.shell.enforcement()}")
     return lines
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Imports make many objects that live for ever; scanning them is a sixth of the start-up time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()

@@ -20,6 +20,11 @@ def readable(name: str) -> str:
     return name if name.isprintable() else _UNPRINTABLE.sub(_escape, name)
 
 
+def plain(text: str) -> str:
+    """`text` with its lines and tabs, and with whatever else a terminal would obey spelled out."""
+    return "\n".join("\t".join(map(readable, line.split("\t"))) for line in text.split("\n"))
+
+
 def as_typed(name: str) -> str:
     """What is left of a name once a model has read it and typed it again."""
     return unicodedata.normalize("NFKC", readable(name))

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tools.errors import ToolError
 from tools.limits import KIB, MIB
-from tools.workspace.names import readable
+from tools.workspace.names import plain
 from tools.workspace.walking.ripgrep import BadRegexError, Match, Ripgrep
 
 MAX_TEXT_CHARACTERS = 10_000
@@ -134,4 +134,4 @@ def _excerpt(line: bytes, column: int) -> str:
         start = max(column - _BYTES_BEFORE_MATCH, 0)
         text = line[start : start + 4 * LINE_CHARACTERS + 8].decode(errors="ignore")
         text = "…" * (start > 0) + text[:LINE_CHARACTERS] + "…" * (len(text) > LINE_CHARACTERS)
-    return "\t".join(map(readable, text.split("\t")))
+    return plain(text)
