@@ -44,7 +44,7 @@ def parse_arguments():
     parser.add_argument("rows", nargs="*", metavar="ROW", help="names or globs; default: all")
     for flag, known in (("--via", INTERFACES), ("--peers", PEERS)):
         parser.add_argument(flag, type=_some_of(known), default=list(known), help=f"default: {','.join(known)}")
-    parser.add_argument("--seconds", type=_positive(float), default=0.6, help="of calls, for each server and row")
+    parser.add_argument("--seconds", type=_positive(float), default=0.5, help="of calls, for each server and row")
     parser.add_argument("--rounds", type=_positive(int), default=5, help="turns that those seconds are split into")
     parser.add_argument("--seed", type=int, default=1, help="of the inputs")
     arguments = parser.parse_args()
@@ -96,7 +96,7 @@ def measure_calls(rows, launcher, inputs, arguments):
             names = contestants(row, arguments)
             servers = {name: calls_of(name, clients[name].call) for name in names if name in clients}
             # Pauses are not calls, so a paced row needs longer for as many samples.
-            seconds = arguments.seconds * (4 if row.pause else 1)
+            seconds = arguments.seconds * (3 if row.pause else 1)
             times = timing.time_calls(
                 row, servers, inputs, launcher.workspace, rounds=arguments.rounds, seconds=seconds
             )

@@ -162,9 +162,13 @@ class HttpClient(McpClient):
             headers["Mcp-Method"] = message["method"]
             if name := message["params"].get("name"):
                 headers["Mcp-Name"] = name
-        self._connection.request("POST", "/mcp", to_json(message), headers)
-        response = self._connection.getresponse()
-        body = response.read()
+        try:
+            self._connection.request("POST", "/mcp", to_json(message), headers)
+            response = self._connection.getresponse()
+            body = response.read()
+        except (http.client.HTTPException, OSError) as error:
+            self._connection.close()
+            raise self.process.failure(f"broke off its answer ({error!r})") from None
         require(response.status in (200, 202), (response.status, body[:300]))
         if session := response.getheader("Mcp-Session-Id"):
             self._headers["Mcp-Session-Id"] = session

@@ -16,7 +16,8 @@ from tests.benchmarks.servers import PEERS, calls_of
 
 # Calls and seconds. Node compiles as it goes, and a read gets about five times faster over its first 2,000 calls.
 PEERS_WARM_UP = (2000, 1.5)
-OUR_WARM_UP = (200, 0.2)
+OUR_WARM_UP = (200, 0.1)
+CLI_WARM_UP = (1, 0)
 MOST_CALLS_A_ROUND = 1000
 FAILURES = (WrongAnswer, OSError)
 
@@ -51,7 +52,8 @@ def time_calls(row, servers, inputs, workspace, *, rounds, seconds):
     turns = {}
     for name, server in servers.items():
         with times[name].unless_wrong():
-            one_call = _warm_up(partial(batch, server), *(PEERS_WARM_UP if name in PEERS else OUR_WARM_UP))
+            warm_up = PEERS_WARM_UP if name in PEERS else CLI_WARM_UP if name == "cli" else OUR_WARM_UP
+            one_call = _warm_up(partial(batch, server), *warm_up)
             count = min(max(round(seconds / rounds / (one_call + row.pause)), 1), MOST_CALLS_A_ROUND)
             turns[name] = partial(batch, server, count, row.pause)
     _take_turns(turns, times, rounds)
