@@ -78,7 +78,9 @@ def work_out(policy: Policy, environment: Mapping[str, str], scratch: Iterable[P
     extra = finder.find(named_to_write)
     system = finder.find(_MACOS if sys.platform == "darwin" else _LINUX)
     tools = [path for path in finder.find(_toolchains(environment)) if not within(home, path)]
-    readable = [*system, *tools, *finder.find(_named(policy.safety.read_paths, policy.roots[0]))]
+    repositories = (*map(Path, git_folders), *(root / ".git" for root in policy.roots))
+    markers = [str(marker) for repository in repositories for marker in git.worktree_markers(repository)]
+    readable = [*system, *tools, *markers, *finder.find(_named(policy.safety.read_paths, policy.roots[0]))]
     hidden = [*forbidden, home] if within_any(home, system) else forbidden
 
     own = [os.path.realpath(path) for path in scratch]

@@ -6,13 +6,14 @@ import re
 from tools.shell import git
 from tools.shell.access import Access
 from tools.shell.backend import Policy
+from tools.shell.runner.paths import within_any
 from tools.shell.runner.seccomp import allows_unix_sockets
 from tools.shell.runner.wire import MAX_PROCESSES, Plan
 
 _NO_ROUTE = re.compile(
     r"(?i)resolve host|name resolution|name or service not known|nodename nor servname|network is unreachable"
     r"|EAI_AGAIN|ENOTFOUND|ENETUNREACH|getaddrinfo|dns error|failed to lookup|establish a new connection"
-    r"|could(n't| not) connect|failed to connect|unable to resolve|dial (tcp|udp)"
+    r"|could(n't| not) connect|failed to connect|unable to resolve|dial (tcp|udp)|from versions: none"
 )
 _REFUSED_CONNECTION = re.compile(r"(?i)connection refused|ECONNREFUSED")
 _SOCKET = re.compile(r"(?i)socket|listen|connect|urlopen|/dev/tcp")
@@ -25,15 +26,15 @@ _NO_FORK = re.compile(r"(?i)fork: (retry: )?resource temporarily|can't start new
 _NO_TERMINAL = re.compile(r"(?i)out of pty|openpty|pseudo-?terminal")
 _WORD = re.compile(r"""[^\s'"‘’`:,()\[\]<>]+""")
 # These count even after `exit 0`, which a pipe into `tail` gives whatever went wrong.
-_SURE_SIGNS = (
-    *("Could not resolve host", "failure in name resolution", "getaddrinfo EAI_AGAIN"),
-    *(": Read-only file system", "could not write config file"),
+_SURE_SIGNS = re.compile(
+    "Could not resolve host|failure in name resolution|getaddrinfo EAI_AGAIN|from versions: none"
+    "|: Read-only file system|could not write config file"
 )
 _NETWORK_SETTING = "The user can allow it with --allow-network (allow_network)."
 
 
 def explain(output: str, failed: bool, policy: Policy, plan: Plan, access: Access) -> str:
-    if not (failed or any(sign in output for sign in _SURE_SIGNS)):
+    if not (failed or _SURE_SIGNS.search(output)):
         return ""
     if "not a git repository" in output and (repository := git.enclosing_repository(policy.roots[0])):
         return (
@@ -77,6 +78,8 @@ def _about_path(word: str, line: str, policy: Policy, plan: Plan, access: Access
     path = os.path.normpath(os.path.join(root, word))
     is_denial = not _MISSING.search(line)
     holder = next((str(folder) for folder in policy.roots if path.startswith(f"{folder}/")), None)
+    if is_denial and plan["mode"] != "landlock" and within_any(path, map(str, policy.protection.own_files)):
+        return f"{path} belongs to this server's program or settings, which commands cannot change."
     if holder:
         return (
             _about_protected(path[len(holder) + 1 :], line, policy) if is_denial and plan["mode"] != "landlock" else ""

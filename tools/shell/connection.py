@@ -17,7 +17,7 @@ from tools.errors import ToolError
 from tools.shell import runner
 from tools.shell.access import interpreter
 from tools.shell.backend import Listener
-from tools.shell.pipes import Pipes
+from tools.shell.pipes import Kind, Pipes
 from tools.shell.runner import wire
 
 _LINUX_MODULES = ("kernel", "landlock", "seccomp", "broker", "namespaces") if sys.platform == "linux" else ()
@@ -74,7 +74,17 @@ class Command:
     def stop(self) -> None:
         self._connection.stop(self.number)
 
+    def finish_early(self, code: int) -> None:
+        """The shell has nothing left to do but exit, which takes it longer than the command did."""
+        self.pipes.drain()
+        if listener := self.listener:
+            self.listener = None
+            self.has_exited = True
+            listener.on_exit(code)
+            listener.on_gone("")
+
     def finish(self, failure: str) -> None:
+        self.pipes.drain()
         self.pipes.close()
         if self.listener:
             self.listener.on_gone(failure)
@@ -127,19 +137,19 @@ class Connection:
 
     def listen(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._loop.add_reader(self._control.fileno(), self.take_events)
+        self._loop.add_reader(self._control.fileno(), self._take_events)
 
     @property
     def is_open(self) -> bool:
         return self._loop is not None
 
-    def start(self, script: str, *, with_input: bool) -> Command:
+    def start(self, script: str, kind: Kind = "plain") -> Command:
         if not self._loop:
             raise ToolError(_LOST)
-        pipes = Pipes(self._loop, with_input)
+        pipes = Pipes(self._loop, kind)
         command = Command(self, next(self._numbers), pipes)
         self.commands[command.number] = command
-        self._send((command.number, script.encode(errors="replace")), pipes.far_ends)
+        self._send((command.number, script.encode(errors="surrogateescape")), pipes.far_ends)
         return command
 
     def stop(self, number: int) -> None:
@@ -151,7 +161,7 @@ class Connection:
     def _require_heeded(self, number: int) -> None:
         """Under Landlock a command can suspend the runner. The keeper, outside, then ends them all."""
         if self._loop:
-            self.take_events()
+            self._take_events()
             if number in self._unheeded:
                 self.hang_up()
 
@@ -175,7 +185,7 @@ class Connection:
             except BlockingIOError:
                 return False
             except OSError:
-                # The runner is dead or cannot be reached. This makes `take_events` see it so.
+                # The runner is dead or cannot be reached. This makes `_take_events` see it so.
                 with contextlib.suppress(OSError):
                     self._control.shutdown(socket.SHUT_RDWR)
                 sent = len(data)
@@ -186,7 +196,7 @@ class Connection:
                 self._outbox.appendleft((data[sent:], []))
         return True
 
-    def take_events(self) -> None:
+    def _take_events(self) -> None:
         try:
             data = self._control.recv(65536)
         except BlockingIOError:

@@ -1,5 +1,6 @@
 """The places outside a workspace that git needs."""
 
+import contextlib
 import os
 import re
 import stat
@@ -27,7 +28,7 @@ def outside_folder(root: Path) -> Path | None:
     Anything in the workspace can write a `.git` file, so the repository must point back before it is believed.
     """
     try:
-        own = (root / read_small(root / ".git").removeprefix("gitdir:").strip()).resolve()
+        own = _pointed_at(root / ".git")
         if own.parent.name == "worktrees" and (own / "gitdir").exists():
             repository = own.parent.parent
             back = [(own / read_small(own / "gitdir").strip()).parent]
@@ -38,6 +39,21 @@ def outside_folder(root: Path) -> Path | None:
     except (OSError, ValueError, RuntimeError):
         return None
     return repository if is_sound and not own.is_relative_to(root) and not root.is_relative_to(repository) else None
+
+
+def worktree_markers(repository: Path) -> list[Path]:
+    """The `.git` files of a repository's other checkouts. Git prunes the index of one whose file it cannot see."""
+    markers = []
+    for entry in repository.glob("worktrees/*"):
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            marker = (entry / read_small(entry / "gitdir").strip()).resolve()
+            if marker.name == ".git" and _pointed_at(marker) == entry:
+                markers.append(marker)
+    return markers
+
+
+def _pointed_at(marker: Path) -> Path:
+    return (marker.parent / read_small(marker).removeprefix("gitdir:").strip()).resolve()
 
 
 def enclosing_repository(root: Path) -> Path | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 
 from tools.shell import planted
-from tools.shell.index import HOLDERS, Index, Item, Tree
+from tools.shell.index import HOLDERS, Index, Item
 from tools.shell.runner.paths import within_any
 from tools.shell.runner.wire import Covers
 from tools.workspace.protection import Protection, fold
@@ -14,11 +14,11 @@ _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."
 
 
 class Guard:
-    def __init__(self, trees: list[Tree], protection: Protection, own: list[str], *, writable: bool) -> None:
-        self._roots = [tree.root for tree in trees]
+    def __init__(self, index: Index, protection: Protection, *, writable: bool) -> None:
+        self._roots = list(index.roots)
         self._protection = protection
         self._writable = writable
-        self.index = Index(trees, protection, [path for path in own if within_any(path, self._roots)])
+        self.index = index
         # Harmless files that commands made. They stay writable, so that a new clone can be set up and removed,
         # and are judged again whenever they change.
         self._provisional: set[str] = set()

@@ -13,6 +13,7 @@ from tools.workspace.protection import CLIENT_CONFIGS, Protection, fold
 
 # Folders that would carry a protected file along if they were renamed, or replaced by a link.
 HOLDERS = frozenset({".git", *(name.partition("/")[0] for name in CLIENT_CONFIGS if "/" in name)})
+PACKAGE_FOLDERS = ("node_modules", "site-packages")
 _REDIRECTS = re.compile(rf"(?:^|/)(?:{'|'.join(map(re.escape, HOLDERS))}|\.git/(?:modules|worktrees)(?:/.*)?)\Z")
 # So many can be polled on the event loop.
 _FEW = 16
@@ -46,13 +47,14 @@ class _Folder(NamedTuple):
 class Index:
     """`notice` and `take_changes` belong to the event loop. `refresh` may take seconds, and runs in a thread."""
 
-    def __init__(self, trees: list[Tree], protection: Protection, own: list[str]) -> None:
+    def __init__(self, trees: list[Tree], protection: Protection, own: list[str], *, is_local: bool) -> None:
+        self._is_local = is_local
         self._protection = protection
-        self._roots = {tree.root: tree.name for tree in trees}
+        self.roots = {tree.root: tree.name for tree in trees}
         self._own = frozenset(own)
         self._own_folders = frozenset(map(os.path.dirname, own))
         self._folders: dict[str, _Folder] = {}
-        self._changed = set(self._roots)
+        self._changed = set(self.roots)
         self._everything_changed = False
         self._targets: frozenset[str] = frozenset()
         self.watcher = Watcher()
@@ -81,7 +83,7 @@ class Index:
         return is_urgent
 
     def is_stale(self) -> bool:
-        if self.watcher.polled_count > _FEW:
+        if not self._is_local or self.watcher.polled_count > _FEW:
             return True
         return bool(self._changed or self._everything_changed or self.touched_own or self.watcher.poll())
 
@@ -92,11 +94,11 @@ class Index:
 
     def refresh(self, changed: set[str]) -> bool:
         """Read the changed folders again, and every new one below them. False if there were none."""
-        known = self._folders or self._roots
+        known = self._folders or self.roots
         changed = {path if path in known else os.path.dirname(path) for path in (*changed, *self.watcher.poll())}
         items = dict(self.items)
         # Breadth first, so that if watches run out it is the deep folders that are polled.
-        queue = deque((path, self._roots.get(path)) for path in sorted(changed))
+        queue = deque((path, self.roots.get(path)) for path in sorted(changed))
         while queue:
             path, name = queue.popleft()
             if name is not None or path in self._folders:
@@ -109,7 +111,7 @@ class Index:
         before = self._folders.get(path)
         events = ENTRIES | (CONTENT if within_any(path, self._own) else 0)
         # Changes made from another machine, or by a container's host, may not reach inotify.
-        self.watcher.add(path, events, also_poll=path in self._roots)
+        self.watcher.add(path, events, also_poll=path in self.roots)
         folder = _Folder(name, {}, {})
         is_plain = path not in self._own_folders and not _is_below_holder(name)
         try:
@@ -122,7 +124,7 @@ class Index:
                         item = self._judge(entry, name, is_folder)
                     if item:
                         folder.items[entry.path] = item
-                    if is_folder and _is_worth_entering(name + entry.name, item) and entry.path not in self._roots:
+                    if is_folder and _is_worth_entering(name + entry.name, item) and entry.path not in self.roots:
                         folder.subfolders[entry.name] = entry.inode()
         except (FileNotFoundError, NotADirectoryError):
             pass
@@ -135,6 +137,8 @@ class Index:
             for gone, _ in before.subfolders.items() - folder.subfolders.items():
                 self._forget(os.path.join(path, gone), items)
             self._drop(before.items.keys() - folder.items.keys(), items)
+        if folder.items and not self._is_local:
+            self.watcher.add(path, events, also_poll=True)
         items.update(folder.items)
         self._folders[path] = folder
         children = ((os.path.join(path, child), f"{name}{child}/") for child in folder.subfolders)
@@ -155,8 +159,7 @@ class Index:
             kind = "denied"
         elif entry.path in self._own:
             kind = "own"
-        # Packages ship their authors' editor settings by accident. Nothing reads them there, and npm must remove them.
-        elif "/node_modules/" in f"/{name}":
+        elif is_in_package(name):
             return None
         elif self._protection.runs_later(name, is_folder) or (is_link and _may_redirect(name)):
             kind = "runs later"
@@ -181,6 +184,11 @@ class Index:
                 self.watcher.remove(path)
                 self._drop(set(folder.items), items)
                 paths.extend(os.path.join(path, child) for child in folder.subfolders)
+
+
+def is_in_package(name: str) -> bool:
+    """Packages ship editor settings by accident. Nothing reads them there, and they must be removable."""
+    return any(f"/{folder}/" in f"/{name}" for folder in PACKAGE_FOLDERS)
 
 
 def _may_redirect(name: str) -> bool:

@@ -5,7 +5,7 @@ import os
 import re
 
 from tools.shell.git import read_small
-from tools.shell.index import Item
+from tools.shell.index import Item, is_in_package
 from tools.shell.runner.paths import parent_of, within_any
 from tools.workspace.protection import fold
 
@@ -76,7 +76,7 @@ def is_harmless(path: str, item: Item, roots: list[str]) -> bool:
     if last == ".git" and "\0" not in text:
         # A pointer to a folder whose own hooks and config are watched.
         target = os.path.realpath(os.path.join(os.path.dirname(path), text.removeprefix("gitdir: ").rstrip("\r\n")))
-        is_watched = re.search(r"/\.git/(modules/.+|worktrees/[^/]+)\Z", target) and "node_modules/" not in target
+        is_watched = re.search(r"/\.git/(modules/.+|worktrees/[^/]+)\Z", target) and not is_in_package(f"{target}/")
         return not text or bool(is_watched and within_any(target, roots))
     return False
 

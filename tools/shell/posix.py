@@ -14,6 +14,7 @@ from tools.shell.scratch import Scratch
 from tools.shell.selfcheck import LeakError
 
 _MODES = {"linux": ("namespaces", "landlock"), "darwin": ("seatbelt",)}
+_PREPARE_SECONDS = 40.0
 ENABLE_NAMESPACES = (
     "enable user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
     "Docker: --security-opt with each of seccomp=unconfined, apparmor=unconfined and systempaths=unconfined)"
@@ -34,10 +35,25 @@ class PosixBackend:
         self.summary = ""
 
     async def prepare(self) -> None:
+        if self._sandbox and not self._change and self._sandbox.is_ready():
+            return self._require_protection(self._sandbox)
+        try:
+            async with asyncio.timeout(_PREPARE_SECONDS):
+                return await self._catch_up()
+        except TimeoutError:
+            raise ToolError(
+                "The workspace is still being searched for protected files, or its disk has stalled. "
+                "Nothing was run. Try again."
+            ) from None
+
+    async def _catch_up(self) -> None:
         for _ in range(3):
             await self._await_change()
-            if not (self._sandbox and self._sandbox.is_sound()):
-                self._begin(restart=True)
+            seen = self._sandbox
+            # Another call may have replaced it meanwhile.
+            if not (seen and await seen.is_sound()):
+                if self._sandbox is seen:
+                    self._begin(restart=True)
                 await self._await_change()
             if (sandbox := self._sandbox) and not self._change:
                 await sandbox.settle()
@@ -94,7 +110,7 @@ class PosixBackend:
             self._sandbox = None
         if not restart:
             return
-        if not os.path.isdir(self._policy.roots[0]):
+        if not await asyncio.to_thread(os.path.isdir, self._policy.roots[0]):
             raise ToolError(f"The working folder {self._policy.roots[0]} no longer exists. Ask the user to restore it.")
         try:
             self._code = self._code or await asyncio.to_thread(runner_code)
@@ -131,13 +147,13 @@ class PosixBackend:
         )
 
     async def rest(self) -> None:
-        while self._change or self._sandbox:
-            self._begin(restart=False)
-            assert self._change is not None
-            await asyncio.wait([self._change])
+        self._begin(restart=False)
+        assert self._change is not None
+        await asyncio.wait([self._change])
 
     async def aclose(self) -> None:
-        await self.rest()
+        while self._change or self._sandbox:
+            await self.rest()
         for report in await self.review():
             logging.getLogger(__name__).warning("%s", report)
         await self._drop_scratch()

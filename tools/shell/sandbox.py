@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import time
 
 from tools.errors import ToolError
 from tools.shell import plan as planning
@@ -11,12 +12,15 @@ from tools.shell.access import Access, interpreter
 from tools.shell.backend import Listener, Policy
 from tools.shell.connection import Command, Connection, StartError
 from tools.shell.guard import Guard, own_file_changed
-from tools.shell.index import Tree
+from tools.shell.index import Index, Tree
 from tools.shell.runner import wire
 from tools.shell.runner.landlock import TRUNCATE_ABI
+from tools.shell.runner.paths import within_any
 from tools.shell.scratch import Scratch
+from tools.workspace.threads import Threads
 
-# The answer to a call leaves before the next spare shell competes with it for a core.
+# The answer to a call leaves before the next spare shell competes with it for a core, unless calls come
+# so fast that the shell would then be late.
 _SPARE_DELAY_SECONDS = 0.002
 _GATHER_SECONDS = 0.05
 
@@ -26,6 +30,9 @@ class Sandbox:
         """Blocks. Use `open`."""
         self._root = policy.roots[0]
         self._root_inode = os.stat(self._root).st_ino
+        # A network folder can stall, so it is never touched on the event loop.
+        with contextlib.closing(Threads(map(str, policy.roots))) as disks:
+            self._is_local = disks.disks_are_local()
         self.plan, self.access = planning.draw_up(policy, mode, scratch)
         if mode == "landlock" and self.plan["landlock_abi"] < TRUNCATE_ABI:
             raise StartError(
@@ -35,12 +42,15 @@ class Sandbox:
         own = [*map(str, policy.protection.own_files), interpreter(), os.path.dirname(os.path.realpath(os.__file__))]
         wrapper = seatbelt.wrapper(policy, self.access, own) if mode == "seatbelt" else ()
         self._connection = Connection(code, self.plan, wrapper)
-        self._guard = _guard_for(policy, self.access, own) if mode in ("namespaces", "landlock") else None
+        self._guard = (
+            _guard_for(policy, self.access, own, self._is_local) if mode in ("namespaces", "landlock") else None
+        )
         self._mounts = mode == "namespaces"
         self._reports = reports
         self._spare: Command | None = None
         self._foreground: set[int] = set()
         self._commands_ran = False
+        self._last_start = 0.0
         self._settling: asyncio.Task[None] | None = None
         self._timers: dict[str, asyncio.TimerHandle] = {}
         # Why this sandbox could not keep up its protection, if so. It is closed by then.
@@ -64,12 +74,21 @@ class Sandbox:
     def is_open(self) -> bool:
         return self._connection.is_open
 
-    def is_sound(self) -> bool:
+    def is_ready(self) -> bool:
+        """The usual case, told without waiting: nothing has changed since the last command."""
+        if not (self._is_local and self.is_open and self._has_its_root()):
+            return False
+        if not self._settling:
+            self._begin_settling()
+        return not self._settling
+
+    async def is_sound(self) -> bool:
         """False once the runner has died, or the working folder has been replaced under it."""
-        if self.is_open:
-            self._connection.take_events()
+        return await asyncio.to_thread(self._has_its_root) and self.is_open
+
+    def _has_its_root(self) -> bool:
         try:
-            return self.is_open and os.stat(self._root).st_ino == self._root_inode
+            return os.stat(self._root).st_ino == self._root_inode
         except OSError:
             return False
 
@@ -79,31 +98,37 @@ class Sandbox:
     def start(self, command: str, listener: Listener, interactive: bool) -> Command:
         self._commands_ran = True
         started = None if interactive else self._hand_to_spare(command)
-        started = started or self._connection.start(command, with_input=interactive)
+        started = started or self._connection.start(command, "interactive" if interactive else "plain")
         started.attach(listener)
         if not interactive:
             self._foreground = {started.number, *(self._foreground & self._connection.commands.keys())}
-        if not self._spare and "spare" not in self._timers:
-            self._timers["spare"] = asyncio.get_running_loop().call_later(_SPARE_DELAY_SECONDS, self._start_spare)
+        loop = asyncio.get_running_loop()
+        previous, self._last_start = self._last_start, time.monotonic()
+        if self._last_start - previous < 2 * _SPARE_DELAY_SECONDS:
+            self._start_spare()
+        elif not self._spare and "spare" not in self._timers:
+            self._timers["spare"] = loop.call_later(_SPARE_DELAY_SECONDS, self._start_spare)
         return started
 
     def _hand_to_spare(self, command: str) -> Command | None:
-        if not self._spare or not (text := spare.text_for(command)):
+        if not self._spare or not (order := spare.order_for(command)):
             return None
         waiting, self._spare = self._spare, None
         try:
-            waiting.write(text)
+            waiting.write(order.text)
         except ToolError:  # Another command has killed it.
             return None
-        waiting.close_input()
+        if order.is_builtin:
+            waiting.pipes.report_status_to(waiting.finish_early)
         return waiting
 
     def _start_spare(self) -> None:
-        self._timers.pop("spare", None)
+        if timer := self._timers.pop("spare", None):
+            timer.cancel()
         # A start-up file must be read anew for each command.
-        if self.is_open and "BASH_ENV" not in self.plan["environment"]:
+        if self.is_open and not self._spare and "BASH_ENV" not in self.plan["environment"]:
             with contextlib.suppress(OSError):
-                self._spare = self._connection.start(spare.SCRIPT, with_input=True)
+                self._spare = self._connection.start(spare.SCRIPT, "spare")
 
     def _is_busy(self) -> bool:
         return any(command.listener for command in self._connection.commands.values())
@@ -182,6 +207,8 @@ class Sandbox:
             await asyncio.to_thread(watcher.close)
 
 
-def _guard_for(policy: Policy, access: Access, own: list[str]) -> Guard:
+def _guard_for(policy: Policy, access: Access, own: list[str], is_local: bool) -> Guard:
     trees = [*(Tree(str(root), "") for root in policy.roots), *(Tree(path, ".git/") for path in access.git_folders)]
-    return Guard(trees, policy.protection, own, writable=not policy.safety.read_only)
+    inside = [path for path in own if within_any(path, (tree.root for tree in trees))]
+    index = Index(trees, policy.protection, inside, is_local=is_local)
+    return Guard(index, policy.protection, writable=not policy.safety.read_only)

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from tools.shell.access import Access
 from tools.shell.backend import Policy
-from tools.shell.index import HOLDERS
+from tools.shell.index import HOLDERS, PACKAGE_FOLDERS
 from tools.shell.runner.paths import within_any
 from tools.workspace.protection import CLIENT_CONFIGS, GIT_CONTROLS, Rule
 
@@ -106,8 +106,8 @@ def _run_later(start: str, git: str) -> Iterator[str]:
         _git_controls(start + git),
         _filter("regex", f"{start}({holders})$"),
     )
-    outside_packages = f"(require-not {_filter('regex', f'{start}node_modules/')})"
-    yield _rule("deny", "file-write*", (f"(require-all {place} {outside_packages})" for place in places))
+    packages = _filter("regex", f"{start}({'|'.join(PACKAGE_FOLDERS)})/")
+    yield _rule("deny", "file-write*", (f"(require-all {place} (require-not {packages}))" for place in places))
 
 
 def _git_controls(folder: str) -> str:

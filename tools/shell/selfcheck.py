@@ -52,7 +52,7 @@ async def check(connection: Connection, plan: Plan, private_folder: Path) -> Non
             attempts.clear()
         lines = [f'{{ {attempt}; }} 2>/dev/null && echo "leak: {name}"' for name, attempt in attempts.items()]
         lines.append('echo > "$TMPDIR/.check$$" && rm "$TMPDIR/.check$$" && echo works')
-        connection.start("\n".join(lines), with_input=False).attach(transcript)
+        connection.start("\n".join(lines)).attach(transcript)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(transcript.ended.wait(), _SECONDS)
     said = transcript.output.decode(errors="replace").splitlines()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -35,7 +36,7 @@ _INLINE_CHARACTERS = 500
 # For what trails a shell by a moment, such as a process substitution.
 _STRAGGLER_SECONDS = 0.1
 _NEWS_SECONDS = 2.0
-_PREPARE_SECONDS = 40.0
+_NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 _REPORTS_SHOWN = 5
 _REPORT_BYTES = 2000
 _ADVICE_BYTES = 400
@@ -89,7 +90,7 @@ class Shell:
     ) -> Result:
         answer_by = time.monotonic() + limits.CALL_SECONDS
         if "\0" in command:
-            raise ToolError("The command holds a NUL character, which a shell cannot take. Write it as $'\\0'.")
+            raise ToolError("The command holds a NUL character, which a shell cannot take. Use printf '\\0'.")
         if background and not self._has_jobs:
             raise ToolError("There are no background jobs here. Run the command without background.")
         await _screen("command", command, self._blocklist.check)
@@ -177,7 +178,7 @@ class Shell:
             while checked != (earlier := "".join(job.recent_input)[-COMMAND_BYTES:]):
                 await asyncio.to_thread(self._blocklist.check_input, earlier + text)
                 checked = earlier
-            job.process.write(text.encode(errors="replace"))
+            job.process.write(text.encode())
             job.recent_input.append(text)
             job.output.has_news = False
         if closes:
@@ -198,13 +199,7 @@ class Shell:
     async def _ready(self) -> Backend:
         if not self._backend:
             self._backend = backend.create(replace(self._policy, banned_programs=self._blocklist.whole_programs))
-        try:
-            async with asyncio.timeout(_PREPARE_SECONDS):
-                await self._backend.prepare()
-        except TimeoutError:
-            raise ToolError(
-                "The sandbox is still looking through the workspace for protected files, so nothing was run. Try again."
-            ) from None
+        await self._backend.prepare()
         return self._backend
 
     def _has_room(self) -> bool:
@@ -252,6 +247,8 @@ async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:
         raise ToolError(
             f"The {what} is over the limit of 100 KB. Put the text in a file with write_file, and use that."
         )
+    if _NOT_TEXT.search(text):
+        raise ToolError(f"The {what} holds bytes that are not UTF-8. Write each as bash does: $'\\xe9'.")
     if len(text) > _INLINE_CHARACTERS:
         await asyncio.to_thread(check, text)
     else:

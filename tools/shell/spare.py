@@ -5,8 +5,13 @@ traces, syntax errors and special variables. So it gets only plain words, pipes 
 """
 
 import re
+from typing import NamedTuple
 
-SCRIPT = 'IFS= read -rd "" BASH_EXECUTION_STRING || exit; exec </dev/null; eval "$BASH_EXECUTION_STRING"'
+# The command comes on stdin, and its status leaves on descriptor 3. One line, so that errors say "line 1".
+SCRIPT = (
+    'IFS= read -rd "" BASH_EXECUTION_STRING || exit; exec </dev/null; '
+    'eval "$BASH_EXECUTION_STRING" 3>&-; set -- $?; echo $1 >&3; exit $1'
+)
 
 # bash reads a pipe one byte at a time.
 _LONGEST = 400
@@ -23,23 +28,33 @@ _REVEALING = re.compile(
 )
 
 
-def text_for(command: str) -> bytes | None:
-    """What to send a waiting shell, or None if the command needs a new one."""
-    if len(command) > _LONGEST or "/proc" in command:
+class Order(NamedTuple):
+    """What to send a waiting shell."""
+
+    text: bytes
+    # It starts no process, so the shell's own word that it has finished is enough, ahead of its exit.
+    is_builtin: bool = False
+
+
+def order_for(command: str) -> Order | None:
+    """None if the command needs a new shell."""
+    if len(command) > _LONGEST or "/proc" in command or "/dev/fd" in command:
         return None
-    at, joints = 0, []
+    at, joints, is_builtin = 0, [], True
     while match := _FIRST_STEP.match(command, at):
         step, program = match[1], match[1].partition(" ")[0]
-        if _REVEALING.fullmatch(program):
+        # Options can make `printf` set a variable, and `test` read one.
+        if _REVEALING.fullmatch(program) or (program in ("printf", "test") and "-" in step and "v" in step):
             return None
+        is_builtin &= program in _PLAIN_BUILTINS and match[2] != "|"
         if match[2]:
             joints.append(match[2])
             at = match.end()
         elif program in _PLAIN_BUILTINS or joints[-1:] == ["|"]:
-            return f"{command}\0".encode()
+            return Order(f"{command}\0".encode(), is_builtin)
         # `bash -c` becomes its last program, where `eval` would wait for it and remark on a crash.
         elif not joints and not re.search("[<>]", step) and "/" not in program:
-            return f"hash {program} 2>/dev/null && exec {step}; {step}\0".encode()
+            return Order(f"hash {program} 2>/dev/null && exec {step}; {step}\0".encode())
         else:
             return None
     return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import struct
 import time
 from collections.abc import Iterator
@@ -42,8 +43,10 @@ def _share_of_watches() -> int:
 class Watcher:
     def __init__(self) -> None:
         self.descriptor: int | None = None
+        self._pending = select.poll()
         with contextlib.suppress(OSError):
             self.descriptor = kernel.call("inotify_init1", os.O_NONBLOCK | os.O_CLOEXEC)
+            self._pending.register(self.descriptor, select.POLLIN)
         self._budget = _share_of_watches()
         # One file can have several names, and a moved folder has two for a moment.
         self._paths: dict[int, tuple[str, ...]] = {}
@@ -77,11 +80,8 @@ class Watcher:
 
     def events(self) -> Iterator[tuple[str | None, str, bool]]:
         """The watched path, or None if events were lost; the name in it, if any; and whether that is a folder."""
-        while self.descriptor is not None:
-            try:
-                data = os.read(self.descriptor, 65536)
-            except BlockingIOError:
-                return
+        while self.descriptor is not None and self._pending.poll(0):
+            data = os.read(self.descriptor, 65536)
             at = 0
             while at < len(data):
                 watch, mask, _, size = _EVENT.unpack_from(data, at)

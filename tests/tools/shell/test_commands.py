@@ -30,6 +30,7 @@ async def test_nothing_waits_for_input(open_shell, command):
 
 
 SAME_AS_BASH = [
+    *("false", "test -e nope || pwd", "printf %99999s | wc -c", "ls /dev/fd/", "sh -c 'echo >&3'", "exit 7"),
     *("echo hi", "echo 'a  b' \"c\" *.txt ~", "printf %s a; echo b", "false || echo x && exit 4", "missing-program a"),
     *("ls a.txt nope", "cat a.txt | wc -l", "./crash", "sh crash", "sh crash | cat", "cat < nope", "echo a > /nope/b"),
     *("echo $0 $# $- $SECONDS $LINENO $_", "echo $BASH_EXECUTION_STRING", "set -x; true", "if", "echo 'open", "return"),
@@ -73,7 +74,7 @@ PIECES += [";", "&&", "||", "|", ">", ">>", "<", "2>&1", ">&2", "2>", "!", "#", 
 )
 def test_whatever_the_spare_shell_takes_runs_as_in_a_new_one(tmp_path_factory, first, rest):
     command = first + "".join(map("".join, rest))
-    if text := spare.text_for(command):
+    if order := spare.order_for(command):
 
         def run(script, **streams):
             folder = tmp_path_factory.mktemp("run")
@@ -83,11 +84,13 @@ def test_whatever_the_spare_shell_takes_runs_as_in_a_new_one(tmp_path_factory, f
             )
             return done.returncode, done.stdout, sorted(done.stderr.splitlines())
 
-        assert run(spare.SCRIPT, input=text) == run(command, stdin=subprocess.DEVNULL)
+        assert run(f"exec 3>/dev/null; {spare.SCRIPT}", input=order.text) == run(command, stdin=subprocess.DEVNULL)
 
 
 def test_everyday_commands_get_the_spare_shell():
-    assert all(map(spare.text_for, ["echo hi", "git status", "ls -la src | head -20", "grep -rn 'a b' . 2>&1 | wc -l"]))
+    assert all(
+        map(spare.order_for, ["echo hi", "git status", "ls -la src | head -20", "grep -rn 'a b' . 2>&1 | wc -l"])
+    )
 
 
 async def test_nothing_carries_over_to_the_next_command(shell, ws):
@@ -133,6 +136,8 @@ async def test_bad_commands_are_refused_with_the_cause(open_shell, ws):
         await shell.run("touch ran #" + "é" * 50_000)
     with pytest.raises(ToolError, match="NUL"):
         await shell.run("touch ran\0")
+    with pytest.raises(ToolError, match="not UTF-8"):
+        await shell.run("touch ran caf\udce9")
     assert not (ws / "ran").exists()
     assert await output_of(shell, "echo " + "x" * 99_980 + " | wc -c") == "99981\n"
     with pytest.raises(ValueError, match=r"\|"):

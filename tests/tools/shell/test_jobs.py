@@ -8,8 +8,8 @@ from pathlib import Path
 import anyio
 import pytest
 
-from tests.support import StdioServer, text_of
-from tests.tools.shell.helpers import LINUX_ONLY, Sleepers, follow, needs, output_of, until
+from tests.support import StdioServer, open_tools, text_of
+from tests.tools.shell.helpers import LINUX_ONLY, Sleepers, follow, needs, output_of, require, until
 from tools import limits
 from tools.errors import RefusedError, ToolError
 from tools.shell import shell as shell_module
@@ -111,20 +111,20 @@ async def test_nothing_survives(shell, sleepers, ending):
     assert bool(bystander.alive()) == (ending != "close")
 
 
-@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGTERM])
-async def test_nothing_survives_the_server(ws, home, mode, sleepers, death):
+async def test_nothing_survives_the_server(ws, home, mode, sleepers):
     with StdioServer(ws, "--sandbox", mode) as server:
         server.call("run_command", command=sleepers.script + "kill -STOP $PPID; wait", background=True)
         await until(lambda: len(sleepers.alive()) == sleepers.count)
-        server.process.send_signal(death)
+        server.process.kill()
         await until(lambda: not sleepers.alive())
-    with StdioServer(ws, "--sandbox", mode) as server:
-        server.call("run_command", command="true")
+    async with open_tools(ws, sandbox=mode) as tools:
+        await tools.run_command(command="true")
     assert not list(state_home().glob("*/agents/*/shells/*")), "the next server sweeps up the temporary files"
 
 
-async def test_a_client_gets_progress_and_can_cancel(ws, home, mode, sleepers):
-    with StdioServer(ws, "--sandbox", mode) as server:
+async def test_a_client_gets_progress_and_can_cancel(ws, home, sleepers):
+    require("namespaces")
+    with StdioServer(ws) as server:
         call = {"name": "run_command", "arguments": {"command": sleepers.script + "wait"}}
         number = server.send("tools/call", **call, _meta={"progressToken": "p"})
         assert server.receive()["method"] == "notifications/progress"

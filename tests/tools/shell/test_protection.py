@@ -21,12 +21,14 @@ def lay(path, text="canary"):
     return path
 
 
-@pytest.fixture(params=["inotify", "polling"])
+@pytest.fixture(params=["inotify", "polling", "network disk"])
 def watching(request, monkeypatch):
     from tools.shell import watch
 
     if request.param == "polling":
         monkeypatch.setattr(watch, "_share_of_watches", lambda: 0)
+    elif request.param == "network disk":
+        monkeypatch.setattr("tools.workspace.threads.Threads.disks_are_local", lambda _: False)
 
 
 async def test_denied_files_stay_masked_as_the_user_changes_them(open_shell, ws, watching):
@@ -69,6 +71,27 @@ async def test_a_denied_file_cannot_be_carried_out_from_under_its_rule(open_shel
     seen = await open_shell("namespaces", deny_paths=rules).run("chmod 700 config; grep -rh '' .")
     assert "canary" not in seen.text
     assert sorted(path.name for path in ws.iterdir()) == [".env", "config", "real-values", "secrets"]
+
+
+async def test_a_folder_closed_by_a_command_does_not_hide_a_denied_file_from_the_next_sandbox(
+    open_shell, ws, monkeypatch
+):
+    lay(ws / "sub/.env")
+    listing = os.scandir
+
+    # The server may be root, for whom no mode closes a folder.
+    def scandir(path):
+        if isinstance(path, str) and not os.stat(path).st_mode & 0o400:
+            raise PermissionError(path)
+        return listing(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert "unreadable" in (await open_shell("namespaces").run("chmod 100 sub; mkdir -m 300 new")).alert
+    assert "canary" not in (await open_shell("namespaces").run("chmod 700 sub; cat sub/.env; chmod 100 .")).text
+    with pytest.raises(RefusedError, match="cannot be listed"):
+        await open_shell("namespaces").run("true")
+    for folder in (ws, ws / "sub", ws / "new"):
+        folder.chmod(0o700)
 
 
 async def test_a_job_loses_sight_of_a_denied_file_soon_after_it_is_saved(open_shell, ws):

@@ -38,6 +38,22 @@ async def test_git_commits_as_the_author_in_home(open_shell, mode, tmp_path, lay
 
 
 @needs("git")
+async def test_git_does_not_prune_a_checkout_that_it_cannot_see(shell, ws, tmp_path):
+    other = tmp_path / "other"
+    git(repository(ws), "worktree", "add", "-q", other)
+    (other / "staged").write_text("canary")
+    git(other, "add", "staged")
+    assert await output_of(shell, "git worktree prune -v && git gc -q") == ""
+    assert git(other, "status", "--short") == "A  staged"
+    assert (await shell.run(f"cat {other}/staged")).failed
+
+
+async def test_home_exists_even_with_nothing_to_show(shell, home):
+    (home / ".gitconfig").unlink()
+    assert await output_of(shell, "cd && pwd") == f"{home}\n"
+
+
+@needs("git")
 async def test_git_settings_come_along_but_credentials_do_not(shell, home):
     (home / ".config/git").mkdir(parents=True)
     (home / ".config/git/config").write_text("[include]\n\tpath = ~/.gitconfig.local\n")

@@ -136,11 +136,12 @@ class Root:
         self._add_devices()
         os.mkdir(f"{self._stage}/proc")
         granted = plan["readable"] + plan["writable"]
+        home = [path for path in [os.path.realpath(plan["environment"]["HOME"])] if os.path.isdir(path)]
         empty = {path for path in plan["hidden"] if within_any(path, granted) and os.path.isdir(path)}
         if not within_any("/tmp", plan["writable"]):
             self._add(plan["temp"], "/tmp", _NO_DEVICES)
             # The way down to a workspace in /tmp must not be writable, as the private /tmp is.
-            tops = {"/".join(path.split("/")[:3]) for path in granted if path.startswith("/tmp/")}
+            tops = {"/".join(path.split("/")[:3]) for path in (*granted, *home) if path.startswith("/tmp/")}
             empty |= tops - set(granted)
         for path in sorted({*granted, *empty}):
             if path in empty:
@@ -152,6 +153,10 @@ class Root:
         for path, text in (plan["links"] | _DEVICE_LINKS).items():
             with contextlib.suppress(OSError), parent_of(path, below=self._stage, create=True) as (folder, name):
                 os.symlink(text, name, dir_fd=folder)
+        # Programs expect a home, even an empty one.
+        for path in home:
+            with contextlib.suppress(OSError), _opened(path, self._stage, _make_folder):
+                pass
         self._ban_programs()
         self._apply(_mask, plan["secrets"], self._stage)
         for path in (*empty, "/"):

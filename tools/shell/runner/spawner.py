@@ -70,8 +70,8 @@ class Spawner:
                 processes.send(pid, signal.SIGTERM)
 
     def _start(self, command: int, script: bytes, descriptors: list[int]) -> None:
-        output, *typed = descriptors
-        streams = [(output, 1), (output, 2), *((descriptor, 0) for descriptor in typed)]
+        # Output, then input and a line for the status where the server wants them.
+        streams = [(descriptors[0], 2), *zip(descriptors, (1, 0, 3), strict=False)]
         try:
             self._tracker.tag_next(command)
             pid = os.posix_spawn(

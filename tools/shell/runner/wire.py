@@ -55,7 +55,7 @@ def pack(message: Any) -> bytes:
 
 def receive(channel: socket.socket) -> tuple[Any, list[int]]:
     """The server's next message, and the descriptors sent with it."""
-    start, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 2)
+    start, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 3)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     (size,) = LENGTH.unpack(start + _read(channel, LENGTH.size - len(start)))
