@@ -3,15 +3,20 @@
 import asyncio
 import contextlib
 from collections import deque
+from typing import Any
 
 import anyio
+import mcp_types as types
 from anyio.abc import TaskStatus
+from mcp.server.runner import ServerRunner
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.types import Message
 
 from server.dispatch import Agent
 from server.mcp_adapter import build_server
+from server.transports import quick
 from server.transports.exchange import Exchange, HttpError, message_in
 from server.transports.sessions import MESSAGES_PATH, SessionLimits, Sessions
 from tools.limits import MESSAGE_BYTES
@@ -19,8 +24,7 @@ from tools.limits import MESSAGE_BYTES
 PATHS = ("/mcp", "/sse", MESSAGES_PATH)
 # Room for a stream on each session and every call in flight, with plenty waiting their turn.
 OPEN_REQUESTS = 2048
-# These end soon and report no progress, so their calls are spared the tasks that stream and watch for a disconnect.
-_QUICK_TOOLS = frozenset([b"read_file", b"write_file", b"edit_file", b"move_file", b"list_files", b"current_time"])
+_ROUTING_HEADERS = ("mcp-protocol-version", "mcp-method", "mcp-name")
 _STARTS_PER_TURN = 16
 
 
@@ -28,10 +32,9 @@ class Endpoint:
     def __init__(self, agent: Agent, limits: SessionLimits) -> None:
         self._agent, self._limits = agent, limits
         self._server = build_server(agent)
-        self._quick, self._streaming = (
-            StreamableHTTPSessionManager(self._server, json_response=quick, max_request_body_size=MESSAGE_BYTES)
-            for quick in (True, False)
-        )
+        self._manager = StreamableHTTPSessionManager(self._server, max_request_body_size=MESSAGE_BYTES)
+        self._quick = quick.QuickCalls(self._server, agent.settings.safety.require_confirmation)
+        self._last_kernel: tuple[InboundModernRoute, ServerRunner[Any]] | None = None
         self._turnstile = _Turnstile()
         self._requests: dict[anyio.CancelScope, Exchange] = {}
         self._ending: HttpError | None = None
@@ -44,8 +47,8 @@ class Endpoint:
     async def run(self, task_status: TaskStatus[None]) -> None:
         """Until `end`. The agent's sessions, jobs and runner go with it."""
         try:
-            async with self._quick.run(), self._streaming.run(), anyio.create_task_group() as tasks:
-                self._sessions = Sessions(self._server, tasks, self._limits)
+            async with self._manager.run(), anyio.create_task_group() as tasks:
+                self._sessions = Sessions(self._server, self._quick, tasks, self._limits)
                 task_status.started()
                 await self._ended.wait()
                 tasks.cancel_scope.cancel()
@@ -89,27 +92,31 @@ class Endpoint:
     async def _without_session(self, exchange: Exchange) -> None:
         exchange.require_method("POST")
         body = await exchange.body()
+        if answer := await self._answer_quickly(exchange, message_in(body)):
+            await exchange.respond(200, answer)
+            return
         unread: list[Message] = [{"type": "http.request", "body": body}]
-        malformed: HttpError | None = None
 
         async def receive() -> Message:
             return unread.pop() if unread else await exchange.receive()
 
-        async def send(message: Message) -> None:
-            nonlocal malformed
-            # The SDK would say only "Parse error". Looking now keeps good messages from being parsed twice.
-            if message.get("status") == 400:
-                try:
-                    message_in(body)
-                except HttpError as error:
-                    malformed = error
-            if not malformed:
-                await exchange.send(message)
+        await self._manager.handle_request(exchange.scope, receive, exchange.send)
 
-        manager = self._quick if exchange.headers.get(b"mcp-name") in _QUICK_TOOLS else self._streaming
-        await manager.handle_request(exchange.scope, receive, send)
-        if malformed:
-            raise malformed
+    async def _answer_quickly(self, exchange: Exchange, request: types.JSONRPCMessage) -> bytes | None:
+        """None for all but a faultless quick call. The SDK's own entry serves the rest, or says what is wrong."""
+        if not (isinstance(request, types.JSONRPCRequest) and self._quick.takes(request)):
+            return None
+        if exchange.repeats_headers or not exchange.accepts(b"application/json"):
+            return None
+        headers = {name: exchange.header(name.encode()) for name in _ROUTING_HEADERS}
+        route = classify_inbound_request({"method": request.method, "params": request.params}, headers=headers)
+        if not isinstance(route, InboundModernRoute):
+            return None
+        # Nearly every request says the same of its client as the one before.
+        if self._last_kernel is None or self._last_kernel[0] != route:
+            kernel = self._quick.kernel(route.protocol_version, route.client_info, route.client_capabilities)
+            self._last_kernel = route, kernel
+        return await quick.answer(self._last_kernel[1], request)
 
 
 class _Turnstile:

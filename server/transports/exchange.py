@@ -55,6 +55,7 @@ class Exchange:
         self.method: str = scope["method"]
         self.path: str = scope["path"].rstrip("/")
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        self.repeats_headers = len(self.headers) != len(scope["headers"])
         self.started = self._finished = False
 
     def header(self, name: bytes) -> str:
@@ -97,9 +98,9 @@ class Exchange:
         await self.send({"type": "http.response.start", "status": status, "headers": described})
         await self.send({"type": "http.response.body", "body": body})
 
-    async def stream(self, first: bytes, events: Events, headers: Headers = ()) -> None:
+    async def stream(self, first: bytes, events: Events) -> None:
         """Send events until they end or the client goes."""
-        await self.send({"type": "http.response.start", "status": 200, "headers": [*_STREAM_HEADERS, *headers]})
+        await self.send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         async with anyio.create_task_group() as tasks:
             tasks.start_soon(self._cancel_on_disconnect, tasks.cancel_scope)
             data: bytes | None = first

@@ -78,11 +78,11 @@ class Gateway:
             await exchange.fail(error)
 
     def _check_source(self, exchange: Exchange) -> None:
-        listener, sent = self._listener, exchange.scope["headers"]
+        listener = self._listener
         if not listener.admits((exchange.scope["client"] or ("0.0.0.0",))[0]):
             raise HttpError(403, "This server takes requests only from its proxy.")
-        if len(sent) != len(exchange.headers):
-            names = [name for name, _ in sent]
+        if exchange.repeats_headers:
+            names = [name for name, _ in exchange.scope["headers"]]
             if any(names.count(name) > 1 for name in (b"host", b"origin", b"authorization", b"mcp-protocol-version")):
                 raise HttpError(400, "Send each of Host, Origin, Authorization and MCP-Protocol-Version once.")
         if not listener.answers_to(exchange.header(b"host")):

@@ -19,11 +19,12 @@ import anyio
 import mcp_types as types
 from anyio.abc import TaskGroup
 from mcp.server.lowlevel import Server
-from mcp.server.runner import serve_loop
+from mcp.server.runner import ServerRunner, serve_loop
 from mcp.server.streamable_http import REQUEST_CANCELLED
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
-from server.transports.exchange import Events, Exchange, HttpError, encode, event, message_in
+from server.transports import quick
+from server.transports.exchange import Events, Exchange, Headers, HttpError, encode, event, message_in
 from tools.limits import CALLS_IN_FLIGHT
 
 logger = logging.getLogger(__name__)
@@ -70,14 +71,16 @@ class _Session:
         self.unanswered: dict[types.RequestId | None, _Call | None] = {}
         # The GET that the client holds open.
         self.stream: Events | None = None
-        self._last_used = time.monotonic()
+        # For quick calls, once the handshake has settled the protocol version.
+        self.kernel: ServerRunner[Any] | None = None
+        self.last_used = time.monotonic()
 
     @property
     def idle_seconds(self) -> float:
-        return 0 if self.unanswered or self.stream else time.monotonic() - self._last_used
+        return 0 if self.unanswered or self.stream else time.monotonic() - self.last_used
 
     def submit(self, message: types.JSONRPCMessage, call: _Call | None = None) -> None:
-        self._last_used = time.monotonic()
+        self.last_used = time.monotonic()
         metadata = None
         if isinstance(message, types.JSONRPCRequest):
             request_id = message.id
@@ -96,7 +99,7 @@ class _Session:
         try:
             yield events
         finally:
-            self._last_used = time.monotonic()
+            self.last_used = time.monotonic()
             if self.stream is events:
                 self.stream = None
 
@@ -115,7 +118,7 @@ class _Session:
         last = isinstance(message, types.JSONRPCResponse | types.JSONRPCError)
         if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
             call = self.unanswered.pop(message.id, None)
-            self._last_used = time.monotonic()
+            self.last_used = time.monotonic()
         else:
             call = self.unanswered.get(about)
         if call:
@@ -146,8 +149,8 @@ def _cancellation(request_id: types.RequestId | None, reason: str) -> types.JSON
 
 
 class Sessions:
-    def __init__(self, server: Server[Any], tasks: TaskGroup, limits: SessionLimits) -> None:
-        self._server, self._tasks, self._limits = server, tasks, limits
+    def __init__(self, server: Server[Any], calls: quick.QuickCalls, tasks: TaskGroup, limits: SessionLimits) -> None:
+        self._server, self._quick, self._tasks, self._limits = server, calls, tasks, limits
         self._open: dict[str, _Session] = {}
         tasks.start_soon(self._expire_idle)
 
@@ -198,16 +201,26 @@ class Sessions:
             raise HttpError(406, "Send Accept: application/json, text/event-stream.")
         opening = message.method == "initialize" and not named
         session = self._start(sse=False) if opening else self._find(named, sse=False)
-        call, headers = _Call(), [(_SESSION_HEADER, session.id.encode())]
+        if session.kernel and self._quick.takes(message):
+            session.last_used = time.monotonic()
+            if answer := await quick.answer(session.kernel, message):
+                await exchange.respond(200, answer)
+                return
+        call = _Call()
         session.submit(message, call)
         answer = await call.answer
         if call.events:
-            await exchange.stream(call.events.get_nowait() or b"", call.events, headers)
+            await exchange.stream(call.events.get_nowait() or b"", call.events)
         elif answer:
-            if opening and isinstance(message_in(answer), types.JSONRPCError):
-                session.end()
-                headers.clear()
-            await exchange.respond(200, answer, headers)
+            await exchange.respond(200, answer, self._after_handshake(session, answer) if opening else ())
+
+    def _after_handshake(self, session: _Session, answer: bytes) -> Headers:
+        reply = message_in(answer)
+        if not isinstance(reply, types.JSONRPCResponse):
+            session.end()
+            return ()
+        session.kernel = self._quick.kernel(reply.result["protocolVersion"])
+        return [(_SESSION_HEADER, session.id.encode())]
 
     def _find(self, session_id: str, sse: bool) -> _Session:
         if not session_id:

@@ -101,6 +101,23 @@ def test_bad_messages_get_a_clear_answer_and_the_next_call_works(server, wire):
     assert not (server.folder / "bad.txt").exists()
 
 
+@pytest.mark.parametrize("wire", ["new", "old"])
+def test_a_quick_call_is_checked_like_any_other(server, wire):
+    """read_file takes a shorter way through the server than search_files does."""
+    faults = [({"arguments": "a.txt"}, {}), ({"_meta": {"progressToken": []}}, {}), ({}, {"Accept": "text/html"})]
+    if wire == "new":
+        faults += [({}, {name: "other"}) for name in ("Mcp-Name", "Mcp-Method", "MCP-Protocol-Version")]
+        faults += [({}, {"Mcp-Name": None}), ({}, {"mcp-name": "read_file"})]
+    with server.client(wire, server.key()) as client:
+        for params, changed in faults:
+            seen = set()
+            for tool in ("read_file", "search_files"):
+                body, headers = client.prepare("tools/call", name=tool, **{"arguments": {"path": "a.txt"}, **params})
+                reply = client.fetch("POST", None, body, {**headers, **changed})
+                seen.add((reply.status, reply.body and reply.error))
+            assert len(seen) == 1, seen
+
+
 @pytest.mark.parametrize("wire", WIRES)
 def test_a_message_just_under_the_limit_is_served(server, wire):
     with server.client(wire, server.key()) as client:
