@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from tools.errors import RefusedError
 from tools.safety import Safety
 from tools.workspace.protection import Protection
+
+UNCONFINED = "none: commands are NOT confined; only the blocklist and a scrubbed environment apply"
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,9 @@ class Backend(Protocol):
 def create(policy: Policy) -> Backend:
     """Cheap: nothing starts before `prepare`."""
     if sys.platform == "win32":
-        raise RefusedError(
-            "Commands are refused: Windows has no sandbox for them. "
-            "Run the server in WSL, or accept unconfined commands with --sandbox none."
-        )
+        from tools.shell.windows import WindowsBackend
+
+        return WindowsBackend(policy)
     from tools.shell.posix import PosixBackend
 
     return PosixBackend(policy)

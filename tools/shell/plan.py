@@ -7,7 +7,7 @@ import sys
 from tools.errors import RefusedError
 from tools.shell import environment
 from tools.shell.access import Access, config_home, work_out
-from tools.shell.backend import Policy
+from tools.shell.backend import UNCONFINED, Policy
 from tools.shell.runner import landlock
 from tools.shell.runner.paths import within_any
 from tools.shell.runner.wire import Plan
@@ -74,7 +74,7 @@ def _programs(names: tuple[str, ...], folders: list[str]) -> list[str]:
 
 def summarise(policy: Policy, plan: Plan) -> str:
     if plan["mode"] == "none":
-        return "none: commands are NOT confined; only the blocklist and a scrubbed environment apply"
+        return UNCONFINED
     parts = [
         "commands cannot write to the workspace" if policy.safety.read_only else "commands write only to the workspace",
         "network allowed" if plan["network"] else "no network",

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 
 from tools.workspace import windows_kernel as kernel
 
-assert sys.platform == "win32"
+if sys.platform != "win32":
+    raise ImportError("only for Windows")
 
 _KEPT = stat.FILE_ATTRIBUTE_HIDDEN | stat.FILE_ATTRIBUTE_SYSTEM | stat.FILE_ATTRIBUTE_NOT_CONTENT_INDEXED
 _OWNER, _GROUP, _ACL = 1, 2, 4

@@ -19,7 +19,8 @@ from tools.workspace import windows_kernel as kernel
 from tools.workspace.windows_attributes import copy_attributes
 from tools.workspace.windows_paths import plain_form
 
-assert sys.platform == "win32"
+if sys.platform != "win32":
+    raise ImportError("only for Windows")
 
 # Virus scanners, indexers and sync clients hold a file for a moment after each change.
 IN_USE_SECONDS = 2.0
@@ -153,6 +154,10 @@ class Folder:
             self._rename(name, self, new_name, replace=True)
 
         _patiently(attempt)
+        # Some disks take a change of letter case for no change at all.
+        if name != new_name and self.look(name) and self.stored_name(new_name) == name:
+            self.move(name, self, f"{name}.renaming")
+            self.move(f"{name}.renaming", self, new_name)
 
     def move(self, name: str, target: "Folder", new_name: str) -> None:
         """Rename, or raise FileExistsError."""
@@ -175,21 +180,22 @@ class Folder:
         return kernel.closing(self._open_content(name, kernel.READ_DATA, kernel.AS_FOLDER))
 
     def _open_content(self, name: str, access: int, options: int) -> int:
-        with contextlib.ExitStack() as opened:
-            descriptor = kernel.open_at(self._fd, name, access, options)
-            opened.callback(os.close, descriptor)
+        descriptor = kernel.open_at(self._fd, name, access, options)
+        try:
             info = os.fstat(descriptor)
-            if tag := _tag_of(descriptor, info):
-                if tag & _NAMES_ANOTHER_FILE:
-                    raise _became_link()
-                # A cloud or compressed file has no content of its own: its driver supplies that, on a plain open.
-                descriptor = kernel.open_at(self._fd, name, access, options, follow=True)
-                opened.callback(os.close, descriptor)
-                if not os.path.samestat(info, os.fstat(descriptor)):
-                    raise _became_link()
-                return os.dup(descriptor)
-            opened.pop_all()
+            tag = _tag_of(descriptor, info)
+        except OSError:
+            os.close(descriptor)
+            raise
+        if not tag:
             return descriptor
+        with kernel.closing(descriptor):
+            if not tag & _NAMES_ANOTHER_FILE:
+                # A cloud or compressed file has no content of its own: its driver supplies that, on a plain open.
+                with kernel.closing(kernel.open_at(self._fd, name, access, options, follow=True)) as filled:
+                    if os.path.samestat(info, os.fstat(filled)):
+                        return os.dup(filled)
+        raise OSError(errno.ELOOP, "it became a link during the call")
 
     def _delete(self, name: str, options: int) -> None:
         with kernel.closing(kernel.open_at(self._fd, name, kernel.DELETE, options)) as descriptor:
@@ -231,10 +237,6 @@ def _kind(attributes: int, tag: int) -> int:
 
 def _version(info: os.stat_result | None) -> tuple[int, int, int] | None:
     return (info.st_ino, info.st_size, info.st_mtime_ns) if info else None
-
-
-def _became_link() -> OSError:
-    return OSError(errno.ENOTDIR, "it became a link during the call")
 
 
 def _patiently(attempt: Callable[[], T]) -> T:

@@ -9,9 +9,10 @@ import sys
 from collections.abc import Iterator
 from ctypes import wintypes
 
-assert sys.platform == "win32"
+if sys.platform != "win32":
+    raise ImportError("only for Windows")
 
-import msvcrt  # noqa: E402
+import msvcrt
 
 # Access rights. For a folder, the first three are the rights to list it, to add a file and to add a folder.
 READ_DATA, WRITE_DATA, APPEND_DATA = 0x1, 0x2, 0x4
