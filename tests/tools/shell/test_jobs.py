@@ -134,6 +134,20 @@ async def test_a_client_gets_progress_and_can_cancel(ws, home, sleepers):
         assert text_of(server.call("run_command", command="echo next")) == "exit 0\nnext\n"
 
 
+async def test_a_process_that_keeps_changing_its_pid_is_ended(shell, ws):
+    hop = "trap '' TERM; hop() { echo >> beat; ((SECONDS < 8)) && { hop & }; }; hop; sleep 60"
+    assert (await shell.run(hop, timeout=0.2)).failed
+    size = (ws / "beat").stat().st_size
+    await anyio.sleep(0.1)
+    assert (ws / "beat").stat().st_size == size > 1
+
+
+async def test_a_zombie_in_one_job_does_not_keep_other_commands_alive(shell):
+    await shell.run("sleep .01 & exec sleep 60", background=True)
+    result = await shell.run("/bin/echo done")
+    assert (result.text, result.notice) == ("exit 0\ndone\n", "")
+
+
 async def test_a_stopped_command_may_clean_up_first(shell, ws):
     await shell.run("trap 'rm lock' EXIT; touch lock; sleep 60", background=True)
     await until((ws / "lock").exists)

@@ -63,7 +63,10 @@ class Groups:
         """Mark the next child as belonging to `command`."""
 
     def members(self, shells: dict[int, int]) -> dict[int, list[int]]:
-        """What to signal to reach each command that still has a process, given each command's first pid."""
+        """What to signal to reach each command that may still have a process, given each command's first pid.
+
+        A STRAY entry means that it is worth asking again soon.
+        """
         found = {}
         for command, pid in shells.items():
             with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -87,18 +90,17 @@ class Descendants(Groups):
     def __init__(self) -> None:
         # Outsiders never become descendants. The inode tells a reused pid apart.
         self._outsiders: set[tuple[int, int]] = set()
+        self._dead: set[tuple[int, int]] = set()
 
     def tag_next(self, command: int) -> None:
         resource.setrlimit(_RLIMIT_LOCKS, (_FIRST_TAG + command, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
     def members(self, shells: dict[int, int]) -> dict[int, list[int]]:
-        found: dict[int, list[int]] = {}
+        if not _has_children():
+            return {}
+        found, steady = self._scan(shells)
         # A process that forks and exits in the middle of a scan can hide its child from that scan.
-        for _ in range(3 if _has_children() else 0):
-            found, steady = self._scan(shells)
-            if steady or shells.keys() <= found.keys():
-                break
-        return found
+        return found if steady else {command: [] for command in (STRAY, *shells)} | found
 
     def _scan(self, shells: dict[int, int]) -> tuple[dict[int, list[int]], bool]:
         with os.scandir("/proc") as entries:
@@ -109,14 +111,14 @@ class Descendants(Groups):
         for (pid, _), seen in statuses.items():
             if seen:
                 children.setdefault(seen[0], []).append((pid, seen[2]))
-        steady = all(statuses.values())
+        dead = {key for key, seen in statuses.items() if not (seen and seen[2])}
+        steady, self._dead = dead <= self._dead, dead
         found: dict[int, list[int]] = {}
         ours = [(os.getpid(), STRAY)]
         for parent, inherited in ours:
             for pid, runs in children.pop(parent, ()):
                 command = inherited if inherited != STRAY else _command_of(pid, shells)
                 ours.append((pid, command))
-                steady &= runs
                 if runs:
                     found.setdefault(command, []).append(pid)
         others = [0, *(pid for pid, _ in self._outsiders)]

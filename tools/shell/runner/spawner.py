@@ -11,7 +11,7 @@ from tools.shell.runner import processes, wire
 
 # Time to remove lock files between SIGTERM and SIGKILL.
 _GRACE_SECONDS = 0.3
-_POLL_MILLISECONDS = 10
+_POLL_MILLISECONDS = 2
 _IGNORED_BY_PARENTS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 
 
@@ -26,6 +26,7 @@ class Spawner:
         self._shells: dict[int, int] = {}
         self._running: dict[int, int] = {}
         self._kill_at: dict[int, float] = {}
+        self._is_unsure = False
 
     def serve(self) -> None:
         """Returns, with every command ended, when the server closes the socket or dies."""
@@ -53,7 +54,7 @@ class Spawner:
             self._tracker.end_all(self._shells)
 
     def _patience(self) -> int | None:
-        if self._kill_at:
+        if self._kill_at or self._is_unsure:
             return _POLL_MILLISECONDS
         # Where orphans are not adopted, their end sends no signal.
         return 1000 if len(self._shells) > len(self._running) else None
@@ -96,8 +97,9 @@ class Spawner:
             for pid, code in processes.reap()
             if pid in self._running
         ]
-        if self._kill_at or len(self._shells) > len(self._running):
+        if self._kill_at or self._is_unsure or len(self._shells) > len(self._running):
             members = self._tracker.members(self._shells)
+            self._is_unsure = processes.STRAY in members
             now = time.monotonic()
             for command in (processes.STRAY, *(command for command, due in self._kill_at.items() if due <= now)):
                 for pid in members.get(command, ()):
