@@ -40,7 +40,7 @@ class Process:
             self.popen = subprocess.Popen(command, cwd=cwd, env=env, start_new_session=True, **pipes)
 
     def failure(self, what):
-        return WrongAnswer(f"the server {what}: {self._log.read_text(errors='replace')[-600:]}")
+        return WrongAnswer(f"the server {what}; its stderr ends {self._log.read_text(errors='replace')[-200:]!r}")
 
     def close(self):
         with contextlib.suppress(OSError):
