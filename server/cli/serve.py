@@ -77,7 +77,7 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
         # Built now, although each starts with its first request, so that bad settings stop the start.
         agents = [Agent(configuration, settings) for settings in everyone]
         warn(*dict.fromkeys(line for served in agents for line in served.catalog.left_out))
-        listener = listen(http)
+        listener = listen(http, [root for settings in everyone for root in settings.roots])
 
     def announce() -> None:
         if keyless:

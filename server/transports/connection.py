@@ -29,9 +29,10 @@ class HttpConnection(HttpToolsProtocol):
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
         super().data_received(data)
-        if self._in_head and self._head_bytes:
-            if self._head_bytes > HEAD_BYTES:
-                self.send_400_response(f"The request's headers are over the limit of {HEAD_BYTES // KIB} KiB.")
+        if self._in_head and self._head_bytes > HEAD_BYTES:
+            self.send_400_response(f"The request's headers are over the limit of {HEAD_BYTES // KIB} KiB.")
+        # The body of a request that was refused is read only to be dropped, and gets no longer than headers do.
+        if (self._in_head and self._head_bytes) or (self.cycle and self.cycle.response_complete):
             self._deadline = self._deadline or self.loop.call_later(HEAD_SECONDS, self.transport.abort)
 
     def on_headers_complete(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections import deque
 from typing import Any
 
@@ -20,6 +21,8 @@ from server.transports import quick
 from server.transports.exchange import Exchange, HttpError, message_in
 from server.transports.sessions import MESSAGES_PATH, SessionLimits, Sessions
 from tools.limits import MESSAGE_BYTES
+
+logger = logging.getLogger(__name__)
 
 PATHS = ("/mcp", "/sse", MESSAGES_PATH)
 # Room for a stream on each session and every call in flight, with plenty waiting their turn.
@@ -57,7 +60,10 @@ class Endpoint:
                 self.end(HttpError(503, "The server is stopping."))
                 while self._requests:
                     await anyio.sleep(0.01)
-                await self._agent.aclose()
+                try:
+                    await self._agent.aclose()
+                except Exception:  # It must not take the other agents down with it.
+                    logger.exception("Could not clean up after %s", self._agent.settings.name)
 
     def end(self, reason: HttpError) -> None:
         self._ending = self._ending or reason

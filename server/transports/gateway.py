@@ -33,6 +33,8 @@ class Gateway:
         self._by_agent: dict[str, Endpoint] = {}
         self._by_digest: dict[str, Endpoint] = {}
         self._admitting = anyio.Lock()
+        # Its own thread, so that busy agents cannot delay a revocation.
+        self._key_thread = anyio.CapacityLimiter(1)
         self._stopping = False
 
     @contextlib.asynccontextmanager
@@ -112,7 +114,10 @@ class Gateway:
             return self._by_digest[digest]
 
     async def _start(self, settings: AgentSettings) -> Endpoint:
-        endpoint = Endpoint(Agent(self._configuration, settings), self._limits)
+        try:
+            endpoint = Endpoint(Agent(self._configuration, settings), self._limits)
+        except OSError as error:
+            raise HttpError(503, f"This agent's workspace cannot be opened: {error.strerror}.") from None
         await self._tasks.start(endpoint.run)
         self._by_agent[settings.name] = endpoint
         return endpoint
@@ -125,7 +130,9 @@ class Gateway:
                     await self._end_revoked()
 
     async def _end_revoked(self) -> None:
-        standing = await anyio.to_thread.run_sync(self._keys.standing, list(self._by_digest), abandon_on_cancel=True)
+        standing = await anyio.to_thread.run_sync(
+            self._keys.standing, list(self._by_digest), abandon_on_cancel=True, limiter=self._key_thread
+        )
         for ended in {endpoint for digest, endpoint in self._by_digest.items() if digest not in standing}:
             ended.end(HttpError(401, "The key was revoked.", _BAD_KEY))
             self._by_digest = {digest: other for digest, other in self._by_digest.items() if other is not ended}

@@ -1,9 +1,11 @@
 """Where the HTTP server listens, and who may reach it there."""
 
 import ipaddress
+import os
 import re
 import socket
 import ssl
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -49,13 +51,13 @@ class Listener:
         return not self.proxies or any(ipaddress.ip_address(peer) in network for network in self.proxies)
 
 
-def listen(flags: HttpFlags) -> Listener:
+def listen(flags: HttpFlags, served: Sequence[Path]) -> Listener:
     found = _ADDRESS.fullmatch((flags.http or "").lower())
     if not found or int(found[2]) > 65535:
         raise SetupError(f"--http takes [HOST:]PORT, such as 8000, 0.0.0.0:8443 or [::1]:8000, not {flags.http!r}.")
     host, port = found[1] or "127.0.0.1", int(found[2])
     names, proxies = tuple(map(_host_name, flags.allow_host)), tuple(map(_network, flags.tls_proxy))
-    _check_certificate(flags)
+    _check_certificate(flags, served)
     try:
         # IPv4 first, which is where most clients look for `localhost`.
         family, *_, address = min(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM))
@@ -83,10 +85,13 @@ def _check_exposure(flags: HttpFlags, host: str, loopback: bool) -> None:
         raise SetupError(f"{host} is not loopback, so give the name that clients will use with --allow-host.")
 
 
-def _check_certificate(flags: HttpFlags) -> None:
+def _check_certificate(flags: HttpFlags, served: Sequence[Path]) -> None:
     if flags.tls_key and not flags.tls_cert:
         raise SetupError("--tls-key needs --tls-cert.")
     if flags.tls_cert:
+        private_key = Path(os.path.realpath(flags.tls_key or flags.tls_cert))
+        if any(private_key.is_relative_to(root) for root in served):
+            raise SetupError("The TLS private key is in a served folder, where agents could read it. Move it out.")
         try:
             # Without a password, OpenSSL would stop to ask for one.
             ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(flags.tls_cert, flags.tls_key, password="")

@@ -147,6 +147,13 @@ def test_a_name_that_is_not_in_the_settings_is_refused(server, ws):
         assert text_of(tester.call("read_file", path="results.txt")) == "private canary"
 
 
+def test_a_workspace_that_has_gone_stops_only_its_own_agent(server, own):
+    own.rename(own.with_name("moved"))
+    with server.client(None, server.key("tester")) as tester, server.client("new", server.key("coder")) as coder:
+        assert "workspace cannot be opened" in tester.fetch("GET", "/sse").error
+        assert not coder.call("current_time")["isError"]
+
+
 def test_a_revoked_key_loses_its_streams_calls_and_jobs_within_a_second(server, ws):
     key, keys = server.key("coder"), Keys(state_folder(ws.resolve()))
     with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:

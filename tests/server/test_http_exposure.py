@@ -3,6 +3,7 @@
 import ssl
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -80,12 +81,13 @@ def test_off_loopback_it_does_not_start_unprotected(ws, arguments, cause):
         ({"allow_host": ("*",)}, "one name"),
         ({"tls_proxy": ("nginx",)}, "IP address"),
         ({"tls_key": "key.pem"}, "needs --tls-cert"),
+        ({"tls_cert": "chain.pem", "tls_key": "served/key.pem"}, "in a served folder"),
         ({"tls_cert": "absent.pem"}, "PEM certificate"),
     ],
 )
 def test_a_bad_flag_is_named(flags, cause):
     with pytest.raises(SetupError, match=cause):
-        listen(HttpFlags(**{"http": "0", **flags}))
+        listen(HttpFlags(**{"http": "0", **flags}), [Path("served").resolve()])
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,11 @@ def test_idle_sessions_and_silent_connections_expire_but_an_open_stream_stays(ws
             with socket.create_connection(("127.0.0.1", server.port), timeout=20) as silent:
                 silent.sendall(b"GET /health HTTP/1.1\r\nHo")
                 assert silent.recv(1) == b""
-            time.sleep(1)
+            with socket.create_connection(("127.0.0.1", server.port), timeout=20) as refused:
+                refused.sendall(b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n")
+                assert refused.recv(1000).startswith(b"HTTP/1.1 401")
+                refused.sendall(b"{")
+                assert refused.recv(1) == b""
             assert [alive(client) for client in (idle, listening, sse)] == [False, True, True]
 
 
