@@ -6,7 +6,7 @@ import resource
 import signal
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 # The kernel no longer enforces this limit, yet it is inherited through setsid, `env -i` and double forks.
 _RLIMIT_LOCKS = 10
@@ -62,6 +62,10 @@ class Groups:
     def tag_next(self, command: int) -> None:
         """Mark the next child as belonging to `command`."""
 
+    def has_only(self, children: Iterable[int]) -> bool:
+        """A quick proof that no other descendant exists. False if it cannot be had."""
+        return False
+
     def members(self, shells: dict[int, int]) -> dict[int, list[int]]:
         """What to signal to reach each command that may still have a process, given each command's first pid.
 
@@ -95,6 +99,9 @@ class Descendants(Groups):
     def tag_next(self, command: int) -> None:
         resource.setrlimit(_RLIMIT_LOCKS, (_FIRST_TAG + command, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
+    def has_only(self, children: Iterable[int]) -> bool:
+        return not _has_children() or {pid for pid, _ in _present() - self._outsiders}.issubset(children)
+
     def members(self, shells: dict[int, int]) -> dict[int, list[int]]:
         if not _has_children():
             return {}
@@ -103,8 +110,7 @@ class Descendants(Groups):
         return found if steady else {command: [] for command in (STRAY, *shells)} | found
 
     def _scan(self, shells: dict[int, int]) -> tuple[dict[int, list[int]], bool]:
-        with os.scandir("/proc") as entries:
-            present = {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
+        present = _present()
         self._outsiders &= present
         statuses = {key: status(key[0]) for key in present - self._outsiders}
         children: dict[int, list[tuple[int, bool]]] = {}
@@ -127,6 +133,11 @@ class Descendants(Groups):
         known = set(others)
         self._outsiders |= {key for key in statuses if key[0] in known}
         return found, steady
+
+
+def _present() -> set[tuple[int, int]]:
+    with os.scandir("/proc") as entries:
+        return {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
 
 
 def _command_of(pid: int, shells: dict[int, int]) -> int:

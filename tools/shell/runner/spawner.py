@@ -98,7 +98,8 @@ class Spawner:
             if pid in self._running
         ]
         if self._kill_at or self._is_unsure or len(self._shells) > len(self._running):
-            members = self._tracker.members(self._shells)
+            is_plain = not self._kill_at and self._tracker.has_only(self._running)
+            members = {} if is_plain else self._tracker.members(self._shells)
             self._is_unsure = processes.STRAY in members
             now = time.monotonic()
             for command in (processes.STRAY, *(command for command, due in self._kill_at.items() if due <= now)):
