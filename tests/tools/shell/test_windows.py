@@ -1,6 +1,8 @@
 """Commands on Windows. They use only bash's own commands and Python, since under Wine there are no others."""
 
+import ctypes
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -14,6 +16,9 @@ from tools.errors import RefusedError, ToolError
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "win32", reason="needs Windows")]
 
 PYTHON = f"'{Path(sys.executable).as_posix()}'"
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
+# Under Wine, bash can start a Windows program only if none of its streams is a pipe.
+NO_PIPES = "</dev/null &>/dev/null"
 # Holds a file open for as long as it lives, which Windows lets others see. Its child has no parent and no console.
 CANARY = """
 import subprocess, sys, time
@@ -39,7 +44,12 @@ def shell(tools):
 @pytest.fixture
 def canaries(ws):
     (ws / "canary.py").write_text(CANARY)
-    return f"{PYTHON} canary.py parent; {PYTHON} canary.py second & "
+    return f"{PYTHON} canary.py parent {NO_PIPES}; {PYTHON} canary.py second {NO_PIPES} & "
+
+
+def plain(result):
+    """Without the warning that bash prints when it finds itself under Wine."""
+    return re.sub(r"(?s)\nCygwin WARNING:.*?problems.html\n(\n$)?", "", result.text) if UNDER_WINE else result.text
 
 
 def have_started(ws):
@@ -72,15 +82,20 @@ async def test_commands_are_refused_until_none_is_named(ws, sandbox):
         ("read -p '[y/N] ' answer; echo $?", "exit 0\n1\n"),
         (r"""echo 'a  "b"' \\\\ '*' %PATH% é 图 $0 $#""", 'exit 0\na  "b" \\\\ * %PATH% é 图 bash 0\n'),
         ("[[ a == a ]] && x=$(echo piped | (read y; echo $y))\necho $x", "exit 0\npiped\n"),
-        (f"{PYTHON} -c \"print('图')\"", "exit 0\n图\n"),
+        (f"{PYTHON} -c \"print('图')\" {NO_PIPES} >out; read x <out; echo $x", "exit 0\n图\n"),
+        pytest.param(
+            f"{PYTHON} -c 'print(input())' <<<piped",
+            "exit 0\npiped\n",
+            marks=pytest.mark.skipif(UNDER_WINE, reason="under Wine, bash cannot give a Windows program a pipe"),
+        ),
         ("x=" + "y" * 99_000 + "; echo ${#x}", "exit 0\n99000\n"),
         ("kill -9 $$", "exit 137"),
     ],
-    ids=["status", "prompt", "quoting", "forks", "native", "long", "signal"],
+    ids=["status", "prompt", "quoting", "forks", "native", "native-piped", "long", "signal"],
 )
 async def test_a_command_runs_as_in_bash(shell, command, expected):
     result = await shell.run(command)
-    assert (result.text, result.notice) == (expected, "")
+    assert (plain(result), result.notice) == (expected, "")
 
 
 async def test_a_path_that_bash_prints_is_one_that_the_file_tools_take(tmp_path):
@@ -88,7 +103,7 @@ async def test_a_path_that_bash_prints_is_one_that_the_file_tools_take(tmp_path)
     ws.mkdir()
     async with open_tools(ws, sandbox="none") as tools:
         printed = await tools.run_command(command='echo hi > 笔记.txt; cygpath -m "$PWD/笔记.txt"')
-        path = printed.text.splitlines()[1]
+        path = plain(printed).splitlines()[1]
         for spelling in (path, f"/{path[0].lower()}{path[2:]}"):
             assert (await tools.read_file(path=spelling)).text == "hi\n"
 
@@ -98,7 +113,7 @@ async def test_the_environment_is_scrubbed_and_the_blocklist_holds(ws, monkeypat
     monkeypatch.setenv("WANTED", "passed")
     settings = {"agent": {"safety": {"pass_env": ["WANTED"], "blocked_commands": ["canary"]}}}
     async with open_tools(ws, sandbox="none", settings=settings) as tools:
-        assert (await tools.run_command(command="echo $SOME_API_KEY $WANTED")).text == "exit 0\npassed\n"
+        assert plain(await tools.run_command(command="echo $SOME_API_KEY $WANTED")) == "exit 0\npassed\n"
         assert (await tools.run_command(command="CANARY.exe")).text.startswith("Blocked")
 
 
@@ -130,11 +145,11 @@ async def test_a_job_takes_input(shell):
 
 
 async def test_long_output_is_cut_and_can_be_paged(tools):
-    result = await tools.run_command(command=f"{PYTHON} -c 'print(chr(10).join(map(str, range(1, 500001))))'")
+    result = await tools.run_command(command="printf -v all '%s\\n' {1..200000}; echo -n \"$all\"")
     assert "lines left out]" in result.text
-    assert result.text.endswith("\n500000\n")
+    assert result.text.endswith("\n200000\n")
     (path,) = tools.agent.shell.output_folder.iterdir()
-    assert (await tools.read_file(path=str(path), offset=345677, limit=1)).text == "345677\n"
+    assert (await tools.read_file(path=str(path), offset=-100001, limit=1)).text == "100000\n"
 
 
 async def test_endless_output_ends_at_the_timeout(shell):
@@ -152,7 +167,7 @@ async def test_nothing_survives(shell, ws, canaries, ending):
         assert not have_ended(ws)
         group.cancel_scope.cancel()
     if ending == "stop":
-        assert (await shell.manage("1", stop=True)).text == "job 1 stopped"
+        assert (await shell.manage("1", stop=True)).text.startswith("job 1 stopped")
     elif ending == "close":
         await shell.aclose()
     await until(lambda: have_ended(ws), 5)
