@@ -14,6 +14,7 @@ from pydantic_core import to_json
 from server.transports.keys import KEY_PATTERN
 from tools.limits import MIB
 from tools.state import make_private
+from tools.workspace.folder import Folder
 
 FORMAT = 1
 FILE_BYTES = 32 * MIB
@@ -63,8 +64,11 @@ class AuditLog:
         folder = make_private(self._state / "audit")
         files = log_files(self._state)
         number = int(files[-1].stem) + (files[-1].stat().st_size >= self._file_bytes) if files else 1
-        flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | getattr(os, "O_BINARY", 0)
-        self._descriptor = os.open(folder / f"{number:08}.jsonl", flags, 0o600)
+        path = folder / f"{number:08}.jsonl"
+        path.touch(0o600)
+        # Not os.open: on Windows its O_APPEND seeks and then writes, so two processes could overwrite each other.
+        with contextlib.closing(Folder.open_root(str(folder), folder.stat())) as opened:
+            self._descriptor = opened.open(path.name, os.O_WRONLY | os.O_APPEND)
         for file in files:
             if int(file.stem) <= number - FILES_KEPT:
                 with contextlib.suppress(OSError):

@@ -1,6 +1,7 @@
 """workspace-tools doctor"""
 
 import contextlib
+import os
 import shutil
 import sys
 import tempfile
@@ -99,12 +100,13 @@ async def _try_file_tools(agent: Agent) -> AsyncIterator[_Finding]:
 
 async def _try_commands(agent: Agent, cleanup: contextlib.ExitStack) -> AsyncIterator[_Finding]:
     # Windows has no sandbox to try.
-    if sys.platform != "win32":
-        from tools.shell.canaries import Trial
+    if os.name == "nt":
+        return
+    from tools.shell.canaries import Trial
 
-        async for name, found in Trial(agent.settings.roots[0], cleanup).attempts(agent.shell, state_home()):
-            promised = claimed(name, agent.shell.mode, agent.settings.safety.allow_network)
-            yield _Finding(CLAIMS[name].attempt, found, promised)
+    async for name, found in Trial(agent.settings.roots[0], cleanup).attempts(agent.shell, state_home()):
+        promised = claimed(name, agent.shell.mode, agent.settings.safety.allow_network)
+        yield _Finding(CLAIMS[name].attempt, found, promised)
 
 
 def _remarks(mode: str, settings: AgentSettings, failures: int) -> list[str]:
@@ -119,7 +121,7 @@ def _remarks(mode: str, settings: AgentSettings, failures: int) -> list[str]:
             lines.append(f"Not part of the trial, but opened by {key}: {', '.join(paths)}")
     if mode in ("landlock", "none") and safety.sandbox != "auto":
         lines.append(f"To get more: leave out `sandbox: {mode}` and --sandbox, so that the strongest one is chosen.")
-    if mode == "landlock":
+    if sys.platform == "linux" and mode == "landlock":
         from tools.shell.posix import ENABLE_NAMESPACES
 
         lines.append(f"The namespaces sandbox closes more. Where it is not chosen, {ENABLE_NAMESPACES}.")

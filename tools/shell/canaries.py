@@ -20,6 +20,9 @@ from tools.shell.shell import Shell
 from tools.state import make_private
 from tools.tool import Result
 
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
+
 
 class Trial:
     """Lays canaries in and around `workspace`, which must be an empty folder with a parent of its own."""

@@ -20,6 +20,9 @@ from tools.shell.backend import Listener
 from tools.shell.pipes import Kind, Pipes
 from tools.shell.runner import wire
 
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
+
 _LINUX_MODULES = ("kernel", "landlock", "seccomp", "broker", "namespaces") if sys.platform == "linux" else ()
 _MODULES = ("wire", "paths", "processes", "spawner", *_LINUX_MODULES, "keeper")
 _LOADER = """

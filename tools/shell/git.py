@@ -4,7 +4,11 @@ import contextlib
 import os
 import re
 import stat
+import sys
 from pathlib import Path
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _SMALL_FILE_BYTES = 256 * 1024
 

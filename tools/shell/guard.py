@@ -1,6 +1,7 @@
 """Keeps a Linux sandbox's protection in step with the workspace: covers, holds or reports what has changed."""
 
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 
@@ -9,6 +10,9 @@ from tools.shell.index import HOLDERS, Index, Item
 from tools.shell.runner.paths import within_any
 from tools.shell.runner.wire import Covers
 from tools.workspace.protection import Protection, fold
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."
 

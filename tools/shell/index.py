@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import deque
 from typing import Literal, NamedTuple
 
@@ -10,6 +11,9 @@ from wcmatch import fnmatch
 from tools.shell.runner.paths import within_any
 from tools.shell.watch import CONTENT, ENTRIES, Stamp, Watcher, stamp_of
 from tools.workspace.protection import CLIENT_CONFIGS, Protection, fold
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # Folders that would carry a protected file along if they were renamed, or replaced by a link.
 HOLDERS = frozenset({".git", *(name.partition("/")[0] for name in CLIENT_CONFIGS if "/" in name)})

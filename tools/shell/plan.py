@@ -14,6 +14,9 @@ from tools.shell.runner.wire import Plan
 from tools.shell.scratch import Scratch
 from tools.state import make_private
 
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
+
 
 def draw_up(policy: Policy, mode: str, scratch: Scratch) -> tuple[Plan, Access]:
     make_private(policy.output_folder)

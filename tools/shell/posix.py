@@ -13,6 +13,9 @@ from tools.shell.sandbox import Sandbox
 from tools.shell.scratch import Scratch
 from tools.shell.selfcheck import LeakError
 
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
+
 _MODES = {"linux": ("namespaces", "landlock"), "darwin": ("seatbelt",)}
 _PREPARE_SECONDS = 40.0
 ENABLE_NAMESPACES = (

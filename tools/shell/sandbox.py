@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import sys
 import time
 
 from tools.errors import ToolError
@@ -18,6 +19,9 @@ from tools.shell.runner.landlock import TRUNCATE_ABI
 from tools.shell.runner.paths import within_any
 from tools.shell.scratch import Scratch
 from tools.workspace.threads import Threads
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # The answer to a call leaves before the next spare shell competes with it for a core, unless calls come
 # so fast that the shell would then be late.

@@ -6,10 +6,14 @@ import os
 import secrets
 import shutil
 import stat
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 from tools.state import make_private
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # A socket's path may have about 104 bytes, and programs put theirs well below TMPDIR.
 _LONGEST_TEMP = 60

@@ -1,6 +1,7 @@
 """The macOS sandbox: a deny-by-default profile for `sandbox-exec`. In a profile, the last rule that matches wins."""
 
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import PurePosixPath
 
@@ -9,6 +10,9 @@ from tools.shell.backend import Policy
 from tools.shell.index import HOLDERS, PACKAGE_FOLDERS
 from tools.shell.runner.paths import within_any
 from tools.workspace.protection import CLIENT_CONFIGS, GIT_CONTROLS, Rule
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # Named in full, so that a rule for `file-read*` is not outranked by an earlier, narrower one.
 _READ = "file-read-data file-read-xattr"

@@ -4,11 +4,15 @@ import contextlib
 import os
 import select
 import struct
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 from tools.shell.runner import kernel
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _MODIFY, _ATTRIB, _CLOSE_WRITE, _MOVES, _CREATE, _DELETE = 0x2, 0x4, 0x8, 0xC0, 0x100, 0x200
 _DONT_FOLLOW, _IS_FOLDER = 0x2000000, 0x40000000

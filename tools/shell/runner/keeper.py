@@ -7,12 +7,15 @@ import select
 import signal
 import socket
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from tools.shell.runner import processes, wire
 from tools.shell.runner.spawner import Spawner
 
-if sys.platform == "linux":
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
+
+if TYPE_CHECKING or sys.platform == "linux":
     from tools.shell.runner import broker, kernel, landlock, namespaces, seccomp
 
 

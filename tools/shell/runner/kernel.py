@@ -6,6 +6,9 @@ import os
 import struct
 import sys
 
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
+
 # Each call's number on x86-64, and in the generic table of arm64 and RISC-V.
 _NUMBERS = {
     "add_key": (248, 217),

@@ -12,12 +12,16 @@ import os
 import socket
 import stat
 import struct
+import sys
 from collections.abc import Callable, Iterator
 
 from tools.shell.runner import kernel
 from tools.shell.runner.landlock import DEVICES
 from tools.shell.runner.paths import parent_of, within, within_any
 from tools.shell.runner.wire import MAX_PROCESSES, Covers, Plan
+
+if sys.platform != "linux":
+    raise ImportError("only for Linux")
 
 _NEW_MOUNT, _NEW_IPC, _NEW_USER, _NEW_PID, _NEW_NET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 # mount() and mount_setattr() agree on these four.

@@ -8,6 +8,9 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
+
 # The kernel no longer enforces this limit, yet it is inherited through setsid, `env -i` and double forks.
 _RLIMIT_LOCKS = 10
 _FIRST_TAG = 1 << 30
@@ -141,6 +144,8 @@ def _present() -> set[tuple[int, int]]:
 
 
 def _command_of(pid: int, shells: dict[int, int]) -> int:
+    if sys.platform != "linux":
+        raise NotImplementedError
     with contextlib.suppress(OSError):
         if (command := resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _FIRST_TAG) in shells:
             return command
@@ -150,6 +155,8 @@ def _command_of(pid: int, shells: dict[int, int]) -> int:
 
 
 def _has_children() -> bool:
+    if sys.platform != "linux":
+        raise NotImplementedError
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

@@ -4,10 +4,14 @@ import ctypes
 import errno
 import socket
 import struct
+import sys
 
 from tools.shell.runner import kernel
 from tools.shell.runner.landlock import SCOPES_ABI, SOCKET_PATHS_ABI
 from tools.shell.runner.wire import Plan
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 TIOCGPTPEER = 0x5441
@@ -57,6 +61,8 @@ def allows_unix_sockets(mode: str, network: bool, abi: int) -> bool:
 
 
 def _socket_rules(plan: Plan) -> dict[str, _Code]:
+    if sys.platform != "linux":
+        raise NotImplementedError
     allow, deny = _answer(_ALLOW), _fail(errno.EACCES)
     unix = allows_unix_sockets(plan["mode"], plan["network"], plan["landlock_abi"])
     internet = allow if plan["network"] or plan["mode"] == "namespaces" else deny

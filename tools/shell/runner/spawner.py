@@ -5,9 +5,13 @@ import os
 import select
 import signal
 import socket
+import sys
 import time
 
 from tools.shell.runner import processes, wire
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # Time to remove lock files between SIGTERM and SIGKILL.
 _GRACE_SECONDS = 0.3

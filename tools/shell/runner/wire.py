@@ -4,7 +4,11 @@ import marshal
 import os
 import socket
 import struct
+import sys
 from typing import Any, TypedDict
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 LENGTH = struct.Struct("=I")
 # Answers never travel as marshal data, which is not safe to take from inside a sandbox.
