@@ -89,7 +89,7 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
 
     def resolve(name: str, section: AgentSection, own_roots: tuple[Path, ...]) -> AgentSettings:
         merged = shared.model_copy(update=_given(section))
-        safety = _with_flags(shared.safety.model_copy(update=_given(section.safety)), flags, base)
+        safety = _with_flags(shared.safety.model_copy(update=_given(section.safety)), flags, base, own_roots)
         tools = _chosen(merged.tools, flags.tools)
         return AgentSettings(name, own_roots, tools, safety, search, merged.model, merged.base_url, merged.max_steps)
 
@@ -130,7 +130,7 @@ def _given(section: AgentSection | Safety) -> dict[str, object]:
     return {key: getattr(section, key) for key in section.model_fields_set}
 
 
-def _with_flags(safety: Safety, flags: Flags, base: Path) -> Safety:
+def _with_flags(safety: Safety, flags: Flags, base: Path, roots: Sequence[Path]) -> Safety:
     def absolute(paths: tuple[str, ...]) -> tuple[str, ...]:
         return tuple(os.path.abspath(base / os.path.expanduser(path)) for path in paths)
 
@@ -139,10 +139,22 @@ def _with_flags(safety: Safety, flags: Flags, base: Path) -> Safety:
             "read_only": flags.read_only or safety.read_only,
             "allow_network": flags.allow_network or safety.allow_network,
             "sandbox": flags.sandbox or safety.sandbox,
+            "deny_paths": tuple(line for rule in safety.deny_paths for line in _anchored(rule, roots)),
             "read_paths": absolute(safety.read_paths),
             "write_paths": absolute(safety.write_paths),
         }
     )
+
+
+def _anchored(rule: str, roots: Sequence[Path]) -> list[str]:
+    """People write whole paths too, where gitignore syntax starts `/` at the workspace."""
+    body = rule.removeprefix("!")
+    path = os.path.expanduser(body) if body.startswith("~/") else body
+    if not os.path.isabs(path) or "\0" in path:
+        return [rule]
+    real = Path(os.path.realpath(os.path.dirname(path.rstrip("/"))), os.path.basename(path.rstrip("/")))
+    inside = [real.relative_to(root).as_posix() for root in roots if root in real.parents]
+    return [rule, *(f"{'!' * (body != rule)}/{name}{'/' * rule.endswith('/')}" for name in inside)]
 
 
 def _chosen(entries: tuple[ToolEntry, ...] | None, names: tuple[str, ...] | None) -> tuple[ToolEntry, ...] | None:

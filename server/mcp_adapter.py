@@ -4,7 +4,6 @@ import base64
 import functools
 from typing import Any
 
-import anyio
 import anyio.to_thread
 import mcp_types as types
 from mcp.server.caching import CacheHint
@@ -24,8 +23,6 @@ _FOOTPRINT = types.Resource(
 )
 # Nothing that is listed changes while the server runs.
 _UNCHANGING = CacheHint(ttl_ms=300_000)
-# A change in a thread cannot be called off. Seeing it through keeps its outcome and undo id in the audit log.
-_CHANGES_FILES = frozenset(["write_file", "edit_file", "move_file"])
 
 Request = ServerRequestContext[Any]
 
@@ -42,11 +39,7 @@ def build_server(agent: Agent) -> Server[Any]:
         return types.ListToolsResult.model_validate({"tools": catalog.definitions})
 
     async def attempt(request: Request, params: types.CallToolRequestParams, confirm: Confirm | None) -> Result:
-        call = agent.call(params.name, params.arguments or {}, Caller(confirm, _progress_of(request)))
-        if params.name in _CHANGES_FILES:
-            with anyio.CancelScope(shield=True):
-                return await call
-        return await call
+        return await agent.call(params.name, params.arguments or {}, Caller(confirm, _progress_of(request)))
 
     async def call_tool(
         request: Request, params: types.CallToolRequestParams

@@ -10,6 +10,7 @@ from tools.errors import SetupError, cause_of
 from tools.limits import MIB
 from tools.safety import Safety
 from tools.workspace.names import readable
+from tools.workspace.text import decode, encoding_of
 
 MAX_BYTES = MIB
 DEFAULT_AGENT = "default"
@@ -92,11 +93,19 @@ def read_settings(path: Path) -> SettingsFile:
         # An `agents:` key with nobody under it must not mean "everybody".
         if isinstance(content, dict) and "agents" in content:
             content["agents"] = _or_empty(content["agents"])
-        return SettingsFile.model_validate(content)
+        settings = SettingsFile.model_validate(content)
     except ValidationError as error:
         raise SetupError(f"{path}: " + "; ".join(map(_describe, error.errors()[:5]))) from None
     except ValueError as error:
         raise SetupError(f"{path} is not valid YAML: {error}") from None
+    if not encoding_of(data).bom and decode(data).encode() != data:
+        rights = [
+            section.model_dump_json(exclude={"tools"})
+            for section in (settings.agent, *(settings.agents or {}).values())
+        ]
+        if not "".join([*rights, *(settings.agents or ())]).isascii():
+            raise SetupError(f"{path} is not UTF-8, so the names and paths in it could be misread. Save it as UTF-8.")
+    return settings
 
 
 def _describe(problem: Mapping[str, Any]) -> str:

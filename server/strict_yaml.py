@@ -1,5 +1,7 @@
 """YAML in which a repeated key is an error: the second `safety:` would silently drop the first one's rules."""
 
+import re
+
 import yaml
 
 from tools.workspace.names import readable
@@ -36,7 +38,8 @@ def load_yaml(data: bytes) -> object:
         return yaml.load(decode(data), _Loader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise ValueError(readable(f"{line}{error.problem}")) from None
+        hint = '. Put a value that starts with * or ! in "quotes"' * bool(re.search("alias|tag", str(error)))
+        raise ValueError(readable(f"{line}{error.problem}{hint}")) from None
     # PyYAML lets these through from a tag that does not fit its value, such as `!!bool maybe`.
     except (yaml.YAMLError, RecursionError, LookupError, AttributeError, TypeError, OverflowError) as error:
         raise ValueError(readable(str(error).partition("\n")[0])) from None

@@ -6,7 +6,7 @@ from tools.workspace import editing, files
 from tools.workspace.files import Snapshot
 from tools.workspace.paths import Location
 from tools.workspace.seen import version_of
-from tools.workspace.threads import blocking
+from tools.workspace.threads import blocking, changing
 
 
 class EditFile(Arguments):
@@ -23,7 +23,8 @@ def edit_file(arguments: EditFile, context: Context) -> Result:
         stored = workspace.changes.store(location, old, edit.data)
         workspace.seen.edited(location, version_of(old.info, old.data), version_of(stored.info, edit.data))
     where = "at line" if edit.matches == 1 else f"in {edit.matches} places, from line"
-    return Result(f"Edited {location.shown} {where} {edit.first_line}.{stored.remark}", undo_id=stored.undo_id)
+    summary = f"Edited {location.shown} {where} {edit.first_line}.{edit.remark}{stored.remark}"
+    return Result(summary, undo_id=stored.undo_id)
 
 
 def preview(arguments: EditFile, context: Context) -> Result:
@@ -46,7 +47,7 @@ TOOL = Tool(
     "edit_file",
     "Replace exact text; old must occur once unless replace_all",
     EditFile,
-    blocking(edit_file),
+    changing(edit_file),
     Hints(read_only=False, destructive=True, idempotent=False, open_world=False),
     blocking(preview),
 )

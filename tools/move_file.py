@@ -10,7 +10,7 @@ from tools.workspace.folder import Folder
 from tools.workspace.names import is_within
 from tools.workspace.paths import Location
 from tools.workspace.protection import CLIENT_CONFIGS, fold
-from tools.workspace.threads import blocking
+from tools.workspace.threads import changing
 from tools.workspace.workspace import Workspace
 
 _CHECK_SECONDS = 20
@@ -34,14 +34,23 @@ def move_file(arguments: MoveFile, context: Context) -> Result:
             raise ToolError(f"{source.shown} cannot be moved into itself.")
         if arguments.to.endswith(("/", os.sep)) and not source.is_folder:
             raise ToolError(f"`to` is the whole new path. Try {target.shown}/{source.shown.rpartition('/')[2]}.")
-        if source.info and Folder.is_link(source.info) and _CONFIG_FOLDERS & {fold(source.name), fold(target.name)}:
-            raise _changes_protection(source.shown)
+        if source.info and Folder.is_link(source.info):
+            _check_link(workspace, source, target)
         if source.is_folder and target.info is None:
             _check_contents(workspace, source, target)
         with workspace.changes.turn(source, target):
             undo_id = workspace.changes.move(source, target)
             workspace.seen.moved(source, target)
     return Result(f"Moved {source.shown} to {target.shown}.", undo_id=undo_id)
+
+
+def _check_link(workspace: Workspace, source: Location, target: Location) -> None:
+    """A link may stand in for a folder of configs, or be the way from a protected name to its file."""
+    leads_to = os.path.realpath(source.absolute)
+    if _CONFIG_FOLDERS & {fold(source.name), fold(target.name)} or any(
+        is_within(path, leads_to) for path in workspace.pinned_paths()
+    ):
+        raise _changes_protection(source.shown)
 
 
 def _check_contents(workspace: Workspace, source: Location, target: Location) -> None:
@@ -85,6 +94,6 @@ TOOL = Tool(
     "move_file",
     "Move or rename a file or folder; never overwrites",
     MoveFile,
-    blocking(move_file),
+    changing(move_file),
     Hints(read_only=False, destructive=False, idempotent=True, open_world=False),
 )

@@ -43,7 +43,8 @@ def read_file(arguments: ReadFile, context: Context) -> Result:
                 workspace.seen.read(location, version, 1, 0, at_end=False)
                 sign = "NUL" if b"\0" in head else "control"
                 return Result("", f"{location.shown} is a binary file of {info.st_size} bytes: it holds {sign} bytes.")
-            lines = Lines(file, info.st_size, head, encoding, workspace.line_indexes.of(version))
+            lines = Lines(file, info.st_size, head, encoding)
+            lines.remember_in(workspace.line_indexes, (info.st_dev, info.st_ino), version)
             first, page = _turn_to(lines, location, arguments)
     intact = not (page.line_cut or page.undecoded)
     workspace.seen.read(location, version, first, page.lines * intact, page.at_end and intact)
@@ -63,8 +64,7 @@ def _read_media(
     data = converted.text.encode(errors="replace")
     if not data:
         return Result("", converted.notice or f"{location.shown} has no text.")
-    index = workspace.line_indexes.of(hash(data))
-    first, page = _turn_to(Lines(io.BytesIO(data), len(data), data, Encoding(), index), location, arguments)
+    first, page = _turn_to(Lines(io.BytesIO(data), len(data), data, Encoding()), location, arguments)
     return Result(page.text, f"{converted.notice} {_notice(page, first, len(data))}".strip())
 
 
@@ -80,6 +80,9 @@ def _turn_to(lines: Lines, location: Location, arguments: ReadFile) -> tuple[int
     page = lines.page(start, arguments.limit)
     if page.line_cut:
         page = page._replace(at_end=first == -1 or lines.start_of(first + 1) is None)
+    if first < 0 and not page.at_end:
+        # The next offset must still be right when a log has grown.
+        first += lines.count() + 1
     return first, page
 
 

@@ -1,5 +1,6 @@
 """What one agent may do: the `safety` section of the settings."""
 
+import re
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -26,6 +27,17 @@ class Safety(BaseModel):
     write_paths: tuple[str, ...] = Field(default=(), description="More places that commands may write")
     pass_env: tuple[str, ...] = Field(default=(), description="More variables that commands inherit")
     sandbox: SandboxName = Field(default="auto", description="How commands are confined")
+
+    @field_validator("deny_paths")
+    @classmethod
+    def _rules_can_match(cls, rules: tuple[str, ...]) -> tuple[str, ...]:
+        """A rule that silently matches nothing leaves open what the user meant to close."""
+        for rule in rules:
+            if re.search(r"\\[\w.*]", rule) or ".." in rule.split("/"):
+                raise ValueError(f"{rule[:80]!r} would match nothing. Write it from the workspace's top, with /")
+            if len(rule) > 1000 or rule.count("{") > 2 or rule.count(",") > 30 or re.search(r"\{[^}]*\.\.", rule):
+                raise ValueError(f"{rule[:80]!r} is too involved. Write it as several rules")
+        return rules
 
     @field_validator("blocked_commands")
     @classmethod

@@ -14,7 +14,7 @@ from tools.workspace.names import readable_size
 from tools.workspace.paths import Location
 from tools.workspace.seen import version_of
 from tools.workspace.text import line_end_of, with_line_end
-from tools.workspace.threads import blocking
+from tools.workspace.threads import blocking, changing
 
 
 class WriteFile(Arguments):
@@ -30,9 +30,11 @@ def write_file(arguments: WriteFile, context: Context) -> Result:
         data, remarks = _compose(arguments, location, old)
         if old and not arguments.append:
             workspace.seen.check_overwrite(location, version_of(old.info, old.data))
-        stored = workspace.changes.store(location, old, data, appending=arguments.append)
+        stored = workspace.changes.store(location, old, data, in_place=arguments.append)
         if old and arguments.append:
-            workspace.seen.edited(location, version_of(old.info, old.data), version_of(stored.info, data))
+            # Another writer's lines, added meanwhile, have not been seen.
+            after = version_of(stored.info, data) if stored.info.st_size == len(data) else None
+            workspace.seen.edited(location, version_of(old.info, old.data), after)
         else:
             workspace.seen.wrote(location, version_of(stored.info, data))
     done = "Created" if not old else "Appended to" if arguments.append else "Replaced"
@@ -56,7 +58,10 @@ def _compose(arguments: WriteFile, location: Location, old: Snapshot | None) -> 
         raise ToolError(f"{location.shown}/ names a folder. Write a file in it, and the folder is made too.")
     content, remarks = arguments.content, ""
     if not isinstance(content, str):
-        content = json.dumps(content, indent=2, ensure_ascii=False) + "\n"
+        try:
+            content = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
+        except ValueError:
+            raise ToolError("The content is an object with a number too large for JSON. Send it as text.") from None
         remarks = " The content came as an object and was written as JSON."
     if not (old and old.data) and is_named_like_media(location.name):
         raise refuse_media(location.shown)
@@ -70,14 +75,14 @@ def _compose(arguments: WriteFile, location: Location, old: Snapshot | None) -> 
     if file.encoding.bom:
         content = content.removeprefix("\ufeff")
     start = file.data if arguments.append else file.encoding.bom
-    return start + file.encoding.encode(content, location.shown), remarks
+    return start + file.encode(content), remarks + file.remark_on(content)
 
 
 TOOL = Tool(
     "write_file",
     "Create or replace a text file; makes folders",
     WriteFile,
-    blocking(write_file),
+    changing(write_file),
     Hints(read_only=False, destructive=True, idempotent=False, open_world=False),
     blocking(preview),
 )

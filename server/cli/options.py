@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from server.catalog import publish
 from server.configuration import AgentSettings, Configuration, Flags, configure
 from server.settings import AGENT_NAME
 from tools.errors import RefusedError, SetupError
@@ -45,6 +46,11 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
 def resolve(folders: Sequence[Path], flags: Flags, agent: str | None) -> tuple[Configuration, AgentSettings]:
     configuration = configure(folders, flags)
     warn(*configuration.warnings)
+    for named in (configuration.named or {}).values():
+        try:
+            publish(named)
+        except SetupError as error:
+            raise SetupError(f"agents.{named.name}: {error}") from None
     try:
         return configuration, configuration.agent(agent)
     except RefusedError as error:

@@ -83,5 +83,5 @@ def _reject(line: bytes, code: int, reason: str) -> Rejected:
     start, end = line[:_EDGE_BYTES], line[-_EDGE_BYTES:]
     found = _ID_AT_START.match(start) or _ID_AT_END.search(end)
     # The id of a client's own reply is one of ours, and means nothing to it.
-    request_id = json.loads(found[1]) if found and b'"result"' not in start else None
+    request_id = json.loads(found[1]) if found and (b'"method"' in start or b'"method"' in end) else None
     return Rejected(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=types.ErrorData(code=code, message=reason)))

@@ -201,3 +201,16 @@ def test_an_edit_lands_on_a_share_that_refuses_chmod(ws):
     with StdioServer(ws, command=refusing) as server:
         assert not server.call("edit_file", path="a", old="old", new="new")["isError"]
     assert (ws / "a").read_text() == "new"
+
+
+def test_calls_sent_without_waiting_take_effect_in_order(ws):
+    with StdioServer(ws) as server:
+        for number in range(20):
+            server.start_call("write_file", path=f"d{number}/a", content="0")
+            for digit in "123":
+                server.start_call("write_file", path=f"./d{number}/a", content=digit, append=True)
+            server.start_call("edit_file", path=f"d{number}/a", old="12", new="-")
+            server.start_call("move_file", path=f"d{number}", to=f"e{number}")
+            server.start_call("read_file", path=f"e{number}/a")
+        texts = [text_of(server.receive()["result"]) for _ in range(140)]
+    assert texts.count("0-3") == 20

@@ -79,6 +79,10 @@ def test_a_users_config_loads_as_it_is(ws, shared_cases, tmp_path):
         ("agent:\n\tmodel: x", "line 2"),
         ("[" * 5000, "nested"),
         ("- a", "top level"),
+        ("agents: {a: {tools: [nope]}}", "agents.a: tools"),
+        ("agent: {safety: {deny_paths: [../ws/a]}}", "would match nothing"),
+        ("agent: {safety: {deny_paths: ['keys\\a.pem']}}", "would match nothing"),
+        ("agent: {safety: {deny_paths: [*.pem]}}", "quotes"),
     ],
     ids=lambda value: value[:40],
 )
@@ -87,6 +91,12 @@ def test_a_bad_setting_stops_the_start_and_is_named(ws, text, said):
     done = cli("serve", ws, "--config", ws.parent / "settings.yaml")
     assert done.returncode == 2
     assert said in done.stderr
+
+
+@pytest.mark.parametrize(("name", "codec"), [("机密", "gbk"), ("contraseñas", "cp1252")])
+def test_a_rule_is_never_taken_from_a_guessed_encoding(ws, name, codec):
+    with pytest.raises(SetupError, match="Save it as UTF-8"):
+        load(ws, f"agent: {{safety: {{deny_paths: [{name}]}}}}".encode(codec))
 
 
 def test_merges_of_merges_do_not_explode(ws):

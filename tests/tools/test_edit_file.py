@@ -18,6 +18,8 @@ pytestmark = pytest.mark.anyio
         (b"a\r\nb\r\n", "\nb", "", b"a\r\n"),
         (b"a\nb\n", "a\r\nb", "a\r\nx\r\nb", b"a\nx\nb\n"),
         (b"a\r\nb\r\n", "a\r\n", "a\n", b"a\nb\r\n"),
+        (b"a\r\nb\n", "\n", "\r\n", b"a\r\nb\r\n"),
+        (b'(format t "~{~a~^, ~}" xs)', "xs", "ys", b'(format t "~{~a~^, ~}" ys)'),
         (b"a\rb\r", "a\nb", "a\nx\nb", b"a\rx\rb\r"),
         (b"cafe", "e", "é", "café".encode()),
         (b"Total \xa35\n", "Total", "Sum", b"Sum \xa35\n"),

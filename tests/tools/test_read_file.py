@@ -37,6 +37,7 @@ async def read_by_pages(tools, path, offset=1, limit=None):
         (CHINESE, "utf-16-le", "\ufeff"),
         (CHINESE, "utf-16-be", "\ufeff"),
         (CHINESE, "utf-32-le", "\ufeff"),
+        ("", "utf-16-le", "\ufeff"),
         (CHINESE, "gbk", ""),
         (JAPANESE, "cp932", ""),
         (FRENCH, "cp1252", ""),
@@ -121,6 +122,31 @@ async def test_a_large_log_is_read_anywhere_in_flat_memory(tools, ws):
         assert tracemalloc.get_traced_memory()[1] < 8_000_000
     finally:
         tracemalloc.stop()
+
+
+async def test_paging_follows_a_log_that_grows_or_is_rewritten(tools, ws):
+    def numbers(start, stop):
+        return b"".join(b"%d\n" % number for number in range(start, stop))
+
+    (ws / "log").write_bytes(numbers(1, 200_001))
+    assert "offset=199996" in (await tools.read_file(path="log", offset=-10, limit=5)).notice
+    with (ws / "log").open("ab") as log:
+        log.write(numbers(200_001, 300_001))
+    for line in (199_996, 200_001, 300_000):
+        assert (await tools.read_file(path="log", offset=line, limit=1)).text == f"{line}\n"
+    (ws / "log").write_bytes(numbers(1, 5000) + numbers(1_005_000, 1_400_000))
+    assert (await tools.read_file(path="log", offset=250_000, limit=1)).text == "1250000\n"
+
+
+async def test_ascii_in_utf32_pages_on_whole_lines(tools, ws):
+    text = "".join(f"line {number:040}\n" for number in range(3000))
+    (ws / "a").write_bytes(text.encode("utf-32"))
+    assert await read_by_pages(tools, "a") == text
+
+
+async def test_a_stray_byte_early_in_a_large_log_does_not_spoil_the_rest(tools, ws):
+    (ws / "a").write_bytes(b"caf\xe9\n" + b"plain\n" * 100_000 + CHINESE.encode())
+    assert (await tools.read_file(path="a", offset=-2)).text == CHINESE
 
 
 async def test_legacy_text_after_a_long_ascii_start_is_read(tools, ws):

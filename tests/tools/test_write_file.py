@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests import samples
-from tests.support import open_tools
+from tests.support import cli, open_tools
 from tests.tools.test_read_file import CHINESE, FRENCH
 from tools.limits import WHOLE_FILE_BYTES
 
@@ -143,8 +143,25 @@ async def test_an_append_keeps_a_logs_other_writer_attached(tools, ws):
     with (ws / "log").open("a", buffering=1) as log:
         log.write("one\n")
         await tools.write_file(path="log", content="two\n", append=True)
+        await tools.write_file(path="log", content="mistake\n", append=True)
+        assert cli("undo", ws).returncode == 0
         log.write("three\n")
     assert (ws / "log").read_text() == "one\ntwo\nthree\n"
+
+
+@pytest.mark.parametrize("data", [b"# it\x92s fine\n", b"Total \xa35\n"])
+async def test_an_accent_is_never_saved_in_an_encoding_guessed_from_one_byte(tools, ws, data):
+    (ws / "a").write_bytes(data)
+    assert "too little text to tell" in (await tools.write_file(path="a", content="café", append=True)).text
+    assert not (await tools.write_file(path="a", content="cafe", append=True)).failed
+    assert (ws / "a").read_bytes() == data + b"cafe"
+
+
+async def test_an_edit_counts_as_having_written(tools, ws):
+    (ws / "a").write_text("one")
+    await tools.edit_file(path="a", old="one", new="two")
+    (ws / "a").write_text("two, and the user's")
+    assert "has changed" in (await tools.write_file(path="a", content="six")).text
 
 
 async def test_the_size_limit_just_under_and_just_over(tools, ws):

@@ -20,7 +20,7 @@ class Aliases:
     def __init__(self, root: str, protection: Protection) -> None:
         self._root = root
         self._protection = protection
-        self._denied: dict[str, str] = {}
+        self._denied_links: list[str] = []
         self._run_later: dict[str, str] = {}
         self._root_changed_at = 0
         self._stale_at = 0.0
@@ -34,8 +34,9 @@ class Aliases:
             with os.scandir(self._root) as entries:
                 links = [entry for entry in entries if entry.is_symlink()]
             denied = [link.name for link in links if self._protection.denying_rule(link.name, os.path.isdir(link))]
-            self._denied, self._root_changed_at = self._targets_of(denied), info.st_mtime_ns
-        return self._denied
+            self._denied_links, self._root_changed_at = denied, info.st_mtime_ns
+        # Resolved each time, since a link further along may be pointed elsewhere.
+        return self._targets_of(self._denied_links) if self._denied_links else {}
 
     def run_later_targets(self) -> dict[str, str]:
         """The same for hooks and client configs."""

@@ -3,8 +3,8 @@
 import contextlib
 import os
 import stat
+import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from tools.workspace.paths import Location
 from tools.workspace.protection import fold
 
 _COMPARE_BYTES = 16 * 1024
+_LARGE_BYTES = 1024 * 1024
 
 
 class Stored(NamedTuple):
@@ -33,10 +34,18 @@ class Changes:
         self.history = History(state)
         self._roots = [str(root) for root in roots]
         self._locks = Locks()
+        # A change holds several copies of its file in memory.
+        self._large_files = threading.Semaphore(2)
 
-    def turn(self, *locations: Location) -> AbstractContextManager[None]:
+    @contextlib.contextmanager
+    def turn(self, *locations: Location) -> Iterator[None]:
         """Hold this from loading a file until it is stored."""
-        return self._locks.holding(*(location.absolute for location in locations))
+        is_large = any(location.info and location.info.st_size > _LARGE_BYTES for location in locations)
+        with (
+            self._large_files if is_large else contextlib.nullcontext(),
+            self._locks.holding(*(location.absolute for location in locations)),
+        ):
+            yield
 
     def store(
         self,
@@ -44,7 +53,7 @@ class Changes:
         old: Snapshot | None,
         data: bytes,
         *,
-        appending: bool = False,
+        in_place: bool = False,
         mode: int = 0o666,
         undoes: str | None = None,
     ) -> Stored:
@@ -52,8 +61,8 @@ class Changes:
         if old and not location.folder.may_write(location.name):
             raise ToolError(f"{location.shown} is read-only. If it should change, make it writable first.")
         with self._recording(location, old, data, undoes) as undo_id:
-            if old and appending and files.can_append(old, data):
-                info = files.append(location, old, data)
+            if old and in_place and files.can_change_end(old, data):
+                info = files.change_end(location, old, data)
             else:
                 info = files.store(location, old, data, temporary_name(undo_id), mode)
         remark = ""

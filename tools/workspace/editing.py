@@ -2,6 +2,7 @@
 
 import codecs
 import difflib
+import heapq
 import itertools
 import re
 from collections.abc import Iterator
@@ -10,10 +11,12 @@ from typing import NamedTuple
 from tools.documents.kinds import kind_of
 from tools.errors import ToolError
 from tools.limits import MIB, WHOLE_FILE_BYTES
-from tools.workspace.text import Encoding, encoding_of, is_binary, line_end_of, lines_in_common
+from tools.workspace.text import Encoding, encoding_of, is_binary, line_end_of, lines_in_common, with_line_end
 
 _LINE_END = re.compile(r"\r?\n")
+_UNDECODED = re.compile("[\ud800-\udfff]")
 _LINES_NAMED = 10
+_TELLING_CHARACTERS = 8
 _EXCERPT_CHARACTERS = 1200
 
 
@@ -25,11 +28,32 @@ class Text(NamedTuple):
     encoding: Encoding
     text: str
 
+    def encode(self, new: str) -> bytes:
+        data = self.encoding.encode(new, self.name)
+        if not new.isascii() and self._is_in_doubt() and data != new.encode("cp1252", "replace"):
+            unproven = [character for character in new if not character.isascii() and character not in self.text]
+            if unproven:
+                raise ToolError(
+                    f"{self.name} is not UTF-8, and has too little text to tell its encoding, so {unproven[0]!r} "
+                    "might be saved wrongly. Use ASCII, or move the file aside and write it anew as UTF-8."
+                )
+        return data
+
+    def remark_on(self, new: str) -> str:
+        guessed = self.encoding.is_guess and not new.isascii()
+        return f" Saved as {self.encoding.codec}, the encoding that the file seems to have." if guessed else ""
+
+    def _is_in_doubt(self) -> bool:
+        """One-byte encodings fit any bytes, so a few accents say little about which it is."""
+        beyond_ascii = len(self.text) - len(self.text.encode("ascii", "ignore"))
+        return len(self.text) == len(self.data) and 0 < beyond_ascii < _TELLING_CHARACTERS
+
 
 class Edit(NamedTuple):
     data: bytes
     matches: int
     first_line: int
+    remark: str
 
 
 def refuse_media(name: str) -> ToolError:
@@ -70,11 +94,14 @@ def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
     literal = _plain(old) == _plain(new) or ("\r" in old and "\r" in new and old in text)
     if not literal and "\r\n" in old:
         old, new = _plain(old), _plain(new)
-    newline = "\r" if "\n" not in text and "\r" in text else "\n"
-    if newline == "\r" and not literal:
-        old, new, literal = old.replace("\n", "\r"), new.replace("\n", "\r"), True
-    literal = literal or "\r" not in text
-    spans = _spans(text, old, literal, overlapping=not everywhere)
+    line_end, sought = line_end_of(text), old
+    newline = line_end[-1]
+    if not literal and (line_end != "\n" or "\r" not in text):
+        sought, new, literal = with_line_end(old, line_end), with_line_end(new, line_end), True
+    spans = _spans(text, sought, literal, overlapping=not everywhere)
+    if sought.startswith("\n") and new.startswith("\r"):
+        # Turning LF into CRLF leaves alone the lines that end so already.
+        spans = (span for span in spans if text[span[0] - 1 : span[0]] != "\r")
     first = list(itertools.islice(spans, _LINES_NAMED + 1))
     if not first:
         raise ToolError(f"`old` was not found in {file.name}. {_nearest(text.replace(newline, chr(10)), old)}")
@@ -84,8 +111,8 @@ def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
             f"`old` occurs more than once in {file.name}, at lines {lines}{' and more' * (len(first) > _LINES_NAMED)}. "
             "Add surrounding text to pick one, or set replace_all."
         )
-    data, count = _splice(file, itertools.chain(first, spans), old, new, literal)
-    return Edit(data, count, text.count(newline, 0, first[0][0]) + 1)
+    data, count = _splice(file, itertools.chain(first, spans), sought, new, literal)
+    return Edit(data, count, text.count(newline, 0, first[0][0]) + 1, file.remark_on(new))
 
 
 def _plain(text: str) -> str:
@@ -109,7 +136,7 @@ def _splice(file: Text, spans: Iterator[tuple[int, int]], old: str, new: str, li
     """Copy the original bytes around each span: decoding and encoding them again need not give them back."""
     text, data, encoding = file.text, memoryview(file.data), file.encoding
     codec, errors = encoding.codec, encoding.lossless
-    as_given = encoding.encode(new, file.name)
+    as_given = file.encode(new)
     line_ends = None if literal or "\n" not in new else _LineEnds(text, old, new)
     result = bytearray(encoding.bom)
     character, byte, count = 0, len(encoding.bom), 0
@@ -160,12 +187,17 @@ def _nearest(text: str, old: str) -> str:
     anchor = max(wanted, key=len)
     places = [at for at, line in enumerate(squeezed) if anchor and anchor in line][:200]
     if not places:
-        close = difflib.get_close_matches(anchor, set(squeezed[:5000]), n=1, cutoff=0.4)
+        # difflib is too slow for every line, so it gets those that share the most with the anchor.
+        pieces = {anchor[at : at + 3] for at in range(0, min(len(anchor), 80), 2)}
+        likely = heapq.nlargest(20, squeezed[:20_000], key=lambda line: sum(piece in line for piece in pieces))
+        close = difflib.get_close_matches(anchor, likely, n=1, cutoff=0.4)
         places = [squeezed.index(line) for line in close if line]
     if not places:
         return "Nothing there is close to it. Read the file again."
     starts = [max(place - wanted.index(anchor), 0) for place in places]
     start = max(starts, key=lambda at: sum(a == b for a, b in zip(wanted, squeezed[at : at + 200], strict=False)))
     excerpt = "\n".join(lines[start : start + old.rstrip("\n").count("\n") + 1])[:_EXCERPT_CHARACTERS]
-    tabs = " (mind tabs against spaces)" if ("\t" in excerpt) != ("\t" in old) else ""
-    return f"The nearest text{tabs} is at line {start + 1}:\n{excerpt}"
+    hint = " (mind tabs against spaces)" if ("\t" in excerpt) != ("\t" in old) else ""
+    if _UNDECODED.search(excerpt):
+        hint, excerpt = " (leave its \ufffd bytes out of `old`)", _UNDECODED.sub("\ufffd", excerpt)
+    return f"The nearest text{hint} is at line {start + 1}:\n{excerpt}"

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from tools.errors import ToolError
 from tools.limits import KIB, MIB, WHOLE_FILE_BYTES
-from tools.workspace.names import readable_size
 from tools.workspace.paths import Location
 
 _APPEND_IN_PLACE_BYTES = 64 * KIB
@@ -45,7 +44,7 @@ def _require_regular(location: Location, info: os.stat_result) -> None:
 def require_loadable(location: Location, size: int) -> None:
     if size > WHOLE_FILE_BYTES:
         raise ToolError(
-            f"{location.shown} comes to {readable_size(size)}, over the limit of {WHOLE_FILE_BYTES // MIB} MiB "
+            f"{location.shown} comes to {size:,} bytes, over the limit of {WHOLE_FILE_BYTES // MIB} MiB "
             "for a file to change or convert. Use run_command for it."
         )
 
@@ -98,25 +97,34 @@ def store(location: Location, old: Snapshot | None, data: bytes, temporary: str,
     raise FileNotFoundError(errno.ENOENT, "")
 
 
-def can_append(old: Snapshot, data: bytes) -> bool:
-    """Whether to add in place, which keeps a log's other writers attached. One small write is not torn by a kill."""
-    return old.info.st_nlink == 1 and len(data) - len(old.data) <= _APPEND_IN_PLACE_BYTES
+def can_change_end(old: Snapshot, data: bytes) -> bool:
+    """Whether `data` is `old` cut short, or with so little added that a kill does not tear the one write."""
+    if old.info.st_nlink > 1 or len(data) - len(old.data) > _APPEND_IN_PLACE_BYTES:
+        return False
+    return data.startswith(old.data) or old.data.startswith(data)
 
 
-def append(location: Location, old: Snapshot, data: bytes) -> os.stat_result:
+def change_end(location: Location, old: Snapshot, data: bytes) -> os.stat_result:
+    """In place, which keeps a log's other writers attached."""
     descriptor = location.folder.open(location.name, os.O_WRONLY | os.O_APPEND)
     try:
-        _require_unchanged(location, old, os.fstat(descriptor))
-        try:
-            write_all(descriptor, memoryview(data)[len(old.data) :])
-            _flush_to_disk(descriptor)
-        except OSError:
-            if os.fstat(descriptor).st_size > len(old.data):
-                os.ftruncate(descriptor, len(old.data))
-            raise
+        before = os.fstat(descriptor)
+        if len(data) < len(old.data):
+            _require_unchanged(location, old, before)
+            os.ftruncate(descriptor, len(data))
+        else:
+            _append(descriptor, memoryview(data)[len(old.data) :])
+        _flush_to_disk(descriptor)
         return os.fstat(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _append(descriptor: int, data: memoryview) -> None:
+    written = os.write(descriptor, data)
+    if written < len(data):
+        os.ftruncate(descriptor, os.lseek(descriptor, 0, os.SEEK_CUR) - written)
+        raise OSError(errno.ENOSPC, "")
 
 
 def _require_unchanged(location: Location, old: Snapshot, now: os.stat_result | None) -> None:

@@ -110,7 +110,7 @@ class History:
                 if fields.pop("format") > FORMAT:
                     raise ToolError(f"Change {change_id} was saved by a newer release. Upgrade to undo it.")
                 return Saved(change_id, Entry(**fields), landed, file.read())
-        except (FileNotFoundError, ValueError):
+        except (FileNotFoundError, ValueError, LookupError, TypeError):
             return None
 
     def _create(self) -> tuple[str, int]:

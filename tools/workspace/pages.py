@@ -3,13 +3,14 @@
 import bisect
 import functools
 from array import array
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import BinaryIO, NamedTuple
 
 from tools.limits import READ_BYTES, READ_LINES
 from tools.workspace.text import SAMPLE_BYTES, Encoding, encoding_of
 
 CHUNK_BYTES = SAMPLE_BYTES
+_WITNESS_BYTES = 4096
 _COUNTED_BYTES = 8 * CHUNK_BYTES
 _NONZERO_TO_ONES = b"\0" + b"\xff" * 255
 
@@ -27,25 +28,45 @@ class Page(NamedTuple):
     total: int | None = None
 
 
-class LineIndexes:
-    """For the large files read last, the lines before each chunk, so that paging never counts them twice."""
+class LineIndex:
+    """The lines before each chunk of one file, kept so that paging never counts them twice."""
 
     def __init__(self) -> None:
-        self.of = functools.lru_cache(maxsize=16)(self._empty)
+        self._last: tuple[Hashable, int, bytes, array[int]] = (None, 0, b"", array("q", [0]))
 
-    @staticmethod
-    def _empty(version: Hashable) -> "array[int]":
-        return array("q", [0])
+    def counts(self, version: Hashable, size: int, read: Callable[[int, int], bytes]) -> "array[int]":
+        def ends_of(length: int) -> bytes:
+            return read(0, min(_WITNESS_BYTES, length)) + read(max(length - _WITNESS_BYTES, 0), _WITNESS_BYTES)[:length]
+
+        old_version, old_size, old_ends, counts = self._last
+        if version != old_version:
+            # A log that has only grown still has its old ends where they were.
+            has_grown = size > old_size and ends_of(old_size) == old_ends
+            counts = counts[: 1 + has_grown * (old_size // CHUNK_BYTES)]
+            self._last = version, size, ends_of(size), counts
+        return counts
+
+
+class LineIndexes:
+    """The indexes of the files that were paged through last."""
+
+    def __init__(self) -> None:
+        self.of: Callable[[Hashable], LineIndex] = functools.lru_cache(maxsize=16)(lambda file: LineIndex())
 
 
 class Lines:
     """The lines of one open file. `head` is its first chunk."""
 
-    def __init__(self, file: BinaryIO, size: int, head: bytes, encoding: Encoding, index: "array[int]") -> None:
-        self._file, self._size, self._head, self._encoding, self._index = file, size, head, encoding, index
+    def __init__(self, file: BinaryIO, size: int, head: bytes, encoding: Encoding) -> None:
+        self._file, self._size, self._head, self._encoding = file, size, head, encoding
+        self._index = array("q", [0])
         self._unit = encoding.unit
         marks = self._narrow(head)
         self._newline = b"\r" if b"\n" not in marks and b"\r" in marks else b"\n"
+
+    def remember_in(self, indexes: LineIndexes, identity: Hashable, version: Hashable) -> None:
+        if self._size > CHUNK_BYTES:
+            self._index = indexes.of(identity).counts(version, self._size, self._read)
 
     def start_of(self, line: int) -> int | None:
         """Where a line starts, counting from 1 or back from -1. None past the end; 0 before the start."""
@@ -58,16 +79,19 @@ class Lines:
 
     def page(self, start: int, limit: int | None) -> Page:
         start = max(start, len(self._encoding.bom))
-        # A character takes at most four times the bytes in the file that it takes in the result.
-        raw = self._read(start, READ_BYTES * (4 if self._unit > 1 else 2))
+        # Enough to overfill the result, whatever the characters.
+        raw = self._read(start, (READ_BYTES + 4) * max(self._unit, 2))
         marks, wanted = self._narrow(raw), min(limit or READ_LINES, READ_LINES)
         end = len(raw)
         if marks.count(self._newline) >= wanted:
             end = _after(marks, self._newline, wanted) * self._unit
         encoding = self._encoding
         at_end = start + end >= self._size
-        if len(self._head) < self._size and not encoding.bom and self._head.isascii():
-            encoding = encoding_of(raw, whole=start + len(raw) >= self._size)
+        if len(self._head) < self._size and (encoding.is_guess or self._head.isascii()):
+            # The start of a large file may be plain ASCII, or UTF-8 with a stray byte.
+            own = encoding_of(raw, whole=start + len(raw) >= self._size)
+            if not own.bom and (self._head.isascii() or "\ufffd" not in raw[:end].decode(errors="replace")[:-1]):
+                encoding = own
         text, newline = raw[:end].decode(encoding.codec, "replace"), self._newline.decode()
         line_cut = False
         if len(text) > READ_BYTES // 4 and len(encoded := text.encode()) > READ_BYTES:

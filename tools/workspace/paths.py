@@ -9,6 +9,7 @@ import errno
 import itertools
 import os
 import stat
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -133,9 +134,10 @@ class Walk:
                 at.folders.append(at.folder.child(at.name))
             info = None
             if len(at.folders) > len(at.steps):
-                step, info = _find(at.folder, step, creating)
+                is_new_name = creating and not follow and not self._pending
+                step, info = (step, at.folder.look(step)) if is_new_name else _find(at.folder, step, creating)
                 if info:
-                    step = _true_name(at.folder, step, is_new_name=creating and not follow and not self._pending)
+                    step = _true_name(at.folder, step, is_new_name=is_new_name)
             if info and Folder.is_link(info) and (follow or self._pending):
                 if (links := links + 1) > _MAX_LINKS:
                     raise ToolError(f"{readable(self._path)} is a loop of symbolic links. Repair or remove the link.")
@@ -232,7 +234,12 @@ def _find(folder: Folder, step: str, creating: bool) -> tuple[str, os.stat_resul
     if info or (creating and step.isascii() and " " not in step and "\\" not in step):
         return step, info
     leave_event_loop()
-    wanted = as_typed(step)
+    # To write `m².csv` is not to replace `m2.csv`: typing loses such forms, and never adds them.
+    wanted = unicodedata.normalize("NFC", readable(step)) if creating else as_typed(step)
     with folder.entries() as entries:
-        matches = [entry.name for entry in entries if as_typed(entry.name) == wanted]
+        matches = [entry.name for entry in entries if wanted in _spellings(entry.name)]
     return (matches[0], folder.look(matches[0])) if len(matches) == 1 else (step, None)
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    return (readable(name),) if name.isascii() else (as_typed(name), unicodedata.normalize("NFC", readable(name)))

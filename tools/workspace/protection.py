@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
+import bracex
 from wcmatch import glob
 
 # Programs outside the sandbox run what these say. Each is protected at any depth, with all below it.
@@ -65,7 +66,8 @@ class Protection:
     """Judges paths that are relative to a root, use `/` and hold no `.` or `..` step."""
 
     def __init__(self, deny_paths: Iterable[str], own_files: Iterable[Path] = ()) -> None:
-        self.rules = tuple(_parse_rule(line) for line in deny_paths if line.strip(" \t!/") and line[0] != "#")
+        lines = (line for rule in deny_paths for line in bracex.expand(rule, keep_escapes=True))
+        self.rules = tuple(_parse_rule(line) for line in lines if line.strip(" \t!/") and line[0] != "#")
         # Real paths of the server's own settings and program, which must stay as they are.
         self.own_files = tuple(own_files)
         self._denying_folder = functools.lru_cache(maxsize=4096)(self._first_denied_folder)

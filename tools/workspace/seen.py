@@ -18,7 +18,7 @@ def version_of(info: os.stat_result, data: bytes) -> Hashable:
     """
     if info.st_size <= CHUNK_BYTES:
         return info.st_size, hash(data)
-    return info.st_size, info.st_ino, info.st_mtime_ns, info.st_ctime_ns
+    return info.st_size, info.st_ino, info.st_mtime_ns
 
 
 def _key(location: Location) -> str:
@@ -39,7 +39,7 @@ class Seen:
         self._records: dict[str, _Record] = {}
 
     def read(self, location: Location, version: Hashable, first: int, lines: int, at_end: bool) -> None:
-        """Note that `lines` lines were shown intact, from line `first`, or from an unknown one if it is negative."""
+        """Note that `lines` lines were shown intact, from line `first`; it is negative for a tail."""
         key = _key(location)
         record = self._records.get(key)
         if record is None or record.version != version:
@@ -52,8 +52,8 @@ class Seen:
         self._records[_key(location)] = _Record(version, whole=True)
 
     def edited(self, location: Location, before: Hashable, after: Hashable) -> None:
-        record = self._records.get(_key(location))
-        if record and record.version == before:
+        record = self._records.setdefault(_key(location), _Record(before, whole=True))
+        if record.version == before:
             record.version = after
 
     def moved(self, source: Location, target: Location) -> None:

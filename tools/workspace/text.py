@@ -15,6 +15,8 @@ SAMPLE_BYTES = 256 * KIB
 _CODECS = {"ASCII": "utf-8", "UTF-8-SIG": "utf-8", "SHIFT_JIS": "cp932", "ISO-8859-1": "cp1252", "BIG5": "cp950"}
 # Python has no codec for these, so their bytes are reported as undecoded, and kept.
 _CODECS |= dict.fromkeys(["EUC-TW", "VISCII", "ISO-2022-CN", "GEORGIAN-ACADEMY", "GEORGIAN-PS"], "utf-8")
+# HZ is ASCII with `~{` in it, which today means Lisp or a template.
+_CODECS["HZ-GB-2312"] = "utf-8"
 _MIN_CONFIDENCE = 0.4
 _NOT_CONTROLS = bytes(byte for byte in range(256) if byte > 0x1F or byte in b"\a\b\t\n\v\f\r\x1b")
 _UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
@@ -59,7 +61,8 @@ def encoding_of(data: bytes, *, whole: bool = True) -> Encoding:
     """The encoding of a file's bytes, or of a part that starts at a line and may end inside a character."""
     if len(data) > SAMPLE_BYTES:
         data, whole = _telling_part(data), False
-    found = cchardet.detect(data if whole else data.rstrip(_UTF8_CONTINUATIONS)[:-1])
+    # Padded, since the detector overlooks a byte order mark with nothing after it.
+    found = cchardet.detect((data if whole else data.rstrip(_UTF8_CONTINUATIONS)[:-1]).ljust(4))
     label = found["encoding"] if (found["confidence"] or 0) >= _MIN_CONFIDENCE else None
     if label in ("UTF-16", "UTF-32"):
         order = "le" if data.startswith(codecs.BOM_LE) else "be"

@@ -6,7 +6,7 @@ import os
 import re
 import select
 import sys
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 
 import anyio
 import anyio.to_thread
@@ -18,6 +18,7 @@ from tools.workspace.names import is_within
 
 STALL_SECONDS = 40
 
+_WAITING_SHARE = 0.9
 _LOCAL_DISKS = frozenset(["ext2", "ext3", "ext4", "xfs", "btrfs", "f2fs", "bcachefs", "zfs", "tmpfs", "overlay"])
 _MOUNTS = "/proc/self/mountinfo"
 
@@ -41,8 +42,24 @@ class Threads:
         self._mounts: int | None = None
 
     @functools.cached_property
-    def limiter(self) -> anyio.CapacityLimiter:
+    def _limiter(self) -> anyio.CapacityLimiter:
         return anyio.CapacityLimiter(CALLS_IN_FLIGHT)
+
+    async def run(self, work: Callable[[], Result], ahead: Sequence[asyncio.Event], *, is_change: bool) -> Result:
+        deadline = anyio.current_time() + STALL_SECONDS
+        if ahead:
+            with anyio.move_on_after(STALL_SECONDS * _WAITING_SHARE) as waiting:
+                for ended in ahead:
+                    await ended.wait()
+            if waiting.cancelled_caught:
+                raise ToolError("Earlier changes to this path are still running, so nothing was done. Try again.")
+        # A change cannot be called off. Seeing it through keeps its outcome and undo id in the audit log.
+        with anyio.CancelScope(deadline=deadline, shield=is_change):
+            return await anyio.to_thread.run_sync(work, abandon_on_cancel=True, limiter=self._limiter)
+        raise ToolError(
+            f"The disk did not answer within {STALL_SECONDS} s; a network or cloud folder may have stalled."
+            + " The change may still land, so look before you repeat it." * is_change
+        )
 
     def disks_are_local(self) -> bool:
         if sys.platform != "linux":
@@ -86,19 +103,23 @@ def blocking(work: Callable[[A, Context], Result]) -> Callable[[A, Context], Awa
     """Make a tool's function of one that blocks. A thread hop costs more than a small read, so it tries without."""
 
     async def run(arguments: A, context: Context) -> Result:
-        threads = context.workspace.threads
-        if threads.disks_are_local():
+        workspace = context.workspace
+        ahead = workspace.arrivals.before_read(arguments)
+        if not ahead and workspace.threads.disks_are_local():
             try:
                 return work(arguments, context)
             except _NeedsThread:
                 pass
-        with anyio.move_on_after(STALL_SECONDS):
-            return await anyio.to_thread.run_sync(
-                work, arguments, context, abandon_on_cancel=True, limiter=threads.limiter
-            )
-        raise ToolError(
-            f"The disk did not answer within {STALL_SECONDS} s; a network or cloud folder may have stalled. "
-            "A change may still land, so look before you repeat it."
-        )
+        return await workspace.threads.run(lambda: work(arguments, context), ahead, is_change=False)
+
+    return run
+
+
+def changing(work: Callable[[A, Context], Result]) -> Callable[[A, Context], Awaitable[Result]]:
+    """The same for a function that changes what its `path` and `to` arguments name."""
+
+    async def run(arguments: A, context: Context) -> Result:
+        with context.workspace.arrivals.change(arguments) as ahead:
+            return await context.workspace.threads.run(lambda: work(arguments, context), ahead, is_change=True)
 
     return run

@@ -33,7 +33,7 @@ def undo(state: Path, change_id: str | None = None) -> Undone:
         if not _is_as_left(saved, location):
             raise ToolError(
                 f"{location.shown} has changed since change {saved.id}, so it was left as it is. "
-                "Undo the later changes to it first."
+                "Undo any later change to it first, or name another change by the id that `log` shows."
             )
         undone = _move_back(workspace, saved, location) if saved.entry.to else _restore(workspace, saved, location)
         location.remove_parents(saved.entry.made)
@@ -92,5 +92,5 @@ def _restore(workspace: Workspace, saved: Saved, location: Location) -> Undone:
     data = now[: entry.head] + saved.removed + now[len(now) - entry.tail :]
     if digest(data) != entry.before:
         raise ToolError(f"The saved copy for change {saved.id} is damaged, so {location.shown} was left as it is.")
-    stored = workspace.changes.store(location, current, data, mode=entry.mode, undoes=saved.id)
+    stored = workspace.changes.store(location, current, data, in_place=True, mode=entry.mode, undoes=saved.id)
     return Undone(stored.undo_id, location.shown, f"Restored {location.shown}")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from tools.errors import RefusedError, ToolError, cause_of
 from tools.workspace.aliases import Aliases
+from tools.workspace.arrivals import Arrivals
 from tools.workspace.changes import Changes
 from tools.workspace.names import is_within, readable
 from tools.workspace.pages import LineIndexes
@@ -36,6 +37,7 @@ class Workspace:
         self.changes = Changes(state, roots)
         self.seen = Seen()
         self.line_indexes = LineIndexes()
+        self.arrivals = Arrivals(str(roots[0]))
         self.threads = Threads(map(str, roots))
         self._writable = [Root(str(root), root.stat()) for root in roots]
         self._readable = [*self._writable, *([Root(str(output_folder), None)] if output_folder else [])]

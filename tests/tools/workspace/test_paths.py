@@ -95,6 +95,14 @@ async def test_a_name_that_differs_only_by_normalisation_is_used(tools, ws, stor
     assert [path.read_text() for path in ws.iterdir()] == ["two"]
 
 
+async def test_a_lookalike_name_is_a_new_file_and_a_move_takes_its_target_literally(tools, ws):
+    (ws / "m2.csv").write_text("kept")
+    (ws / "a\u202fb").touch()
+    assert (await tools.write_file(path="m².csv", content="new")).text.startswith("Created")
+    assert not (await tools.move_file(path="a b", to="a b")).failed
+    assert sorted(os.listdir(ws)) == ["a b", "m2.csv", "m².csv"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
 async def test_a_name_that_is_not_utf8_is_read_by_its_listed_spelling(tools, ws):
     (ws / os.fsdecode(b"caf\xe9.txt")).write_text("latin")

@@ -130,3 +130,24 @@ def test_rules_mean_what_they_mean_to_git(ws):
     ignored = subprocess.run(["git", "check-ignore", *paths], cwd=ws, capture_output=True, text=True, check=True)
     protection = Protection(rules)
     assert [path for path in paths if protection.denying_rule(path)] == ignored.stdout.split()
+
+
+async def test_rules_work_as_people_write_them(ws):
+    rules = [f"{ws.as_posix()}/secrets/", "*.{pem,key}"]
+    async with open_tools(ws, settings={"agent": {"safety": {"deny_paths": rules}}}) as tools:
+        for path in ("secrets/a", "a.pem", "d/a.key"):
+            put(ws, path)
+            assert "deny_paths" in (await tools.read_file(path=path)).text
+
+
+@posix
+async def test_a_denied_link_is_followed_afresh_and_its_way_stays_put(tools, ws):
+    put(ws, "envs/dev")
+    put(ws, "envs/prod")
+    (ws / "envs/current").symlink_to("dev")
+    (ws / ".env").symlink_to("envs/current")
+    assert "deny_paths" in (await tools.read_file(path="envs/dev")).text
+    (ws / "envs/current").unlink()
+    (ws / "envs/current").symlink_to("prod")
+    assert "deny_paths" in (await tools.read_file(path="envs/prod")).text
+    assert "protected" in (await tools.move_file(path="envs/current", to="other")).text
