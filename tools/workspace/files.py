@@ -106,7 +106,8 @@ def can_change_end(old: Snapshot, data: bytes) -> bool:
 
 def change_end(location: Location, old: Snapshot, data: bytes) -> os.stat_result:
     """In place, which keeps a log's other writers attached."""
-    descriptor = location.folder.open(location.name, os.O_WRONLY | os.O_APPEND)
+    # On Windows, a file that is open to append cannot be cut.
+    descriptor = location.folder.open(location.name, os.O_WRONLY | (0 if len(data) < len(old.data) else os.O_APPEND))
     try:
         before = os.fstat(descriptor)
         if len(data) < len(old.data):

@@ -118,10 +118,11 @@ class Folder:
         return plain_form("\\\\?\\" + target[4:]) if target.startswith("\\??\\") else target
 
     def open(self, name: str, flags: int = os.O_RDONLY, mode: int = 0o666) -> int:
-        """To read, to append, or to create what does not exist. A new file's rights come from its folder."""
+        """To read, write or append, or to create what does not exist. A new file's rights come from its folder."""
         if flags & os.O_CREAT:
             return kernel.create_at(self._fd, name, kernel.WRITE_DATA | kernel.WRITE_ATTRIBUTES, kernel.AS_FILE)
-        access = kernel.APPEND_DATA if flags & os.O_APPEND else kernel.READ_DATA
+        writing = kernel.APPEND_DATA if flags & os.O_APPEND else kernel.WRITE_DATA
+        access = writing if flags & os.O_WRONLY else kernel.READ_DATA
         return _patiently(lambda: self._open_content(name, access, kernel.AS_FILE))
 
     def may_write(self, name: str) -> bool:
