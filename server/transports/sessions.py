@@ -7,6 +7,7 @@ whole session, so it would make every read pay for a stream, or leave no way to 
 
 import asyncio
 import contextlib
+import functools
 import logging
 import math
 import secrets
@@ -18,6 +19,7 @@ from urllib.parse import parse_qs
 import anyio
 import mcp_types as types
 from anyio.abc import TaskGroup
+from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp.server.lowlevel import Server
 from mcp.server.runner import ServerRunner, serve_loop
 from mcp.server.streamable_http import REQUEST_CANCELLED
@@ -32,12 +34,17 @@ logger = logging.getLogger(__name__)
 MESSAGES_PATH = "/messages"
 _SESSION_HEADER = b"mcp-session-id"
 
+_Inbox = MemoryObjectSendStream[SessionMessage | Exception]
+_Incoming = MemoryObjectReceiveStream[SessionMessage | Exception]
+
 
 class SessionLimits(NamedTuple):
     per_agent: int = 512
     idle_seconds: float = 30 * 60
     # Many clients leave without ending their session. At the cap, one that has been idle this long makes room.
     abandoned_seconds: float = 60
+    # After this long it gives up its message loop, which is nearly all of its memory, until it is used again.
+    doze_seconds: float = 10
 
 
 class _Call:
@@ -65,8 +72,10 @@ class _Session:
     def __init__(self, sse: bool) -> None:
         self.id = secrets.token_hex(16)
         self.sse = sse
-        self.scope = anyio.CancelScope()
-        self.inbox, self.incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
+        # Feeds the message loop, which ends when it is closed. None while there is no loop.
+        self.inbox: _Inbox | None = None
+        # What a new loop needs to take over. None where none may.
+        self.handshake: types.JSONRPCRequest | None = None
         # On /sse there is no _Call: every message goes out on `stream`.
         self.unanswered: dict[types.RequestId | None, _Call | None] = {}
         # The GET that the client holds open.
@@ -88,6 +97,7 @@ class _Session:
                 raise HttpError(400, "A request with this id is still in flight in this session. Use a new id.")
             self.unanswered[request_id] = call
             metadata = ServerMessageMetadata(on_request_unanswered=lambda: self._cancelled(request_id))
+        assert self.inbox
         self.inbox.send_nowait(SessionMessage(message, metadata))
 
     @contextlib.contextmanager
@@ -103,14 +113,22 @@ class _Session:
             if self.stream is events:
                 self.stream = None
 
+    def stop_loop(self) -> None:
+        if self.inbox:
+            self.inbox.close()
+            self.inbox = None
+
     def end(self) -> None:
-        self.scope.cancel()
+        self.stop_loop()
         for request_id in list(self.unanswered):
             self._route(_cancellation(request_id, "The session ended before this request did."))
         if self.stream:
             self.stream.put_nowait(None)
 
     async def send(self, item: SessionMessage, /) -> None:
+        if isinstance(item.message, types.JSONRPCRequest):
+            # A new loop would number its questions from 1 again, and take a late answer for a new approval.
+            self.handshake = None
         metadata = item.metadata
         self._route(item.message, metadata.related_request_id if isinstance(metadata, ServerMessageMetadata) else None)
 
@@ -134,13 +152,13 @@ class _Session:
             self._route(_cancellation(request_id, "The request was cancelled."))
 
     async def aclose(self) -> None:
-        self.end()
+        """The session may outlive the loop that closes this."""
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *failure: object) -> None:
-        self.end()
+        await self.aclose()
 
 
 def _cancellation(request_id: types.RequestId | None, reason: str) -> types.JSONRPCError:
@@ -152,6 +170,7 @@ class Sessions:
     def __init__(self, server: Server[Any], calls: quick.QuickCalls, tasks: TaskGroup, limits: SessionLimits) -> None:
         self._server, self._quick, self._tasks, self._limits = server, calls, tasks, limits
         self._open: dict[str, _Session] = {}
+        self._kernel = functools.cache(calls.kernel)
         tasks.start_soon(self._expire_idle)
 
     @property
@@ -165,7 +184,7 @@ class Sessions:
             return
         session = self._find(exchange.header(_SESSION_HEADER), sse=False)
         if exchange.method == "DELETE":
-            session.end()
+            self._end(session)
             await exchange.respond(200)
         else:
             with session.streaming() as events:
@@ -178,7 +197,7 @@ class Sessions:
             with session.streaming() as events:
                 await exchange.stream(event(f"{MESSAGES_PATH}?session_id={session.id}".encode(), b"endpoint"), events)
         finally:
-            session.end()
+            self._end(session)
 
     async def sse_message(self, exchange: Exchange) -> None:
         exchange.require_method("POST")
@@ -187,14 +206,14 @@ class Sessions:
         session = self._find(query.get("session_id", [""])[0], sse=True)
         if session.stream and session.stream.qsize() >= CALLS_IN_FLIGHT:
             raise HttpError(429, f"Over the limit of {CALLS_IN_FLIGHT} unread messages. Read the event stream.")
-        session.submit(message)
+        self._awake(session).submit(message)
         await exchange.respond(202)
 
     async def _post(self, exchange: Exchange) -> None:
         message = message_in(await exchange.body())
         named = exchange.header(_SESSION_HEADER)
         if not isinstance(message, types.JSONRPCRequest):
-            self._find(named, sse=False).submit(message)
+            self._awake(self._find(named, sse=False)).submit(message)
             await exchange.respond(202)
             return
         if not exchange.accepts(b"application/json"):
@@ -207,26 +226,26 @@ class Sessions:
                 await exchange.respond(200, answer)
                 return
         call = _Call()
-        session.submit(message, call)
+        self._awake(session).submit(message, call)
         answer = await call.answer
         if call.events:
             await exchange.stream(call.events.get_nowait() or b"", call.events)
         elif answer:
-            await exchange.respond(200, answer, self._after_handshake(session, answer) if opening else ())
+            await exchange.respond(200, answer, self._after_handshake(session, message, answer) if opening else ())
 
-    def _after_handshake(self, session: _Session, answer: bytes) -> Headers:
+    def _after_handshake(self, session: _Session, handshake: types.JSONRPCRequest, answer: bytes) -> Headers:
         reply = message_in(answer)
         if not isinstance(reply, types.JSONRPCResponse):
-            session.end()
+            self._end(session)
             return ()
-        session.kernel = self._quick.kernel(reply.result["protocolVersion"])
+        session.kernel, session.handshake = self._kernel(reply.result["protocolVersion"]), handshake
         return [(_SESSION_HEADER, session.id.encode())]
 
     def _find(self, session_id: str, sse: bool) -> _Session:
         if not session_id:
             raise HttpError(400, "The request names no session. Open one first: initialize on /mcp, or GET /sse.")
         session = self._open.get(session_id)
-        if session is None or session.sse != sse or session.scope.cancel_called:
+        if session is None or session.sse != sse:
             raise HttpError(404, "This agent has no such session; it may have expired. Open a new one.")
         return session
 
@@ -236,28 +255,43 @@ class Sessions:
             if idlest.idle_seconds < self._limits.abandoned_seconds:
                 reason = f"Over the limit of {self._limits.per_agent} sessions per agent. End one, or try again later."
                 raise HttpError(429, reason, (b"retry-after", b"%d" % self._limits.abandoned_seconds))
-            self._open.pop(idlest.id).end()
+            self._end(idlest)
         session = _Session(sse)
         self._open[session.id] = session
-        self._tasks.start_soon(self._serve, session)
         return session
 
-    async def _serve(self, session: _Session) -> None:
+    def _end(self, session: _Session) -> None:
+        self._open.pop(session.id, None)
+        session.end()
+
+    def _awake(self, session: _Session) -> _Session:
+        if not session.inbox:
+            session.inbox, incoming = anyio.create_memory_object_stream[SessionMessage | Exception](math.inf)
+            if session.handshake:
+                # Nothing awaits this id, so the second answer goes nowhere.
+                session.inbox.send_nowait(SessionMessage(session.handshake.model_copy(update={"id": session.id})))
+            self._tasks.start_soon(self._serve, session, session.inbox, incoming)
+        return session
+
+    async def _serve(self, session: _Session, inbox: _Inbox, incoming: _Incoming) -> None:
         try:
-            with session.scope, session.inbox, session.incoming:
+            with inbox, incoming:
                 if session.sse:
-                    await self._server.run(session.incoming, session, self._server.create_initialization_options())
+                    await self._server.run(incoming, session, self._server.create_initialization_options())
                 else:
-                    await serve_loop(self._server, session.incoming, session, lifespan_state={}, session_id=session.id)
+                    await serve_loop(self._server, incoming, session, lifespan_state={}, session_id=session.id)
         except Exception:
             logger.exception("A session failed")
         finally:
-            session.end()
-            self._open.pop(session.id, None)
+            if session.inbox is inbox:
+                self._end(session)
 
     async def _expire_idle(self) -> None:
+        limits = self._limits
         while True:
-            await anyio.sleep(self._limits.idle_seconds / 10)
-            for session in self._open.values():
-                if session.idle_seconds > self._limits.idle_seconds:
-                    session.end()
+            await anyio.sleep(min(limits.idle_seconds, limits.doze_seconds) / 4)
+            for session in list(self._open.values()):
+                if session.idle_seconds > limits.idle_seconds:
+                    self._end(session)
+                elif session.idle_seconds > limits.doze_seconds and session.handshake:
+                    session.stop_loop()

@@ -31,8 +31,8 @@ TEXT = "a line to read\n" * 270
 MIX = {"read": 70, "edit": 20, "command": 9, "drop": 1}
 FLOOD_CLIENTS = 250
 STALL_SECONDS = 2
-# What counts as flat, from the second quarter of the run to the last: a tenth more, plus this much.
-SLACK = {"server MB": 5, "descriptors": 20, "processes": 10}
+# What counts as flat, from the second quarter of the run to the last: no more than this much higher.
+SLACK = {"server MB": 5, "descriptors": 40, "processes": 15}
 
 
 class Soak:
@@ -131,7 +131,7 @@ class Soak:
         for (name, slack), series in zip(SLACK.items(), zip(*self.samples, strict=True), strict=True):
             levels = [statistics.median(series[part * quarter : (part + 1) * quarter]) for part in range(4)]
             print(f"{name}, by quarter: {', '.join(f'{level:.0f}' for level in levels)}")
-            if levels[3] > levels[1] * 1.1 + slack:
+            if levels[3] > levels[1] + slack:
                 self.faults.append(f"{name} grew")
 
 

@@ -71,6 +71,23 @@ def test_idle_sessions_and_silent_connections_expire_but_an_open_stream_stays(ws
             assert [alive(client) for client in (idle, listening, sse)] == [False, True, True]
 
 
+def test_a_session_that_dozed_carries_on_and_never_numbers_two_questions_alike(ws):
+    settings = {"agent": {"safety": {"require_confirmation": ["write_file"]}}}
+    with (
+        HttpServer(ws, settings=settings, command=impatient(doze_seconds=0.05)) as server,
+        server.client("old", server.key(), capabilities={"elicitation": {}}) as client,
+    ):
+        numbers = set()
+        for name in "ab":
+            time.sleep(0.3)
+            messages = client.messages("tools/call", name="write_file", arguments={"path": name, "content": "x"})
+            number = next(messages)["id"]
+            client.post({"id": number, "result": {"action": "accept"}})
+            assert text_of(list(messages)[-1]["result"]).startswith(f"Created {name}")
+            numbers.add(number)
+        assert len(numbers) == 2
+
+
 def test_an_abandoned_session_makes_room(ws):
     with HttpServer(ws, command=impatient(per_agent=2, abandoned_seconds=0.01)) as server:
         key = server.key()
