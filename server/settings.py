@@ -111,8 +111,15 @@ def read_settings(path: Path) -> SettingsFile:
 def _describe(problem: Mapping[str, Any]) -> str:
     key = readable(".".join(map(str, problem["loc"]))[:200]) or "the top level"
     plain = {
-        "extra_forbidden": "is not a setting",
+        "extra_forbidden": f"is not a setting{_rightful_place(problem['loc'])}",
         "tuple_type": "must be a list, such as [a, b]",
         "model_type": "must hold `key: value` lines",
     }
     return f"{key} {plain.get(problem['type']) or 'has a bad value: ' + problem['msg'].removeprefix('Value error, ')}"
+
+
+def _rightful_place(location: tuple[object, ...]) -> str:
+    for place, section in (("agent", AgentSection), ("agent.safety", Safety)):
+        if location and location[-1] in section.model_fields:
+            return f" there; put it under {place}"
+    return ""

@@ -79,6 +79,7 @@ def test_a_users_config_loads_as_it_is(ws, shared_cases, tmp_path):
         ("agent:\n\tmodel: x", "line 2"),
         ("[" * 5000, "nested"),
         ("- a", "top level"),
+        ("safety: {read_only: true}", "put it under agent"),
         ("agents: {a: {tools: [nope]}}", "agents.a: tools"),
         ("agent: {safety: {deny_paths: [../ws/a]}}", "would match nothing"),
         ("agent: {safety: {deny_paths: ['keys\\a.pem']}}", "would match nothing"),

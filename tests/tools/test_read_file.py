@@ -41,6 +41,7 @@ async def read_by_pages(tools, path, offset=1, limit=None):
         (CHINESE, "gbk", ""),
         (JAPANESE, "cp932", ""),
         (FRENCH, "cp1252", ""),
+        ("id,note\r\n1,fine\r\n2,don’t call\r\n", "cp1252", ""),
         ("\x1b[31merror\x1b[0m\r\nnext\n", "ascii", ""),
     ],
 )

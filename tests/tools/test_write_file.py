@@ -149,10 +149,12 @@ async def test_an_append_keeps_a_logs_other_writer_attached(tools, ws):
     assert (ws / "log").read_text() == "one\ntwo\nthree\n"
 
 
-@pytest.mark.parametrize("data", [b"# it\x92s fine\n", b"Total \xa35\n"])
+@pytest.mark.parametrize("data", [b"Total \xa35\n", b"1,\xa30.50\r\n" * 500, b"temp \xb0C\n" * 500], ids=len)
 async def test_an_accent_is_never_saved_in_an_encoding_guessed_from_one_byte(tools, ws, data):
     (ws / "a").write_bytes(data)
-    assert "too little text to tell" in (await tools.write_file(path="a", content="café", append=True)).text
+    refusal = await tools.write_file(path="a", content="café", append=True)
+    assert refusal.failed
+    assert "encoding" in refusal.text
     assert not (await tools.write_file(path="a", content="cafe", append=True)).failed
     assert (ws / "a").read_bytes() == data + b"cafe"
 

@@ -16,7 +16,7 @@ from tools.workspace.text import Encoding, encoding_of, is_binary, line_end_of, 
 _LINE_END = re.compile(r"\r?\n")
 _UNDECODED = re.compile("[\ud800-\udfff]")
 _LINES_NAMED = 10
-_TELLING_CHARACTERS = 8
+_TELLING_CHARACTERS = 5
 _EXCERPT_CHARACTERS = 1200
 
 
@@ -31,11 +31,12 @@ class Text(NamedTuple):
     def encode(self, new: str) -> bytes:
         data = self.encoding.encode(new, self.name)
         if not new.isascii() and self._is_in_doubt() and data != new.encode("cp1252", "replace"):
-            unproven = [character for character in new if not character.isascii() and character not in self.text]
+            known = set(self.text)
+            unproven = [character for character in new if not character.isascii() and character not in known]
             if unproven:
                 raise ToolError(
                     f"{self.name} is not UTF-8, and has too little text to tell its encoding, so {unproven[0]!r} "
-                    "might be saved wrongly. Use ASCII, or move the file aside and write it anew as UTF-8."
+                    "might be saved wrongly. Use ASCII, or first convert the file to UTF-8, as with iconv."
                 )
         return data
 
@@ -44,9 +45,10 @@ class Text(NamedTuple):
         return f" Saved as {self.encoding.codec}, the encoding that the file seems to have." if guessed else ""
 
     def _is_in_doubt(self) -> bool:
-        """One-byte encodings fit any bytes, so a few accents say little about which it is."""
-        beyond_ascii = len(self.text) - len(self.text.encode("ascii", "ignore"))
-        return len(self.text) == len(self.data) and 0 < beyond_ascii < _TELLING_CHARACTERS
+        """Many encodings fit the same few accents, and bytes that did not decode speak for none."""
+        if self.encoding.is_guess:
+            return sum(not character.isascii() for character in set(self.text)) < _TELLING_CHARACTERS
+        return len(self.text) == len(self.data) and not self.text.isascii()
 
 
 class Edit(NamedTuple):

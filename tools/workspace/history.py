@@ -1,13 +1,15 @@
-"""The undo history: one file for each change, written before the change is made.
+"""The undo history, to which each change is added before it is made.
 
-Format 1: a byte that turns from `?` to `+` once the change has landed, a line of JSON (`Entry`), and the bytes that
-the change removed. Files are named by id, and ids sort by time.
+Format 1 is a row of segments, each named by the time of its start. `NAME.index` has a line for each change: `?`, which
+turns to `+` once it has landed or `-` if it failed, then JSON. `NAME.bytes` holds the bytes that the changes removed.
+Adding to a file costs a fraction of making one, and the oldest segment can be dropped whole.
 """
 
 import contextlib
 import hashlib
 import json
 import os
+import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,17 +17,15 @@ from typing import NamedTuple
 
 from tools.errors import ToolError, state_errors
 from tools.limits import MIB
-from tools.state import make_private
 from tools.workspace.files import write_all
+from tools.workspace.locks import locked, open_state_file
 
 FORMAT = 1
 MAX_BYTES = 1024 * MIB
 MAX_SECONDS = 30 * 86400
 
-_BLOCK_BYTES = 4096
-_ID_DIGITS = "0123456789abcdefghjkmnpqrstvwxyz"
-_ID_LENGTH = 11
-_WRITE = os.O_WRONLY | os.O_CREAT | getattr(os, "O_BINARY", 0)
+_SEGMENTS = 128
+_SEGMENT_SECONDS = 86400
 
 
 class Entry(NamedTuple):
@@ -49,109 +49,121 @@ class Entry(NamedTuple):
 class Saved(NamedTuple):
     id: str
     entry: Entry
+    # False where a kill left it unknown.
     landed: bool
-    removed: bytes
+    store: Path
+    start: int
+    size: int
+
+    def removed_bytes(self) -> bytes:
+        with contextlib.suppress(FileNotFoundError), self.store.open("rb") as file:
+            file.seek(self.start)
+            return file.read(self.size)
+        return b""
 
 
 def digest(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:32]
 
 
-def _id_at(seconds: float) -> str:
-    microseconds = int(seconds * 1e6)
-    return "".join(_ID_DIGITS[microseconds >> 5 * place & 31] for place in reversed(range(_ID_LENGTH)))
-
-
-def _is_id(name: str) -> bool:
-    return len(name) == _ID_LENGTH and not name.strip(_ID_DIGITS)
+def _name_at(seconds: float) -> str:
+    return time.strftime("%Y%m%dT%H%M%S", time.gmtime(seconds))
 
 
 class History:
     def __init__(self, state: Path, max_bytes: int = MAX_BYTES) -> None:
         self._folder = state / "history"
-        self._max_blocks = max_bytes // _BLOCK_BYTES
-        # Grows by a byte for each block stored, so that every process knows the total without listing the folder.
-        self._tally = os.path.join(self._folder, ".tally")
-        self._pruned = self._folder / ".pruned"
+        self._max_bytes = max_bytes
+        self._segment_bytes = max_bytes // _SEGMENTS
+        self._segment = ""
+        # Threads queue here, so that only one of them polls the lock on disk.
+        self._turn = threading.Lock()
 
     @contextlib.contextmanager
     def recording(self, entry: Entry, removed: bytes | memoryview = b"") -> Iterator[str]:
-        """Save `entry` and give its id. The block makes the change; if it fails, the entry is dropped."""
-        header = b"?%b\n" % json.dumps({"format": FORMAT, **entry._asdict()}).encode()
-        with state_errors(self._folder):
-            change_id, descriptor = self._create()
+        """Save `entry` and give its id. The block makes the change."""
+        with self._turn, locked(self._folder, "lock"), state_errors(self._folder):
+            change_id, index, mark = self._add(entry, removed)
+        outcome = b"-"
         try:
-            try:
-                with state_errors(self._folder):
-                    write_all(descriptor, header)
-                    write_all(descriptor, removed)
-                    self._count(len(header) + len(removed), change_id)
-                yield change_id
-                with contextlib.suppress(OSError):
-                    os.lseek(descriptor, 0, os.SEEK_SET)
-                    os.write(descriptor, b"+")
-            finally:
-                os.close(descriptor)
-        except BaseException:
-            (self._folder / change_id).unlink(missing_ok=True)
-            raise
-
-    def ids(self) -> list[str]:
-        """Newest first."""
-        return sorted(filter(_is_id, os.listdir(self._folder)), reverse=True) if self._folder.is_dir() else []
-
-    def load(self, change_id: str) -> Saved | None:
-        """None if there is no such change, or a kill cut its entry short before it was made."""
-        if not _is_id(change_id):
-            return None
-        try:
-            with (self._folder / change_id).open("rb") as file:
-                landed, fields = file.read(1) == b"+", json.loads(file.readline())
-                if fields.pop("format") > FORMAT:
-                    raise ToolError(f"Change {change_id} was saved by a newer release. Upgrade to undo it.")
-                return Saved(change_id, Entry(**fields), landed, file.read())
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
-            return None
-
-    def _create(self) -> tuple[str, int]:
-        while True:
-            change_id = _id_at(time.time())
-            try:
-                return change_id, os.open(os.path.join(self._folder, change_id), _WRITE | os.O_EXCL, 0o600)
-            except FileNotFoundError:
-                make_private(self._folder)
-            except FileExistsError:
-                continue
-
-    def _count(self, size: int, newest: str) -> None:
-        descriptor = os.open(self._tally, _WRITE | os.O_APPEND, 0o600)
-        try:
-            os.write(descriptor, bytes(_blocks(size)))
-            if os.fstat(descriptor).st_size > self._max_blocks or self._pruned_long_ago():
-                self._pruned.touch()
-                os.ftruncate(descriptor, self._prune(newest))
+            yield change_id
+            outcome = b"+"
         finally:
-            os.close(descriptor)
+            with contextlib.suppress(OSError):
+                os.lseek(index, mark, os.SEEK_SET)
+                os.write(index, outcome)
+            os.close(index)
 
-    def _pruned_long_ago(self) -> bool:
-        try:
-            return self._pruned.stat().st_mtime < time.time() - 86400
-        except FileNotFoundError:
-            return True
-
-    def _prune(self, newest: str) -> int:
-        """Drop the oldest entries, leaving a tenth of the room free so that this is rare. Gives the blocks kept."""
-        oldest, kept, full = _id_at(time.time() - MAX_SECONDS), 0, False
-        for change_id in self.ids():
+    def changes(self) -> Iterator[Saved]:
+        """Newest first. A line that a kill cut short is passed over: its change was never made."""
+        for segment in reversed(self._segments()):
             with contextlib.suppress(FileNotFoundError):
-                blocks = _blocks((self._folder / change_id).stat().st_size)
-                full = full or kept + blocks > self._max_blocks * 0.9
-                if change_id < newest and (full or change_id < oldest):
-                    (self._folder / change_id).unlink()
-                else:
-                    kept += blocks
-        return kept
+                for line in reversed((self._folder / f"{segment}.index").read_bytes().split(b"\n")):
+                    if line.startswith((b"+", b"?")) and (saved := _parse(line, self._folder / f"{segment}.bytes")):
+                        yield saved
+
+    def _add(self, entry: Entry, removed: bytes | memoryview) -> tuple[str, int, int]:
+        """Gives the id, the open index, and where in it the line starts."""
+        index, store, end, start = self._open_segment(len(removed))
+        try:
+            change_id = os.urandom(6).hex()
+            fields = {"format": FORMAT, "id": change_id, "start": start, "size": len(removed), **entry._asdict()}
+            write_all(store, removed)
+            write_all(index, b"\n?" + json.dumps(fields).encode())
+        except BaseException:
+            os.close(index)
+            os.ftruncate(store, start)
+            raise
+        finally:
+            os.close(store)
+        return change_id, index, end + 1
+
+    def _open_segment(self, adding: int) -> tuple[int, int, int, int]:
+        """The index and the store, each at its end, and their sizes. Every process leaves a segment by this rule."""
+        while True:
+            if self._segment > _name_at(time.time() - _SEGMENT_SECONDS):
+                with contextlib.ExitStack() as opened:
+                    files = []
+                    for suffix in (".index", ".bytes"):
+                        files.append(open_state_file(self._folder, self._segment + suffix))
+                        opened.callback(os.close, files[-1])
+                    end, start = (os.lseek(file, 0, os.SEEK_END) for file in files)
+                    # An empty one may have been dropped by another process, and just now made again.
+                    if end + start < self._segment_bytes and (end or self._segments()[-1] == self._segment):
+                        if start + adding > self._segment_bytes:
+                            self._prune(adding)
+                        opened.pop_all()
+                        return files[0], files[1], end, start
+            newest = max(self._segments(), default="")
+            if newest > self._segment:
+                self._segment = newest
+            else:
+                # Later than the last one within the same second too, or if the clock was set back.
+                start_time, _, number = self._segment.partition("-")
+                self._segment = max(f"{_name_at(time.time())}-000000", f"{start_time}-{int(number or 0) + 1:06}")
+                self._prune(self._segment_bytes)
+
+    def _segments(self) -> list[str]:
+        return sorted(file.stem for file in self._folder.glob("*.index"))
+
+    def _prune(self, room: int) -> None:
+        """Drop the oldest segments until `room` more bytes fit, and those with nothing from the last 30 days."""
+        total, oldest = room, time.time() - MAX_SECONDS
+        for segment in reversed(self._segments()):
+            files = [self._folder / f"{segment}{suffix}" for suffix in (".bytes", ".index")]
+            with contextlib.suppress(OSError):
+                total += sum(file.stat().st_size for file in files if file.exists())
+                if segment != self._segment and (total > self._max_bytes or files[1].stat().st_mtime < oldest):
+                    for file in files:
+                        file.unlink(missing_ok=True)
 
 
-def _blocks(size: int) -> int:
-    return -(-size // _BLOCK_BYTES)
+def _parse(line: bytes, store: Path) -> Saved | None:
+    try:
+        fields = json.loads(line[1:])
+        if fields.pop("format") > FORMAT:
+            raise ToolError("This folder's history was saved by a newer release. Upgrade to use it.")
+        change_id, start, size = (fields.pop(name) for name in ("id", "start", "size"))
+        return Saved(change_id, Entry(**fields), line.startswith(b"+"), store, start, size)
+    except (ValueError, LookupError, TypeError):
+        return None

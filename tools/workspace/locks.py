@@ -2,52 +2,61 @@
 
 import contextlib
 import os
-import threading
+import time
 import zlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from tools.errors import ToolError, state_errors
 from tools.state import make_private, state_home
 from tools.workspace.protection import fold
 
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
-
 # Names share a fixed set of lock files, which therefore never need cleaning up.
 _STRIPES = 256
 _WAIT_SECONDS = 15
+_POLL_SECONDS = 0.001
 
 
 class Locks:
     def __init__(self) -> None:
         # Not under one workspace's state: two servers may serve a folder and its parent.
         self._folder = state_home() / "locks"
-        self._stripes: dict[int, tuple[threading.Lock, BaseFileLock]] = {}
 
     @contextlib.contextmanager
     def holding(self, *paths: str) -> Iterator[None]:
-        import filelock
-
         with contextlib.ExitStack() as held:
             for stripe in sorted({zlib.crc32(os.fsencode(fold(path))) % _STRIPES for path in paths}):
-                if stripe not in self._stripes:
-                    fresh = filelock.FileLock(self._folder / str(stripe), mode=0o600, thread_local=False)
-                    self._stripes.setdefault(stripe, (threading.Lock(), fresh))
-                # Threads queue on the first lock, so that only one of them polls the second.
-                in_process, on_disk = self._stripes[stripe]
-                if not in_process.acquire(timeout=_WAIT_SECONDS):
-                    raise _busy()
-                held.callback(in_process.release)
-                with state_errors(self._folder):
-                    make_private(self._folder)
-                    try:
-                        on_disk.acquire(timeout=_WAIT_SECONDS, poll_interval=0.001)
-                    except filelock.Timeout:
-                        raise _busy() from None
-                held.callback(on_disk.release)
+                held.enter_context(locked(self._folder, str(stripe)))
             yield
 
 
-def _busy() -> ToolError:
-    return ToolError(f"Other changes kept this file busy for {_WAIT_SECONDS} s, so nothing was changed. Try again.")
+def open_state_file(folder: Path, name: str) -> int:
+    """Open a private file to read and write, making it and its folder if need be."""
+    path, flags = f"{folder}{os.sep}{name}", os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    try:
+        return os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        make_private(folder)
+        return os.open(path, flags, 0o600)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, name: str) -> Iterator[None]:
+    """The system lets go of the lock if its holder is killed."""
+    # These cost a twentieth of a `FileLock`.
+    from filelock import lock_descriptor, unlock_descriptor
+
+    with state_errors(folder):
+        descriptor = open_state_file(folder, name)
+    try:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not lock_descriptor(descriptor, blocking=False):
+            if time.monotonic() > deadline:
+                raise ToolError(f"Other changes held a lock for {_WAIT_SECONDS} s, so nothing was changed. Try again.")
+            time.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            unlock_descriptor(descriptor)
+    finally:
+        os.close(descriptor)

@@ -186,6 +186,7 @@ class Walk:
                         return root
         raise RefusedError(
             f"{readable(self._path)} leads outside the workspace. Use a path inside {readable(self._roots[0].path)}."
+            + " Only commands can read their own temp folder." * self._path.startswith("/tmp/")
         )
 
     def _open(self, root: Root) -> None:

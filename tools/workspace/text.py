@@ -15,6 +15,8 @@ SAMPLE_BYTES = 256 * KIB
 _CODECS = {"ASCII": "utf-8", "UTF-8-SIG": "utf-8", "SHIFT_JIS": "cp932", "ISO-8859-1": "cp1252", "BIG5": "cp950"}
 # Python has no codec for these, so their bytes are reported as undecoded, and kept.
 _CODECS |= dict.fromkeys(["EUC-TW", "VISCII", "ISO-2022-CN", "GEORGIAN-ACADEMY", "GEORGIAN-PS"], "utf-8")
+# DOS and classic Mac code pages are named far more often for a Windows file's quotes and dashes than for their own.
+_CODECS |= dict.fromkeys(["IBM865", "IBM852", "IBM855", "CP737", "MACCENTRALEUROPE"], "cp1252")
 # HZ is ASCII with `~{` in it, which today means Lisp or a template.
 _CODECS["HZ-GB-2312"] = "utf-8"
 _MIN_CONFIDENCE = 0.4
@@ -67,7 +69,7 @@ def encoding_of(data: bytes, *, whole: bool = True) -> Encoding:
     if label in ("UTF-16", "UTF-32"):
         order = "le" if data.startswith(codecs.BOM_LE) else "be"
         return Encoding(f"{label.lower()}-{order}", data[: int(label[4:]) // 8])
-    codec = _CODECS.get(label or "ASCII") or codecs.lookup(label or "").name
+    codec = _CODECS.get((label or "ASCII").upper()) or codecs.lookup(label or "").name
     return Encoding(codec, codecs.BOM_UTF8 if label == "UTF-8-SIG" else b"")
 
 

@@ -15,6 +15,9 @@ from tools.workspace.protection import Protection
 from tools.workspace.workspace import Workspace
 
 
+_OTHERS = "To undo another change, give the id that `log` shows."
+
+
 class Undone(NamedTuple):
     undo_id: str
     path: str
@@ -24,16 +27,19 @@ class Undone(NamedTuple):
 def undo(state: Path, change_id: str | None = None) -> Undone:
     """Take back the change named, or else the newest change by a file tool that still stands."""
     history = History(state)
-    saved = history.load(change_id.lower()) if change_id else next(_standing(history, state), None)
+    named = (saved for saved in history.changes() if change_id and saved.id == change_id.lower())
+    saved = next(named if change_id else _standing(history, state), None)
     if saved is None and change_id:
         raise ToolError(f"There is no change {readable(change_id)} in this folder's history. `log` shows the ids.")
     if saved is None:
         raise ToolError("There is no change left to undo in this folder's history.")
     with _opened(saved, state) as (workspace, location), workspace.changes.turn(location):
         if not _is_as_left(saved, location):
+            if not saved.entry.to and content_digest(location) == saved.entry.before:
+                raise ToolError(f"{location.shown} is already as it was before change {saved.id}. {_OTHERS}")
             raise ToolError(
                 f"{location.shown} has changed since change {saved.id}, so it was left as it is. "
-                "Undo any later change to it first, or name another change by the id that `log` shows."
+                f"Undo any later change that a file tool made to it first. {_OTHERS}"
             )
         undone = _move_back(workspace, saved, location) if saved.entry.to else _restore(workspace, saved, location)
         location.remove_parents(saved.entry.made)
@@ -42,9 +48,8 @@ def undo(state: Path, change_id: str | None = None) -> Undone:
 
 def _standing(history: History, state: Path) -> Iterator[Saved]:
     taken_back: set[str] = set()
-    for change_id in history.ids():
-        saved = None if change_id in taken_back else history.load(change_id)
-        if saved is None or not (saved.landed or _landed_unmarked(saved, state)):
+    for saved in history.changes():
+        if saved.id in taken_back or not (saved.landed or _landed_unmarked(saved, state)):
             continue
         if saved.entry.undoes:
             taken_back.add(saved.entry.undoes)
@@ -89,7 +94,7 @@ def _restore(workspace: Workspace, saved: Saved, location: Location) -> Undone:
         undo_id = workspace.changes.delete(location, current, undoes=saved.id)
         return Undone(undo_id, location.shown, f"Removed {location.shown}, which the change had created")
     now = current.data if current else b""
-    data = now[: entry.head] + saved.removed + now[len(now) - entry.tail :]
+    data = now[: entry.head] + saved.removed_bytes() + now[len(now) - entry.tail :]
     if digest(data) != entry.before:
         raise ToolError(f"The saved copy for change {saved.id} is damaged, so {location.shown} was left as it is.")
     stored = workspace.changes.store(location, current, data, in_place=True, mode=entry.mode, undoes=saved.id)

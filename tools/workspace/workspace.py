@@ -123,6 +123,8 @@ class Workspace:
         import difflib
         import itertools
 
+        if "*" in location.shown:
+            return ToolError(f"{location.shown} was not found: paths take no wildcards. Use search_files or a command.")
         leave_event_loop()
         found = location.steps[: len(location.folders) - 1]
         with location.folder.entries() as entries:

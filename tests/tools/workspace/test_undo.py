@@ -84,8 +84,12 @@ async def test_undoing_any_run_of_changes_restores_the_tree(tools, ws, seed):
 
 async def test_a_small_edit_to_a_large_file_saves_little(tools, ws):
     (ws / "a").write_text("-" * 3_000_000 + "x" + "-" * 3_000_000)
-    result = await tools.edit_file(path="a", old="x", new="y")
-    assert (tools.agent.workspace.state / "history" / result.undo_id).stat().st_size < 40_000
+    await tools.edit_file(path="a", old="x", new="y")
+    assert 0 < size_of_history(tools.agent.workspace.state) < 40_000
+
+
+def size_of_history(state):
+    return sum(file.stat().st_size for file in (state / "history").iterdir())
 
 
 def record(history, size):
@@ -94,11 +98,13 @@ def record(history, size):
 
 
 def test_the_oldest_entries_go_first_when_the_history_is_full(tmp_path):
-    history = History(tmp_path, max_bytes=400_000)
-    made = [record(history, 30_000) for _ in range(50)]
-    kept = history.ids()
+    processes, made = [History(tmp_path, max_bytes=400_000) for _ in range(2)], []
+    for number in range(120):
+        made.append(record(processes[number % 2], [30_000, 900, 0][number % 3]))
+        assert size_of_history(tmp_path) <= 401_000
+    kept = [saved.id for saved in processes[0].changes()]
     assert kept == made[::-1][: len(kept)]
-    assert 300_000 < sum(len(history.load(change_id).removed) for change_id in kept) <= 400_000
+    assert size_of_history(tmp_path) > 350_000
 
 
 @pytest.mark.parametrize(("age", "kept"), [(MAX_SECONDS - 3600, 2), (MAX_SECONDS + 3600, 1)])
@@ -107,13 +113,16 @@ def test_entries_go_after_thirty_days(tmp_path, monkeypatch, age, kept):
     record(history, 1)
     monkeypatch.setattr(time, "time", lambda: later)
     record(history, 1)
-    assert len(history.ids()) == kept
+    assert len(list(history.changes())) == kept
 
 
 def test_format_1_still_opens(ws, tmp_path):
     (ws / "a").write_bytes(b"new")
     header = {
         "format": 1,
+        "id": "0123456789ab",
+        "start": 2,
+        "size": 3,
         "roots": [str(ws.resolve())],
         "path": str(ws.resolve() / "a"),
         "to": None,
@@ -126,15 +135,16 @@ def test_format_1_still_opens(ws, tmp_path):
         "undoes": None,
     }
     (tmp_path / "history").mkdir()
-    (tmp_path / "history" / "1k500000000").write_bytes(b"+" + json.dumps(header).encode() + b"\nold")
+    (tmp_path / "history" / "20270101T000000-000000.index").write_text(f'\n+{json.dumps(header)}\n?{{"torn')
+    (tmp_path / "history" / "20270101T000000-000000.bytes").write_bytes(b"..old..")
     undo(tmp_path)
     assert (ws / "a").read_bytes() == b"old"
 
 
 async def test_a_damaged_entry_is_never_restored(tools, ws):
     (ws / "a").write_text("old")
-    result = await tools.write_file(path="a", content="new")
-    entry = tools.agent.workspace.state / "history" / result.undo_id
+    await tools.write_file(path="a", content="new")
+    (entry,) = (tools.agent.workspace.state / "history").glob("*.bytes")
     entry.write_bytes(entry.read_bytes()[:-1])
     assert "damaged" in cli("undo", ws).stderr
     assert (ws / "a").read_text() == "new"
