@@ -17,13 +17,12 @@ pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "win32", rea
 
 PYTHON = f"'{Path(sys.executable).as_posix()}'"
 UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
-# Under Wine, bash can start a Windows program only if none of its streams is a pipe.
-NO_PIPES = "</dev/null &>/dev/null"
-# Holds a file open for as long as it lives, which Windows lets others see. Its child has no parent and no console.
+# A process with no parent and no console. It holds a file open while it lives, which Windows lets others see.
 CANARY = """
 import subprocess, sys, time
 if sys.argv[1] == "parent":
     subprocess.Popen([sys.executable, __file__, "held"], creationflags=subprocess.DETACHED_PROCESS)
+    time.sleep(int(sys.argv[2]))
 else:
     with open(sys.argv[1], "w"):
         time.sleep(120)
@@ -44,7 +43,8 @@ def shell(tools):
 @pytest.fixture
 def canaries(ws):
     (ws / "canary.py").write_text(CANARY)
-    return f"{PYTHON} canary.py parent {NO_PIPES}; {PYTHON} canary.py second {NO_PIPES} & "
+    subshell = "(read pid </proc/self/winpid; echo $pid >subshell; while ((SECONDS < 120)); do :; done)"
+    return lambda seconds: f"{subshell} & exec {PYTHON} canary.py parent {seconds}"
 
 
 def plain(result):
@@ -52,17 +52,32 @@ def plain(result):
     return re.sub(r"(?s)\nCygwin WARNING:.*?problems.html\n(\n$)?", "", result.text) if UNDER_WINE else result.text
 
 
-def have_started(ws):
-    return (ws / "held").exists() and (ws / "second").exists()
-
-
-def have_ended(ws):
+def is_held(path):
     try:
-        for name in ("held", "second"):
-            (ws / name).unlink(missing_ok=True)
+        path.rename(path.with_name("free")).rename(path)
     except PermissionError:
+        return True
+    return False
+
+
+def is_running(pid):
+    import _winapi
+
+    try:
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+    except OSError:
         return False
-    return True
+    try:
+        return _winapi.WaitForSingleObject(process, 0) == _winapi.WAIT_TIMEOUT
+    finally:
+        _winapi.CloseHandle(process)
+
+
+def living(ws):
+    """How many of the two canaries."""
+    held, subshell = ws / "held", ws / "subshell"
+    pid = subshell.read_text() if subshell.exists() else ""
+    return (held.exists() and is_held(held)) + bool(pid and is_running(int(pid)))
 
 
 @pytest.mark.parametrize("sandbox", [None, "landlock"])
@@ -82,11 +97,11 @@ async def test_commands_are_refused_until_none_is_named(ws, sandbox):
         ("read -p '[y/N] ' answer; echo $?", "exit 0\n1\n"),
         (r"""echo 'a  "b"' \\\\ '*' %PATH% é 图 $0 $#""", 'exit 0\na  "b" \\\\ * %PATH% é 图 bash 0\n'),
         ("[[ a == a ]] && x=$(echo piped | (read y; echo $y))\necho $x", "exit 0\npiped\n"),
-        (f"{PYTHON} -c \"print('图')\" {NO_PIPES} >out; read x <out; echo $x", "exit 0\n图\n"),
+        (f"exec {PYTHON} -c \"print('图')\"", "exit 0\n图\n"),
         pytest.param(
-            f"{PYTHON} -c 'print(input())' <<<piped",
+            f"echo piped | {PYTHON} -c 'print(input())' | cat",
             "exit 0\npiped\n",
-            marks=pytest.mark.skipif(UNDER_WINE, reason="under Wine, bash cannot give a Windows program a pipe"),
+            marks=pytest.mark.skipif(UNDER_WINE, reason="under Wine, a fork of bash cannot start a program"),
         ),
         ("x=" + "y" * 99_000 + "; echo ${#x}", "exit 0\n99000\n"),
         ("kill -9 $$", "exit 137"),
@@ -102,8 +117,8 @@ async def test_a_path_that_bash_prints_is_one_that_the_file_tools_take(tmp_path)
     ws = tmp_path / "我的 项目"
     ws.mkdir()
     async with open_tools(ws, sandbox="none") as tools:
-        printed = await tools.run_command(command='echo hi > 笔记.txt; cygpath -m "$PWD/笔记.txt"')
-        path = plain(printed).splitlines()[1]
+        printed = await tools.run_command(command="echo hi > 笔记.txt; pwd -W")
+        path = plain(printed).splitlines()[1] + "/笔记.txt"
         for spelling in (path, f"/{path[0].lower()}{path[2:]}"):
             assert (await tools.read_file(path=spelling)).text == "hi\n"
 
@@ -160,23 +175,21 @@ async def test_endless_output_ends_at_the_timeout(shell):
 async def test_nothing_survives(shell, ws, canaries, ending):
     async with anyio.create_task_group() as group:
         if ending == "cancel":
-            group.start_soon(shell.run, canaries + "wait")
+            group.start_soon(shell.run, canaries(120))
         else:
-            assert "job 1" in (await shell.run(canaries + "echo started")).notice
-        await until(lambda: have_started(ws), 60)
-        assert not have_ended(ws)
+            assert "job 1" in (await shell.run(canaries(0))).notice
+        await until(lambda: living(ws) == 2, 30)
         group.cancel_scope.cancel()
     if ending == "stop":
         assert (await shell.manage("1", stop=True)).text.startswith("job 1 stopped")
     elif ending == "close":
         await shell.aclose()
-    await until(lambda: have_ended(ws), 5)
+    await until(lambda: not living(ws), 5)
 
 
 async def test_nothing_survives_the_server(ws, canaries):
     with StdioServer(ws, "--sandbox", "none") as server:
-        assert text_of(server.call("run_command", command=canaries + "wait", background=True)) == "job 1 started"
-        await until(lambda: have_started(ws), 60)
-        assert not have_ended(ws)
+        assert text_of(server.call("run_command", command=canaries(120), background=True)) == "job 1 started"
+        await until(lambda: living(ws) == 2, 30)
         server.process.kill()
-        await until(lambda: have_ended(ws))
+        await until(lambda: not living(ws))
