@@ -117,6 +117,14 @@ def search(tree_name, place, *, by_text=False):
     return Case(lambda server: server.glob(tree.path, f"{tag}*"), is_right)
 
 
+def glob_changed(place):
+    """Ours remembers the names in folders that have not changed, so this changes every one."""
+    tree = place.inputs.large
+    for folder in {parent for file in tree.files[::25] for parent in Path(file.path).parents}:
+        (place.workspace / tree.path / folder).touch()
+    return search("large", place)
+
+
 def glob_common(place):
     def is_right(answer):
         return len(names := _names_in(answer)) == 50 and all(name.endswith(".py") for name in names)
@@ -216,6 +224,7 @@ ROWS = (
     Row("search-large", "Text search in 30,000 files", partial(search, "large", by_text=True), {DESKTOP: 10}, "large"),
     Row("count", "Count the types of 400 files", partial(count_types, "small"), {COMMANDS: None}),
     Row("count-large", "Count the types of 30,000 files", partial(count_types, "large"), {COMMANDS: None}, "large"),
+    Row("glob-changed", "Glob in 30,000 files, every folder just changed", glob_changed, {FILESYSTEM: 50}, "large"),
     Row("time", "Time in a named zone", now, {"time": 3}),
     Row("echo", "`echo`, 20 ms between calls", echo, PACED, pause=0.02),
     Row("echo-burst", "`echo`, back to back", echo, {COMMANDS: 1, DESKTOP: 1}),

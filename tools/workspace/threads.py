@@ -38,7 +38,8 @@ class Threads:
 
     def __init__(self, folders: Iterable[str]) -> None:
         self._folders = tuple(folders)
-        self._local = False
+        # The last answer of `disks_are_local`, which only the event loop may ask.
+        self.were_local = False
         self._mounts: int | None = None
 
     @functools.cached_property
@@ -71,11 +72,11 @@ class Threads:
             self._changes = select.poll()
             self._changes.register(self._mounts, select.POLLPRI)
         elif not self._changes.poll(0):
-            return self._local
-        self._local = False
+            return self.were_local
+        self.were_local = False
         kinds = _mounted_kinds()
-        self._local = all(_is_local(folder, kinds) for folder in self._folders)
-        return self._local
+        self.were_local = all(_is_local(folder, kinds) for folder in self._folders)
+        return self.were_local
 
     def close(self) -> None:
         if self._mounts is not None:

@@ -12,6 +12,7 @@ from tools.errors import RefusedError, ToolError, cause_of
 from tools.workspace.aliases import Aliases
 from tools.workspace.arrivals import Arrivals
 from tools.workspace.changes import Changes
+from tools.workspace.folder_names import FolderNames
 from tools.workspace.names import is_within, readable
 from tools.workspace.pages import LineIndexes
 from tools.workspace.paths import Location, Root, Walk
@@ -38,6 +39,7 @@ class Workspace:
         self.seen = Seen()
         self.line_indexes = LineIndexes()
         self.arrivals = Arrivals(str(roots[0]))
+        self.folder_names = FolderNames()
         self.threads = Threads(map(str, roots))
         self._writable = [Root(str(root), root.stat()) for root in roots]
         self._readable = [*self._writable, *([Root(str(output_folder), None)] if output_folder else [])]

@@ -18,9 +18,12 @@ _LONGEST_BOM = 4
 Piece = tuple[int, bytes]
 
 
-def pieces_of(descriptor: int, size: int, head: bytes) -> Iterable[Piece] | None:
-    """`head` is the file's first chunk, already read. None for a binary file."""
+def pieces_of(descriptor: int, size: int, head: bytes, needle: bytes) -> Iterable[Piece] | None:
+    """`head` is the file's first chunk, already read. None for a binary file. Text without `needle` may be left out."""
     whole = len(head) >= size
+    # UTF-16 and binary files have NULs.
+    if whole and needle not in head and 0 not in head:
+        return ()
     # ISO-2022 text is ASCII with escapes.
     plain = head.isascii() and 0 not in head and 0x1B not in head
     if plain and whole and 0x0D not in head:

@@ -13,6 +13,7 @@ from tools.workspace import files
 from tools.workspace.pages import CHUNK_BYTES
 from tools.workspace.walking.contents import Piece, pieces_of, whole_lines
 from tools.workspace.walking.matcher import Matcher
+from tools.workspace.walking.needle import needle_of
 from tools.workspace.walking.omissions import Reason
 from tools.workspace.walking.walk import Place, TreeWalk, alphabetical
 
@@ -28,6 +29,8 @@ class TextSearch:
         self._deadline = walk.deadline - walk.seconds * _COUNTING_SHARE
         self._documents: list[tuple[str, str, Kind]] = []
         self._unreached = 0
+        self._needle = needle_of(text)
+        self._is_plain = len(self._needle) == len(text)
         self.matcher = Matcher(text, most, self._deadline)
         # The files that the walk offered, whether or not they had text.
         self.files = 0
@@ -35,10 +38,13 @@ class TextSearch:
     @property
     def unsearched(self) -> int:
         """The files that there was no time for."""
-        return self._unreached + len(self.matcher.unfinished)
+        return self._unreached + len(self.matcher.unfinished - {""})
 
     def run(self) -> None:
         with contextlib.closing(self.matcher):
+            if not self._is_plain:
+                # Only ripgrep can tell whether the text is a regex, and no file may reach it.
+                self.matcher.add("", 1, b"")
             self._search_files()
             for absolute, path, kind in self._documents:
                 if not self.matcher.is_full:
@@ -73,7 +79,7 @@ class TextSearch:
                 head = os.read(descriptor, min(size, CHUNK_BYTES))
                 if (kind := kind_of(name, head)) and kind != "image":
                     self._put_off(place, name, kind)
-                elif kind or (pieces := pieces_of(descriptor, size, head)) is None:
+                elif kind or (pieces := pieces_of(descriptor, size, head, self._needle)) is None:
                     return Reason.BINARY
                 elif size > CHUNK_BYTES:
                     self._add_while_in_time(place.prefix + name, pieces)
@@ -92,7 +98,8 @@ class TextSearch:
             if time.monotonic() > self._deadline:
                 self.matcher.unfinished.add(path)
                 return
-            self.matcher.add(path, line, piece)
+            if self._needle in piece:
+                self.matcher.add(path, line, piece)
             if self.matcher.is_full:
                 return
 

@@ -1,7 +1,6 @@
 """A walk from one open folder to the next, so that no link, however it is swapped, can lead it out."""
 
 import contextlib
-import itertools
 import os
 import stat
 import sys
@@ -12,7 +11,7 @@ from typing import NamedTuple
 
 import anyio.from_thread
 
-from tools.workspace.folder import Entry, Folder
+from tools.workspace.folder import Folder
 from tools.workspace.names import is_temporary
 from tools.workspace.paths import MAX_STEPS, Location
 from tools.workspace.threads import leave_event_loop
@@ -24,8 +23,6 @@ from tools.workspace.walking.pattern import parse_pattern
 from tools.workspace.workspace import Workspace
 
 DEADLINE_SECONDS: float = 20
-# A larger folder comes in several visits, which keeps memory flat.
-VISIT_NAMES = 20_000
 HAS_CLOUD_FILES = sys.platform != "linux"
 
 _SMALL_FOLDER_NAMES = 500
@@ -82,6 +79,7 @@ class TreeWalk:
         self.omissions = Omissions()
         self.workspace, self.location = workspace, location
         self._recursive, self._hidden = recursive and location.is_folder, hidden
+        self._local = workspace.threads.were_local and location.root in map(str, workspace.roots)
         self._denials = Denials(workspace, location.root)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
@@ -169,29 +167,25 @@ class TreeWalk:
     def _read(self, place: Place, waiting: list[str]) -> Iterator[Visit]:
         """Visit `place`, and fill `waiting` with the folders to enter, last first."""
         has_rules = place is self.start
-        with place.folder.entries() as entries:
-            while not self._is_late():
-                found = list(itertools.islice(entries, VISIT_NAMES))
-                if len(found) > _SMALL_FOLDER_NAMES:
-                    leave_event_loop()
-                files, folders, others = _by_kind(found)
-                is_last = len(found) < VISIT_NAMES
-                if not has_rules and (not is_last or GITIGNORE in files or ".git" in folders or ".git" in files):
-                    self._add_rules(place)
-                has_rules = True
-                if folders:
-                    folders = self._sift(place, _promising(place, folders), True)
-                    if self._recursive:
-                        waiting += [name for name in folders if place.wanted is None or place.wanted.below(name)]
-                    folders = _wanted(place, folders)
-                if files := _wanted(place, files):
-                    files = self._sift(place, files, False)
-                if others:
-                    others = self._sift(place, _wanted(place, others), False)
-                if files or folders or others:
-                    yield Visit(place, files, folders, others)
-                if is_last:
-                    break
+        for files, folders, others, is_last in self.workspace.folder_names.read(place.folder, trust_times=self._local):
+            if self._is_late():
+                break
+            if not self._recursive and len(files) + len(folders) + len(others) > _SMALL_FOLDER_NAMES:
+                leave_event_loop()
+            if not has_rules and (not is_last or GITIGNORE in files or ".git" in folders or ".git" in files):
+                self._add_rules(place)
+            has_rules = True
+            if folders:
+                folders = self._sift(place, _promising(place, folders), True)
+                if self._recursive:
+                    waiting += [name for name in folders if place.wanted is None or place.wanted.below(name)]
+                folders = _wanted(place, folders)
+            if files := _wanted(place, files):
+                files = self._sift(place, files, False)
+            if others:
+                others = self._sift(place, _wanted(place, others), False)
+            if files or folders or others:
+                yield Visit(place, files, folders, others)
         if waiting:
             waiting.sort(key=alphabetical, reverse=True)
 
@@ -241,18 +235,6 @@ class TreeWalk:
                 return True
             place = place.parent
         return False
-
-
-def _by_kind(entries: list[Entry]) -> tuple[list[str], list[str], list[str]]:
-    files, folders, others = [], [], []
-    for entry in entries:
-        if entry.is_file(follow_symlinks=False):
-            files.append(entry.name)
-        elif entry.is_dir(follow_symlinks=False):
-            folders.append(entry.name)
-        else:
-            others.append(entry.name)
-    return files, folders, others
 
 
 def _wanted(place: Place, names: list[str]) -> list[str]:

@@ -99,7 +99,7 @@ async def test_file_that_turns_into_a_link_is_not_read(tools, ws, tmp_path, monk
 
 
 async def test_huge_folder_is_taken_in_parts(tools, ws, monkeypatch):
-    monkeypatch.setattr(walk, "VISIT_NAMES", 7)
+    monkeypatch.setattr("tools.workspace.folder_names.BATCH_NAMES", 7)
     planted = [f"sub/{number:03}.txt" for number in range(100)]
     plant(ws, [*planted, *(f"sub/{number}.log" for number in range(20))])
     plant(ws, {"sub/.gitignore": "*.log"})
@@ -174,7 +174,7 @@ async def test_cloud_only_file_is_listed_but_not_opened(tools, ws, monkeypatch, 
     result = await tools.search_files(text="x")
     assert (result.text, result.notice) == ("local.txt:1:x", "Left out: 1 cloud-only (cloud.txt).")
     assert names(await tools.list_files()) == ["cloud.txt", "local.txt"]
-    assert opened == ["local.txt"]
+    assert [name for name in opened if (ws / name).exists()] == ["local.txt"]
 
 
 async def test_unreadable_folder_does_not_stop_the_walk(tools, ws, monkeypatch):
