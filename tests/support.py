@@ -1,6 +1,7 @@
 """Ways for tests to reach the product: in process, over a real pipe, and from a shell."""
 
 import contextlib
+import ctypes
 import json
 import os
 import subprocess
@@ -11,6 +12,7 @@ from server.configuration import Flags, configure
 from server.dispatch import Agent
 
 COMMAND = [sys.executable, "-I", "-m", "server"]
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 NEW_ERA = {
     "io.modelcontextprotocol/protocolVersion": "2026-07-28",
     "io.modelcontextprotocol/clientCapabilities": {},

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -15,6 +16,10 @@ from token_budget.text import counted, printable
 
 
 class _Command(click.Command):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows, click would expand `*` and `$NAME` in headers and in a server's arguments.
+        return super().main(*args, windows_expand_args=False, **options)
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Click would mix what follows `--` with the sources."""
         split = args.index("--") if "--" in args else len(args)

@@ -3,7 +3,10 @@
 import contextlib
 import gc
 import importlib
+import io
+import sys
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
@@ -34,6 +37,13 @@ def collector_paused() -> Iterator[None]:
 
 
 class _LazyGroup(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        # On Windows, pipes would get the local code page, and click would expand `*.py` and `$NAME` in arguments.
+        for stream in (sys.stdout, sys.stderr):
+            if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*args, windows_expand_args=False, **options)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(SUMMARIES)
 

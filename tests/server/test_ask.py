@@ -175,7 +175,7 @@ def test_a_failing_server_gets_a_sentence(ws, model, monkeypatch, status, body, 
 def test_shell_mode_sends_no_tools_and_takes_both_forms(ws, model):
     (ws / "keep").mkdir()
     model.says("First <cmd>echo one > a.txt</cmd>")
-    model.says('```json\n{"command": "cat a.txt", "reason": "check"}\n```')
+    model.says('```json\n{"command": "read x < a.txt; echo $x", "reason": "check"}\n```')
     model.says("<cmd>touch unclosed")
     model.says("<cmd>rm -rf keep</cmd>")
     model.says('{"done": true, "summary": "It says one."}')

@@ -11,7 +11,7 @@ from server.audit import FILES_KEPT, AuditLog, log_files
 from server.audit_reader import AuditReader
 from server.cli.log import _as_text
 from tests.http_support import audited, mint
-from tests.support import COMMAND, cli
+from tests.support import COMMAND, UNDER_WINE, cli
 from tools.state import state_folder
 
 WRITER = """
@@ -63,6 +63,7 @@ async def test_the_id_that_log_shows_undoes_the_change(ws, tools):
     assert (ws / "a.txt").read_text() == "before"
 
 
+@pytest.mark.skipif(UNDER_WINE, reason="Wine's appends are not atomic, as those of Windows are")
 def test_processes_writing_across_rotations_lose_nothing(ws, state):
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, state, name]) for name in "abcd"]
     reader, followed = AuditReader(state), []

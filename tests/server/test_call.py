@@ -165,3 +165,11 @@ def test_the_question_is_seen_when_one_stream_is_redirected(ws, confirming, stre
         terminal.type("y\n")
         assert terminal.finish() == 0
     assert (ws / "a.txt").read_text() == "x"
+
+
+def test_arguments_arrive_as_typed_and_the_log_is_utf8(ws):
+    (ws / "content=x.py").touch()
+    for content in ("*.py", "$PATH %PATH%"):
+        assert cli("call", ws, "write_file", "path=图.txt", f"content={content}", cwd=ws).returncode == 0
+        assert (ws / "图.txt").read_text() == content
+    assert "图.txt" in cli("log", ws).stdout

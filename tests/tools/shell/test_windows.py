@@ -1,22 +1,19 @@
 """Commands on Windows. They use only bash's own commands and Python, since under Wine there are no others."""
 
-import ctypes
 import os
-import re
 import sys
 from pathlib import Path
 
 import anyio
 import pytest
 
-from tests.support import StdioServer, open_tools, text_of
+from tests.support import UNDER_WINE, StdioServer, open_tools, text_of
 from tests.tools.shell.helpers import follow, until
 from tools.errors import RefusedError, ToolError
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "win32", reason="needs Windows")]
 
 PYTHON = f"'{Path(sys.executable).as_posix()}'"
-UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
 # A process with no parent and no console. It holds a file open while it lives, which Windows lets others see.
 CANARY = """
 import subprocess, sys, time
@@ -45,11 +42,6 @@ def canaries(ws):
     (ws / "canary.py").write_text(CANARY)
     subshell = "(read pid </proc/self/winpid; echo $pid >subshell; while ((SECONDS < 120)); do :; done)"
     return lambda seconds: f"{subshell} & exec {PYTHON} canary.py parent {seconds}"
-
-
-def plain(result):
-    """Without the warning that bash prints when it finds itself under Wine."""
-    return re.sub(r"(?s)\nCygwin WARNING:.*?problems.html\n(\n$)?", "", result.text) if UNDER_WINE else result.text
 
 
 def is_held(path):
@@ -110,7 +102,7 @@ async def test_commands_are_refused_until_none_is_named(ws, sandbox):
 )
 async def test_a_command_runs_as_in_bash(shell, command, expected):
     result = await shell.run(command)
-    assert (plain(result), result.notice) == (expected, "")
+    assert (result.text, result.notice) == (expected, "")
 
 
 async def test_a_path_that_bash_prints_is_one_that_the_file_tools_take(tmp_path):
@@ -118,7 +110,7 @@ async def test_a_path_that_bash_prints_is_one_that_the_file_tools_take(tmp_path)
     ws.mkdir()
     async with open_tools(ws, sandbox="none") as tools:
         printed = await tools.run_command(command="echo hi > 笔记.txt; pwd -W")
-        path = plain(printed).splitlines()[1] + "/笔记.txt"
+        path = printed.text.splitlines()[1] + "/笔记.txt"
         for spelling in (path, f"/{path[0].lower()}{path[2:]}"):
             assert (await tools.read_file(path=spelling)).text == "hi\n"
 
@@ -128,7 +120,7 @@ async def test_the_environment_is_scrubbed_and_the_blocklist_holds(ws, monkeypat
     monkeypatch.setenv("WANTED", "passed")
     settings = {"agent": {"safety": {"pass_env": ["WANTED"], "blocked_commands": ["canary"]}}}
     async with open_tools(ws, sandbox="none", settings=settings) as tools:
-        assert plain(await tools.run_command(command="echo $SOME_API_KEY $WANTED")) == "exit 0\npassed\n"
+        assert (await tools.run_command(command="echo $SOME_API_KEY $WANTED")).text == "exit 0\npassed\n"
         assert (await tools.run_command(command="CANARY.exe")).text.startswith("Blocked")
 
 
