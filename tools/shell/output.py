@@ -21,6 +21,9 @@ _BATCH_BYTES = 65536
 # So much stays open to being redrawn.
 _REDRAWN_BYTES = 4096
 _MARKER_BYTES = 80
+# A progress bar does this, but so does a field cut from a file with Windows line ends.
+_OVERWRITE = re.compile(rb"\r(?<=[^\n]\r)[^\r\n\x1b\0]")
+_OVERWRITTEN = "Carriage returns overwrote some text; `| cat -v` shows it."
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -38,11 +41,14 @@ class Output:
         self._head = self._tail = b""
         self._unread_bytes = self._unread_lines = self._read_lines = 0
         self._store = _Store(folder)
+        self._was_overwritten = False
         self.has_news = False
 
     def feed(self, data: bytes) -> None:
         self.has_news = True
+        joint = max(0, len(self._open) - 1)
         self._open += data
+        self._was_overwritten = self._was_overwritten or _OVERWRITE.search(self._open, joint) is not None
         if len(self._open) > _BATCH_BYTES:
             finished, unfinished = terminal.split_unfinished(bytes(self._open))
             text = terminal.clean(finished)
@@ -79,21 +85,23 @@ class Output:
             # A prompt or a progress bar is shown now, but stored only in its last state.
             self._count_as_unread(last.removesuffix(b"\r"))
             self._shown_of_open = last.removesuffix(b"\r")
+        remark, self._was_overwritten = _OVERWRITTEN if self._was_overwritten else "", False
+        room -= len(remark) + 1
         whole = _readable(self._head) if self._unread_bytes <= room else None
         excerpt = Excerpt(whole) if whole is not None and len(whole.encode()) <= room else self._cut(room)
         self._read_lines += self._unread_lines
         self._head = self._tail = b""
         self._unread_bytes = self._unread_lines = 0
         self.has_news = False
-        return excerpt
+        return Excerpt(excerpt.text, f"{remark} {excerpt.notice}".strip())
 
     def _cut(self, room: int) -> Excerpt:
         where = self._store.publish()
         room -= len(where.encode(errors="replace")) + 2 * _MARKER_BYTES
         head = _readable(terminal.split_unfinished(self._head)[0]).encode()[: max(0, room // 3)]
         head = head[: head.rfind(b"\n") + 1] if b"\n" in head[len(head) // 2 :] else head
-        tail = _readable(self._tail.lstrip(bytes(range(0x80, 0xC0)))).encode()[-max(1, room - len(head)) :]
-        tail = tail.partition(b"\n")[2] if b"\n" in tail[: len(tail) // 2] else tail
+        # Half a character at the start would be taken for a sign of another encoding.
+        tail = _from_line_start(_readable(_from_line_start(self._tail)).encode()[-max(1, room - len(head)) :])
         lines = self._unread_lines - head.count(b"\n") - tail.count(b"\n")
         size = self._unread_bytes - len(head) - len(tail)
         amount = f"{lines} lines" if lines > 1 else f"{size} bytes" if size > 0 else "some output"
@@ -101,6 +109,11 @@ class Output:
         joint = "" if head.endswith(b"\n") else "\n"
         text = f"{head.decode(errors='ignore')}{joint}[{amount} left out]\n{tail.decode(errors='ignore')}"
         return Excerpt(text, f"{where} The part left out starts at offset={first}." if self._store.path else where)
+
+
+def _from_line_start(data: bytes) -> bytes:
+    """Or, in a long line, from the start of a UTF-8 character."""
+    return data.partition(b"\n")[2] if b"\n" in data[: len(data) // 2] else data.lstrip(bytes(range(0x80, 0xC0)))
 
 
 def _readable(data: bytes) -> str:

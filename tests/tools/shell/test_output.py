@@ -23,7 +23,7 @@ def shown(folder, *chunks, room=7000):
         (b"\x1b[38;5;196mred\x1b(B\x1b[m\x1b[?25h", "red"),
         (b"\x1b]0;title\x07\x1b]8;;http://x\x1b\\link\x1b]8;;\x1b\\", "link"),
         (b"a\r\nb\r\r\n", "a\nb\n"),
-        (b"10%\r50%\r100%\r", "100%"),
+        (b"\r10%\r\x1b[K50%\r\x1b[K100%\r", "100%"),
         (b"one\x1b[2K\x1b[1Gtwo\n", "two\n"),
         (b"top\na 1\nb 1\n\x1b[2Aa 2\nb 2\n", "top\na 2\nb 2\n"),
         (b"wait |\b/\b-\bok _\bb", "wait ok b"),
@@ -35,6 +35,21 @@ def shown(folder, *chunks, room=7000):
 def test_output_reads_as_a_terminal_would_leave_it(tmp_path, data, text):
     assert shown(tmp_path, data) == (text, "")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("chunks", [(b"10%\r50%\r100%\r",), (b"a field\r", b"100%")])
+def test_text_is_not_overwritten_in_silence(tmp_path, chunks):
+    text, notice = shown(tmp_path, *chunks)
+    assert text == "100%"
+    assert "cat -v" in notice
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "utf-8"])
+@pytest.mark.parametrize("shift", range(4))
+def test_a_cut_inside_a_character_does_not_garble_the_rest(tmp_path, encoding, shift):
+    line = "编译失败,找不到指定的文件。"
+    text, _ = shown(tmp_path, (f"{line}\n" * 2000 + "\n" * shift).encode(encoding))
+    assert {seen for seen in text.splitlines() if seen and "left out" not in seen} == {line}
 
 
 PIECES = st.sampled_from(
