@@ -224,3 +224,13 @@ async def test_commands_leak_no_descriptors(shell):
         await output_of(shell, command)
     await anyio.sleep(0.05)
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+async def test_nothing_outlives_the_keeper(shell):
+    sleepers = Sleepers()
+    await shell.run(f"{sleepers.script} wait", background=True)
+    await until(lambda: len(sleepers.alive()) == sleepers.count)
+    shell._backend._sandbox._connection._process.send_signal(signal.SIGKILL)
+    await until(lambda: not sleepers.alive())
+    await follow(shell, "1", "lost")
+    await output_of(shell, "true")

@@ -95,7 +95,7 @@ def _become_runner(keeper: socket.socket, plan: wire.Plan, root: "namespaces.Roo
         socket.send_fds(keeper, [wire.READY], listeners) if listeners else keeper.sendall(wire.READY)
         for descriptor in (null, *listeners):
             os.close(descriptor)
-        Spawner(plan).serve()
+        Spawner(plan).serve(keeper)
     except OSError as error:
         keeper.sendall(_complaint(error))
     finally:

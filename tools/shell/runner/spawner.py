@@ -32,8 +32,8 @@ class Spawner:
         self._kill_at: dict[int, float] = {}
         self._is_unsure = False
 
-    def serve(self) -> None:
-        """Returns, with every command ended, when the server closes the socket or dies."""
+    def serve(self, keeper: socket.socket) -> None:
+        """Returns, with every command ended, when the server closes the socket, or it or the keeper dies."""
         woken, wake = os.pipe()
         os.set_blocking(wake, False)
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
@@ -44,10 +44,10 @@ class Spawner:
         events = select.poll()
         events.register(woken, select.POLLIN)
         events.register(self._control, select.POLLIN)
+        events.register(keeper, select.POLLIN)
         try:
             with contextlib.suppress(EOFError, ConnectionError):
-                while True:
-                    ready = dict(events.poll(self._patience()))
+                while keeper.fileno() not in (ready := dict(events.poll(self._patience()))):
                     if self._control.fileno() in ready:
                         self._obey()
                     if woken in ready:
