@@ -35,9 +35,10 @@ class _Transcript:
 
 async def check(connection: Connection, plan: Plan, private_folder: Path) -> None:
     canary = private_folder / "canary"
-    canary.write_text("canary\n")
+    # Both files stay empty, so that a full disk is not taken for a broken sandbox.
+    canary.touch()
     quoted = shlex.quote(str(canary))
-    attempts = {"read a private file": f"read < {quoted}", "write outside": f"echo >> {quoted}"}
+    attempts = {"read a private file": f"true < {quoted}", "write outside": f"true >> {quoted}"}
     # In a PID namespace the server's number may be that of a process inside.
     if plan["mode"] != "namespaces":
         attempts["signal the server"] = f"kill -0 {os.getpid()}"
@@ -51,7 +52,7 @@ async def check(connection: Connection, plan: Plan, private_folder: Path) -> Non
         if plan["mode"] == "none":
             attempts.clear()
         lines = [f'{{ {attempt}; }} 2>/dev/null && echo "leak: {name}"' for name, attempt in attempts.items()]
-        lines.append('echo > "$TMPDIR/.check$$" && rm "$TMPDIR/.check$$" && echo works')
+        lines.append('true > "$TMPDIR/.check$$" && rm "$TMPDIR/.check$$" && echo works')
         connection.start("\n".join(lines)).attach(transcript)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(transcript.ended.wait(), _SECONDS)

@@ -75,7 +75,8 @@ async def test_a_venv_runs_pytest(open_shell, mode, ws):
     shell = open_shell(mode, read_paths=(str(packages),))
     await output_of(shell, f"{PYTHON} -m venv --without-pip .venv")
     run = f"source .venv/bin/activate; PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 PYTHONPATH={packages} python -m pytest -q"
-    assert "1 passed" in await output_of(shell, run)
+    # The default temp folder of pytest is the one that holds this workspace.
+    assert "1 passed" in await output_of(shell, f"{run} --basetemp $TMPDIR/inner")
 
 
 MULTIPROCESSING = """
