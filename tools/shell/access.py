@@ -33,6 +33,8 @@ _IN_HOME = (
     *(".local/pipx/venvs", ".local/share/pipx/venvs", ".local/share/uv/python", ".local/share/uv/tools"),
     *(".local/share/fnm", ".local/share/mise/installs", ".local/share/mise/shims", *_CONDAS),
 )
+# System folders in which people also keep projects.
+_SHARED = ("/opt", "/usr/src", "/usr/local/src")
 _PROGRAM_FOLDERS = ("bin", "sbin", ".bin", "shims", "condabin")
 _MAX_LINKS = 40
 
@@ -96,7 +98,29 @@ def work_out(policy: Policy, environment: Mapping[str, str], scratch: Iterable[P
     named = [*work, *extra, *map(os.path.realpath, _named(policy.safety.read_paths, policy.roots[0]))]
     secrets = (path for path in _private_entries(os.path.realpath("/etc")) if path not in named)
     access.secrets.extend(path for path in secrets if not any(within(place, path) for place in named))
+    needed = [*named, *tools, *markers, *programs, *hidden, *finder.links]
+    neighbours = {path for root in roots for top in _SHARED if within(root, top) for path in _neighbours(root, top)}
+    access.secrets.extend(
+        path for path in neighbours if not any(within(place, path) or within(path, place) for place in needed)
+    )
     return access
+
+
+def _neighbours(root: str, top: str) -> Iterator[str]:
+    """What lies beside the way down to a workspace in a system folder, but for installed programs."""
+    folder = top
+    for step in Path(root).relative_to(top).parts:
+        for entry in _entries(folder):
+            # Vendors lay out the top of /opt as they please, so there a project must show itself.
+            if not entry.is_symlink() and (folder != "/opt" or _holds(entry.path, ".git", ".env")):
+                yield entry.path
+        folder = os.path.join(folder, step)
+        if _holds(folder, "bin") and _holds(folder, "lib"):
+            return
+
+
+def _holds(folder: str, *names: str) -> bool:
+    return any(os.path.lexists(os.path.join(folder, name)) for name in names)
 
 
 def _named(paths: Iterable[str], root: Path) -> Iterator[str]:
