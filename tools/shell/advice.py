@@ -28,7 +28,7 @@ _WORD = re.compile(r"""[^\s'"‘’`:,()\[\]<>]+""")
 # These count even after `exit 0`, which a pipe into `tail` gives whatever went wrong.
 _SURE_SIGNS = re.compile(
     "Could not resolve host|failure in name resolution|getaddrinfo EAI_AGAIN|from versions: none"
-    "|: Read-only file system|could not write config file"
+    "|: Read-only file system|could not write config file|unable to unlink"
 )
 _NETWORK_SETTING = "The user can allow it with --allow-network (allow_network)."
 
@@ -110,6 +110,11 @@ def _about_protected(name: str, line: str, policy: Policy) -> str:
             sentence += f" Leave it out: name the other files, or add ':!{name}' to the command."
         return sentence
     if policy.protection.runs_later(name.removesuffix(".lock")):
+        if "unable to unlink" in line:
+            return (
+                f"{name} is read-only in the sandbox, since programs outside obey it, so git left it as it was. "
+                "Do not commit it: ask the user to bring it into line with the branch."
+            )
         return (
             f"{name} is read-only in the sandbox, since programs outside obey it. Ask the user to make this change; "
             "for one git command, `git -c name=value` works."

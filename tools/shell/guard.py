@@ -1,9 +1,12 @@
 """Keeps a Linux sandbox's protection in step with the workspace: covers, holds or reports what has changed."""
 
+import math
 import os
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import PurePosixPath
+from typing import NamedTuple
 
 from tools.shell import planted
 from tools.shell.index import HOLDERS, Index, Item
@@ -15,6 +18,16 @@ if sys.platform == "win32":
     raise ImportError("not for Windows")
 
 _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."
+# Editors and git take a file away for a moment to replace it.
+_SAVE_SECONDS = 2.0
+
+
+class _Original(NamedTuple):
+    """A file that runs later, as the user left it."""
+
+    item: Item
+    fingerprint: bytes | None
+    until: float = math.inf
 
 
 class Guard:
@@ -26,6 +39,7 @@ class Guard:
         # Harmless files that commands made. They stay writable, so that a new clone can be set up and removed,
         # and are judged again whenever they change.
         self._provisional: set[str] = set()
+        self._originals: dict[str, _Original] = {}
         self._main_repository = {f"{root}/.git/{name}" for root in self._roots for name in ("config", "hooks")}
         self._closed_at_start: set[str] | None = None
 
@@ -40,43 +54,84 @@ class Guard:
         after = self.index.items
         if self._closed_at_start is None:
             self._closed_at_start = {path for path, item in after.items() if item.kind == "unreadable"}
-        moved = {before[path].stamp: path for path in before.keys() - after.keys()}
+        return self._review(before, after, commands_ran, mounted) if self._writable else []
+
+    def _review(self, before: dict[str, Item], after: dict[str, Item], commands_ran: bool, mounted: bool) -> list[str]:
+        was_provisional = set(self._provisional)
+        moved = {old.stamp: path for path, old in before.items() if after.get(path) != old}
+        self._note_departures(before.keys() - after.keys(), commands_ran, mounted)
         reports: list[str] = []
         for path, item in after.items():
             old = before.get(path)
-            if old == item or not self._writable:
+            if old == item or item.kind == "denied":
                 continue
+            # A command can rename a whole project, mounts and all, and build another in its place.
+            if mounted and old and old.holder != item.holder:
+                old = None
             if not commands_ran:
-                self._provisional.discard(path)
+                self._accept(path, item)
             elif item.kind == "unreadable":
                 reports.append(f"{item.name!r} was made unreadable, so it cannot be checked for planted hooks.")
             elif item.kind == "own":
                 reports.extend([] if mounted else [own_file_changed(item.name)])
-            elif item.kind == "denied":
-                continue
             elif (source := moved.get(item.stamp)) and _tail(before[source].name) == _tail(item.name):
                 del moved[item.stamp]
-                if source in self._provisional:
+                if source in was_provisional:
                     self._provisional.add(path)
-            elif old and path not in self._provisional:
+                else:
+                    self._accept(path, item)
+            elif mounted and ((old and path not in was_provisional) or self._stayed_covered(path, before)):
                 # Under a mount, only the user can have done it.
-                if not mounted:
-                    reports.append(f"{item.name!r} changed while a command ran. {_CHECK_IT}")
-            elif not (mounted and self._is_covered(os.path.dirname(path), before)):
+                self._accept(path, item)
+            elif (old and path not in was_provisional) or self._has_returned(path, item, mounted):
+                self._provisional.discard(path)
+                reports.append(f"{item.name!r} changed while a command ran. {_CHECK_IT}")
+            else:
                 reports.extend(self._judge_new(path, item))
         if commands_ran and not mounted:
-            removed = (before[path] for path in moved.values() if path not in self._provisional)
+            removed = (before[path] for path in moved.values() if path not in after and path not in was_provisional)
             names = [item.name for item in removed if item.kind == "runs later" and not planted.is_inert(item)]
             reports.extend(f"{name!r} was removed while a command ran." for name in sorted(names))
         self._provisional &= after.keys()
         return reports
+
+    def _accept(self, path: str, item: Item) -> None:
+        self._provisional.discard(path)
+        if item.kind == "runs later" and not planted.is_inert(item):
+            self._originals[path] = _Original(item, planted.fingerprint(path, item))
+
+    def _note_departures(self, paths: set[str], commands_ran: bool, mounted: bool) -> None:
+        """What the user removes is no longer theirs. What a command removes, it could as well have overwritten."""
+        now = time.monotonic()
+        if mounted or not commands_ran:
+            for path in paths & self._originals.keys():
+                self._originals[path] = self._originals[path]._replace(until=now + _SAVE_SECONDS * commands_ran)
+        self._originals = {path: original for path, original in self._originals.items() if original.until > now}
+
+    def _has_returned(self, path: str, item: Item, mounted: bool) -> bool:
+        original = self._originals.get(path)
+        return original is not None and not item.is_folder and (not mounted or original.item.holder == item.holder)
+
+    def _is_copy(self, path: str, item: Item) -> bool:
+        """Of one of the user's own, as in a worktree. A nested project's file is not to govern the one around it."""
+        mark = planted.fingerprint(path, item)
+        return mark is not None and any(
+            original.fingerprint == mark
+            and _tail(original.item.name) == _tail(item.name)
+            and original.item.name.count("/") <= item.name.count("/")
+            for original in self._originals.values()
+        )
+
+    def _stayed_covered(self, path: str, before: dict[str, Item]) -> bool:
+        folder = os.path.dirname(path)
+        return self._is_covered(folder, before) and before[folder] == self.index.items.get(folder)
 
     def _is_covered(self, folder: str, items: dict[str, Item]) -> bool:
         return folder in items and folder not in self._provisional
 
     def _judge_new(self, path: str, item: Item) -> Iterator[str]:
         self._provisional.add(path)
-        if not planted.is_harmless(path, item, self._roots):
+        if not (planted.is_harmless(path, item, self._roots) or self._is_copy(path, item)):
             try:
                 held = planted.hold(path, item)
             except OSError:
@@ -84,7 +139,7 @@ class Guard:
             else:
                 yield (
                     f"{item.name!r} was written while a command ran. Programs outside the sandbox would obey it, "
-                    f"so it was renamed to {held!r}. Only the user may rename it back."
+                    f"so it was renamed to {held!r}. Only the user may rename it back; do not commit the rename."
                 )
 
     def has_new_repository(self) -> bool:

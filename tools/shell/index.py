@@ -1,5 +1,6 @@
 """Where the protected files of a workspace are. It walks once, then reads only the folders that have changed."""
 
+import errno
 import os
 import re
 import sys
@@ -39,6 +40,8 @@ class Item(NamedTuple):
     stamp: Stamp
     # Where it leads, if it is a link.
     target: str = ""
+    # The inode of the folder that holds it.
+    holder: int = 0
 
 
 class _Folder(NamedTuple):
@@ -132,7 +135,10 @@ class Index:
                         folder.subfolders[entry.name] = entry.inode()
         except (FileNotFoundError, NotADirectoryError):
             pass
-        except OSError:
+        except OSError as error:
+            # This says nothing of the folder, which would never be looked at again.
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise
             # What was known stays protected, and the folder is tried again when its mode changes.
             self.watcher.add(path, events, also_poll=True)
             folder = before or folder
@@ -174,7 +180,8 @@ class Index:
             self.watcher.add(entry.path, CONTENT)
         stamp = stamp_of(entry.path)
         target = os.path.realpath(entry) if is_link else ""
-        return Item(kind, name, is_folder, (stamp[0], 0, 0) if is_folder else stamp, target)
+        holder = stamp_of(os.path.dirname(entry.path))[0]
+        return Item(kind, name, is_folder, (stamp[0], 0, 0) if is_folder else stamp, target, holder)
 
     def _drop(self, paths: set[str], items: dict[str, Item]) -> None:
         for path in paths:

@@ -1,5 +1,6 @@
 """New files that a program outside the sandbox would obey. No mount can cover a name before it exists."""
 
+import hashlib
 import itertools
 import os
 import re
@@ -59,12 +60,26 @@ def is_inert(item: Item) -> bool:
     return item.is_folder or item.name.endswith(HELD) or ("/hooks/" in item.name and item.name.endswith(".sample"))
 
 
+def fingerprint(path: str, item: Item) -> bytes | None:
+    """Of a hook or a client's config. Git's pointers and settings mean something else in another place."""
+    if is_inert(item) or _is_git_config(item) or fold(os.path.basename(path)) in (".git", "commondir"):
+        return None
+    try:
+        return hashlib.sha256(os.fsencode(_read(path))).digest()
+    except OSError:
+        return None
+
+
+def _read(path: str) -> str:
+    with parent_of(path) as (folder, last):
+        return read_small(last, folder)
+
+
 def is_harmless(path: str, item: Item, roots: list[str]) -> bool:
     if is_inert(item):
         return True
     try:
-        with parent_of(path) as (folder, last):
-            text = read_small(last, folder)
+        text, last = _read(path), os.path.basename(path)
     except FileNotFoundError:
         return True
     except OSError:
