@@ -60,7 +60,9 @@ class Agent:
         # Hashed, since two names may differ only in a way that the disk ignores.
         folder = state / "agents" / hashlib.sha256(settings.name.encode()).hexdigest()[:8]
         jobs, hidden = "manage_job" in self.catalog.tools, configuration.others_roots(settings)
-        self.shell = Shell(settings.roots, safety, protection, folder, jobs=jobs, hidden=hidden)
+        self.shell = Shell(
+            settings.roots, safety, protection, folder, jobs=jobs, hidden=hidden, log_alert=self._log_alert
+        )
         self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder)
         self._context = Context(self.workspace, self.shell, settings.search)
         self._audit = AuditLog(state)
@@ -70,6 +72,11 @@ class Agent:
         await self.shell.aclose()
         self.workspace.close()
         self._audit.close()
+
+    def _log_alert(self, alert: str) -> None:
+        """What a job did between calls. There may never be another result to carry it."""
+        logger.warning("%s", alert)
+        self._record("run_command", {}, Result("", alert=alert), "ok", time.perf_counter())
 
     async def call(self, name: str, sent: Mapping[str, Any], caller: Caller = NOBODY) -> Result:
         """Never fails: a failure is a result that says why. Only cancellation and `AskLater` pass through."""

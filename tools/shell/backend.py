@@ -1,6 +1,7 @@
 """What a way of running commands must offer. There is one module for each platform."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -19,6 +20,8 @@ class Policy:
     folder: Path
     hidden: tuple[Path, ...]
     banned_programs: tuple[str, ...] = ()
+    # Told at once of reports that no call is waiting for.
+    on_reports: Callable[[list[str]], None] = lambda _: None
 
     @property
     def output_folder(self) -> Path:

@@ -10,7 +10,7 @@ import socket
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import CodeType
 
 from tools.errors import ToolError
@@ -106,6 +106,7 @@ class Connection:
         self._inbox = b""
         self._unheeded: set[int] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
+        self.on_finish: Callable[[], None] = lambda: None
         self.commands: dict[int, Command] = {}
         self._process: subprocess.Popen[bytes] | None = None
         try:
@@ -221,6 +222,8 @@ class Connection:
             if kind != wire.EXITED:
                 del self.commands[number]
                 command.finish(_not_started(value) if kind == wire.NOT_STARTED else "")
+                if command.listener:
+                    self.on_finish()
             elif command.listener:
                 command.has_exited = True
                 command.listener.on_exit(value)

@@ -20,6 +20,7 @@ if sys.platform == "win32":
 
 def draw_up(policy: Policy, mode: str, scratch: Scratch) -> tuple[Plan, Access]:
     make_private(policy.output_folder)
+    make_private(scratch.cache)
     variables = environment.inherited(policy.safety)
     access = work_out(policy, variables, (scratch.cache, scratch.config, scratch.temp))
     search_path = variables["PATH"].split(os.pathsep)

@@ -1,7 +1,6 @@
 """Commands on Linux and macOS: chooses the sandbox, keeps it alive, and replaces it when it dies."""
 
 import asyncio
-import logging
 import os
 import sys
 
@@ -33,6 +32,7 @@ class PosixBackend:
         # Starting and ending run in a task of their own, so that a cancelled call leaves neither half done.
         self._change: asyncio.Task[None] | None = None
         self._reports: list[str] = []
+        self._reviewers = 0
         self._passed_over = ""
         self.mode = ""
         self.summary = ""
@@ -81,12 +81,21 @@ class PosixBackend:
     async def review(self) -> list[str]:
         if self._sandbox and not self._sandbox.is_open and not self._change:
             self._begin(restart=False)
-        if self._change:
-            await asyncio.wait([self._change])
-        elif self._sandbox:
-            await self._sandbox.settle()
-        reports, self._reports[:] = list(self._reports), []
+        self._reviewers += 1
+        try:
+            if self._change:
+                await asyncio.wait([self._change])
+            elif self._sandbox:
+                await self._sandbox.settle()
+        finally:
+            self._reviewers -= 1
+        reports, self._reports = self._reports, []
         return reports
+
+    def _report(self, reports: list[str]) -> None:
+        self._reports += reports
+        if reports and not self._reviewers:
+            self._policy.on_reports(reports)
 
     def advise(self, output: str, failed: bool) -> str:
         if not self._sandbox or self.mode == "none":
@@ -113,8 +122,9 @@ class PosixBackend:
             self._sandbox = None
         if not restart:
             return
-        if not await asyncio.to_thread(os.path.isdir, self._policy.roots[0]):
-            raise ToolError(f"The working folder {self._policy.roots[0]} no longer exists. Ask the user to restore it.")
+        for root in self._policy.roots:
+            if not await asyncio.to_thread(os.path.isdir, root):
+                raise ToolError(f"The workspace's folder {root} no longer exists. Ask the user to restore it.")
         try:
             self._code = self._code or await asyncio.to_thread(runner_code)
             if self._scratch and not self._scratch.is_usable():
@@ -134,7 +144,7 @@ class PosixBackend:
             try:
                 if mode not in (*offered, "none"):
                     raise StartError("this system does not have it")
-                return await Sandbox.open(self._policy, mode, self._code, scratch, self._reports)
+                return await Sandbox.open(self._policy, mode, self._code, scratch, self._report)
             except StartError as error:
                 failures.append(f"{mode}: {error}")
                 self._passed_over = failures[0]
@@ -157,8 +167,6 @@ class PosixBackend:
     async def aclose(self) -> None:
         while self._change or self._sandbox:
             await self.rest()
-        for report in await self.review():
-            logging.getLogger(__name__).warning("%s", report)
         await self._drop_scratch()
 
     async def _drop_scratch(self) -> None:

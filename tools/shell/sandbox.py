@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 import time
+from collections.abc import Callable
 
 from tools.errors import ToolError
 from tools.shell import plan as planning
@@ -28,12 +29,13 @@ if sys.platform == "win32":
 _SPARE_DELAY_SECONDS = 0.002
 _GATHER_SECONDS = 0.05
 
+# Takes sentences on the protected files that commands have touched.
+Report = Callable[[list[str]], None]
+
 
 class Sandbox:
-    def __init__(self, policy: Policy, mode: str, code: bytes, scratch: Scratch, reports: list[str]) -> None:
+    def __init__(self, policy: Policy, mode: str, code: bytes, scratch: Scratch, report: Report) -> None:
         """Blocks. Use `open`."""
-        self._root = policy.roots[0]
-        self._root_inode = os.stat(self._root).st_ino
         # A network folder can stall, so it is never touched on the event loop.
         with contextlib.closing(Threads(map(str, policy.roots))) as disks:
             self._is_local = disks.disks_are_local()
@@ -42,6 +44,9 @@ class Sandbox:
             raise StartError(
                 f"it needs ABI {TRUNCATE_ABI}, and this kernel offers {self.plan['landlock_abi'] or 'none'}"
             )
+        # A grant is to the folder, not to its name, so one that is deleted or replaced needs a new sandbox.
+        folders = map(str, (*policy.roots, scratch.temp, scratch.cache, policy.output_folder))
+        self._inodes = {folder: os.stat(folder).st_ino for folder in folders}
         self.summary = planning.summarise(policy, self.plan)
         own = [*map(str, policy.protection.own_files), interpreter(), os.path.dirname(os.path.realpath(os.__file__))]
         wrapper = seatbelt.wrapper(policy, self.access, own) if mode == "seatbelt" else ()
@@ -50,7 +55,7 @@ class Sandbox:
             _guard_for(policy, self.access, own, self._is_local) if mode in ("namespaces", "landlock") else None
         )
         self._mounts = mode == "namespaces"
-        self._reports = reports
+        self._report = report
         self._spare: Command | None = None
         self._foreground: set[int] = set()
         self._commands_ran = False
@@ -61,8 +66,8 @@ class Sandbox:
         self.failure = ""
 
     @classmethod
-    async def open(cls, policy: Policy, mode: str, code: bytes, scratch: Scratch, reports: list[str]) -> "Sandbox":
-        sandbox = await asyncio.to_thread(cls, policy, mode, code, scratch, reports)
+    async def open(cls, policy: Policy, mode: str, code: bytes, scratch: Scratch, report: Report) -> "Sandbox":
+        sandbox = await asyncio.to_thread(cls, policy, mode, code, scratch, report)
         try:
             sandbox._connection.listen()
             await selfcheck.check(sandbox._connection, sandbox.plan, scratch.folder)
@@ -71,6 +76,7 @@ class Sandbox:
             raise
         if sandbox._guard and (descriptor := sandbox._guard.index.watcher.descriptor) is not None:
             asyncio.get_running_loop().add_reader(descriptor, sandbox._on_change)
+        sandbox._connection.on_finish = sandbox._on_finish
         sandbox._start_spare()
         return sandbox
 
@@ -80,19 +86,19 @@ class Sandbox:
 
     def is_ready(self) -> bool:
         """The usual case, told without waiting: nothing has changed since the last command."""
-        if not (self._is_local and self.is_open and self._has_its_root()):
+        if not (self._is_local and self.is_open and self._has_its_folders()):
             return False
         if not self._settling:
             self._begin_settling()
         return not self._settling
 
     async def is_sound(self) -> bool:
-        """False once the runner has died, or the working folder has been replaced under it."""
-        return await asyncio.to_thread(self._has_its_root) and self.is_open
+        """False once the runner has died, or one of its folders has been replaced under it."""
+        return await asyncio.to_thread(self._has_its_folders) and self.is_open
 
-    def _has_its_root(self) -> bool:
+    def _has_its_folders(self) -> bool:
         try:
-            return os.stat(self._root).st_ino == self._root_inode
+            return all(os.stat(folder).st_ino == inode for folder, inode in self._inodes.items())
         except OSError:
             return False
 
@@ -149,6 +155,18 @@ class Sandbox:
             delay = 0 if is_urgent else _GATHER_SECONDS
             self._timers["settle"] = asyncio.get_running_loop().call_later(delay, self._settle_unasked)
 
+    def _on_finish(self) -> None:
+        """No call waits for a job or a cancelled command, and what the user saves after its end is the user's."""
+        if self._guard and "finish" not in self._timers:
+            self._timers["finish"] = asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._settle_if_idle)
+
+    def _settle_if_idle(self) -> None:
+        del self._timers["finish"]
+        if self._settling:
+            self._on_finish()
+        elif self._commands_ran and not self._is_busy():
+            self._begin_settling()
+
     def _settle_unasked(self) -> None:
         del self._timers["settle"]
         if self._settling:
@@ -177,9 +195,9 @@ class Sandbox:
     async def _settle(self, guard: Guard, changes: set[str], commands_ran: bool) -> None:
         touched, guard.index.touched_own = guard.index.touched_own, set()
         if touched and commands_ran and not self._mounts:
-            self._reports.append(own_file_changed(min(touched)))
+            self._report([own_file_changed(min(touched))])
         try:
-            self._reports += await asyncio.to_thread(self._update, guard, changes, commands_ran)
+            self._report(await asyncio.to_thread(self._update, guard, changes, commands_ran))
         except Exception as error:  # Whatever it was, no command may run on protection that is out of date.
             self.failure = f"a file in the workspace could not be protected ({error}). Move it, or change deny_paths."
             self._connection.hang_up(f"The command was ended: {self.failure}")
@@ -198,6 +216,7 @@ class Sandbox:
         watcher = self._guard.index.watcher if self._guard else None
         if watcher and watcher.descriptor is not None:
             loop.remove_reader(watcher.descriptor)
+        self._connection.on_finish = lambda: None
         for timer in self._timers.values():
             timer.cancel()
         if self._settling:

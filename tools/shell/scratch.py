@@ -39,7 +39,7 @@ class Scratch:
 
     def is_usable(self) -> bool:
         """A cleaner may have removed a folder, or a command closed it."""
-        return all(os.access(path, os.W_OK | os.X_OK) for path in (self.temp, self.config, self.stage, self.cache))
+        return all(os.access(path, os.W_OK | os.X_OK) for path in (self.temp, self.config, self.stage))
 
     def short_temp(self) -> str:
         """A name for the temp folder that leaves room for sockets and needs no quotes."""

@@ -52,8 +52,11 @@ class Shell:
         *,
         jobs: bool,
         hidden: tuple[Path, ...] = (),
+        log_alert: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self._policy = Policy(roots, safety, protection, folder, hidden)
+        self._policy = Policy(
+            roots, safety, protection, folder, hidden, on_reports=lambda reports: log_alert(_join_reports(reports))
+        )
         self._has_jobs = jobs
         self._backend: Backend | None = None
         self._jobs: dict[str, Job] = {}
@@ -62,9 +65,6 @@ class Shell:
         self._last_used = 0.0
         self._expiry: asyncio.Task[None] | None = None
         self.output_folder = self._policy.output_folder
-        # A rule that makes no sense must stop the start, with a ValueError. The default rules can wait.
-        if safety.blocked_commands != Safety.model_fields["blocked_commands"].default:
-            _ = self._blocklist
 
     @cached_property
     def _blocklist(self) -> "Blocklist":

@@ -140,8 +140,26 @@ async def test_bad_commands_are_refused_with_the_cause(open_shell, ws):
         await shell.run("touch ran caf\udce9")
     assert not (ws / "ran").exists()
     assert await output_of(shell, "echo " + "x" * 99_980 + " | wc -c") == "99981\n"
-    with pytest.raises(ValueError, match=r"\|"):
-        open_shell("auto", blocked_commands=("a | b",))
+
+
+async def test_commands_recover_when_the_caches_or_the_state_folder_are_deleted(shell):
+    cache = await output_of(shell, 'touch "$TMPDIR/kept"; printf %s "$XDG_CACHE_HOME"')
+    shutil.rmtree(cache)
+    await output_of(shell, 'mkdir "$PIP_CACHE_DIR" && test -e "$TMPDIR/kept"')
+    shutil.rmtree(shell.output_folder.parent)
+    assert "The whole output is in" in (await shell.run("mktemp && seq 100000")).notice
+
+
+async def test_a_second_folder_can_be_replaced(open_shell, mode, ws, tmp_path):
+    second = tmp_path / "second"
+    second.mkdir()
+    shell = open_shell(mode, roots=(ws, second))
+    await output_of(shell, "true")
+    second.rmdir()
+    with pytest.raises(ToolError, match="second no longer exists"):
+        await shell.run("true")
+    second.mkdir()
+    await output_of(shell, f"touch {second}/a")
 
 
 async def test_long_output_is_cut_and_can_be_paged(ws, home, mode):

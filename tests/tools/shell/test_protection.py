@@ -1,5 +1,7 @@
 """Denied files, and files that programs outside obey, as the workspace changes."""
 
+import contextlib
+import errno
 import os
 import shutil
 
@@ -8,6 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from server.audit import log_files
+from server.configuration import Flags, configure
+from server.dispatch import Agent
 from tests.support import cli
 from tests.tools.shell.helpers import LINUX_ONLY, follow, git, needs, output_of, repository, require, until
 from tools.errors import RefusedError
@@ -218,6 +223,84 @@ async def test_what_the_user_adds_between_commands_is_left_alone(shell, ws, watc
     assert (ws / ".mcp.json").exists()
 
 
+async def test_what_the_user_adds_after_a_job_has_ended_is_left_alone(shell, ws):
+    await shell.run("sleep 0.2; touch done", background=True)
+    await until((ws / "done").exists)
+    await anyio.sleep(0.5)
+    lay(ws / ".mcp.json")
+    assert not (await shell.run("true")).alert
+    assert (ws / ".mcp.json").exists()
+
+
+async def test_the_user_can_save_by_way_of_a_backup_while_a_job_runs(shell, ws):
+    tasks = lay(ws / ".vscode/tasks.json")
+    await shell.run("sleep 60", background=True)
+    tasks.rename(ws / "backup")
+    await output_of(shell, "true")
+    lay(tasks, "edited")
+    assert "changed" in (await shell.run("true")).alert
+    assert tasks.read_text() == "edited"
+
+
+async def test_copies_of_the_users_own_configs_are_left_alone_until_they_change(shell, ws):
+    lay(ws / ".vscode/tasks.json")
+    repository(ws, **{".mcp.json": "{}"})
+    for step in ("git worktree add -q tree", "git clone -q . copy", "git -C copy status -s; git worktree remove tree"):
+        result = await shell.run(step)
+        assert (result.text, result.notice) == ("exit 0", ""), step
+    assert ".held" in (await shell.run("echo x >> copy/.mcp.json")).alert
+    assert ".held" in (await shell.run("mkdir .cursor; cp .mcp.json .cursor/mcp.json")).alert
+
+
+async def test_a_copy_cannot_promote_a_nested_config_or_restore_one_that_the_user_removed(shell, ws):
+    lay(ws / "vendor/.mcp.json")
+    removed = lay(ws / ".vscode/tasks.json")
+    assert ".held" in (await shell.run("cp vendor/.mcp.json .")).alert
+    removed.unlink()
+    await output_of(shell, "true")
+    assert ".held" in (await shell.run("printf canary > .vscode/tasks.json")).alert
+
+
+async def test_a_project_can_be_moved_aside_but_its_successor_is_not_trusted(shell, ws):
+    repository(ws / "app", **{".mcp.json": "mine"})
+    await output_of(shell, "true")
+    plant = "echo x > app/.mcp.json; echo x > app/.git/hooks/pre-commit"
+    alert = (await shell.run(f"mv app old; git init -q app; {plant}")).alert
+    assert "'old/" not in alert
+    assert (ws / "old/.mcp.json").read_text() == "mine"
+    assert "'app/.mcp.json'" in alert
+    assert not (ws / "app/.git/hooks/pre-commit").exists()
+
+
+async def test_switching_branches_never_leaves_a_config_behind_in_silence(shell, mode, ws):
+    repository(ws)
+    git(ws, "branch", "without")
+    lay(ws / ".mcp.json")
+    git(ws, "add", "-A")
+    git(ws, "commit", "-qm", "second")
+    away = await shell.run("git checkout -q without")
+    if mode == "namespaces":
+        assert "Do not commit it" in away.notice
+    else:
+        await output_of(shell, "git checkout -q main")
+        assert not git(ws, "status", "--short")
+
+
+async def test_running_out_of_descriptors_leaves_no_denied_file_uncovered(open_shell, ws, monkeypatch):
+    shell = open_shell("namespaces")
+    await output_of(shell, "mkdir sub")
+    lay(ws / "sub/.env")
+
+    def scandir(path):
+        raise OSError(errno.EMFILE, os.strerror(errno.EMFILE))
+
+    with monkeypatch.context() as starved:
+        starved.setattr(os, "scandir", scandir)
+        with pytest.raises(RefusedError, match="Too many open files"):
+            await shell.run("cat sub/.env")
+    assert "deny_paths" in (await shell.run("cat sub/.env")).notice
+
+
 async def test_a_new_repository_works_but_gets_no_program_in_its_config(shell, ws):
     steps = ["git init -q n && cd n && git commit -q --allow-empty -m first", "git -C n remote add origin ../elsewhere"]
     steps += ["git clone -q n copy && git -C copy worktree add -q ../tree", "rm -r copy tree < /dev/null"]
@@ -261,6 +344,30 @@ def test_a_report_reaches_the_log(ws, home):
     repository(ws)
     cli("call", ws, "run_command", "command=git config core.pager x", "--sandbox", "landlock")
     assert "'.git/config' changed" in cli("log", ws).stdout
+
+
+async def test_what_a_job_plants_is_logged_with_no_further_call(ws, home, mode):
+    configuration = configure([ws], Flags(sandbox=mode))
+    async with contextlib.aclosing(Agent(configuration, configuration.default)) as agent:
+        await agent.call("run_command", {"command": "sleep 0.3; echo x > .mcp.json; sleep 60", "background": True})
+        (log,) = log_files(configuration.state)
+        await until(lambda: ".mcp.json.held" in log.read_text())
+
+
+async def test_the_neighbours_of_a_workspace_in_a_system_folder_are_hidden(open_shell, mode, tmp_path, monkeypatch):
+    from tools.shell import access
+
+    top = tmp_path / "src"
+    monkeypatch.setattr(access, "_LINUX", (*access._LINUX, str(top)))
+    monkeypatch.setattr(access, "_SHARED", (str(top),))
+    monkeypatch.setenv("PATH", f"{top}/tool/bin:{os.environ['PATH']}")
+    for name in ("team/mine/a", "tool/lib/a", "tool/bin/a", "shared/a"):
+        lay(top / name, "open\n")
+    for name in ("team/theirs/key", "team/key", "other/key"):
+        lay(top / name)
+    shell = open_shell(mode, roots=(top / "team/mine",), read_paths=(str(top / "shared"),))
+    assert await output_of(shell, "cat a ../../tool/lib/a ../../shared/a") == "open\n" * 3
+    assert "canary" not in (await shell.run("cat ../theirs/key ../key ../../other/key")).text
 
 
 async def test_a_forged_git_file_opens_no_other_repository(open_shell, mode, ws, tmp_path):
