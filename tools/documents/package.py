@@ -1,6 +1,7 @@
 """The zip archive inside a modern Office file, with parts that can be changed before it is converted."""
 
 import io
+import posixpath
 import re
 import zipfile
 from xml.etree import ElementTree
@@ -45,6 +46,23 @@ class Package:
 
     def tree(self, name: str) -> ElementTree.Element:
         return ElementTree.fromstring(self.read(name))
+
+    def links(self, name: str) -> dict[str, str]:
+        """The parts that the part `name` refers to, by the id of each link."""
+        folder, file = posixpath.split(name)
+        listing = f"{folder}/_rels/{file}.rels"
+        return {
+            link.get("Id", ""): posixpath.normpath(posixpath.join(f"/{folder}", link.get("Target", ""))).lstrip("/")
+            for link in (self.tree(listing) if listing in self else ())
+        }
+
+    def linked(self, name: str, path: str) -> list[tuple[ElementTree.Element, str]]:
+        """The elements at `path` in the part `name`, each with the part that it stands for."""
+        links = self.links(name)
+        return [
+            (element, links.get(next((value for key, value in element.items() if key.endswith("}id")), ""), ""))
+            for element in self.tree(name).findall(path)
+        ]
 
     def replace(self, name: str, content: bytes) -> None:
         self._changed[name] = content

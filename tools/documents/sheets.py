@@ -4,10 +4,12 @@ import datetime
 import io
 import re
 
+from tools.documents.outline import table_cell
 from tools.documents.package import Package
 from tools.documents.wire import TEXT_CHARACTERS, TOO_LARGE, UnreadableError
 
 WORKBOOK = "xl/workbook.xml"
+ENTRIES = "{*}sheets/{*}sheet"
 _SHEETS = r"xl/worksheets/[^/]+\.xml"
 _NAMES_LISTED = 10
 
@@ -18,7 +20,6 @@ _CELL_TYPE = re.compile(rb"""\st=["'](\w*)["']""")
 _HIDDEN = re.compile(rb"""hidden=["'](?:1|true)["']""")
 _HIDDEN_LINE = re.compile(rb"(<(?:\w+:)?(?:row|col)\s[^<>]*?)" + _HIDDEN.pattern)
 _HIDDEN_SHEET = re.compile(rb"""\sstate=["'](?:hidden|veryHidden)["']""")
-_BLANK_ROWS = re.compile(r"^(?:\|(?:  \|)++\n){5,}+", re.MULTILINE)
 
 
 def show_formulas(package: Package) -> list[str]:
@@ -60,13 +61,9 @@ def show_hidden(package: Package) -> list[str]:
     return notices
 
 
-def fold_blank_rows(text: str) -> str:
-    return _BLANK_ROWS.sub(lambda rows: f"({len(rows[0].splitlines()):,} blank rows)\n", text)
-
-
 def states(package: Package) -> dict[str, str]:
     """Each sheet's name, and whether it is visible."""
-    entries = package.tree(WORKBOOK).findall("{*}sheets/{*}sheet")
+    entries = package.tree(WORKBOOK).findall(ENTRIES)
     return {sheet.get("name", ""): sheet.get("state", "visible") for sheet in entries}
 
 
@@ -88,8 +85,10 @@ def read_values(data: bytes, notices: list[str]) -> tuple[str, list[str]]:
                 raise UnreadableError(TOO_LARGE) from error
             raise
         for row in rows:
-            if row.count("") < len(row):
-                lines.append(f"| {' | '.join(map(_cell, row)).rstrip(' |')} |\n")
+            while row and row[-1] == "":
+                row.pop()
+            if row:
+                lines.append(f"| {' | '.join(map(_cell, row))} |\n")
                 room -= len(lines[-1])
                 if room < 0:
                     break
@@ -103,7 +102,7 @@ def _cell(value: object) -> str:
             # The digits that Excel keeps.
             return f"{value:.15g}"
         case str():
-            return "<br>".join(value.replace("|", "&#124;").splitlines())
+            return table_cell(value)
         case bool():
             return str(value).upper()
         case int() | datetime.date() | datetime.time() | datetime.timedelta():

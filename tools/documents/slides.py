@@ -1,12 +1,10 @@
 """Marks where slides begin. anydoc runs them together, so each is first given a shape that holds its number."""
 
-import posixpath
 import re
 from itertools import count
 
 from tools.documents.package import Package
 
-# Letters and digits only, which Markdown leaves alone.
 _MARK = "slide7f3c9a1e5b"
 _MARKED_LINE = re.compile(rf"^.*{_MARK}(\d+).*\n*", re.MULTILINE)
 
@@ -35,12 +33,15 @@ def show_marks(text: str, slides: int) -> tuple[str, list[str]]:
     return text, [f"Damaged and left out: {slides - shown} of {slides} slides."] if shown < slides else []
 
 
+def parts(package: Package) -> list[str]:
+    """The part of each slide of a PowerPoint file, in order."""
+    slides = package.linked(_PRESENTATION, "{*}sldIdLst/{*}sldId") if _PRESENTATION in package else []
+    return [name for _, name in slides]
+
+
 def _plant_in_powerpoint(package: Package) -> int:
-    targets = {link.get("Id"): link.get("Target", "") for link in package.tree("ppt/_rels/presentation.xml.rels")}
-    slides = package.tree(_PRESENTATION).findall("{*}sldIdLst/{*}sldId")
-    for number, slide in enumerate(slides, 1):
-        link = next((value for key, value in slide.items() if key.endswith("}id")), "")
-        name = posixpath.normpath(posixpath.join("/ppt", targets.get(link, ""))).lstrip("/")
+    slides = parts(package)
+    for number, name in enumerate(slides, 1):
         if name in package:
             shape = _SHAPE.format(f"{_MARK}{number}").encode()
             package.replace(name, _SHAPE_TREE.sub(shape, package.read(name), count=1))

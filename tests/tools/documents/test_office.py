@@ -22,6 +22,79 @@ def test_word(read):
     assert read(samples.docx("Total £5 & more", "季度报告")) == ("Total £5 & more\n\n季度报告\n", "")
 
 
+def run(text, style=""):
+    return f'<w:r><w:rPr>{style}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
+
+
+def word_body(body, **parts):
+    document = f"<w:document {WORD}><w:body>{body}</w:body></w:document>"
+    return with_parts(samples.docx(), {"word/document.xml": document, **parts})
+
+
+def test_nothing_comes_between_the_words(read):
+    literal = r"2*3*4 __init__ C:\Users <b> [a](b) $5 or $6 &amp; `x`"
+    assert read(samples.docx(literal, "1. one")).text == f"{literal}\n\n1. one\n"
+    assert read(samples.xlsx({"a_b_": [[literal, "=A1*B1*C1", "x|y"]]})).text == (
+        f"## a_b_\n\n| {literal} | =A1*B1*C1 | x\\|y |\n"
+    )
+    runs = run("net\xa0") + run("thirty", "<w:b/>") + run(" days", "<w:i/>") + run("!", "<w:strike/>")
+    assert read(word_body(f"<w:p>{runs}</w:p>")).text == "net thirty days~~!~~\n"
+
+
+@pytest.mark.parametrize(
+    ("style", "start", "markers"),
+    [
+        ("decimal", 9, ("9.", "10.")),
+        ("upperRoman", 13, ("XIII.", "XIV.")),
+        ("lowerLetter", 26, ("z.", "aa.")),
+        ("bullet", 1, ("-", "-")),
+    ],
+)
+def test_lists_keep_their_numbers(read, style, start, markers):
+    level = f'<w:lvl w:ilvl="0"><w:start w:val="{start}"/><w:numFmt w:val="{style}"/><w:lvlText w:val="%1."/></w:lvl>'
+    numbering = (
+        f'<w:numbering {WORD}><w:abstractNum w:abstractNumId="0">{level}</w:abstractNum>'
+        '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num></w:numbering>'
+    )
+    item = f'<w:p><w:pPr><w:numPr><w:ilvl w:val="0"/><w:numId w:val="1"/></w:numPr></w:pPr>{run("item")}</w:p>'
+    text = read(word_body(item * 2, **{"word/numbering.xml": numbering})).text
+    assert text.splitlines() == [f"{marker} item" for marker in markers]
+
+
+def test_headings_tables_and_footnotes(read):
+    heading = f'<w:p><w:pPr><w:outlineLvl w:val="1"/></w:pPr>{run("Fees")}</w:p>'
+    noted = f'<w:p>{run("5")}<w:r><w:footnoteReference w:id="7"/></w:r></w:p>'
+    cells = f"<w:tc><w:p>{run('a')}</w:p><w:p>{run('b')}</w:p></w:tc><w:tc>{noted}</w:tc>"
+    notes = f'<w:footnotes {WORD}><w:footnote w:id="7"><w:p>{run("Net")}</w:p></w:footnote></w:footnotes>'
+    data = word_body(f"{heading}<w:tbl><w:tr>{cells}</w:tr></w:tbl>", **{"word/footnotes.xml": notes})
+    assert read(data).text == "## Fees\n\n| a<br>b | 5[^1] |\n\n[^1]: Net\n"
+
+
+def links(*targets):
+    entries = "".join(f'<Relationship Id="r{at}" Type="t" Target="../{name}"/>' for at, name in enumerate(targets))
+    return f"<Relationships>{entries}</Relationships>"
+
+
+def test_comments_and_text_boxes_of_a_workbook(read):
+    notes = "".join(f'<comment ref="{cell}"><text><t>Check</t></text></comment>' for cell in ("A1", "B2"))
+    parts = {
+        "xl/comments1.xml": f"<comments><commentList>{notes}</commentList></comments>",
+        "xl/threadedComments/t1.xml": '<all><threadedComment ref="B2"><text>Why?</text></threadedComment></all>',
+        "xl/drawings/drawing1.xml": "<wsDr><twoCellAnchor><p><t>In </t><t>euros</t></p></twoCellAnchor></wsDr>",
+    }
+    parts["xl/worksheets/_rels/sheet2.xml.rels"] = links(*(name.removeprefix("xl/") for name in parts))
+    text = read(with_parts(samples.xlsx({"A": [[1]], "B": [[2]]}), parts)).text
+    assert text.endswith("| 2 |\n\n--- Comments ---\nB!B2: Why?\nB!A1: Check\n\n--- Text boxes ---\nB: In euros\n")
+
+
+def test_comments_on_slides(read):
+    parts = {
+        "ppt/comments/comment1.xml": "<cmLst><cm><text>Too long</text></cm></cmLst>",
+        "ppt/slides/_rels/slide2.xml.rels": links("comments/comment1.xml"),
+    }
+    assert read(with_parts(samples.pptx("a", "b"), parts)).text.endswith("b\n\n--- Comments ---\nSlide 2: Too long\n")
+
+
 def test_word_headers_and_comments(read):
     header = f"<w:hdr {WORD}><w:p><w:r><w:t>Dra</w:t></w:r><w:r><w:t>ft</w:t></w:r></w:p></w:hdr>"
     comments = f'<w:comments {WORD}><w:comment w:author="A"><w:p><w:t>Why?</w:t></w:p></w:comment></w:comments>'
