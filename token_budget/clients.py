@@ -95,6 +95,7 @@ CLIENTS: Mapping[str, Client] = MappingProxyType(
     {
         client.name: client
         for client in (
+            # The prefix is as in its logs: github.com/modelcontextprotocol/servers/issues/4545
             Client("claude-desktop", "Claude Desktop", "json", "mcpServers", "{server}:", None, _claude_desktop),
             Client("claude-code", "Claude Code", "json", "mcpServers", "mcp__{server}__", ".mcp.json", _claude_code),
             Client("cursor", "Cursor", "json", "mcpServers", "mcp_{server}_", ".cursor/mcp.json", _cursor),

@@ -58,6 +58,7 @@ def test_a_config_with_comments_and_a_bom(encoding):
 
 def test_narrower_scopes_win_and_disabled_servers_stay_off(home, save):
     private = {"mcpServers": {"c": {"command": "private"}}, "disabledMcpjsonServers": ["refused"]}
+    private |= {"hasTrustDialogAccepted": True, "enableAllProjectMcpServers": True}
     user = {name: {"command": "user"} for name in "abc"} | {"off": {"command": "x", "disabled": True}}
     elsewhere = {"mcpServers": {"other": {"command": "x"}}}
     save(home / ".claude.json", {"mcpServers": user, "projects": {str(Path.cwd()): private, "/other": elsewhere}})
@@ -66,14 +67,65 @@ def test_narrower_scopes_win_and_disabled_servers_stay_off(home, save):
     assert {server.name: server.command[0] for server in servers} == {"a": "user", "b": "project", "c": "private"}
 
 
+def started(client):
+    return {server.name: getattr(server, "command", None) for server in client_servers(client, Path.cwd())}
+
+
+@pytest.mark.parametrize(
+    ("trusted", "file", "settings", "expected"),
+    [
+        (True, ".claude/settings.local.json", {}, {"a": None}),
+        (True, ".claude/settings.local.json", {"enabledMcpjsonServers": ["a"]}, {"a": ("x",)}),
+        (True, ".claude/settings.local.json", {"disabledMcpjsonServers": ["a"]}, {}),
+        (False, ".claude/settings.local.json", {"enableAllProjectMcpServers": True}, {"a": None}),
+        (False, "../home/.claude/settings.json", {"enableAllProjectMcpServers": True}, {"a": ("x",)}),
+    ],
+)
+def test_claude_codes_approval_is_honoured(home, save, trusted, file, settings, expected):
+    save(home / ".claude.json", {"projects": {str(Path.cwd()): {"hasTrustDialogAccepted": trusted}}})
+    save(".mcp.json", {"mcpServers": {"a": {"command": "x"}}})
+    save(file, settings)
+    assert started("claude-code") == expected
+
+
+def test_only_the_clients_own_key_names_a_projects_servers(save):
+    save(".mcp.json", {"servers": {"a": {"command": "x"}}, "mcp": {"mcpServers": {"b": {"command": "x"}}}})
+    assert started("claude-code") == {}
+
+
+def test_an_unapproved_server_is_a_row_until_its_file_is_named(measure, home, save, fake):
+    save(".mcp.json", {"mcpServers": {"a": entry(fake("plain"))}})
+    assert measure("--client", "claude-code")["servers"][0]["tools"]
+    save(home / ".claude.json", {"projects": {}})
+    assert "has not approved it" in measure("--client", "claude-code", status=1)["servers"][0]["error"]
+    assert measure(".mcp.json")["servers"][0]["tools"]
+
+
+@pytest.mark.parametrize(("level", "command"), [("trusted", ("x",)), ("untrusted", None)])
+def test_codexs_trust_is_honoured(home, save, level, command):
+    save(home / ".codex/config.toml", tomlkit.dumps({"projects": {str(Path.cwd()): {"trust_level": level}}}))
+    save(".codex/config.toml", '[mcp_servers.a]\ncommand = "x"')
+    assert started("codex") == {"a": command}
+
+
+@pytest.mark.parametrize(
+    ("rules", "command"),
+    [({}, None), ({"home": "TRUST_PARENT"}, ("x",)), ({".": "TRUST_FOLDER", "project": "DO_NOT_TRUST"}, None)],
+)
+def test_geminis_trust_is_honoured(home, save, rules, command):
+    save(home / ".gemini/trustedFolders.json", {str(home.parent / name): rule for name, rule in rules.items()})
+    save(".gemini/settings.json", {"mcpServers": {"a": {"command": "x"}}})
+    assert started("gemini") == {"a": command}
+
+
 def test_variables_are_expanded(save, monkeypatch):
     monkeypatch.setenv("SET", "yes")
-    save("app/keys.env", '# Keys\nexport KEY="a b"\nPORT=1\n')
+    save("app/keys.env", '# Keys\nexport KEY="a b" # old\r\nPORT=1\nMODE=on # or off\r\n')
     args = ["${env:SET}", "${SET}", "${NOT_SET:-no}", "${NOT_SET}", "${workspaceFolder}"]
     servers = {"a": {"command": "x", "args": args, "envFile": "keys.env", "env": {"PORT": 2}}}
     first, second = read_source(save("app/.vscode/mcp.json", {"servers": servers | {"b": {"url": "${input:key}"}}}))
     assert first.command == ("x", "yes", "yes", "no", "${NOT_SET}", str(Path.cwd() / "app"))
-    assert first.env == {"KEY": "a b", "PORT": "2"}
+    assert first.env == {"KEY": "a b", "PORT": "2", "MODE": "on"}
     assert "${input:key}" in second.error
 
 

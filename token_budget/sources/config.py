@@ -10,11 +10,13 @@ from typing import Any, Literal
 from token_budget.clients import CLIENTS, Client, client_of, decode, read_config
 from token_budget.definitions import Server
 from token_budget.errors import BudgetError
+from token_budget.sources.approval import approvals, project_record
 from token_budget.sources.endpoint import Endpoint
+from token_budget.sources.values import table, texts
 
 _VARIABLE = re.compile(r"\$\{(?:(env|input|command):)?([^${}:]+)(?::-([^${}]*))?\}")
 _BARE_VARIABLE = re.compile(r"\$(\w+)")
-_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(["']?)(.*)\2\r?$""", re.MULTILINE)
+_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export )?(\w+)[ \t]*=[ \t]*(?:(["'])(.*?)\2|([^#\r\n]*))""", re.MULTILINE)
 
 
 def is_config(document: object) -> bool:
@@ -31,13 +33,22 @@ def config_servers(path: Path, document: dict[str, Any]) -> list[Endpoint | Serv
 
 
 def client_servers(name: str, project: Path) -> list[Endpoint | Server]:
-    """The servers that a client has in `project`: the user's, overridden by the project's."""
+    """The servers that a client has in `project`: the user's, overridden by the project's that it approves."""
     client = CLIENTS[name]
-    paths = [path for path in (client.user_config(), client.project_config(project)) if path]
-    documents = [read_config(path, client.format) for path in paths if path.exists()]
-    if not documents:
+    # In the home folder, both are often one file.
+    paths = list(dict.fromkeys(path for path in (client.user_config(), client.project_config(project)) if path))
+    if not any(path.exists() for path in paths):
         raise BudgetError(f"{client.title} has no config at {' or '.join(map(str, paths))}")
-    return _Config(client, project).servers(documents)
+    user, *others = (read_config(path, client.format) if path.exists() else {} for path in paths)
+    shared = others[0] if others else {}
+    offered = table(shared, client.servers_key)
+    verdicts = approvals(client, project, user, offered) if offered else {}
+    approved = {client.servers_key: {name: entry for name, entry in offered.items() if verdicts[name] == "approved"}}
+    reason = f"{client.title} has not approved it, so it was not started; to start it, name {client.project_file}"
+    return [
+        *_Config(client, project).servers([user, approved | {"mcp": shared.get("mcp")}]),
+        *(Server(name, error=reason) for name in offered if verdicts[name] == "pending" and _is_on(offered[name])),
+    ]
 
 
 def _servers_table(document: Mapping[str, Any]) -> object:
@@ -54,16 +65,15 @@ class _Config:
 
     def servers(self, documents: list[dict[str, Any]]) -> list[Endpoint | Server]:
         # Claude Code keeps a third scope, private to one project, inside the user's file.
-        projects = _table(documents[0], "projects")
-        private = _table(projects, str(self.project)) or _table(projects, self.project.as_posix())
+        private = project_record(documents[0], self.project)
         entries: dict[str, Any] = {}
-        disabled = {*_texts(private, "disabledMcpServers"), *_texts(private, "disabledMcpjsonServers")}
+        disabled = set(texts(private, "disabledMcpServers"))
         for document in [*documents, private]:
-            table = _servers_table(document) or {}
-            if not isinstance(table, dict):
+            listed = _servers_table(document) or {}
+            if not isinstance(listed, dict):
                 raise BudgetError("a config's servers must be an object with one entry for each name")
-            entries |= table
-            disabled.update(_texts(_table(document, "mcp"), "excluded"))
+            entries |= listed
+            disabled.update(texts(table(document, "mcp"), "excluded"))
         return [self._server(name, entry) for name, entry in entries.items() if name not in disabled and _is_on(entry)]
 
     def _server(self, name: str, entry: object) -> Endpoint | Server:
@@ -76,7 +86,7 @@ class _Config:
 
     def _endpoint(self, name: str, entry: dict[str, Any]) -> Endpoint:
         url = entry.get("httpUrl") or entry.get("url") or entry.get("serverUrl") or ""
-        command = [entry["command"], *_texts(entry, "args")] if entry.get("command") else []
+        command = [entry["command"], *texts(entry, "args")] if entry.get("command") else []
         if not (command or url):
             raise BudgetError("its entry has neither `command` nor `url`")
         if command and not isinstance(command[0], str):
@@ -91,8 +101,8 @@ class _Config:
             headers=self._headers(entry),
             transport=_transport(entry),
             prefix=self.client.tool_prefix(name) if self.client else "",
-            only_tools=frozenset(_texts(entry, only)) if only else None,
-            except_tools=frozenset([*_texts(entry, "disabled_tools"), *_texts(entry, "excludeTools")]),
+            only_tools=frozenset(texts(entry, only)) if only else None,
+            except_tools=frozenset([*texts(entry, "disabled_tools"), *texts(entry, "excludeTools")]),
             configured=True,
         )
 
@@ -114,10 +124,10 @@ class _Config:
             text = decode((self.project / self._expand(entry["envFile"])).read_bytes())
         except (OSError, ValueError):
             raise BudgetError("its `envFile` cannot be read") from None
-        return {name: value.rstrip("\r") for name, _, value in _ASSIGNMENT.findall(text)}
+        return {name: quoted or bare.strip() for name, _, quoted, bare in _ASSIGNMENT.findall(text)}
 
     def _values(self, entry: dict[str, Any], key: str) -> dict[str, str]:
-        return {name: self._expand(value) for name, value in _table(entry, key).items() if value is not None}
+        return {name: self._expand(value) for name, value in table(entry, key).items() if value is not None}
 
     def _expand(self, value: object) -> str:
         text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -149,17 +159,3 @@ def _transport(entry: dict[str, Any]) -> Literal["http", "sse"] | None:
     if entry.get("type") == "sse":
         return "sse"
     return "http" if "httpUrl" in entry else None
-
-
-def _table(holder: Mapping[str, Any], key: str) -> dict[str, Any]:
-    value = holder.get(key) or {}
-    if not isinstance(value, dict):
-        raise BudgetError(f"`{key}` must be an object")
-    return value
-
-
-def _texts(holder: Mapping[str, Any], key: str) -> list[str]:
-    value = holder.get(key) or []
-    if not isinstance(value, list):
-        raise BudgetError(f"`{key}` must be a list")
-    return [str(item) for item in value]

@@ -1,0 +1,54 @@
+"""What a client has recorded about the servers in a project's own config, which may be a stranger's."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from token_budget.clients import Client, Machine, read_config
+from token_budget.sources.values import table, texts
+
+Verdict = Literal["approved", "pending", "refused"]
+
+
+def approvals(client: Client, project: Path, user: Mapping[str, Any], names: Iterable[str]) -> dict[str, Verdict]:
+    """`user` is the user's config. A client that has no record at all, as in CI, objects to nothing."""
+    if client.name == "claude-code":
+        return _claude_code(project, user, names)
+    trusted = True
+    if client.name == "codex" and "projects" in user:
+        trusted = project_record(user, project).get("trust_level") == "trusted"
+    elif client.name == "gemini" and (record := client.user_config().with_name("trustedFolders.json")).exists():
+        trusted = _gemini_trusts(project, read_config(record, "json"))
+    return dict.fromkeys(names, "approved" if trusted else "pending")
+
+
+def project_record(user: Mapping[str, Any], project: Path) -> dict[str, Any]:
+    """What Claude Code or Codex keeps about this folder, or else about its repository."""
+    repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
+    keys = (key for folder in (project, repository) for key in (str(folder), folder.as_posix()))
+    return next(filter(None, (table(table(user, "projects"), key) for key in keys)), {})
+
+
+def _claude_code(project: Path, user: Mapping[str, Any], names: Iterable[str]) -> dict[str, Verdict]:
+    def read(*paths: Path) -> list[dict[str, Any]]:
+        return [read_config(path, "json") for path in paths if path.exists()]
+
+    machine, record = Machine(), project_record(user, project)
+    users = read(machine.folder("CLAUDE_CONFIG_DIR", machine.home / ".claude") / "settings.json")
+    projects = [record, *read(project / ".claude" / "settings.json", project / ".claude" / "settings.local.json")]
+    # A repository can bring settings that approve its own servers.
+    believed = users + projects if record.get("hasTrustDialogAccepted") else users
+    refused = {name for settings in users + projects for name in texts(settings, "disabledMcpjsonServers")}
+    approved = {name for settings in believed for name in texts(settings, "enabledMcpjsonServers")}
+    every = "projects" not in user or any(settings.get("enableAllProjectMcpServers") for settings in believed)
+    return {
+        name: "refused" if name in refused else "approved" if every or name in approved else "pending" for name in names
+    }
+
+
+def _gemini_trusts(project: Path, rules: Mapping[str, Any]) -> bool:
+    """The longest rule that covers the folder decides."""
+    for path in sorted(rules, key=len, reverse=True):
+        if project.is_relative_to(Path(path).parent if rules[path] == "TRUST_PARENT" else path):
+            return rules[path] in ("TRUST_FOLDER", "TRUST_PARENT")
+    return False
