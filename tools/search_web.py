@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import anyio
+import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tools.errors import ToolError
@@ -131,9 +132,11 @@ async def _get(service: str, url: str, parameters: dict[str, str], headers: dict
     import httpx2
 
     body = bytearray()
+    # Loading the certificates takes some 25 ms, in which other calls would wait.
+    tls = await anyio.to_thread.run_sync(httpx2.create_ssl_context)
     try:
         async with (
-            httpx2.AsyncClient(headers={"Accept": "application/json", **headers}, timeout=None) as client,
+            httpx2.AsyncClient(headers={"Accept": "application/json", **headers}, timeout=None, verify=tls) as client,
             client.stream("GET", url, params=parameters) as response,
         ):
             async for chunk in response.aiter_bytes():
