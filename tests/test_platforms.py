@@ -22,7 +22,9 @@ ON_WINDOWS = {"sys": type("sys", (), {"platform": "win32"}), "os": type("os", ()
 
 def source_of(module):
     path = ROOT.joinpath(*module.split("."))
-    return next((file for file in (path / "__init__.py", path.with_suffix(".py")) if file.is_file()), None)
+    files = (path / "__init__.py", path.with_suffix(".py"))
+    # Modules are in lower case. On a disk that ignores case, a class could pass for one.
+    return next((file for file in files if module.islower() and file.is_file()), None)
 
 
 def imports_on_windows(nodes):
