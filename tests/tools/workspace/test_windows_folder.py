@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import os
 import stat
 import struct
@@ -18,12 +19,12 @@ if sys.platform != "win32":
 
 import _winapi
 
-from tests.support import open_tools
+from tests.support import UNDER_WINE, open_tools
 from tools.workspace import windows_folder, windows_kernel
 
 pytestmark = pytest.mark.anyio
 
-JUNCTION, CLOUD = 0xA0000003, 0x9000001A
+JUNCTION, SYMLINK, CLOUD = 0xA0000003, 0xA000000C, 0x9000001A
 
 
 async def assert_all_tools_work(tools, folder):
@@ -152,33 +153,40 @@ class ReparsePoints:
     def mark(self, path, tag, data=b""):
         self._by_inode[path.stat().st_ino], self._by_name[path.name] = (tag, data), tag
 
-    def junction(self, link, target):
+    def link(self, tag, link, target):
         text = f"\\??\\{target}".encode("utf-16-le")
         link.mkdir()
         # Whoever enters it as a plain folder finds this.
         (link / "a.txt").write_text("canary")
-        header = struct.pack("<IHHHHHH", JUNCTION, len(text) + 12, 0, 0, len(text), len(text) + 2, 0)
-        self.mark(link, JUNCTION, header + text + bytes(4))
+        flags = bytes(4 if tag == SYMLINK else 0)
+        body = struct.pack("<4H", 0, len(text), len(text) + 2, 0) + flags + text + bytes(4)
+        self.mark(link, tag, struct.pack("<IH2x", tag, len(body)) + body)
 
 
-@pytest.fixture(params=["real", "simulated"])
-def make_junction(request, monkeypatch):
+@pytest.fixture(params=["junction", "symlink", "simulated-junction", "simulated-symlink"])
+def make_link(request, monkeypatch):
+    tag = JUNCTION if request.param.endswith("junction") else SYMLINK
+    if request.param.startswith("simulated"):
+        return functools.partial(ReparsePoints(monkeypatch).link, tag)
+    if UNDER_WINE:
+        pytest.skip("Wine has no reparse points")
+
     def real(link, target):
         try:
-            _winapi.CreateJunction(str(target), str(link))
+            _winapi.CreateJunction(str(target), str(link)) if tag == JUNCTION else link.symlink_to(target)
         except OSError as error:
-            if error.winerror != 50:
+            if error.winerror != 1314:
                 raise
-            pytest.skip("this system cannot make junctions")
+            pytest.skip("this user may not make symbolic links")
 
-    return real if request.param == "real" else ReparsePoints(monkeypatch).junction
+    return real
 
 
-async def test_a_junction_that_leads_out_is_refused(tools, ws, make_junction):
+async def test_a_link_that_leads_out_is_refused(tools, ws, make_link):
     outside = ws.parent / "outside"
     outside.mkdir()
     (outside / "a.txt").write_text("canary")
-    make_junction(ws / "way-out", outside)
+    make_link(ws / "way-out", outside)
     for result in (
         await tools.read_file(path="way-out/a.txt"),
         await tools.write_file(path="way-out/new/b.txt", content="x"),
@@ -195,9 +203,9 @@ async def test_a_junction_that_leads_out_is_refused(tools, ws, make_junction):
         root.child("way-out")
 
 
-async def test_a_junction_that_stays_inside_works(tools, ws, make_junction):
+async def test_a_link_that_stays_inside_works(tools, ws, make_link):
     (ws / "real").mkdir()
-    make_junction(ws / "door", ws / "real")
+    make_link(ws / "door", ws / "real")
     assert (await tools.write_file(path="door/b.txt", content="b")).text.startswith("Created real/b.txt")
 
 
