@@ -53,6 +53,8 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
         def with_report(*args: Any, models: Sequence[str], baseline: Path | None, **options: Any) -> None:
             try:
                 earlier = read_baseline(baseline) if baseline else None
+                if baseline and (target := options["slim"]) and target.exists() and target.samefile(baseline):
+                    raise BudgetError(f"--slim would overwrite the baseline, {target}; name another file")
                 models = models or list(earlier or default_models)
                 check_models(models, earlier)
                 plain = {name: options.pop(name) for name in ("format", "budget", "slim", "all")}

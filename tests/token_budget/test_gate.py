@@ -53,3 +53,10 @@ def test_a_baseline_that_cannot_be_compared(run, save, change, message):
     source = save("t.json", [tool()])
     save("base.json", json.loads(run(source, "--format", "json").stdout) | change)
     assert message in run(source, "--baseline", "base.json", "--model", "gpt-4o", status=2).stderr
+
+
+def test_slim_spares_the_baseline(run, save):
+    source = save("tools.json", [{"name": "a"}])
+    baseline = save("baseline.json", report := run(source, "--format", "json").stdout)
+    assert "overwrite the baseline" in run(source, "--baseline", baseline, "--slim", baseline, status=2).stderr
+    assert baseline.read_text() == report

@@ -13,6 +13,8 @@ from mcp.server import MCPServer
 from starlette.responses import PlainTextResponse
 
 from tests.token_budget.samples import by_name, entry
+from token_budget import read_source
+from token_budget.text import hide
 
 SECRET = "sk-live/4f9a+77c2"
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses process groups and our own stdio transport")
@@ -139,6 +141,21 @@ def test_secrets_are_never_shown(save, fake, url, format):
     assert "HTTP 401" in done.stdout
     assert "4f9a" not in done.stdout
     assert done.stderr.splitlines() == [f"Starting or contacting 8 servers: {', '.join(servers)}"]
+
+
+def test_a_urls_secrets_are_hidden_as_a_server_would_repeat_them():
+    (endpoint,) = read_source("http://me:p%40ss@127.0.0.1:1/mcp?key=a%2Bb+4f9a")
+    assert hide("bad key a+b 4f9a, Basic bWU6cEBzcw==", endpoint.secrets()) == "bad key ***, Basic ***"
+
+
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [("127.0.0.1:1/mcp?key=4f9a", 2), ("ws://me:4f9a@127.0.0.1:1", 2), ("http://127.0.0.1:1&key=4f9a", 1)],
+)
+def test_a_mistyped_url_is_not_repeated(run, source, status):
+    result = run(source, status=status)
+    assert "URL" in result.output
+    assert "4f9a" not in result.output
 
 
 @linux

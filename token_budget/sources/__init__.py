@@ -16,7 +16,8 @@ __all__ = ["DEFAULT_TIMEOUT", "Endpoint", "client_servers", "fetch", "read_sourc
 
 MAX_FILE = 128 * 1024 * 1024
 
-_URL_HOST = re.compile(r"https?://(?:[^/?#]*@)?([^/?#]*)", re.IGNORECASE)
+_URL_HOST = re.compile(r"https?://(?:[^/?#]*@)?([^/?#&]*)", re.IGNORECASE)
+_MISTYPED_URL = re.compile(r"://|\?.*=")
 
 
 def read_source(source: str | Path, headers: Mapping[str, str] | None = None) -> list[Server | Endpoint]:
@@ -30,6 +31,9 @@ def read_source(source: str | Path, headers: Mapping[str, str] | None = None) ->
         with path.open("rb") as file:
             return _read(path, file)
     except OSError as error:
+        if _MISTYPED_URL.search(str(source)):
+            # Not quoted: it may hold a key.
+            raise BudgetError("a server's URL must start with http:// or https://") from None
         raise BudgetError(f"{path}: {error.strerror}. To start a server, put its command after --") from None
     except BudgetError as error:
         raise BudgetError(f"{path}: {error}") from None

@@ -1,15 +1,17 @@
 """How to reach a running server."""
 
+import base64
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_plus
 
 DEFAULT_TIMEOUT = 30.0
 
 _SEPARATORS = re.compile(r"""[\s=:@/?&#,;"']+""")
+_LOGIN = re.compile(r"\w+://([^/?#]*)@")
 _SHORTEST_SECRET = 4
 
 
@@ -36,10 +38,19 @@ class Endpoint:
     def secrets(self) -> tuple[str, ...]:
         """Any value may be a credential, or hold one. Each is given whole, in parts, and as it would be quoted."""
         values = [*self.env.values(), *self.headers.values(), self.url, *(self.command[1:] if self.configured else ())]
+        if login := _LOGIN.match(self.url):
+            # As the HTTP client sends it.
+            values.append(base64.b64encode(unquote(login[1]).encode(errors="replace")).decode())
         parts = {part for value in values for part in (value, *_SEPARATORS.split(value))}
         forms = {
             form
             for part in parts
-            for form in (part, unquote(part), quote(part, safe="", errors="replace"), json.dumps(part)[1:-1])
+            for form in (
+                part,
+                unquote(part),
+                unquote_plus(part),
+                quote(part, safe="", errors="replace"),
+                json.dumps(part)[1:-1],
+            )
         }
         return tuple(sorted(form for form in forms if len(form) >= _SHORTEST_SECRET))
