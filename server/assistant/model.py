@@ -71,8 +71,9 @@ def endpoint_for(model: str, base_url: str | None) -> Endpoint:
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         valid = False
-    if not valid:
-        raise SetupError("The model's base URL must be like http://127.0.0.1:11434/v1.")
+    # The library would add its path to the end of a query.
+    if not valid or "?" in url or not url.isprintable():
+        raise SetupError("The model's base URL must be like http://127.0.0.1:11434/v1, with no query.")
     if key is None and url in (GOOGLE_URL, OPENAI_URL):
         raise SetupError(f"Set {variable} to use {model}, or name a local server with --base-url.")
     if key and not (key.isascii() and key.isprintable()):

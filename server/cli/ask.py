@@ -77,7 +77,7 @@ def _prompt_loop(do: Callable[[str], bool]) -> None:
         except EOFError:
             return
         except UnicodeDecodeError:
-            raise SetupError(f"The input is not {sys.stdin.encoding} text.") from None
+            raise SetupError(f"The input is not {sys.stdin.encoding.removesuffix('-sig')} text.") from None
         if task.lower() in _FAREWELLS:
             return
         try:

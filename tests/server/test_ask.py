@@ -268,3 +268,10 @@ def test_ctrl_c_ends_the_task_and_the_next_one_goes_on(ws, model, confirming):
         assert terminal.finish() == 0
     assert [path.name for path in ws.iterdir()] == ["b.txt"]
     assert "interrupted" in model.last_messages[3]["content"]
+
+
+@pytest.mark.parametrize("ending", ["?key=4f9a", "\n4f9a"])
+def test_a_base_url_that_the_library_would_mangle_is_refused_unquoted(ending):
+    with pytest.raises(SetupError, match="base URL must be like") as refusal:
+        endpoint_for("m", f"http://127.0.0.1:1/v1{ending}")
+    assert "4f9a" not in str(refusal.value)
