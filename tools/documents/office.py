@@ -3,6 +3,7 @@
 import gc
 import io
 import zipfile
+import zlib
 from xml.etree.ElementTree import ParseError
 
 import anydoc
@@ -52,6 +53,8 @@ def _read(data: bytes) -> tuple[str, list[str]]:
         if form == "ods" and error.limit in ("max_xml_nodes", "max_entry_bytes"):
             return sheets.read_values(data, [])
         raise
+    if package and "content.xml" in package and b"<office:annotation" in package.read("content.xml"):
+        return text, ["Its comments are left out."]
     if package and form == "docx":
         return _with_margins(text, [], package)
     return text, ["Slide breaks are not marked in this old format."] if form == "ppt" else []
@@ -76,7 +79,7 @@ def _workbook(data: bytes, package: Package | None) -> tuple[str, list[str]]:
         notices += sheets.show_hidden(package)
         data, names = package.to_bytes(), list(sheets.states(package))
     elif package.size > _FORMATTED_WORKBOOK_BYTES if package else len(data) > _FORMATTED_XLS_BYTES:
-        return sheets.read_values(data, [])
+        return sheets.read_values(data, ["Any comments and text boxes are left out."])
     try:
         text = _text(data, "xlsx")
     except anydoc.ResourceLimitError:
@@ -94,5 +97,5 @@ def _workbook(data: bytes, package: Package | None) -> tuple[str, list[str]]:
 def _with_margins(text: str, notices: list[str], package: Package) -> tuple[str, list[str]]:
     try:
         return (text + margins(package)).lstrip("\n"), notices
-    except (ParseError, zipfile.BadZipFile):
+    except (ParseError, LookupError, ValueError, zipfile.BadZipFile, zlib.error):
         return text, [*notices, "Its headers, footers, comments or text boxes are damaged, and left out."]

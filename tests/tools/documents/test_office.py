@@ -103,8 +103,9 @@ def test_word_headers_and_comments(read):
     assert text == "body\n\n--- Headers and footers ---\nDraft\n\n--- Comments ---\nA: Why?\n"
 
 
-def test_a_damaged_header_does_not_lose_the_body(read):
-    text, notice = read(with_parts(samples.docx("body"), {"word/header1.xml": "<w:hdr"}))
+@pytest.mark.parametrize("header", ["<w:hdr", '<?xml version="1.0" encoding="none"?><hdr/>'])
+def test_a_damaged_header_does_not_lose_the_body(read, header):
+    text, notice = read(with_parts(samples.docx("body"), {"word/header1.xml": header}))
     assert text == "body\n"
     assert "damaged" in notice
 
@@ -198,6 +199,19 @@ def test_open_document_slides(read):
     )
     data = samples.zip_of({"mimetype": "application/vnd.oasis.opendocument.presentation", "content.xml": content})
     assert read(data).text == "--- Slide 1 of 2 ---\n--- Slide 2 of 2 ---\nHello\n"
+
+
+def test_open_document_comments_are_said_to_be_left_out(read):
+    namespaces = " ".join(
+        f'xmlns:{a}="urn:oasis:names:tc:opendocument:xmlns:{a}:1.0"' for a in ("office", "table", "text")
+    )
+    content = (
+        f"<office:document-content {namespaces}><office:body><office:spreadsheet><table:table><table:table-row>"
+        "<table:table-cell><office:annotation><text:p>Why?</text:p></office:annotation><text:p>7</text:p>"
+        "</table:table-cell></table:table-row></table:table></office:spreadsheet></office:body></office:document-content>"
+    )
+    data = samples.zip_of({"mimetype": "application/vnd.oasis.opendocument.spreadsheet", "content.xml": content})
+    assert read(data) == ("| 7 |\n", "Its comments are left out.")
 
 
 def test_encrypted(read):
