@@ -2,12 +2,11 @@
 
     python -m tests.benchmarks.analyzer RECORDINGS_FOLDER CATALOG.json
 
-Linux only. The peers are installed under --peers, and every program runs with no network and an empty home.
+Linux only. Every program runs with no network and an empty home.
 """
 
 import argparse
 import json
-import os
 import shlex
 import statistics
 import subprocess
@@ -16,7 +15,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.benchmarks import token_accuracy
+from tests.benchmarks import peers, token_accuracy
 from token_budget import parse_server
 
 PEERS = ("mcp-checkup==1.0.0", "toolism==0.1.0")
@@ -38,23 +37,19 @@ print(json.dumps(counts))
 """
 
 
-def install(folder):
-    if (done := folder / "installed").exists():
-        return
-    subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-    pip = [folder / "bin" / "python", "-m", "pip", "install", "-qq", "--disable-pip-version-check"]
-    subprocess.run([*pip, *PEERS], check=True)
-    subprocess.run([*pip, "--no-deps", "--no-compile", "--target", folder / "vocabulary", VOCABULARY], check=True)
-    done.touch()
+def install_vocabulary(folder):
+    pip = [peers.python_packages("analyzers", *PEERS) / "python", "-m", "pip", "--disable-pip-version-check", "-qq"]
+    subprocess.run([*pip, "install", "--no-deps", "--no-compile", "--target", folder, VOCABULARY], check=True)
 
 
-def offline_runner(peers, home):
-    vocabulary = peers / "vocabulary" / "litellm" / "litellm_core_utils" / "tokenizers"
-    env = {"PATH": os.environ["PATH"], "HOME": home, "LANG": "C.UTF-8", "TIKTOKEN_CACHE_DIR": str(vocabulary)}
-    unshare = ["unshare", "-n"] if os.geteuid() == 0 else ["unshare", "-rn"]
+def offline_runner(home):
+    vocabulary = peers.cached("vocabulary", [VOCABULARY], install_vocabulary) / "litellm/litellm_core_utils/tokenizers"
+    env = peers.scratch_environment(home) | {"TIKTOKEN_CACHE_DIR": str(vocabulary)}
+    # Made once, so that its trial run is not timed.
+    offline = peers.offline([])
 
     def run(command, stdin=""):
-        done = subprocess.run([*unshare, *command], input=stdin, env=env, cwd=home, capture_output=True, text=True)
+        done = subprocess.run([*offline, *command], input=stdin, env=env, cwd=home, capture_output=True, text=True)
         if done.returncode:
             sys.exit(f"{command[0]} failed:\n{done.stderr}")
         return done.stdout
@@ -62,7 +57,7 @@ def offline_runner(peers, home):
     return run
 
 
-def compare_accuracy(run, peers, folder):
+def compare_accuracy(run, programs, folder):
     tool_sets, _ = token_accuracy.load(folder)
     requests = []
     for tool_set in tool_sets:
@@ -71,21 +66,21 @@ def compare_accuracy(run, peers, folder):
         # toolism does not read Gemini's shape.
         as_mcp = [dict(zip(("name", "description", "inputSchema"), tool, strict=True)) for tool in tools]
         requests.append((provider, tools, as_mcp if provider == "gemini" else tool_set.tools))
-    theirs = json.loads(run([peers / "bin" / "python", "-c", COUNT_WITH_PEERS], json.dumps(requests)))
+    theirs = json.loads(run([programs / "python", "-c", COUNT_WITH_PEERS], json.dumps(requests)))
     token_accuracy.print_scores(tool_sets, {"token-budget": [tool_set.ours() for tool_set in tool_sets], **theirs})
 
 
-def compare_time(run, peers, catalog, rounds):
+def compare_time(run, programs, catalog, rounds):
     ours = Path(sys.executable).with_name("token-budget")
     server = [sys.executable, str(SERVER), "catalog", str(catalog)]
     commands = {
         ("file", "token-budget"): [ours, catalog],
         ("file", "token-budget, GPT"): [ours, catalog, "--model", "gpt-5.4"],
-        ("file", "toolism"): [peers / "bin" / "toolism", "measure", catalog],
+        ("file", "toolism"): [programs / "toolism", "measure", catalog],
         ("stdio", "token-budget"): [ours, "--", *server],
-        ("stdio", "toolism"): [peers / "bin" / "toolism", "measure", "--mcp", shlex.join(server)],
+        ("stdio", "toolism"): [programs / "toolism", "measure", "--mcp", shlex.join(server)],
         # It cannot read a saved list.
-        ("stdio", "mcp-checkup"): [peers / "bin" / "mcp-checkup", "weigh", shlex.join(server)],
+        ("stdio", "mcp-checkup"): [programs / "mcp-checkup", "weigh", shlex.join(server)],
     }
     seconds = {key: [] for key in commands}
     for _ in range(rounds + 1):
@@ -105,17 +100,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("recordings", type=Path)
     parser.add_argument("catalog", type=Path)
-    parser.add_argument(
-        "--peers", type=Path, default=Path.home() / ".cache" / "workspace-tools-benchmarks" / "analyzers"
-    )
     parser.add_argument("--rounds", type=int, default=15)
     arguments = parser.parse_args()
-    peers = arguments.peers.absolute()
-    install(peers)
+    programs = peers.python_packages("analyzers", *PEERS)
     with tempfile.TemporaryDirectory() as home:
-        run = offline_runner(peers, home)
-        compare_accuracy(run, peers, arguments.recordings)
-        compare_time(run, peers, arguments.catalog.absolute(), arguments.rounds)
+        run = offline_runner(home)
+        compare_accuracy(run, programs, arguments.recordings)
+        compare_time(run, programs, arguments.catalog.absolute(), arguments.rounds)
 
 
 if __name__ == "__main__":
