@@ -109,9 +109,10 @@ def _describe(tool: AnyTool, entry: ToolEntry, agent: AgentSettings, jobs: bool)
         elif parameter.required and name not in required:
             required.append(name)
     hints = _hints(tool, agent)
+    offline = " No network." * (tool.name == "run_command" and not hints.open_world)
     definition = {
         "name": tool.name,
-        "description": entry.description or tool.description,
+        "description": entry.description or tool.description + offline,
         "inputSchema": {"type": "object", "properties": properties, **({"required": required} if required else {})},
         "annotations": {
             "readOnlyHint": hints.read_only,

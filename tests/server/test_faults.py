@@ -101,9 +101,11 @@ async def test_a_kill_at_any_moment_leaves_the_old_or_the_new_content(tools, ws)
             acknowledged = max([acknowledged, *map(int, iter(parent.stdout.readline, "dead\n"))])
             assert (ws / "a").read_text() in {f"{number:07}\n" * 20_000 for number in (acknowledged, acknowledged + 1)}
     assert ".tmp" not in (await tools.list_files(include_hidden=True)).text
+    assert len(os.listdir(ws)) <= 2
     last = int((ws / "a").read_text()[:7])
     assert cli("undo", ws).returncode == 0
     assert int((ws / "a").read_text()[:7]) < last
+    assert os.listdir(ws) == ["a"]
 
 
 @root

@@ -215,3 +215,11 @@ def test_search_works_from_anywhere_with_no_path_or_config(ws, tmp_path):
     plant(tmp_path, {"ws/a.txt": "needle\n", "rgrc": "--invert-match\n"})
     with StdioServer(ws, cwd=ws.anchor, env={"PATH": "", "RIPGREP_CONFIG_PATH": str(tmp_path / "rgrc")}) as server:
         assert text_of(server.call("search_files", text="needle")) == "a.txt:1:needle"
+
+
+async def test_an_ignored_file_that_matches_is_named_before_ignored_folders(tools, ws):
+    (ws / ".gitignore").write_text("cache*/\n*.log\n")
+    for folder in ("cache1", "cache2", "cache3", "logs"):
+        (ws / folder).mkdir()
+    (ws / "logs" / "app.log").touch()
+    assert "(logs/app.log, cache1/" in (await tools.search_files(pattern="*.log")).notice

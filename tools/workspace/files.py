@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import hashlib
 import os
 import stat
 from io import FileIO
@@ -9,6 +10,7 @@ from typing import NamedTuple
 
 from tools.errors import ToolError
 from tools.limits import KIB, MIB, WHOLE_FILE_BYTES
+from tools.workspace.names import temporary_name
 from tools.workspace.paths import Location
 
 _APPEND_IN_PLACE_BYTES = 64 * KIB
@@ -77,8 +79,14 @@ def store(location: Location, old: Snapshot | None, data: bytes, temporary: str,
             if old:
                 folder.copy_attributes(name, old.info, descriptor)
             _flush_to_disk(descriptor)
-            if unnamed is not None:
-                folder.give_name(descriptor, temporary if old else name)
+            if unnamed is not None and old:
+                # The same name each time, so that one left by a kill just before the rename goes with the next try.
+                temporary = temporary_name(hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
+                if folder.look(temporary):
+                    folder.remove(temporary)
+                folder.give_name(descriptor, temporary)
+            elif unnamed is not None:
+                folder.give_name(descriptor, name)
         finally:
             os.close(descriptor)
         if old:

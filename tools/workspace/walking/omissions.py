@@ -33,8 +33,10 @@ class Omissions:
     def add(self, reason: Reason, prefix: str, names: Collection[str], are_folders: bool = False) -> None:
         self._counts[reason] += len(names)
         examples = self._examples[reason]
-        if len(examples) < _EXAMPLES and reason is not Reason.DENIED:
-            examples += [f"{prefix}{name}{'/' * are_folders}" for name in sorted(names)[: _EXAMPLES - len(examples)]]
+        if reason is not Reason.DENIED and (len(examples) < _EXAMPLES or examples[-1].endswith("/")):
+            examples += [f"{prefix}{name}{'/' * are_folders}" for name in sorted(names)[:_EXAMPLES]]
+            # Files first: one that was left out matched the pattern, while a folder only might have.
+            examples[:] = sorted(examples, key=lambda example: example.endswith("/"))[:_EXAMPLES]
 
     def sentence(self, reasons: Collection[Reason] = tuple(Reason), *, in_full: bool = False) -> str:
         """A folder counts as one. `in_full` adds names and remedies, for a result that would otherwise puzzle."""
