@@ -38,6 +38,20 @@ def pdf(*pages, encrypted=False):
     return pdf_of(objects, lock if encrypted else "")
 
 
+def pdf_drawn(content, rotate=0):
+    """One page of these text operators, in 10-point Courier: each letter is 6 points wide. A ~ reads as an emoji."""
+    resources = "<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Courier/ToUnicode 5 0 R>>>>>>"
+    return pdf_of(
+        [
+            "<</Type/Catalog/Pages 2 0 R>>",
+            "<</Type/Pages/Count 1/Kids[3 0 R]>>",
+            f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 800 800]/Rotate {rotate}/Resources{resources}/Contents 4 0 R>>",
+            pdf_stream(content.replace("BT", "BT /F 10 Tf")),
+            pdf_stream("begincmap 1 beginbfchar <7E> <D83DDE00> endbfchar endcmap"),
+        ]
+    )
+
+
 def pdf_stream(content, entries=""):
     return f"<<{entries}/Length {len(content)}>>\nstream\n{content}\nendstream"
 

@@ -24,7 +24,9 @@ _FORMATTED_XLS_BYTES = 8 * MIB
 
 def read_office(data: bytes) -> tuple[str, list[str]]:
     try:
-        text, notices = _read(data)
+        # Left to guess, anydoc calls a locked file unsupported. Its Word reader says that it is encrypted.
+        form = anydoc.format_from_bytes(data) or "docx"
+        text, notices = _read(data, form)
     except anydoc.ResourceLimitError as error:
         raise UnreadableError(TOO_LARGE) from error
     except anydoc.ConvertError as error:
@@ -33,14 +35,14 @@ def read_office(data: bytes) -> tuple[str, list[str]]:
         if "FIB magic" in str(error):
             raise UnreadableError(_TOO_OLD) from error
         raise
+    if form in ("xlsx", "ods"):
+        notices += sheets.name_starts(text)
     return text, notices if text.strip() else ["No text was found in it. Pictures and drawings are not read."]
 
 
-def _read(data: bytes) -> tuple[str, list[str]]:
+def _read(data: bytes, form: anydoc.Format) -> tuple[str, list[str]]:
     is_zip = data.startswith(b"PK") and zipfile.is_zipfile(io.BytesIO(data))
     package = Package(data) if is_zip else None
-    # Left to guess, anydoc calls a locked file unsupported. Its Word reader says that it is encrypted.
-    form = anydoc.format_from_bytes(data) or "docx"
     if form == "xlsx":
         text, notices = _workbook(data, package)
         return _with_margins(text, notices, package) if package else (text, notices)

@@ -8,6 +8,7 @@ from itertools import groupby
 import pypdfium2  # type: ignore[import-untyped]
 from pypdfium2 import raw
 
+from tools.documents.columns import page_lines
 from tools.documents.wire import DAMAGED, ENCRYPTED, TEXT_CHARACTERS, UnreadableError
 
 _RANGES_NAMED = 20
@@ -52,9 +53,7 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
 def _page_text(document: pypdfium2.PdfDocument, index: int) -> str:
     with closing(document[index]) as page:
         _widen_missing_glyphs(page.raw, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject)
-        # U+FFFE stands for a hyphen and the line break after it. Joined again, the word can be searched for.
-        body = page.get_textpage().get_text_range().replace("\ufffe", "").strip()
-        lines = [*body.splitlines(), *_annotations(document, page)]
+        lines = [*page_lines(page.get_textpage()), *_annotations(document, page)]
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 

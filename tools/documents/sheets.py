@@ -7,11 +7,13 @@ import re
 from tools.documents.outline import table_cell
 from tools.documents.package import Package
 from tools.documents.wire import TEXT_CHARACTERS, TOO_LARGE, UnreadableError
+from tools.limits import READ_BYTES, READ_LINES
 
 WORKBOOK = "xl/workbook.xml"
 ENTRIES = "{*}sheets/{*}sheet"
 _SHEETS = r"xl/worksheets/[^/]+\.xml"
 _NAMES_LISTED = 10
+_STARTS_LISTED = 30
 
 # Programs other than spreadsheets write formulas and leave the results to whoever opens the file.
 _NO_RESULT = rb"</(?:\w+:)?f>\s*(?:<(?:\w+:)?v\s*(?:/>|>%s</(?:\w+:)?v>)\s*)?</(?:\w+:)?c>"
@@ -65,6 +67,25 @@ def states(package: Package) -> dict[str, str]:
     """Each sheet's name, and whether it is visible."""
     entries = package.tree(WORKBOOK).findall(ENTRIES)
     return {sheet.get("name", ""): sheet.get("state", "visible") for sheet in entries}
+
+
+def name_starts(text: str) -> list[str]:
+    """A notice of the line at which each sheet starts, where one read cannot show them all."""
+    text = text[:TEXT_CHARACTERS]
+    if text.count("\n") <= READ_LINES and len(text[: READ_BYTES + 1].encode(errors="replace")) <= READ_BYTES:
+        return []
+    # A cell's text is always within a row, so only a sheet's name starts a line like this.
+    headings = list(re.finditer(r"\n## (.*)", f"\n{text}"))
+    if len(headings) < 2:
+        return []
+    starts, line, position = [], 1, 0
+    for heading in headings[:_STARTS_LISTED]:
+        line += text.count("\n", position, heading.start())
+        position = heading.start()
+        starts.append(f"{heading[1][:31]} (line {line})")
+    unnamed = len(headings) - len(starts)
+    more = f" and {unnamed:,} more, each under a line that starts with ##" if unnamed else ""
+    return [f"Sheets: {', '.join(starts)}{more}."]
 
 
 def read_values(data: bytes, notices: list[str]) -> tuple[str, list[str]]:

@@ -5,6 +5,7 @@ import pytest
 
 from tests import samples
 from tools.errors import ToolError
+from tools.limits import READ_LINES
 
 WORD = f'xmlns:w="{samples.OPEN_XML}/wordprocessingml/2006/main"'
 
@@ -125,6 +126,20 @@ def test_both_sheets(read):
     assert notice == ""
 
 
+@pytest.mark.parametrize("rows", [[[1]] * READ_LINES, [["茶" * 1000]] * 11], ids=["lines", "bytes"])
+def test_a_long_workbook_says_where_its_sheets_start(read, rows):
+    text, notice = read(samples.xlsx({"Sales": rows, "库存": [["a\n## b"]], "Last": [[2]]}))
+    second, third = (text.split("\n").index(f"## {name}") + 1 for name in ("库存", "Last"))
+    assert notice == f"Sheets: Sales (line 1), 库存 (line {second}), Last (line {third})."
+    assert read(samples.xlsx({"Sales": rows})).notice == ""
+
+
+def test_many_sheets_are_named_briefly(read):
+    notice = read(samples.xlsx({f"{number:x<200}": [[1]] * 10 for number in range(300)})).notice
+    assert "and 270 more" in notice
+    assert len(notice) < 1500
+
+
 def test_dates_formats_and_results(read):
     cells = '<c s="1"><v>45000</v></c><c s="2"><v>0.15</v></c><c><f>1-1</f><v>0</v></c><c t="str"><f>""</f><v/></c>'
     text, notice = read(samples.xlsx({"Only": f"<row>{cells}<c><v>7</v></c></row>"}))
@@ -164,6 +179,7 @@ def test_a_sheet_of_a_million_cells(read, cell):
     assert text.count("| 1 " * 20 + "|\n") == 50_000
     assert text.endswith("| 2023-03-15 | #N/A | TRUE | 2.5 | =A1 |\n\n## B\n\n| 茶 |\n")
     assert "large" in notice
+    assert notice.endswith("Sheets: Big (line 1), B (line 50005).")
 
 
 def test_a_stray_cell_in_the_last_row(read):

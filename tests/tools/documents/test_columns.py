@@ -1,0 +1,77 @@
+import re
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests import samples
+
+LEDGER = [["Item", "Debit", "Credit"], ["Rent due", "1200", ""], ["Refund", "", "300"], ["", "", "77"], ["", "5", ""]]
+PROSE = "This sentence is as wide as the whole of the table below it, or wider."
+
+
+def drawn(rows, step=60, top=700):
+    cells = ((column, number, text) for number, row in enumerate(rows) for column, text in enumerate(row) if text)
+    return "".join(f"BT {40 + step * x} {top - 14 * y} Td ({text}) Tj ET\n" for x, y, text in cells)
+
+
+def lines_of(converter, content, **options):
+    return converter.text(samples.pdf_drawn(content, **options), "a.pdf", "pdf").text.splitlines()[1:]
+
+
+def cells_of(lines):
+    """Cut where the headings start."""
+    starts = [heading.start() for heading in re.finditer(r"\S+", lines[0])]
+    return [[line[a:b].rstrip() for a, b in zip(starts, [*starts[1:], None], strict=True)] for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("rotate", "matrix"),
+    [(0, "1 0 0 1 0 0"), (90, "0 1 -1 0 800 0"), (180, "-1 0 0 -1 800 800"), (270, "0 -1 1 0 0 800")],
+)
+def test_a_credit_is_not_taken_for_a_debit(converter, rotate, matrix):
+    assert cells_of(lines_of(converter, f"{matrix} cm {drawn(LEDGER)}", rotate=rotate)) == LEDGER
+
+
+@pytest.mark.parametrize("refund", ["[(Refund) -8400 (300)] TJ", f"(Refund{' ' * 14}300) Tj"], ids=["moved", "spaces"])
+def test_a_gap_within_one_piece_of_text(converter, refund):
+    assert cells_of(lines_of(converter, f"{drawn(LEDGER[:2])} BT 40 672 Td {refund} ET")) == LEDGER[:3]
+
+
+def test_narrow_columns_with_no_labels(converter):
+    rows = [row[1:] for row in LEDGER[:3]]
+    assert cells_of(lines_of(converter, drawn(rows, step=42))) == rows
+
+
+@pytest.mark.parametrize("before", ["~~~~~~", r"a\002\002\002\002\002b", "dan-) Tj 0 -14 Td (gerous"])
+def test_odd_characters_do_not_shift_the_cells(converter, before):
+    assert cells_of(lines_of(converter, drawn([[before]], top=780) + drawn(LEDGER))[1:]) == LEDGER
+
+
+@settings(max_examples=30)
+@given(st.lists(st.lists(st.text("abX019", max_size=6), min_size=3, max_size=3).filter(any), min_size=2, max_size=6))
+def test_each_cell_stays_in_its_column(converter, rows):
+    table = [LEDGER[0], LEDGER[1], *rows]
+    assert cells_of(lines_of(converter, drawn(table))) == table
+
+
+def test_prose_around_a_table_is_untouched(converter):
+    lines = lines_of(converter, drawn([[PROSE], *LEDGER, [PROSE]]))
+    assert lines[0] == lines[-1] == PROSE
+    assert cells_of(lines[1:-1]) == LEDGER
+
+
+def test_justified_prose_keeps_single_spaces(converter):
+    lines = ["the parties to it agree", "notwithstanding any", "earlier written terms", "on a sum", "of 300"]
+    spread = [f"{(138 - 6 * len(line)) / line.count(' ')} Tw ({line}) '" for line in lines]
+    assert lines_of(converter, f"BT 14 TL 40 700 Td {' '.join(spread)} ET") == lines
+
+
+def test_lists_and_sentences_keep_single_spaces(converter):
+    rows = [["1.", "Pay 300"], ["", "in May"], ["b\\)", "Sign it"], [PROSE], ["It ends.  Then 2 more."]]
+    expected = ["1. Pay 300", "in May", "b) Sign it", PROSE, "It ends. Then 2 more."]
+    assert lines_of(converter, drawn(rows, step=32)) == expected
+
+
+def test_a_far_cell_takes_bounded_room(converter):
+    assert max(map(len, lines_of(converter, drawn(LEDGER, step=15_000)))) < 320
