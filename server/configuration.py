@@ -1,5 +1,6 @@
 """The folders, the settings file and the flags, resolved once into what each agent gets."""
 
+import itertools
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -35,6 +36,11 @@ class AgentSettings:
     model: str | None
     base_url: str | None
     max_steps: int
+
+    def root_above(self, other: "AgentSettings") -> Path | None:
+        """The folder of this agent's that holds a folder of `other`'s, unless both were given that one."""
+        unshared = [theirs for theirs in other.roots if theirs not in self.roots]
+        return next((root for root in self.roots for theirs in unshared if theirs.is_relative_to(root)), None)
 
 
 @dataclass(frozen=True)
@@ -97,13 +103,14 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
         if section.workspace is None or not served:
             return served
         try:
-            return (served_folder(base / os.path.expanduser(section.workspace)),)
+            return (_own_workspace(base / os.path.expanduser(section.workspace), served),)
         except SetupError as error:
             raise SetupError(f"agents.{name}.workspace: {error}") from None
 
     named = None
     if file and file.agents is not None:
         named = {name: resolve(name, section, roots_of(name, section)) for name, section in file.agents.items()}
+        _refuse_nesting(named)
     default = resolve(DEFAULT_AGENT, shared, served)
     every_root = [root for agent in (default, *(named or {}).values()) for root in agent.roots]
     return Configuration(served, default, named, _own_files(config, every_root), tuple(warnings))
@@ -124,6 +131,33 @@ def served_folder(folder: Path) -> Path:
     if root.is_relative_to(state_home()):
         raise SetupError(f"{name} is inside the state folder, {state_home()}. Serve one project.")
     return root
+
+
+def recorded_folder(folder: Path) -> Path:
+    """As `served_folder`, but a folder's keys and log outlive it, and a server may still be using them."""
+    root = Path(os.path.realpath(os.path.expanduser(folder)))
+    return root if os.path.isdir(state_folder(root)) else served_folder(folder)
+
+
+def _own_workspace(folder: Path, served: Sequence[Path]) -> Path:
+    root = served_folder(folder)
+    for step in (folder, *folder.parents):
+        if step.is_symlink() and any(step.parent.resolve().is_relative_to(shared) for shared in served):
+            raise SetupError(
+                f"{readable(str(step))} is a link in a served folder, where an agent could point it anywhere. "
+                "Name the real folder."
+            )
+    return root
+
+
+def _refuse_nesting(named: Mapping[str, AgentSettings]) -> None:
+    """Agents with the very same folder share it on purpose."""
+    for inner, outer in itertools.permutations(named.values(), 2):
+        if root := outer.root_above(inner):
+            raise SetupError(
+                f"Agent {inner.name}'s workspace lies inside {readable(str(root))}, where agent {outer.name} works, "
+                f"so {outer.name} could reach it. Give them folders side by side, or the same folder with deny_paths."
+            )
 
 
 def _given(section: AgentSection | Safety) -> dict[str, object]:

@@ -12,7 +12,7 @@ import click
 from server import NAME, event_loop
 from server.cli import collector_paused
 from server.cli.options import PATH, resolve, settings_options, warn
-from server.configuration import Flags
+from server.configuration import AgentSettings, Configuration, Flags
 from server.dispatch import Agent
 from server.launch import launch_entry
 from tools.workspace.names import readable
@@ -42,6 +42,7 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
         configuration, settings = resolve(folders, flags, agent)
         served = Agent(configuration, settings)
         warn(*served.catalog.left_out)
+        _warn_of_reach(configuration, settings)
         from server.mcp_adapter import build_server
         from server.transports.stdio import serve_stdio
 
@@ -81,6 +82,7 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
 
     def announce() -> None:
         if keyless:
+            _warn_of_reach(configuration, keyless)
             warn("No key is needed: every user and program on this machine can use these tools.")
         else:
             warn(f"Mint a key with: workspace-tools key NAME {shlex.quote(readable(str(configuration.roots[0])))}")
@@ -94,6 +96,12 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
         await serve_http(Gateway(configuration, listener, keyless, SessionLimits()), listener, announce)
 
     event_loop.run(main)
+
+
+def _warn_of_reach(configuration: Configuration, settings: AgentSettings) -> None:
+    """Named agents never reach each other, so this is about a client that was given no name."""
+    if inside := [name for name, other in (configuration.named or {}).items() if settings.root_above(other)]:
+        warn(f"With no --agent, the client gets all of the served folder, with the workspaces of {', '.join(inside)}.")
 
 
 async def describe(agent: Agent) -> list[str]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import re
 import sys
 import time
@@ -182,3 +183,31 @@ def test_a_key_minted_right_after_a_revocation_starts_afresh(server, ws):
             assert before.fetch("POST", body="{}").status == 401
             time.sleep(0.5)
             assert text_of(after.call("run_command", command="echo hi")) == "exit 0\nhi\n"
+
+
+@pytest.mark.parametrize(
+    ("agents", "cause"),
+    [
+        ({"coder": {}, "tester": {"workspace": "ws/a"}}, "so coder could reach it"),
+        ({"coder": {"workspace": "ws/a/deep"}, "tester": {"workspace": "ws/a"}}, "so tester could reach it"),
+        ({"tester": {"workspace": "ws/link"}}, "is a link in a served folder"),
+    ],
+)
+def test_a_workspace_within_anothers_reach_stops_the_start(ws, own, agents, cause):
+    (ws / "a" / "deep").mkdir(parents=True)
+    (ws / "link").symlink_to(own)
+    config = ws.parent / "settings.yaml"
+    config.write_text(json.dumps({"agents": agents}))
+    refused = cli("serve", ws, "--config", config, "--agent", "tester")
+    assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
+
+
+def test_workspaces_side_by_side_in_the_served_folder_are_kept_apart(ws):
+    for name in "ab":
+        (ws / name).mkdir()
+    (ws / "b" / "notes.txt").write_text("canary")
+    agents = {"a": {"workspace": "ws/a", "safety": {"read_paths": ["ws"]}}, "b": {"workspace": "ws/b"}}
+    with HttpServer(ws, settings={"agents": agents}) as server, server.client("new", server.key("a")) as client:
+        assert client.call("read_file", path="../b/notes.txt")["isError"]
+        assert text_of(client.call("run_command", command="cat ../b/notes.txt")).startswith("exit 1")
+    assert "with the workspaces of a, b" in cli("serve", ws, "--config", ws.parent / "settings.yaml").stderr
