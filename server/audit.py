@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pydantic_core import to_json
 
-from server.transports.keys import KEY_PATTERN
+from server.transports.keys import KEY_START
 from tools.limits import MIB
 from tools.state import make_private
 from tools.workspace.folder import Folder
@@ -38,7 +38,7 @@ class AuditLog:
         entry = {"format": FORMAT, "time": self._now(), "agent": agent, "tool": tool, **details}
         line = to_json({**entry, "outcome": outcome, "ms": round(seconds * 1000, 2)}) + b"\n"
         if b"wt_" in line:
-            line = KEY_PATTERN.sub(b"[key]", line)
+            line = KEY_START.sub(b"[key]", line)
         descriptor = self._current()
         written = os.write(descriptor, line)
         while written < len(line):

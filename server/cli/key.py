@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from server.cli.options import PATH, agent_name, warn
-from server.configuration import served_folder
+from server.configuration import recorded_folder, served_folder
 from server.transports.keys import Keys
 from tools.errors import ToolError, state_errors
 from tools.state import state_folder
@@ -21,7 +21,7 @@ def command(name: str, folder: Path, revoke: bool) -> None:
 
     The key is printed once; only its hash is kept.
     """
-    root = served_folder(folder)
+    root = recorded_folder(folder) if revoke else served_folder(folder)
     keys, place = Keys(state_folder(root)), readable(str(root))
     with state_errors(keys.folder):
         if revoke:

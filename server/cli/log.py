@@ -14,7 +14,7 @@ import click
 
 from server.audit_reader import AuditReader, Entry
 from server.cli.options import PATH, warn
-from server.configuration import served_folder
+from server.configuration import recorded_folder
 from tools.state import state_folder
 from tools.workspace.names import counted, readable
 
@@ -52,7 +52,7 @@ def command(
     folder: Path, match: str, since: str, last: int | None, follow: bool, as_json: bool, **fields: tuple[str, ...]
 ) -> None:
     """Show who did what in DIR, oldest first, with the ID that `undo` takes. Times are in UTC."""
-    root = served_folder(folder)
+    root = recorded_folder(folder)
     reader, match = AuditReader(state_folder(root)), match.casefold()
     chosen = {field: values for field, values in fields.items() if values}
 
@@ -72,7 +72,7 @@ def command(
         return count
 
     entries = filter(wanted, reader.new_entries())
-    if not show(entries if last is None else collections.deque(entries, last)) and not follow:
+    if not show(entries if last is None else collections.deque(entries, last)) and not follow and last != 0:
         warn(f"No {'such ' if chosen or match or since else ''}calls are on record for {readable(str(root))}.")
     if reader.skipped:
         warn(f"Skipped {counted(reader.skipped, 'damaged line')}.")

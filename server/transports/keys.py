@@ -12,6 +12,8 @@ from tools.state import make_private
 FORMAT = 1
 # The middle part is the same in all of one agent's keys, for a proxy to route by.
 KEY_PATTERN = re.compile(rb"wt_[0-9a-f]{8}_[0-9a-f]{64}")
+# A key that was cut short gives away nearly as much as a whole one.
+KEY_START = re.compile(rb"wt_[0-9a-f]{8}_[0-9a-f]{1,64}")
 
 
 def digest_of(key: bytes) -> str:

@@ -138,3 +138,15 @@ def test_any_text_stays_on_its_line(tool, path):
     line = _as_text({"time": "t", "agent": "a", "outcome": "ok", "ms": 1, "tool": tool, "path": path})
     assert line.splitlines() == [line]
     assert not {"\x1b", "\x9b", "\x07", "\x08"} & set(line)
+
+
+def test_the_log_outlives_its_folder(ws, log):
+    log.record("coder", "run_command", "ok", 0, command="make clean")
+    ws.rmdir()
+    assert "make clean" in cli("log", ws).stdout
+
+
+@pytest.mark.anyio
+async def test_a_key_is_blanked_where_the_log_cuts_it(ws, tools):
+    await tools.read_file(path=mint("coder", ws).rjust(4097, "x"))
+    assert audited(ws)[0]["path"].endswith("x[key] [cut]")

@@ -67,3 +67,10 @@ def test_bad_usage_mints_nothing(ws, name, folder, cause):
     result = cli("key", name, ws / folder)
     assert (result.returncode, result.stdout) == (2, "")
     assert cause in result.stderr
+
+
+def test_keys_can_be_revoked_after_their_folder_has_gone(ws, keys):
+    key = keys.mint("coder")
+    ws.rmdir()
+    assert cli("key", "coder", ws, "--revoke").returncode == 0
+    assert agent_of(keys, key) is None
