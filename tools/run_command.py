@@ -15,6 +15,12 @@ async def run(arguments: RunCommand, context: Context) -> Result:
     return await context.shell.run(arguments.command, arguments.timeout, arguments.background, context.progress)
 
 
+async def preview(arguments: RunCommand, context: Context) -> Result:
+    await context.shell.check(arguments.command, arguments.background)
+    limit = f" for up to {arguments.timeout:g} s" if arguments.timeout else ""
+    return Result(f"Run{' in the background' * arguments.background}{limit}:\n{arguments.command}")
+
+
 TOOL = Tool(
     name="run_command",
     description="Run bash in the workspace, in a new shell each time. timeout: seconds, default 30.",
@@ -22,4 +28,5 @@ TOOL = Tool(
     run=run,
     # Whether a command can reach the world depends on settings that a hint cannot follow.
     hints=Hints(read_only=False, destructive=True, idempotent=False, open_world=True),
+    preview=preview,
 )

@@ -8,7 +8,7 @@ from mcp import Client, StdioServerParameters
 
 from server import confirmation
 from server.mcp_adapter import build_server
-from tests.http_support import WIRES, HttpServer, audited, official_client
+from tests.http_support import WIRES, HttpServer, audited, next_event, official_client
 from tests.support import COMMAND, open_tools, text_of
 
 pytestmark = pytest.mark.anyio
@@ -173,3 +173,29 @@ async def test_a_late_approval_counts_for_nothing(ws, monkeypatch, mode, said):
     ):
         assert said in (await client.call_tool("write_file", WRITE)).content[0].text
     assert not list(ws.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox for commands")
+def test_nobody_is_asked_about_a_command_that_is_blocked(server):
+    with server.client("new", server.key(), capabilities={"elicitation": {}}) as client:
+        assert "blocked_commands" in text_of(client.call("run_command", command="sudo id"))
+        asked = client.call("run_command", command="id", timeout=5, background=True)["inputRequests"]["confirm"]
+        assert asked["params"]["message"].endswith("Run in the background for up to 5 s:\nid")
+
+
+def test_a_question_past_the_cap_lapses_the_oldest(server):
+    with server.client("new", server.key(), capabilities={"elicitation": {}}) as client:
+        tickets = [client.call("write_file", **WRITE)["requestState"] for _ in range(257)]
+        assert approve(client, tickets[1], "write_file", WRITE)["resultType"] == "complete"
+        (server.folder / "a.txt").unlink()
+        assert approve(client, tickets[0], "write_file", WRITE)["resultType"] == "input_required"
+
+
+def test_a_question_past_the_cap_is_refused_in_a_session(server):
+    with server.client("sse", server.key(), capabilities={"elicitation": {}}) as client:
+        questions = [next(client.messages("tools/call", name="write_file", arguments=WRITE)) for _ in range(256)]
+        assert {question["method"] for question in questions} == {"elicitation/create"}
+        assert "limit of 256 calls waiting" in text_of(client.call("write_file", **WRITE))
+        client.post({"id": questions[0]["id"], "result": {"action": "decline"}})
+        assert "declined" in next_event(client.stream)
+        assert next(client.messages("tools/call", name="write_file", arguments=WRITE))["method"] == "elicitation/create"

@@ -36,6 +36,7 @@ _INLINE_CHARACTERS = 500
 # For what trails a shell by a moment, such as a process substitution.
 _STRAGGLER_SECONDS = 0.1
 _NEWS_SECONDS = 2.0
+_GATHER_SECONDS = 8.0
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 _REPORTS_SHOWN = 5
 _REPORT_BYTES = 2000
@@ -85,15 +86,19 @@ class Shell:
         except ToolError as error:
             return str(error)
 
-    async def run(
-        self, command: str, timeout: float | None = None, background: bool = False, progress: Progress | None = None
-    ) -> Result:
-        answer_by = time.monotonic() + limits.CALL_SECONDS
+    async def check(self, command: str, background: bool) -> None:
+        """Raises if the command would be refused."""
         if "\0" in command:
             raise ToolError("The command holds a NUL character, which a shell cannot take. Use printf '\\0'.")
         if background and not self._has_jobs:
             raise ToolError("There are no background jobs here. Run the command without background.")
         await _screen("command", command, self._blocklist.check)
+
+    async def run(
+        self, command: str, timeout: float | None = None, background: bool = False, progress: Progress | None = None
+    ) -> Result:
+        answer_by = time.monotonic() + limits.CALL_SECONDS
+        await self.check(command, background)
         with self._in_use():
             runner = await self._ready()
             if background and not self._has_room():
@@ -157,9 +162,10 @@ class Shell:
                 return await self._report(job, f"job {job.id} {job.state}", "It has ended, so it took no input.", True)
             if text:
                 await self._type(job, text)
-            if text or not stop:
                 await job.wait(lambda: job.output.has_news, _NEWS_SECONDS)
                 await job.wait_until_gone(_STRAGGLER_SECONDS)
+            elif not stop:
+                await job.gather(_GATHER_SECONDS, _NEWS_SECONDS)
             if stop:
                 job.stop("stopped")
                 await job.wait_until_gone()
@@ -191,7 +197,7 @@ class Shell:
         # Advice is drawn from the text, so its room is set aside first.
         room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
         excerpt = job.output.take(room)
-        advice = _clip(self._backend.advise(excerpt.text, failed), _ADVICE_BYTES)
+        advice = _clip(await self._backend.advise(job.outcome(excerpt.text, failed)), _ADVICE_BYTES)
         notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
         text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
         return Result(text, notice, failed=failed, alert=alert)
