@@ -12,7 +12,7 @@ from anyio.abc import TaskStatus
 from mcp.server.runner import ServerRunner
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
-from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 from starlette.types import Message
 
 from server.dispatch import Agent
@@ -91,6 +91,9 @@ class Endpoint:
         elif exchange.path == MESSAGES_PATH:
             await self._sessions.sse_message(exchange)
         elif (version := exchange.header(b"mcp-protocol-version")) and version not in HANDSHAKE_PROTOCOL_VERSIONS:
+            # A POST gets the SDK's own refusal, from which a client picks another version.
+            if exchange.method != "POST" and version not in MODERN_PROTOCOL_VERSIONS:
+                raise HttpError(400, "MCP-Protocol-Version names a revision that this server does not speak.")
             await self._without_session(exchange)
         else:
             await self._sessions.streamable(exchange)

@@ -63,7 +63,11 @@ class Exchange:
 
     def accepts(self, media_type: bytes) -> bool:
         accepted = self.headers.get(b"accept", b"*/*").lower()
-        return media_type in accepted or b"*/*" in accepted
+        return media_type in accepted or b"*/*" in accepted or media_type.partition(b"/")[0] + b"/*" in accepted
+
+    def require_accept(self, media_type: bytes) -> None:
+        if not self.accepts(media_type):
+            raise HttpError(406, "Send Accept: application/json, text/event-stream.")
 
     def require_method(self, *methods: str) -> None:
         if self.method not in methods:
@@ -84,6 +88,9 @@ class Exchange:
             size, more = size + len(parts[-1]), message["more_body"]
             if max(size, declared) > MESSAGE_BYTES:
                 raise HttpError(413, reject_too_long(parts[0] + b"...", MESSAGE_BYTES))
+        if not size and b"upgrade" in self.headers:
+            # The parser drops the body of such a request. Java's client and `curl --http2` send them.
+            raise HttpError(400, "This server speaks HTTP/1.1 only. Set the client to it, so that it sends no Upgrade.")
         return b"".join(parts).removeprefix(b"\xef\xbb\xbf")
 
     async def send(self, message: Message) -> None:
@@ -117,8 +124,7 @@ class Exchange:
         if not self.started:
             await self.respond(error.status, error.body, error.headers)
         elif not self._finished:
-            with anyio.move_on_after(1):
-                await self.send({"type": "http.response.body"})
+            await self.send({"type": "http.response.body"})
 
     async def _cancel_on_disconnect(self, scope: anyio.CancelScope) -> None:
         while (await self.receive())["type"] != "http.disconnect":

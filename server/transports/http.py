@@ -52,6 +52,7 @@ async def serve_http(gateway: Gateway, listener: Listener, announce: Callable[[]
         await event_loop.until_signal(announce_and_wait)
         server.should_exit = True
         await gateway.stop(GRACE_SECONDS)
+        await server.drop_stragglers()
 
 
 class _Server(uvicorn.Server):
@@ -59,6 +60,14 @@ class _Server(uvicorn.Server):
     def capture_signals(self) -> Generator[None, None, None]:
         """uvicorn would wait on open streams, then die of the signal before any job is stopped."""
         yield
+
+    async def drop_stragglers(self) -> None:
+        """A client that does not read would hold up the exit."""
+        with anyio.move_on_after(1):
+            while self.server_state.connections:
+                await anyio.sleep(0.02)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
 
 
 def _allow_more_descriptors() -> None:

@@ -187,6 +187,7 @@ class Sessions:
             self._end(session)
             await exchange.respond(200)
         else:
+            exchange.require_accept(b"text/event-stream")
             with session.streaming() as events:
                 await exchange.stream(b": open\n\n", events)
 
@@ -216,8 +217,7 @@ class Sessions:
             self._awake(self._find(named, sse=False)).submit(message)
             await exchange.respond(202)
             return
-        if not exchange.accepts(b"application/json"):
-            raise HttpError(406, "Send Accept: application/json, text/event-stream.")
+        exchange.require_accept(b"application/json")
         opening = message.method == "initialize" and not named
         session = self._start(sse=False) if opening else self._find(named, sse=False)
         if session.kernel and self._quick.takes(message):

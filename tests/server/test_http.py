@@ -142,6 +142,19 @@ def test_a_name_that_is_not_utf8_is_listed(server, wire):
         assert works(client)
 
 
+def test_headers_that_cannot_be_met_are_named(server):
+    with server.client("old", server.key()) as client:
+        ping, _ = client.prepare("ping")
+        assert client.fetch("POST", None, ping, {"Accept": "application/*, text/*"}).status == 200
+        assert client.open("GET", headers={"Accept": "application/json"}).status == 406
+        for method, body in (("POST", ping), ("GET", None), ("DELETE", None)):
+            assert client.fetch(method, None, body, {"MCP-Protocol-Version": "1999-01-01"}).status == 400
+        assert client.fetch("GET", headers={"MCP-Protocol-Version": "2026-07-28"}).status == 405
+        upgrade = {"Connection": "Upgrade", "Upgrade": "h2c"}
+        assert "HTTP/1.1 only" in client.fetch("POST", None, "", upgrade).error
+        assert works(client)
+
+
 def test_health_needs_no_key_and_other_paths_say_where_to_go(server):
     with server.client(None, None) as client:
         assert json.loads(client.fetch("GET", "/health").body) == {"status": "ok"}

@@ -28,6 +28,7 @@ def impatient(**limits):
     """The real command, with shorter waits than a test could sit through."""
     program = (
         "from server.transports import connection, sessions; from server.cli import main; connection.HEAD_SECONDS = 1;"
+        "connection.UNREAD_SECONDS = 3;"
         f"limits = sessions.SessionLimits(**{limits}); sessions.SessionLimits = lambda: limits; main()"
     )
     return [sys.executable, "-c", program]
@@ -68,6 +69,8 @@ def test_idle_sessions_and_silent_connections_expire_but_an_open_stream_stays(ws
                 assert refused.recv(1000).startswith(b"HTTP/1.1 401")
                 refused.sendall(b"{")
                 assert refused.recv(1) == b""
+            with pytest.raises(ConnectionError):
+                listening.fetch("POST", None, "{", {"Content-Length": "9"})
             assert [alive(client) for client in (idle, listening, sse)] == [False, True, True]
 
 
@@ -111,13 +114,51 @@ def test_a_session_is_needed_and_can_be_ended(server):
         assert not alive(client)
 
 
-@pytest.mark.anyio
-async def test_a_client_that_does_not_read_its_stream_is_held_back(server, ws):
+def stop_reading(client, ws):
+    """Asks on /sse without reading the answers, and gives the first refusal."""
     (ws / "a.txt").write_text(("x" * 99 + "\n") * 300)
+    body = {"method": "tools/call", "params": {"name": "read_file", "arguments": {"path": "a.txt"}}}
+    replies = (client.post({"id": number, **body}) for number in range(100, 3000))
+    return next(reply for reply in replies if reply.status != 202)
+
+
+def test_a_client_that_does_not_read_is_held_back_and_does_not_spoil_the_stop(server, ws):
     with server.client("sse", server.key()) as client:
-        body = {"method": "tools/call", "params": {"name": "read_file", "arguments": {"path": "a.txt"}}}
-        replies = (client.post({"id": number, **body}) for number in range(100, 3000))
-        assert "unread messages" in next(reply for reply in replies if reply.status != 202).error
+        assert "unread messages" in stop_reading(client, ws).error
+        server.process.terminate()
+        server.process.wait(20)
+        assert not server.complaints
+
+
+def test_a_client_that_does_not_read_loses_its_connection(ws):
+    with HttpServer(ws, command=impatient()) as server, server.client("sse", server.key()) as client:
+        stop_reading(client, ws)
+        eventually(lambda: not alive(client))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="raises the limit on descriptors as POSIX does")
+def test_open_requests_are_capped_for_each_agent(server):
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= hard < 4096:
+        pytest.skip("needs 4,096 descriptors")
+    key = server.key("busy")
+    with contextlib.ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
+        busy, other = (stack.enter_context(server.client("new", one)) for one in (key, server.key("other")))
+        head = {**busy.headers, "Host": "localhost", "Content-Length": "9", "Expect": "100-continue"}
+        unfinished = "".join(["POST /mcp HTTP/1.1\r\n", *(f"{name}: {head[name]}\r\n" for name in head), "\r\n"])
+        for _ in range(2048):
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=20))
+            connection.sendall(unfinished.encode())
+            assert connection.recv(100).startswith(b"HTTP/1.1 100")
+        request = busy.prepare("tools/list")
+        assert "limit of 2048 open requests" in busy.fetch("POST", None, *request).error
+        assert not other.call("current_time")["isError"]
+        connection.close()
+        eventually(lambda: busy.fetch("POST", None, *request).status == 200)
 
 
 @needs_commands
