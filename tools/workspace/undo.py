@@ -14,7 +14,6 @@ from tools.workspace.paths import Location
 from tools.workspace.protection import Protection
 from tools.workspace.workspace import Workspace
 
-
 _OTHERS = "To undo another change, give the id that `log` shows."
 
 
