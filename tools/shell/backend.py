@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tools.safety import Safety
 from tools.workspace.protection import Protection
@@ -26,6 +26,19 @@ class Policy:
     @property
     def output_folder(self) -> Path:
         return self.folder / "output"
+
+
+class Outcome(NamedTuple):
+    """What one result is about to say of a command."""
+
+    command: str
+    # Only what this result shows.
+    output: str
+    failed: bool
+    code: int | None
+    timed_out: bool
+    has_printed: bool
+    is_running: bool
 
 
 class Listener(Protocol):
@@ -67,8 +80,8 @@ class Backend(Protocol):
     async def review(self) -> list[str]:
         """Sentences on the protected files that commands have touched since it was last called."""
 
-    def advise(self, output: str, failed: bool) -> str:
-        """A sentence if the sandbox is the likely cause of an error in this output."""
+    async def advise(self, outcome: Outcome) -> str:
+        """A sentence if the sandbox is the likely cause of an error or a surprise."""
 
     async def rest(self) -> None:
         """Give up idle processes. `prepare` brings them back."""

@@ -43,8 +43,9 @@ class Guard:
         self._main_repository = {f"{root}/.git/{name}" for root in self._roots for name in ("config", "hooks")}
         self._closed_at_start: set[str] | None = None
 
-    def denied(self) -> list[str]:
-        return sorted(item.name for item in self.index.items.values() if item.kind == "denied")
+    def denied(self) -> dict[str, str]:
+        """The path of each denied file or folder, and its name as the rules know it."""
+        return {path: item.name for path, item in self.index.items.items() if item.kind == "denied"}
 
     def update(self, changed: set[str], *, commands_ran: bool, mounted: bool) -> list[str] | None:
         """Returns sentences on what commands may have done, or None if nothing has changed."""

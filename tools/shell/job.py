@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.shell.backend import Backend
+from tools.shell.backend import Backend, Outcome
 from tools.shell.output import Output
 from tools.tool import Progress
 
@@ -20,6 +20,8 @@ class Job:
         self._loop = asyncio.get_running_loop()
         self._waiters: set[asyncio.Future[None]] = set()
         self._deadline: asyncio.TimerHandle | None = None
+        self._command = command
+        self._last_output: float | None = None
         self.output = Output(output_folder)
         # Given once the command outlives its call.
         self.id = ""
@@ -33,6 +35,7 @@ class Job:
 
     def on_output(self, data: bytes) -> None:
         is_first = not self.output.has_news
+        self._last_output = self._loop.time()
         self.output.feed(data)
         if is_first and self.id:
             self._wake()
@@ -86,6 +89,20 @@ class Job:
 
     async def wait_until_gone(self, seconds: float | None = None) -> None:
         await self.wait(lambda: False, STOP_SECONDS if seconds is None else seconds)
+
+    async def gather(self, seconds: float, quiet_seconds: float) -> None:
+        """Wait while output keeps coming: until the end, a pause of `quiet_seconds`, or `seconds` in all."""
+        started = self._loop.time()
+        while not self.is_gone:
+            quiet_since = self._last_output if self.output.has_news and self._last_output else started
+            left = min(started + seconds, quiet_since + quiet_seconds) - self._loop.time()
+            if left <= 0:
+                return
+            await self.wait_until_gone(left)
+
+    def outcome(self, output: str, failed: bool) -> Outcome:
+        timed_out, has_printed = self.ending.startswith("timed out"), self._last_output is not None
+        return Outcome(self._command, output, failed, self.code, timed_out, has_printed, self.state == "running")
 
     @property
     def state(self) -> str:

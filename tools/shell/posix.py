@@ -4,10 +4,12 @@ import asyncio
 import os
 import sys
 
+from tools import limits
 from tools.errors import RefusedError, ToolError, cause_of
-from tools.shell import advice
-from tools.shell.backend import Listener, Policy, Process
+from tools.shell import advice, denied_advice, network_advice
+from tools.shell.backend import Listener, Outcome, Policy, Process
 from tools.shell.connection import StartError, runner_code
+from tools.shell.job import Job
 from tools.shell.sandbox import Sandbox
 from tools.shell.scratch import Scratch
 from tools.shell.selfcheck import LeakError
@@ -17,6 +19,7 @@ if sys.platform == "win32":
 
 _MODES = {"linux": ("namespaces", "landlock"), "darwin": ("seatbelt",)}
 _PREPARE_SECONDS = 40.0
+_QUESTION_SECONDS = 2.0
 ENABLE_NAMESPACES = (
     "enable user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
     "Docker: --security-opt with each of seccomp=unconfined, apparmor=unconfined and systempaths=unconfined)"
@@ -34,6 +37,7 @@ class PosixBackend:
         self._reports: list[str] = []
         self._reviewers = 0
         self._passed_over = ""
+        self._remarks: set[str] = set()
         self.mode = ""
         self.summary = ""
 
@@ -69,9 +73,9 @@ class PosixBackend:
     def _require_protection(self, sandbox: Sandbox) -> None:
         if self._policy.safety.sandbox == "auto" and self.mode == "landlock" and (denied := sandbox.denied()):
             raise RefusedError(
-                f"Commands are refused: {denied[0]!r} is in deny_paths, and Landlock, the only sandbox here, cannot "
-                f"hide it from them ({self._passed_over}). The user can {ENABLE_NAMESPACES}, change deny_paths, "
-                "or accept that commands can read it with --sandbox landlock."
+                f"Commands are refused: {min(denied.values())!r} is in deny_paths, and Landlock, the only sandbox "
+                f"here, cannot hide it from them ({self._passed_over}). The user can {ENABLE_NAMESPACES}, "
+                "change deny_paths, or accept that commands can read it with --sandbox landlock."
             )
 
     def start(self, command: str, listener: Listener, *, interactive: bool) -> Process:
@@ -97,10 +101,42 @@ class PosixBackend:
         if reports and not self._reviewers:
             self._policy.on_reports(reports)
 
-    def advise(self, output: str, failed: bool) -> str:
-        if not self._sandbox or self.mode == "none":
+    async def advise(self, outcome: Outcome) -> str:
+        if not (sandbox := self._sandbox) or self.mode == "none":
             return ""
-        return advice.explain(output, failed, self._policy, self._sandbox.plan, self._sandbox.access)
+        may_concern_git = denied_advice.may_concern_git(outcome)
+        masked = sandbox.denied() if self.mode == "namespaces" and (outcome.failed or may_concern_git) else {}
+        sentence = advice.explain(outcome, self._policy, sandbox.plan, sandbox.access)
+        if may_concern_git and (suspects := denied_advice.git_suspects(outcome, masked)):
+            answer = await self._ask(sandbox, denied_advice.tracking_question(suspects))
+            tracked = denied_advice.about_tracked(answer, [masked[path] for path in suspects])
+            if tracked and (denied_advice.stopped_git(outcome) or (not sentence and self._is_new(tracked))):
+                return tracked
+        if not sentence and outcome.failed:
+            sentence = denied_advice.about_named(outcome, masked, self._policy.protection)
+        if not sentence and self._is_new(remark := network_advice.about_private_url(outcome, sandbox.plan)):
+            return remark
+        return sentence
+
+    def _is_new(self, remark: str) -> bool:
+        is_new = remark not in self._remarks
+        self._remarks.add(remark)
+        return is_new
+
+    async def _ask(self, sandbox: Sandbox, script: str) -> str:
+        """Git obeys the workspace's settings, so it is asked inside the sandbox."""
+        if not sandbox.is_open or self._change:
+            return ""
+        try:
+            job = Job(self, script, self._policy.output_folder, interactive=False)
+        except (ToolError, OSError):
+            return ""
+        try:
+            await job.wait_until_gone(_QUESTION_SECONDS)
+        finally:
+            job.stop("stopped")
+        await sandbox.settle()
+        return job.output.take(limits.RESULT_BYTES).text
 
     def _begin(self, *, restart: bool) -> None:
         if not self._change:

@@ -102,8 +102,8 @@ class Sandbox:
         except OSError:
             return False
 
-    def denied(self) -> list[str]:
-        return self._guard.denied() if self._guard else []
+    def denied(self) -> dict[str, str]:
+        return self._guard.denied() if self._guard else {}
 
     def start(self, command: str, listener: Listener, interactive: bool) -> Command:
         self._commands_ran = True

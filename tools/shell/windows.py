@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools.errors import RefusedError, ToolError, cause_of
 from tools.shell import environment
-from tools.shell.backend import UNCONFINED, Listener, Policy, Process
+from tools.shell.backend import UNCONFINED, Listener, Outcome, Policy, Process
 from tools.shell.windows_command import Command
 from tools.state import make_private
 
@@ -86,7 +86,7 @@ class WindowsBackend:
     async def review(self) -> list[str]:
         return []
 
-    def advise(self, output: str, failed: bool) -> str:
+    async def advise(self, outcome: Outcome) -> str:
         return ""
 
     async def rest(self) -> None:

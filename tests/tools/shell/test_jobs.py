@@ -51,6 +51,20 @@ async def test_a_job_takes_input_and_shows_each_piece_of_output_once(shell):
         await shell.manage("7")
 
 
+async def test_a_poll_gathers_output_while_it_keeps_coming(open_shell, monkeypatch):
+    shell = open_shell("auto")
+    await shell.run("for i in 1 2 3 4; do echo $i; sleep .2; done", background=True)
+    assert (await shell.manage("1")).text == "job 1 exit 0\n1\n2\n3\n4\n"
+    await shell.run("read a; while echo $a; do sleep .05; done", background=True)
+    monkeypatch.setattr(shell_module, "_GATHER_SECONDS", 600)
+    await shell.run("echo once; sleep 60", background=True)
+    with anyio.fail_after(20):
+        assert (await shell.manage("2", "reply")).text.startswith("job 2 running\nreply\n")
+        assert (await shell.manage("3")).text == "job 3 running\nonce\n"
+        monkeypatch.setattr(shell_module, "_GATHER_SECONDS", 0.3)
+        assert (await shell.manage("2")).text.startswith("job 2 running\nreply\n")
+
+
 async def test_what_a_command_leaves_running_becomes_a_job(shell, ws):
     result = await shell.run("(until [ -e go ]; do sleep .02; done; echo later) & echo started", timeout=0.5)
     assert result.text == "exit 0\nstarted\n"

@@ -99,17 +99,6 @@ def _mount_new(kind: str, target: int, options: str, flags: int = _NO_DEVICES) -
     kernel.call("mount", kind, f"/proc/self/fd/{target}", kind, _NO_SETUID | flags, options)
 
 
-def _mask(target: int) -> None:
-    """Git would commit an empty file as emptied and an empty folder as deleted. These it refuses to read."""
-    found = os.fstat(target)
-    if stat.S_ISDIR(found.st_mode):
-        if stat.S_IMODE(found.st_mode) or not _is_mount(target):
-            _mount_new("tmpfs", target, "mode=0", _READ_ONLY)
-    elif not stat.S_ISCHR(found.st_mode):
-        with _opened("/dev/null") as null:
-            _bind(null, target, _READ_ONLY | _NO_DEVICES)
-
-
 def _make_read_only(target: int) -> None:
     if not os.fstatvfs(target).f_flag & os.ST_RDONLY:
         _bind(target, target, _READ_ONLY)
@@ -130,6 +119,7 @@ class Root:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._stage = plan["stage"]
+        self._dead_device = -1
 
     def build(self) -> None:
         plan = self._plan
@@ -162,7 +152,7 @@ class Root:
             with contextlib.suppress(OSError), _opened(path, self._stage, _make_folder):
                 pass
         self._ban_programs()
-        self._apply(_mask, plan["secrets"], self._stage)
+        self._apply(self._mask, plan["secrets"], self._stage)
         for path in (*empty, "/"):
             with _opened(path, self._stage) as mount:
                 _restrict(mount, _READ_ONLY)
@@ -176,7 +166,14 @@ class Root:
     def _add_devices(self) -> None:
         for device in filter(os.path.exists, DEVICES):
             self._add(device, device, _READ_ONLY)
+        # The mask for files must be an inode that nothing writes to: on /dev/null, each write would wake the
+        # watchers of every masked file. A spare devpts gives one without privileges, and the real one buries it.
+        # Its mode allows reading, or a watcher could not be set; its mount is what refuses to open it.
         with _opened("/dev/pts", self._stage, _make_folder) as target:
+            _mount_new("devpts", target, "newinstance,ptmxmode=444")
+        with _opened("/dev/pts/ptmx", self._stage) as node:
+            self._dead_device = os.dup(node)
+        with _opened("/dev/pts", self._stage) as target:
             _mount_new("devpts", target, "newinstance,ptmxmode=666,mode=620", _NO_EXEC)
         with _opened("/dev/shm", self._stage, _make_folder) as target:
             _mount_new("tmpfs", target, "mode=1777")
@@ -196,7 +193,16 @@ class Root:
         # host's view, a pin adds no boundary in the sandbox, across which moves and hard links would fail.
         self._apply(_pin, covers["pinned"], "/")
         self._apply(_make_read_only, covers["read_only"], self._stage)
-        self._apply(_mask, covers["masked"], self._stage)
+        self._apply(self._mask, covers["masked"], self._stage)
+
+    def _mask(self, target: int) -> None:
+        """Git would commit an empty file as emptied and an empty folder as deleted. These it refuses to read."""
+        found = os.fstat(target)
+        if stat.S_ISDIR(found.st_mode):
+            if stat.S_IMODE(found.st_mode) or not _is_mount(target):
+                _mount_new("tmpfs", target, "mode=0", _READ_ONLY)
+        elif not stat.S_ISCHR(found.st_mode):
+            _bind(self._dead_device, target, _READ_ONLY | _NO_DEVICES)
 
     @staticmethod
     def _apply(change: Callable[[int], None], paths: list[str], below: str) -> None:
@@ -211,6 +217,7 @@ class Root:
 
     def enter(self) -> None:
         """For the first process of the new PID namespace."""
+        os.close(self._dead_device)
         # Root is exempt from RLIMIT_NPROC. Before Linux 6.14 this setting was the whole machine's.
         if kernel.is_at_least(6, 14):
             with contextlib.suppress(OSError):
