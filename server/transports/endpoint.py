@@ -101,9 +101,12 @@ class Endpoint:
     async def _without_session(self, exchange: Exchange) -> None:
         exchange.require_method("POST")
         body = await exchange.body()
-        if answer := await self._answer_quickly(exchange, message_in(body)):
-            await exchange.respond(200, answer)
-            return
+        message = message_in(body)
+        if isinstance(message, types.JSONRPCRequest):
+            if answer := await self._answer_quickly(exchange, message):
+                await exchange.respond(200, answer)
+                return
+            exchange.awaited = [message.id]
         unread: list[Message] = [{"type": "http.request", "body": body}]
 
         async def receive() -> Message:
@@ -111,9 +114,9 @@ class Endpoint:
 
         await self._manager.handle_request(exchange.scope, receive, exchange.send)
 
-    async def _answer_quickly(self, exchange: Exchange, request: types.JSONRPCMessage) -> bytes | None:
+    async def _answer_quickly(self, exchange: Exchange, request: types.JSONRPCRequest) -> bytes | None:
         """None for all but a faultless quick call. The SDK's own entry serves the rest, or says what is wrong."""
-        if not (isinstance(request, types.JSONRPCRequest) and self._quick.takes(request)):
+        if not self._quick.takes(request):
             return None
         if exchange.repeats_headers or not exchange.accepts(b"application/json"):
             return None

@@ -31,7 +31,7 @@ class HttpError(Exception):
             error = types.ErrorData(code=types.INVALID_REQUEST, message=reason)
             reason = Rejected(types.JSONRPCError(jsonrpc="2.0", id=None, error=error))
         super().__init__(reason.reply.error.message)
-        self.status, self.body, self.headers = status, encode(reason.reply), headers
+        self.status, self.reply, self.headers = status, reason.reply, headers
 
 
 def encode(message: types.JSONRPCMessage) -> bytes:
@@ -57,6 +57,8 @@ class Exchange:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.repeats_headers = len(self.headers) != len(scope["headers"])
         self.started = self._finished = False
+        # The requests whose answers were to come down this response's event stream.
+        self.awaited: Iterable[types.RequestId | None] = ()
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
@@ -120,11 +122,12 @@ class Exchange:
             tasks.cancel_scope.cancel()
 
     async def fail(self, error: HttpError) -> None:
-        """Once a response has begun, all that can be done is to end it."""
+        """Some clients wait for ever on a stream that just ends, so each request on it gets the error."""
         if not self.started:
-            await self.respond(error.status, error.body, error.headers)
+            await self.respond(error.status, encode(error.reply), error.headers)
         elif not self._finished:
-            await self.send({"type": "http.response.body"})
+            replies = (error.reply.model_copy(update={"id": request_id}) for request_id in self.awaited)
+            await self.send({"type": "http.response.body", "body": b"".join(event(encode(one)) for one in replies)})
 
     async def _cancel_on_disconnect(self, scope: anyio.CancelScope) -> None:
         while (await self.receive())["type"] != "http.disconnect":

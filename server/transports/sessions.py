@@ -198,6 +198,7 @@ class Sessions:
             with session.streaming() as events:
                 await exchange.stream(event(f"{MESSAGES_PATH}?session_id={session.id}".encode(), b"endpoint"), events)
         finally:
+            exchange.awaited = list(session.unanswered)
             self._end(session)
 
     async def sse_message(self, exchange: Exchange) -> None:
@@ -229,6 +230,7 @@ class Sessions:
         self._awake(session).submit(message, call)
         answer = await call.answer
         if call.events:
+            exchange.awaited = [message.id]
             await exchange.stream(call.events.get_nowait() or b"", call.events)
         elif answer:
             await exchange.respond(200, answer, self._after_handshake(session, message, answer) if opening else ())

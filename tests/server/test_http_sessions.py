@@ -12,7 +12,7 @@ import pytest
 
 from tests.benchmarks.http_load import HttpFailure, LoadClient
 from tests.http_support import BEAT, WIRES, HttpServer, audited, eventually, is_beating, next_event
-from tests.support import text_of
+from tests.support import cli, text_of
 from tools.limits import CALLS_IN_FLIGHT
 
 needs_commands = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox for commands")
@@ -216,3 +216,16 @@ def test_sigterm_lets_calls_end_then_stops_everything(server, ws):
         assert (too_long.result().status, next_event(stream)) == (503, None)
     assert not is_beating(ws)
     assert [entry["outcome"] for entry in audited(ws)] == ["ok"] * 4 + ["cancelled"]
+
+
+@needs_commands
+@pytest.mark.parametrize("wire", WIRES)
+def test_a_call_that_is_cut_off_in_mid_stream_is_told_why(server, ws, wire):
+    with server.client(wire, server.key("coder")) as client:
+        messages = client.messages(
+            "tools/call", name="run_command", arguments={"command": BEAT}, _meta={"progressToken": 7}
+        )
+        next(messages)
+        assert cli("key", "coder", ws, "--revoke").returncode == 0
+        answers = [(one["id"], one["error"]["message"]) for one in messages if "method" not in one]
+        assert answers == [(client.last_id, "The key was revoked.")]
