@@ -88,7 +88,11 @@ async def test_commands_are_refused_until_none_is_named(ws, sandbox):
         ("echo out; echo err >&2; exit 3", "exit 3\nout\nerr\n"),
         ("read -p '[y/N] ' answer; echo $?", "exit 0\n1\n"),
         (r"""echo 'a  "b"' \\\\ '*' %PATH% é 图 $0 $#""", 'exit 0\na  "b" \\\\ * %PATH% é 图 bash 0\n'),
-        ("[[ a == a ]] && x=$(echo piped | (read y; echo $y))\necho $x", "exit 0\npiped\n"),
+        pytest.param(
+            "[[ a == a ]] && x=$(echo piped | (read y; echo $y))\necho $x",
+            "exit 0\npiped\n",
+            marks=pytest.mark.skipif(UNDER_WINE, reason="under Wine, a pipeline in bash hangs now and then"),
+        ),
         (f"exec {PYTHON} -c \"print('图')\"", "exit 0\n图\n"),
         pytest.param(
             f"echo piped | {PYTHON} -c 'print(input())' | cat",
