@@ -4,10 +4,12 @@ import contextlib
 import os
 import re
 import shutil
+import signal
 import socket
 import ssl
 import subprocess
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -122,6 +124,9 @@ def test_killing_a_replica_loses_no_acknowledged_write(cluster, ws):
     with ThreadPoolExecutor(len(AGENTS)) as pool:
         editing = pool.map(keep_editing, AGENTS)
         eventually(lambda: len(acknowledged) >= 100, 60)
+        # Stopped first, so that its agents' calls are sure to be in flight when it dies.
+        cluster.replicas[0].process.send_signal(signal.SIGSTOP)
+        time.sleep(1)
         cluster.replicas[0].process.kill()
         killed.set()
         unanswered = sum(editing)

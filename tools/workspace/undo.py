@@ -1,6 +1,7 @@
 """Taking back a change. An undo is itself a change, with an id of its own."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -81,7 +82,8 @@ def _is_as_left(saved: Saved, location: Location) -> bool:
 
 def _move_back(workspace: Workspace, saved: Saved, location: Location) -> Undone:
     with workspace.locate(saved.entry.path, "create", follow=False) as origin:
-        if origin.info:
+        # Where the disk ignores case, a file renamed only in case still answers to its old name.
+        if origin.info and not (location.info and os.path.samestat(origin.info, location.info)):
             raise ToolError(f"{origin.shown} exists again, so {location.shown} was not moved back. Move it aside.")
         undo_id = workspace.changes.move(location, origin, undoes=saved.id)
         return Undone(undo_id, origin.shown, f"Moved {location.shown} back to {origin.shown}")

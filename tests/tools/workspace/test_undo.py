@@ -42,6 +42,12 @@ async def test_a_named_change_is_undone_alone_unless_its_file_has_changed(tools,
     assert "no change" in cli("undo", ws, "../../etc").stderr
 
 
+async def test_a_change_of_letter_case_is_undone(tools, ws):
+    (ws / "a").touch()
+    await tools.move_file(path="a", to="A")
+    assert (cli("undo", ws).returncode, os.listdir(ws)) == (0, ["a"])
+
+
 async def test_a_move_is_not_undone_over_a_new_file(tools, ws):
     (ws / "a").write_text("moved")
     await tools.move_file(path="a", to="b")
