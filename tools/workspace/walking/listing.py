@@ -60,7 +60,8 @@ def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Entry], int]:
         order = tuple(map(alphabetical, place.steps))
         if last and (depth, order) > last[:2]:
             continue
-        entries += [(depth, order, name) for name in map(alphabetical, files + folders + others)]
+        # Sorting plain strings first leaves little for the slower sort of whole entries.
+        entries += [(depth, order, alphabetical(name)) for name in sorted(files + folders + others, key=str.casefold)]
         if len(entries) > 2 * most:
             entries = sorted(entries)[:most]
             last = entries[-1]
