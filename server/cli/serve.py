@@ -57,7 +57,7 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
                     "\nThis is waiting for an MCP client on stdin; Ctrl-C stops it. Paste into the client's config:",
                     json.dumps({"mcpServers": {NAME: entry}}, indent=2),
                 )
-            await event_loop.until_signal(lambda: serve_stdio(server))
+            await event_loop.until_signal(lambda: serve_stdio(server, settings.safety.require_confirmation))
 
     event_loop.run(main)
 

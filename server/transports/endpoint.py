@@ -4,14 +4,11 @@ import asyncio
 import contextlib
 import logging
 from collections import deque
-from typing import Any
 
 import anyio
 import mcp_types as types
 from anyio.abc import TaskStatus
-from mcp.server.runner import ServerRunner
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS, MODERN_PROTOCOL_VERSIONS
 from starlette.types import Message
 
@@ -37,7 +34,6 @@ class Endpoint:
         self._server = build_server(agent)
         self._manager = StreamableHTTPSessionManager(self._server, max_request_body_size=MESSAGE_BYTES)
         self._quick = quick.QuickCalls(self._server, agent.settings.safety.require_confirmation)
-        self._last_kernel: tuple[InboundModernRoute, ServerRunner[Any]] | None = None
         self._turnstile = _Turnstile()
         self._requests: dict[anyio.CancelScope, Exchange] = {}
         self._ending: HttpError | None = None
@@ -121,14 +117,8 @@ class Endpoint:
         if exchange.repeats_headers or not exchange.accepts(b"application/json"):
             return None
         headers = {name: exchange.header(name.encode()) for name in _ROUTING_HEADERS}
-        route = classify_inbound_request({"method": request.method, "params": request.params}, headers=headers)
-        if not isinstance(route, InboundModernRoute):
-            return None
-        # Nearly every request says the same of its client as the one before.
-        if self._last_kernel is None or self._last_kernel[0] != route:
-            kernel = self._quick.kernel(route.protocol_version, route.client_info, route.client_capabilities)
-            self._last_kernel = route, kernel
-        return await quick.answer(self._last_kernel[1], request)
+        kernel = self._quick.kernel_by_envelope(request, headers)
+        return await quick.answer(kernel, request) if kernel else None
 
 
 class _Turnstile:

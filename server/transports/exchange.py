@@ -7,7 +7,7 @@ import anyio
 import mcp_types as types
 from starlette.types import Message, Receive, Scope, Send
 
-from server.transports.framing import Rejected, parse_message, reject_too_long
+from server.transports.framing import Rejected, encode, parse_message, reject_too_long
 from tools.limits import MESSAGE_BYTES
 
 Headers = Iterable[tuple[bytes, bytes]]
@@ -32,10 +32,6 @@ class HttpError(Exception):
             reason = Rejected(types.JSONRPCError(jsonrpc="2.0", id=None, error=error))
         super().__init__(reason.reply.error.message)
         self.status, self.reply, self.headers = status, reason.reply, headers
-
-
-def encode(message: types.JSONRPCMessage) -> bytes:
-    return message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
 
 
 def event(data: bytes, name: bytes = b"message") -> bytes:

@@ -22,6 +22,10 @@ class Rejected(NamedTuple):
     reply: types.JSONRPCError
 
 
+def encode(message: types.JSONRPCMessage) -> bytes:
+    return message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
+
+
 class Framer:
     def __init__(self, limit: int = MESSAGE_BYTES) -> None:
         self._limit = limit

@@ -15,11 +15,12 @@ from mcp.server.lowlevel import Server
 from mcp.server.runner import ServerRunner
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError, NoBackChannelError
+from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
 from mcp.shared.transport_context import TransportContext
 from pydantic import ValidationError
 from pydantic_core import to_json
 
-from server.transports.exchange import encode
+from server.transports.framing import encode
 
 _TOOLS = frozenset(["read_file", "write_file", "edit_file", "move_file", "list_files", "current_time"])
 
@@ -28,6 +29,7 @@ class QuickCalls:
     def __init__(self, server: Server[Any], confirmed: Iterable[str]) -> None:
         self._server = server
         self._tools = _TOOLS.difference(confirmed)
+        self._last: tuple[InboundModernRoute, ServerRunner[Any]] | None = None
 
     def takes(self, request: types.JSONRPCRequest) -> bool:
         name = request.params.get("name") if request.params else None
@@ -35,6 +37,18 @@ class QuickCalls:
 
     def kernel(self, version: str, client: object = None, capabilities: object = None) -> ServerRunner[Any]:
         return ServerRunner(self._server, Connection.from_envelope(version, client, capabilities), {})
+
+    def kernel_by_envelope(
+        self, request: types.JSONRPCRequest, headers: Mapping[str, str] | None = None
+    ) -> ServerRunner[Any] | None:
+        """For a request of the new era, which says all of its client itself. None if the SDK would refuse it."""
+        route = classify_inbound_request({"method": request.method, "params": request.params}, headers=headers)
+        if not isinstance(route, InboundModernRoute):
+            return None
+        # Nearly every request says the same as the one before.
+        if self._last is None or self._last[0] != route:
+            self._last = route, self.kernel(route.protocol_version, route.client_info, route.client_capabilities)
+        return self._last[1]
 
 
 async def answer(kernel: ServerRunner[Any], request: types.JSONRPCRequest) -> bytes | None:
@@ -51,7 +65,7 @@ async def answer(kernel: ServerRunner[Any], request: types.JSONRPCRequest) -> by
 class _OneWay:
     """The SDK's `DispatchContext`, with no way back to the client."""
 
-    transport = TransportContext(kind="streamable-http", can_send_request=False)
+    transport = TransportContext(kind="direct", can_send_request=False)
     can_send_request = False
     message_metadata = None
     progress_token = None

@@ -26,7 +26,8 @@ from mcp.server.streamable_http import REQUEST_CANCELLED
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
 from server.transports import quick
-from server.transports.exchange import Events, Exchange, Headers, HttpError, encode, event, message_in
+from server.transports.exchange import Events, Exchange, Headers, HttpError, event, message_in
+from server.transports.framing import encode
 from tools.limits import CALLS_IN_FLIGHT
 
 logger = logging.getLogger(__name__)

@@ -66,6 +66,14 @@ def test_a_bad_line_gets_an_answer_and_the_next_call_works(server, line, request
     assert said in answer["error"]["message"]
 
 
+def test_malformed_params_and_the_other_era_get_an_error(server):
+    assert not server.call("current_time")["isError"]
+    assert server.request("tools/call", name="current_time", arguments=[])["error"]["code"] == -32602
+    other_era = {} if server.request("server/discover").get("result") else NEW_ERA
+    server.write(call_line("current_time").replace(json.dumps(NEW_ERA).encode(), json.dumps(other_era).encode()))
+    assert "error" in server.receive()
+
+
 def test_the_message_limit_just_under_and_just_over(ws):
     room = MESSAGE_BYTES - len(call_line("write_file", path="a", content="").rstrip())
     with StdioServer(ws, era="new") as server:
