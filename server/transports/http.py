@@ -19,6 +19,8 @@ _KEEP_ALIVE_SECONDS = 120
 _DESCRIPTORS = 16384
 # By default the collector runs while most calls are still in flight, and so scans their objects in vain.
 _YOUNG_OBJECTS = 20_000
+# That also makes full collections so rare that closed connections and sessions would pile up for many minutes.
+_FULL_COLLECTION_SECONDS = 20
 
 
 async def serve_http(gateway: Gateway, listener: Listener, announce: Callable[[], None]) -> None:
@@ -45,7 +47,9 @@ async def serve_http(gateway: Gateway, listener: Listener, announce: Callable[[]
 
     async def announce_and_wait() -> None:
         announce()
-        await anyio.sleep_forever()
+        while True:
+            await anyio.sleep(_FULL_COLLECTION_SECONDS)
+            gc.collect()
 
     async with gateway.running(), anyio.create_task_group() as tasks:
         tasks.start_soon(server.serve, [listener.socket])
