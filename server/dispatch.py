@@ -14,7 +14,7 @@ from tools.errors import RefusedError, ToolError, cause_of
 from tools.limits import CALLS_IN_FLIGHT, RESULT_BYTES
 from tools.shell.shell import Shell
 from tools.tool import Arguments, Context, Progress, Result
-from tools.workspace.names import plain
+from tools.workspace.names import clipped, plain
 from tools.workspace.protection import Protection
 from tools.workspace.workspace import Workspace
 
@@ -150,8 +150,8 @@ def _explain(name: str, error: Exception) -> str:
 
 
 def _bounded(message: str) -> str:
-    encoded = _sendable(message).encode()
-    return message if len(encoded) <= RESULT_BYTES else encoded[: RESULT_BYTES - 6].decode(errors="ignore") + " [cut]"
+    message = _sendable(message)
+    return message if len(message.encode()) <= RESULT_BYTES else f"{clipped(message, RESULT_BYTES - 6)} [cut]"
 
 
 def _sendable(text: str) -> str:

@@ -2,6 +2,7 @@
 
 from tools.limits import KIB
 from tools.tool import LOOKS, Arguments, Context, Result, Tool
+from tools.workspace.names import clipped
 from tools.workspace.threads import blocking
 from tools.workspace.walking.listing import list_walk, sentences
 from tools.workspace.walking.walk import TreeWalk
@@ -32,7 +33,7 @@ def list_files(arguments: ListFiles, context: Context) -> Result:
 
 def _other_folders(workspace: Workspace) -> str:
     names = ", ".join(workspace.shown(str(root)) for root in workspace.roots[1:])
-    return names and f"Other folders you can use: {names.encode()[: 4 * KIB].decode(errors='ignore')}"
+    return names and f"Other folders you can use: {clipped(names, 4 * KIB)}"
 
 
 TOOL = Tool("list_files", "List names and sizes", ListFiles, blocking(list_files), LOOKS)

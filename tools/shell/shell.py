@@ -20,6 +20,7 @@ from tools.shell import backend
 from tools.shell.backend import Backend, Policy
 from tools.shell.job import Job
 from tools.tool import Progress, Result
+from tools.workspace.names import clipped
 from tools.workspace.protection import Protection
 
 if TYPE_CHECKING:
@@ -197,7 +198,7 @@ class Shell:
         # Advice is drawn from the text, so its room is set aside first.
         room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
         excerpt = job.output.take(room)
-        advice = _clip(await self._backend.advise(job.outcome(excerpt.text, failed)), _ADVICE_BYTES)
+        advice = clipped(await self._backend.advise(job.outcome(excerpt.text, failed)), _ADVICE_BYTES)
         notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
         text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
         return Result(text, notice, failed=failed, alert=alert)
@@ -261,11 +262,7 @@ async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:
         check(text)
 
 
-def _clip(text: str, size: int) -> str:
-    return text.encode(errors="backslashreplace")[:size].decode(errors="ignore")
-
-
 def _join_reports(reports: list[str]) -> str:
     more = len(reports) - _REPORTS_SHOWN
-    shown = _clip(" ".join(reports[:_REPORTS_SHOWN]), _REPORT_BYTES)
+    shown = clipped(" ".join(reports[:_REPORTS_SHOWN]), _REPORT_BYTES)
     return f"{shown} The same goes for {more} more protected files." if more > 0 else shown

@@ -25,6 +25,11 @@ def plain(text: str) -> str:
     return "\n".join("\t".join(map(readable, line.split("\t"))) for line in text.split("\n"))
 
 
+def clipped(text: str, size: int) -> str:
+    """The whole characters of `text` that fit in `size` bytes of UTF-8."""
+    return text.encode(errors="backslashreplace")[:size].decode(errors="ignore")
+
+
 def as_typed(name: str) -> str:
     """What is left of a name once a model has read it and typed it again."""
     return unicodedata.normalize("NFKC", readable(name))
