@@ -63,3 +63,13 @@ def old_landlock(monkeypatch):
         monkeypatch.setattr(plan, "landlock_abi", lambda: min(abi, offered))
 
     return limit
+
+
+@pytest.fixture(params=["inotify", "polling", "network disk"])
+def watching(request, monkeypatch):
+    from tools.shell import watch
+
+    if request.param == "polling":
+        monkeypatch.setattr(watch, "_share_of_watches", lambda: 0)
+    elif request.param == "network disk":
+        monkeypatch.setattr("tools.workspace.threads.Threads.disks_are_local", lambda _: False)

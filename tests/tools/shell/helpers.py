@@ -101,3 +101,9 @@ async def follow(shell, job, wanted):
         while wanted not in seen:
             seen += (await shell.manage(job)).text + "\n"
     return seen
+
+
+def lay(path, text="canary"):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    return path
