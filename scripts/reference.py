@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from server.catalog import publish
-from server.configuration import Flags, configure
-from server.settings import AgentSection, NamedAgentSection, SearchSection
+from server.agent.catalog import publish
+from server.settings.configuration import Flags, configure
+from server.settings.schema import AgentSection, NamedAgentSection, SearchSection
 from tools.tool import SearchBackend
 
 DOCS = Path(__file__).parents[1] / "docs"

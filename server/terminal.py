@@ -6,9 +6,9 @@ import sys
 import anyio
 import anyio.to_thread
 
-from server.dispatch import Answer
-from tools.errors import RefusedError
-from tools.workspace.names import plain
+from server.agent.dispatch import Answer
+from tools.base.errors import RefusedError
+from tools.base.wording import plain
 
 _YES = ("y", "yes", "是")
 _NOBODY = (

@@ -20,10 +20,10 @@ from mcp import Client
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 
-from server.audit_reader import AuditReader
-from server.transports.keys import Keys
+from server.agent.audit_reader import AuditReader
+from server.agent.keys import Keys
 from tests.support import COMMAND, NEW_ERA
-from tools.state import state_folder
+from tools.base.state import state_folder
 
 WIRES = ("new", "old", "sse")
 # A command that shows, from outside any sandbox, whether it still runs.

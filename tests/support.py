@@ -8,8 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from server.configuration import Flags, configure
-from server.dispatch import Agent
+from server.agent.dispatch import Agent
+from server.settings.configuration import Flags, configure
 
 COMMAND = [sys.executable, "-I", "-m", "server"]
 UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")

@@ -15,7 +15,7 @@ POSIX_ONLY = {"fcntl", "grp", "pty", "pwd", "resource", "syslog", "termios", "tt
 ENTRIES = [
     *(f"server.cli.{command}" for command in SUMMARIES),
     *(f"tools.{path.stem}" for path in (ROOT / "tools").glob("[a-z]*.py")),
-    *("token_budget.cli", "tools.documents.worker"),
+    *("token_budget.cli", "tools.documents.worker.__main__"),
 ]
 ON_WINDOWS = {"sys": type("sys", (), {"platform": "win32"}), "os": type("os", (), {"name": "nt"})}
 
@@ -37,10 +37,10 @@ def imports_on_windows(nodes):
         elif isinstance(node, ast.If) and (holds := holds_on_windows(node.test)) is not None:
             branch = node.body if holds else node.orelse
             yield from imports_on_windows(branch)
-            if branch and isinstance(branch[-1], ast.Raise) and node.col_offset == 0:
-                yield "fcntl"  # The module says itself that it is not for Windows.
             if branch and isinstance(branch[-1], ast.Return | ast.Raise):
                 return
+        elif isinstance(node, ast.Assert) and node.col_offset == 0 and holds_on_windows(node.test) is False:
+            yield "fcntl"  # The module says itself that it is not for Windows.
         else:
             yield from imports_on_windows(ast.iter_child_nodes(node))
 
@@ -67,9 +67,9 @@ def reached_on_windows(entries):
 
 def test_no_posix_module_is_on_the_way():
     reached = reached_on_windows(ENTRIES)
-    assert {"tools.shell.windows", "tools.workspace.windows_folder"} <= reached.keys()
+    assert {"tools.shell.windows.backend", "tools.workspace.paths.windows.folder"} <= reached.keys()
     assert {name: reached[name] for name in POSIX_ONLY & reached.keys()} == {}
-    assert POSIX_ONLY & reached_on_windows(["tools.shell.posix"]).keys()
+    assert POSIX_ONLY & reached_on_windows(["tools.shell.posix.backend"]).keys()
 
 
 @pytest.mark.skipif(sys.platform != "win32", reason="needs Windows")

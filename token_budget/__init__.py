@@ -1,14 +1,14 @@
 """What tool definitions cost in tokens, as each provider bills them."""
 
-from token_budget.advice import Advice
 from token_budget.analysis import ModelReport, Report, analyze
 from token_budget.baseline import Change, Comparison, read_baseline
-from token_budget.costs import Meter, ModelCost, ServerCost, ToolCost, count_text, count_tools
-from token_budget.definitions import Server, Tool, parse_server
+from token_budget.counting.costs import Meter, ModelCost, ServerCost, ToolCost, count_text, count_tools
+from token_budget.counting.models import Model, find_model, known_models
 from token_budget.errors import BudgetError
-from token_budget.models import Model, find_model, known_models
 from token_budget.reports import render
-from token_budget.slimming import slim
+from token_budget.savings.advice import Advice
+from token_budget.savings.slimming import slim
+from token_budget.schema.definitions import Server, Tool, parse_server
 from token_budget.sources import Endpoint, client_servers, fetch, read_source
 
 __all__ = [

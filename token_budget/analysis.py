@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from token_budget.advice import Advice, measure_proposals, propose
 from token_budget.baseline import Comparison, Snapshot
-from token_budget.costs import Meter, ModelCost
-from token_budget.definitions import Server
+from token_budget.counting.costs import Meter, ModelCost
+from token_budget.counting.models import DEFAULT_MODEL, Model, find_model
+from token_budget.counting.rendering import RENDERINGS
 from token_budget.errors import BudgetError
-from token_budget.models import DEFAULT_MODEL, Model, find_model
-from token_budget.references import is_cyclic
-from token_budget.rendering import RENDERINGS
+from token_budget.savings.advice import Advice, measure_proposals, propose
+from token_budget.schema.definitions import Server
+from token_budget.schema.references import is_cyclic
 from token_budget.text import some
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from token_budget.clients import read_config
-from token_budget.costs import ModelCost
+from token_budget.counting.costs import ModelCost
+from token_budget.counting.models import find_model
 from token_budget.errors import BudgetError
-from token_budget.models import find_model
+from token_budget.sources.clients import read_config
 
 REPORT_VERSION = 1
 INSTRUCTIONS = "(instructions)"

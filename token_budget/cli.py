@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from token_budget.clients import CLIENTS
-from token_budget.definitions import Server
+from token_budget.counting.models import DEFAULT_MODEL
 from token_budget.errors import BudgetError
-from token_budget.models import DEFAULT_MODEL
-from token_budget.reporting import ReportOptions, print_report, report_options
+from token_budget.report_options import ReportOptions, print_report, report_options
+from token_budget.schema.definitions import Server
 from token_budget.sources import DEFAULT_TIMEOUT, Endpoint, client_servers, fetch, read_source
+from token_budget.sources.clients import CLIENTS
 from token_budget.text import counted, printable
 
 

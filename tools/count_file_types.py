@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from tools.tool import LOOKS, Arguments, Context, Result, Tool
-from tools.workspace.names import counted, readable
-from tools.workspace.threads import blocking
+from tools.base.result import Result
+from tools.base.wording import counted, readable
+from tools.tool import READ_ONLY, Arguments, Context, Tool
 from tools.workspace.walking.listing import TEXT_BYTES, fitting, sentences
 from tools.workspace.walking.omissions import Reason
 from tools.workspace.walking.walk import TreeWalk
@@ -51,4 +51,6 @@ def _extension(name: str) -> str:
     return f".{extension.lower()}" if extension and stem.strip(".") else _NO_EXTENSION
 
 
-TOOL = Tool("count_file_types", "Count files by extension", CountFileTypes, blocking(count_file_types), LOOKS)
+TOOL = Tool(
+    "count_file_types", "Count files by extension", CountFileTypes, count_file_types, READ_ONLY, paths=("path",)
+)

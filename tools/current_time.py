@@ -6,8 +6,9 @@ from datetime import datetime
 
 import anyio.to_thread
 
-from tools.errors import ToolError
-from tools.tool import LOOKS, Arguments, Context, Result, Tool
+from tools.base.errors import ToolError
+from tools.base.result import Result
+from tools.tool import READ_ONLY, Arguments, Context, Tool
 
 # Not strftime, which follows the locale.
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -39,9 +40,5 @@ async def current_time(arguments: CurrentTime, context: Context) -> Result:
 
 
 TOOL = Tool(
-    "current_time",
-    "Date and time; timezone is IANA, default local",
-    CurrentTime,
-    current_time,
-    LOOKS,
+    "current_time", "Date and time; timezone is IANA, default local", CurrentTime, current_time, READ_ONLY, brief=True
 )

@@ -1,12 +1,13 @@
 """edit_file: replace text that occurs once, or all of its occurrences."""
 
-from tools.errors import ToolError
-from tools.tool import Arguments, Context, Hints, Result, Tool
-from tools.workspace import editing, files
-from tools.workspace.files import Snapshot
-from tools.workspace.paths import Location
-from tools.workspace.seen import version_of
-from tools.workspace.threads import blocking, changing
+from tools.base.errors import ToolError
+from tools.base.result import Result
+from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
+from tools.workspace.contents import editing, files
+from tools.workspace.contents.files import LoadedFile
+from tools.workspace.contents.preview import short_diff
+from tools.workspace.contents.seen import version_of
+from tools.workspace.paths.resolution import Location
 
 
 class EditFile(Arguments):
@@ -18,7 +19,7 @@ class EditFile(Arguments):
 
 def edit_file(arguments: EditFile, context: Context) -> Result:
     workspace = context.workspace
-    with workspace.locate(arguments.path, "change") as location, workspace.changes.turn(location):
+    with workspace.locate(arguments.path, "change") as location, workspace.changes.lock(location):
         old, edit = _prepare(arguments, location)
         stored = workspace.changes.store(location, old, edit.data)
         workspace.seen.edited(location, version_of(old.info, old.data), version_of(stored.info, edit.data))
@@ -28,14 +29,12 @@ def edit_file(arguments: EditFile, context: Context) -> Result:
 
 
 def preview(arguments: EditFile, context: Context) -> Result:
-    from tools.workspace.preview import short_diff
-
     with context.workspace.locate(arguments.path, "change") as location:
         old, edit = _prepare(arguments, location)
     return Result(f"Edit {location.shown}\n{short_diff(old.data, edit.data)}")
 
 
-def _prepare(arguments: EditFile, location: Location) -> tuple[Snapshot, editing.Edit]:
+def _prepare(arguments: EditFile, location: Location) -> tuple[LoadedFile, editing.Edit]:
     old = files.load(location)
     if old is None:
         raise ToolError(f"{location.shown} was moved or deleted just now. Look for it with search_files.")
@@ -47,7 +46,9 @@ TOOL = Tool(
     "edit_file",
     "Replace exact text; old must occur once unless replace_all",
     EditFile,
-    changing(edit_file),
-    Hints(read_only=False, destructive=True, idempotent=False, open_world=False),
-    blocking(preview),
+    edit_file,
+    DESTRUCTIVE,
+    preview,
+    paths=("path",),
+    brief=True,
 )

@@ -1,9 +1,9 @@
 """list_files: the names and sizes in a folder, or in all folders below it."""
 
-from tools.limits import KIB
-from tools.tool import LOOKS, Arguments, Context, Result, Tool
-from tools.workspace.names import clipped
-from tools.workspace.threads import blocking
+from tools.base.limits import KIB
+from tools.base.result import Result
+from tools.base.wording import clipped
+from tools.tool import READ_ONLY, Arguments, Context, Tool
 from tools.workspace.walking.listing import list_walk, sentences
 from tools.workspace.walking.walk import TreeWalk
 from tools.workspace.workspace import Workspace
@@ -36,4 +36,4 @@ def _other_folders(workspace: Workspace) -> str:
     return names and f"Other folders you can use: {clipped(names, 4 * KIB)}"
 
 
-TOOL = Tool("list_files", "List names and sizes", ListFiles, blocking(list_files), LOOKS)
+TOOL = Tool("list_files", "List names and sizes", ListFiles, list_files, READ_ONLY, paths=("path",), brief=True)

@@ -1,6 +1,9 @@
 """Read from, type into or stop a command that is still running."""
 
-from tools.tool import Arguments, Context, Hints, Result, Tool
+from dataclasses import replace
+
+from tools.base.result import Result
+from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
 
 
 class ManageJob(Arguments):
@@ -18,5 +21,11 @@ TOOL = Tool(
     description="Get a job's new output, send it a line, or stop it.",
     arguments=ManageJob,
     run=run,
-    hints=Hints(read_only=False, destructive=True, idempotent=False, open_world=True),
+    hints=DESTRUCTIVE,
+    logged=("id",),
+    manages_jobs=True,
+    obstacle=lambda setup: None if setup.has_commands else "there are no jobs without run_command",
+    adapt=lambda tool, setup: replace(tool, hints=tool.hints._replace(open_world=setup.safety.commands_reach_network)),
+    # Text typed into a background shell is a command too.
+    acts_as=lambda arguments: ("run_command",) if arguments.input else (),
 )

@@ -1,20 +1,20 @@
 """move_file: rename a file or folder."""
 
 import os
+import stat
 import time
 from collections.abc import Iterator
 
-from tools.errors import RefusedError, ToolError
-from tools.tool import Arguments, Context, Hints, Result, Tool
-from tools.workspace.folder import Folder
-from tools.workspace.names import is_within
-from tools.workspace.paths import Location
-from tools.workspace.protection import CLIENT_CONFIGS, fold
-from tools.workspace.threads import changing
+from tools.base.errors import RefusedError, ToolError
+from tools.base.protection import CLIENT_FOLDERS, fold
+from tools.base.result import Result
+from tools.base.wording import is_within
+from tools.tool import Arguments, Context, Hints, Tool
+from tools.workspace.paths.folder import Folder
+from tools.workspace.paths.resolution import Location
 from tools.workspace.workspace import Workspace
 
 _CHECK_SECONDS = 20
-_CONFIG_FOLDERS = frozenset(name.split("/")[0] for name in CLIENT_CONFIGS if "/" in name)
 
 
 class MoveFile(Arguments):
@@ -34,11 +34,11 @@ def move_file(arguments: MoveFile, context: Context) -> Result:
             raise ToolError(f"{source.shown} cannot be moved into itself.")
         if arguments.to.endswith(("/", os.sep)) and not source.is_folder:
             raise ToolError(f"`to` is the whole new path. Try {target.shown}/{source.shown.rpartition('/')[2]}.")
-        if source.info and Folder.is_link(source.info):
+        if source.info and stat.S_ISLNK(source.info.st_mode):
             _check_link(workspace, source, target)
         if source.is_folder and target.info is None:
             _check_contents(workspace, source, target)
-        with workspace.changes.turn(source, target):
+        with workspace.changes.lock(source, target):
             undo_id = workspace.changes.move(source, target)
             workspace.seen.moved(source, target)
     return Result(f"Moved {source.shown} to {target.shown}.", undo_id=undo_id)
@@ -47,7 +47,7 @@ def move_file(arguments: MoveFile, context: Context) -> Result:
 def _check_link(workspace: Workspace, source: Location, target: Location) -> None:
     """A link may stand in for a folder of configs, or be the way from a protected name to its file."""
     leads_to = os.path.realpath(source.absolute)
-    if _CONFIG_FOLDERS & {fold(source.name), fold(target.name)} or any(
+    if CLIENT_FOLDERS & {fold(source.name), fold(target.name)} or any(
         is_within(path, leads_to) for path in workspace.pinned_paths()
     ):
         raise _changes_protection(source.shown)
@@ -60,7 +60,7 @@ def _check_contents(workspace: Workspace, source: Location, target: Location) ->
         raise _changes_protection(source.shown)
     deadline = time.monotonic() + _CHECK_SECONDS
     for below, is_folder in _contents(source.folder, source.name, ""):
-        before, after = (_standing(workspace, folder + below, is_folder) for folder in (old_folder, new_folder))
+        before, after = (_protection_of(workspace, folder + below, is_folder) for folder in (old_folder, new_folder))
         if before != after:
             raise _changes_protection(workspace.shown(old_folder + below))
         if time.monotonic() > deadline:
@@ -80,10 +80,10 @@ def _contents(parent: Folder, name: str, below: str) -> Iterator[tuple[str, bool
         folder.close()
 
 
-def _standing(workspace: Workspace, absolute: str, is_folder: bool) -> tuple[bool, bool]:
+def _protection_of(workspace: Workspace, absolute: str, is_folder: bool) -> tuple[bool, bool]:
     protection, paths = workspace.protection, workspace.relative_paths(absolute)
     denied = any(protection.denying_rule(path, is_folder) for path in paths)
-    return denied, any(protection.runs_later(path, is_folder) for path in paths)
+    return denied, any(protection.is_executable_config(path, is_folder) for path in paths)
 
 
 def _changes_protection(name: str) -> RefusedError:
@@ -94,6 +94,8 @@ TOOL = Tool(
     "move_file",
     "Move or rename a file or folder; never overwrites",
     MoveFile,
-    changing(move_file),
+    move_file,
     Hints(read_only=False, destructive=False, idempotent=True, open_world=False),
+    paths=("path", "to"),
+    brief=True,
 )

@@ -5,20 +5,18 @@ from typing import BinaryIO
 
 from pydantic import Field
 
-from tools.documents.kinds import Kind, kind_of
-from tools.errors import ToolError
-from tools.limits import READ_BYTES
-from tools.tool import LOOKS, Arguments, Context, Result, Tool
-from tools.workspace import files
-from tools.workspace.names import counted, readable_size
-from tools.workspace.pages import CHUNK_BYTES, Lines, Page
-from tools.workspace.paths import Location
-from tools.workspace.seen import version_of
-from tools.workspace.text import Encoding, encoding_of, is_binary
-from tools.workspace.threads import blocking, leave_event_loop
+from tools.base.encoding import Encoding, encoding_of, is_binary
+from tools.base.errors import ToolError
+from tools.base.limits import READ_BYTES
+from tools.base.result import Result
+from tools.base.wording import counted, readable_size
+from tools.documents.kinds import MediaKind, kind_of
+from tools.tool import READ_ONLY, Arguments, Context, Tool
+from tools.workspace.contents import files
+from tools.workspace.contents.pages import CHUNK_BYTES, Lines, Page
+from tools.workspace.contents.seen import version_of
+from tools.workspace.paths.resolution import Location
 from tools.workspace.workspace import Workspace
-
-_SMALL_BYTES = 64 * 1024
 
 
 class ReadFile(Arguments):
@@ -32,8 +30,6 @@ def read_file(arguments: ReadFile, context: Context) -> Result:
     with workspace.locate(arguments.path) as location:
         file, info = files.open_file(location)
         with file:
-            if info.st_size > _SMALL_BYTES:
-                leave_event_loop()
             head = file.read(min(info.st_size, CHUNK_BYTES))
             if kind := kind_of(location.name, head):
                 return _read_media(workspace, location, file, info.st_size, kind, arguments)
@@ -45,16 +41,15 @@ def read_file(arguments: ReadFile, context: Context) -> Result:
                 return Result("", f"{location.shown} is a binary file of {info.st_size} bytes: it holds {sign} bytes.")
             lines = Lines(file, info.st_size, head, encoding)
             lines.remember_in(workspace.line_indexes, (info.st_dev, info.st_ino), version)
-            first, page = _turn_to(lines, location, arguments)
+            first, page = _page_at(lines, location, arguments)
     intact = not (page.line_cut or page.undecoded)
-    workspace.seen.read(location, version, first, page.lines * intact, page.at_end and intact)
+    workspace.seen.read(location, version, first, page.lines if intact else 0, page.at_end and intact)
     return Result(page.text, _notice(page, first, info.st_size))
 
 
 def _read_media(
-    workspace: Workspace, location: Location, file: BinaryIO, size: int, kind: Kind, arguments: ReadFile
+    workspace: Workspace, location: Location, file: BinaryIO, size: int, kind: MediaKind, arguments: ReadFile
 ) -> Result:
-    leave_event_loop()
     files.require_loadable(location, size)
     file.seek(0)
     if kind == "image":
@@ -64,11 +59,11 @@ def _read_media(
     data = converted.text.encode(errors="replace")
     if not data:
         return Result("", converted.notice or f"{location.shown} has no text.")
-    first, page = _turn_to(Lines(io.BytesIO(data), len(data), data, Encoding()), location, arguments)
+    first, page = _page_at(Lines(io.BytesIO(data), len(data), data, Encoding()), location, arguments)
     return Result(page.text, f"{converted.notice} {_notice(page, first, len(data))}".strip())
 
 
-def _turn_to(lines: Lines, location: Location, arguments: ReadFile) -> tuple[int, Page]:
+def _page_at(lines: Lines, location: Location, arguments: ReadFile) -> tuple[int, Page]:
     first = arguments.offset or 1
     start = lines.start_of(first)
     if start is None:
@@ -107,6 +102,9 @@ TOOL = Tool(
     "read_file",
     "Read text, PDF, Office or image. offset: first line, negative from the end; limit: lines",
     ReadFile,
-    blocking(read_file),
-    LOOKS,
+    read_file,
+    READ_ONLY,
+    paths=("path",),
+    brief=True,
+    verbatim=True,
 )

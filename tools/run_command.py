@@ -1,8 +1,11 @@
 """Run a shell command inside the sandbox."""
 
+from dataclasses import replace
+
 from pydantic import Field
 
-from tools.tool import Arguments, Context, Hints, Result, Tool
+from tools.base.result import Result
+from tools.tool import DESTRUCTIVE, Arguments, Context, Setup, Tool
 
 
 class RunCommand(Arguments):
@@ -18,7 +21,18 @@ async def run(arguments: RunCommand, context: Context) -> Result:
 async def preview(arguments: RunCommand, context: Context) -> Result:
     await context.shell.check(arguments.command, arguments.background)
     limit = f" for up to {arguments.timeout:g} s" if arguments.timeout else ""
-    return Result(f"Run{' in the background' * arguments.background}{limit}:\n{arguments.command}")
+    where = " in the background" if arguments.background else ""
+    return Result(f"Run{where}{limit}:\n{arguments.command}")
+
+
+def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
+    online = setup.safety.commands_reach_network
+    return replace(
+        tool,
+        description=tool.description if online else f"{tool.description} No network.",
+        hints=tool.hints._replace(open_world=online),
+        hidden=() if setup.has_jobs else ("background",),
+    )
 
 
 TOOL = Tool(
@@ -26,7 +40,9 @@ TOOL = Tool(
     description="Run bash in the workspace, in a new shell each time. timeout: seconds, default 30.",
     arguments=RunCommand,
     run=run,
-    # Whether a command can reach the world depends on settings that a hint cannot follow.
-    hints=Hints(read_only=False, destructive=True, idempotent=False, open_world=True),
+    hints=DESTRUCTIVE,
     preview=preview,
+    logged=("command",),
+    runs_commands=True,
+    adapt=adapt,
 )

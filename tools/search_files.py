@@ -4,10 +4,10 @@ import re
 
 from pydantic import Field
 
-from tools.errors import ToolError
-from tools.tool import LOOKS, Arguments, Context, Result, Tool
-from tools.workspace.names import counted, readable
-from tools.workspace.threads import blocking
+from tools.base.errors import ToolError
+from tools.base.result import Result
+from tools.base.wording import counted, readable
+from tools.tool import READ_ONLY, Arguments, Context, Tool
 from tools.workspace.walking.listing import MAX_LINES, TEXT_BYTES, fitting, list_walk, sentences
 from tools.workspace.walking.omissions import SURPRISES
 from tools.workspace.walking.walk import TreeWalk
@@ -44,7 +44,7 @@ def _find_names(walk: TreeWalk, most: int) -> Result:
 
 
 def _find_lines(walk: TreeWalk, text: str, pattern: str | None, most: int) -> Result:
-    from tools.workspace.walking.text_search import TextSearch
+    from tools.workspace.search.text_search import TextSearch
 
     # One hit more than is shown tells whether there are more.
     search = TextSearch(walk, text, most + 1)
@@ -63,9 +63,9 @@ def _find_lines(walk: TreeWalk, text: str, pattern: str | None, most: int) -> Re
         extent = "No file matches the pattern." if pattern else "There is no file to search."
     late = walk.stop_notice
     if search.unsearched:
-        number = "at least " * walk.timed_out + counted(search.unsearched, "file")
+        number = ("at least " if walk.timed_out else "") + counted(search.unsearched, "file")
         late = f"Stopped at the limit of {walk.seconds:g} s, with no time for {number}. Narrow path or pattern."
-    plain = "The text is not a valid regex, so it was searched as plain text." * literal
+    plain = "The text is not a valid regex, so it was searched as plain text." if literal else ""
     return Result("\n".join(lines), sentences(plain, extent, late, _left_out(walk, len(lines))))
 
 
@@ -96,6 +96,8 @@ TOOL = Tool(
     "search_files",
     "Find files by glob pattern (*.py: any depth) and/or lines by regex text. Skips gitignored",
     SearchFiles,
-    blocking(search_files),
-    LOOKS,
+    search_files,
+    READ_ONLY,
+    paths=("path",),
+    logged=("pattern",),
 )

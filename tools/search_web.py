@@ -1,17 +1,18 @@
 """search_web: hits from a SearXNG server or the Brave Search API."""
 
 import html
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 import anyio
 import anyio.to_thread
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from tools.errors import ToolError
-from tools.limits import MIB, RESULT_BYTES
-from tools.tool import LOOKS, Arguments, Context, Result, Tool
-from tools.workspace.names import counted, readable
+from tools.base.errors import ToolError
+from tools.base.limits import MIB, RESULT_BYTES
+from tools.base.result import Result
+from tools.base.wording import counted, readable
+from tools.tool import READ_ONLY, Arguments, Context, Setup, Tool
 
 BRAVE_URL = "https://api.search.brave.com/res/v1/web/search"
 TIMEOUT_SECONDS = 20
@@ -53,11 +54,6 @@ class _BraveAnswer(_Part):
     type: str = ""
     web: _Hits | None = None
     error: _BraveError = _BraveError.model_construct()
-
-
-class _Answer(NamedTuple):
-    status: int
-    body: bytes
 
 
 async def search_web(arguments: SearchWeb, context: Context) -> Result:
@@ -127,7 +123,7 @@ async def _brave(key: str, query: str, retry: bool = True) -> _Hits:
     raise ToolError(f"Brave failed with HTTP {status}: {detail}. Try again, or with other words.")
 
 
-async def _get(service: str, url: str, parameters: dict[str, str], headers: dict[str, str]) -> _Answer:
+async def _get(service: str, url: str, parameters: dict[str, str], headers: dict[str, str]) -> tuple[int, bytes]:
     """Follows no redirect, which would take the key along. Quotes no library's error, which may hold a password."""
     import httpx2
 
@@ -148,7 +144,7 @@ async def _get(service: str, url: str, parameters: dict[str, str], headers: dict
             f"{service} could not be reached ({type(error).__name__}). Try again, or ask the user to check its "
             "address and the network."
         ) from None
-    return _Answer(response.status_code, bytes(body))
+    return response.status_code, bytes(body)
 
 
 def _result(found: _Hits) -> Result:
@@ -177,4 +173,12 @@ def _line(text: str, length: int) -> str:
     return line if len(line) <= length else line[: length - 1] + "…"
 
 
-TOOL = Tool("search_web", "Search the web", SearchWeb, search_web, LOOKS._replace(open_world=True))
+def _obstacle(setup: Setup) -> str | None:
+    if any(setup.search):
+        return None
+    return "it needs search.searxng_url in the settings or BRAVE_API_KEY in the environment"
+
+
+TOOL = Tool(
+    "search_web", "Search the web", SearchWeb, search_web, READ_ONLY._replace(open_world=True), obstacle=_obstacle
+)

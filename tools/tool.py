@@ -1,53 +1,38 @@
-"""What a tool is: its arguments, its function and its result."""
+"""What a tool is. Each tool's module declares all of this about it, so the server never needs to know one by name."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-if TYPE_CHECKING:
-    from tools.shell.shell import Shell
-    from tools.workspace.workspace import Workspace
+from tools.base.result import Progress, Result
+from tools.base.safety import Safety
+from tools.shell.shell import Shell
+from tools.workspace.workspace import Workspace
 
 
 class Arguments(BaseModel):
-    """A tool's arguments. Fields are `str`, `int`, `float` or `bool`, or one of them or `None`.
+    """A tool's arguments: `str`, `int`, `float`, `bool`, a `Literal` or enum, other `Arguments`, or a list of those.
 
-    Dispatch drops `null` and `""` for optional fields before validation. A field's description is
-    published, and so is paid for in every request.
+    Of a union, only the first type is published. Dispatch drops `null` and `""` for optional fields before
+    validation. A field's description is published, and so costs tokens in every request.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, defer_build=True)
 
 
-class Image(NamedTuple):
-    data: bytes
-    media_type: str
-
-
-class Result(NamedTuple):
-    text: str
-    # Words of ours about the text, such as what was cut. They travel in a block of their own.
-    notice: str = ""
-    image: Image | None = None
-    failed: bool = False
-    # For the audit log only.
-    undo_id: str = ""
-    alert: str = ""
-
-
 class Hints(NamedTuple):
+    """MCP's tool annotations."""
+
     read_only: bool
     destructive: bool
     idempotent: bool
     open_world: bool
 
 
-LOOKS = Hints(read_only=True, destructive=False, idempotent=True, open_world=False)
-
-# Takes the seconds waited so far and a short message.
-Progress = Callable[[float, str], Awaitable[None]]
+READ_ONLY = Hints(read_only=True, destructive=False, idempotent=True, open_world=False)
+DESTRUCTIVE = Hints(read_only=False, destructive=True, idempotent=False, open_world=False)
 
 
 class SearchBackend(NamedTuple):
@@ -58,13 +43,24 @@ class SearchBackend(NamedTuple):
 class Context(NamedTuple):
     """What one agent's call may reach."""
 
-    workspace: "Workspace"
-    shell: "Shell"
+    workspace: Workspace
+    shell: Shell
     search: SearchBackend
     progress: Progress | None = None
 
 
+class Setup(NamedTuple):
+    """What a tool may consult to decide whether and how it is published to one agent."""
+
+    safety: Safety
+    search: SearchBackend
+    has_commands: bool
+    has_jobs: bool
+
+
 A = TypeVar("A", bound=Arguments)
+# A plain function may block: the scheduler runs it in a thread. An async one runs on the event loop.
+Function = Callable[[A, Context], Result] | Callable[[A, Context], Awaitable[Result]]
 
 
 @dataclass(frozen=True)
@@ -72,10 +68,42 @@ class Tool(Generic[A]):
     name: str
     description: str
     arguments: type[A]
-    run: Callable[[A, Context], Awaitable[Result]]
+    run: Function[A]
     hints: Hints
     # What a person sees when asked to approve the call. By default, its arguments.
-    preview: Callable[[A, Context], Awaitable[Result]] | None = None
+    preview: Function[A] | None = None
+    # The arguments that hold paths, or lists of them; "edits.path" names a field of a list's items.
+    # Calls on the same path run in the order sent, and the paths go in the audit log.
+    paths: tuple[str, ...] = ()
+    # Other arguments for the audit log. Never name one that holds a file's content.
+    logged: tuple[str, ...] = ()
+    # A call usually ends within milliseconds and sends no progress, so transports and the scheduler take a short cut.
+    brief: bool = False
+    # The text of a result is a file's own, which `workspace-tools call` must pipe on unchanged.
+    verbatim: bool = False
+    # The sandbox enforces `read_only` on these two kinds, so they stay published under it.
+    runs_commands: bool = False
+    manages_jobs: bool = False
+    # Why the tool cannot be published to an agent, or None if it can.
+    obstacle: Callable[[Setup], str | None] = lambda setup: None
+    # The tool as that agent is shown it, with another description, other hints or `hidden` arguments.
+    adapt: Callable[["Tool[A]", Setup], "Tool[A]"] = lambda tool, setup: tool
+    hidden: tuple[str, ...] = ()
+    # Other tools that this call acts as. If the user must confirm one of those, they must confirm this call too.
+    acts_as: Callable[[A], tuple[str, ...]] = lambda arguments: ()
 
 
 AnyTool = Tool[Any]
+
+
+def values_of(arguments: object, name: str) -> Iterator[str]:
+    """The text and numbers that a name from `Tool.paths` or `Tool.logged` leads to, before or after validation."""
+    if isinstance(arguments, list | tuple):
+        for item in arguments:
+            yield from values_of(item, name)
+    elif name and isinstance(arguments, Mapping | Arguments):
+        first, _, rest = name.partition(".")
+        fields = arguments if isinstance(arguments, Mapping) else vars(arguments)
+        yield from values_of(fields.get(first), rest)
+    elif not name and isinstance(arguments, str | int):
+        yield str(arguments)

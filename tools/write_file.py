@@ -4,17 +4,18 @@ import json
 import os
 from typing import Any
 
+from tools.base.encoding import line_end_of, with_line_end
+from tools.base.errors import ToolError
+from tools.base.result import Result
+from tools.base.wording import readable_size
 from tools.documents.kinds import is_named_like_media
-from tools.errors import ToolError
-from tools.tool import Arguments, Context, Hints, Result, Tool
-from tools.workspace import files
-from tools.workspace.editing import as_text, refuse_media, require_text
-from tools.workspace.files import Snapshot
-from tools.workspace.names import readable_size
-from tools.workspace.paths import Location
-from tools.workspace.seen import version_of
-from tools.workspace.text import line_end_of, with_line_end
-from tools.workspace.threads import blocking, changing
+from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
+from tools.workspace.contents import files
+from tools.workspace.contents.editing import as_text, refuse_media, require_text
+from tools.workspace.contents.files import LoadedFile
+from tools.workspace.contents.preview import short_diff
+from tools.workspace.contents.seen import version_of
+from tools.workspace.paths.resolution import Location
 
 
 class WriteFile(Arguments):
@@ -25,7 +26,7 @@ class WriteFile(Arguments):
 
 def write_file(arguments: WriteFile, context: Context) -> Result:
     workspace = context.workspace
-    with workspace.locate(arguments.path, "create") as location, workspace.changes.turn(location):
+    with workspace.locate(arguments.path, "create") as location, workspace.changes.lock(location):
         old = files.load(location)
         data, remarks = _compose(arguments, location, old)
         if old and not arguments.append:
@@ -43,8 +44,6 @@ def write_file(arguments: WriteFile, context: Context) -> Result:
 
 
 def preview(arguments: WriteFile, context: Context) -> Result:
-    from tools.workspace.preview import short_diff
-
     with context.workspace.locate(arguments.path, "create") as location:
         old = files.load(location)
         data, _ = _compose(arguments, location, old)
@@ -52,7 +51,7 @@ def preview(arguments: WriteFile, context: Context) -> Result:
     return Result(f"{action} {location.shown}\n{short_diff(old.data if old else b'', data)}")
 
 
-def _compose(arguments: WriteFile, location: Location, old: Snapshot | None) -> tuple[bytes, str]:
+def _compose(arguments: WriteFile, location: Location, old: LoadedFile | None) -> tuple[bytes, str]:
     """The file's new bytes, in its own encoding and line ends, and what to say about them."""
     if arguments.path.endswith(("/", os.sep)):
         raise ToolError(f"{location.shown}/ names a folder. Write a file in it, and the folder is made too.")
@@ -82,7 +81,9 @@ TOOL = Tool(
     "write_file",
     "Create or replace a text file; makes folders",
     WriteFile,
-    changing(write_file),
-    Hints(read_only=False, destructive=True, idempotent=False, open_world=False),
-    blocking(preview),
+    write_file,
+    DESTRUCTIVE,
+    preview,
+    paths=("path",),
+    brief=True,
 )

@@ -8,7 +8,7 @@ from server.assistant.model import Message, Model, Reply, ToolCall
 from server.assistant.replies import FORMAT, read_reply
 from server.assistant.session import Session
 from server.terminal import show
-from tools.errors import ToolError
+from tools.base.errors import ToolError
 
 _ROLE = (
     f"You work in one folder on the user's computer ({sys.platform}); paths are relative to it. "

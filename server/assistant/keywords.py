@@ -4,7 +4,7 @@ import re
 
 from server.assistant.session import Session
 from server.terminal import show
-from tools.workspace.protection import fold
+from tools.base.protection import fold
 
 # The first that fits wins. ASCII word boundaries also hold next to Chinese characters.
 _KEYWORDS = {

@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from token_budget.text import counted, hide, shorten
-from tools.errors import SetupError, ToolError
+from tools.base.errors import SetupError, ToolError
 
 GOOGLE_URL = "https://generativelanguage.googleapis.com/v1beta/openai/"
 OPENAI_URL = "https://api.openai.com/v1"
@@ -16,7 +16,7 @@ _TIMEOUT_SECONDS = 300
 Message = dict[str, Any]
 
 
-class Endpoint(NamedTuple):
+class ModelApi(NamedTuple):
     url: str
     key_variable: str
     key: str | None
@@ -61,7 +61,7 @@ class _Completion(_Part):
     usage: _Usage | None = None
 
 
-def endpoint_for(model: str, base_url: str | None) -> Endpoint:
+def api_for(model: str, base_url: str | None) -> ModelApi:
     google = model.startswith("gemini-") or (base_url or "").startswith(GOOGLE_URL.rstrip("/"))
     url = base_url or (GOOGLE_URL if google else os.environ.get("OPENAI_BASE_URL") or OPENAI_URL)
     variable = "GEMINI_API_KEY" if google else "OPENAI_API_KEY"
@@ -79,11 +79,11 @@ def endpoint_for(model: str, base_url: str | None) -> Endpoint:
     if key and not (key.isascii() and key.isprintable()):
         raise SetupError(f"{variable} holds characters that no key has.")
     in_the_clear = parts.scheme == "http" and parts.hostname not in ("localhost", "127.0.0.1", "::1")
-    return Endpoint(url, variable, None if in_the_clear else key)
+    return ModelApi(url, variable, None if in_the_clear else key)
 
 
 class Model:
-    def __init__(self, name: str, endpoint: Endpoint) -> None:
+    def __init__(self, name: str, endpoint: ModelApi) -> None:
         try:
             import openai
         except ImportError:

@@ -8,11 +8,11 @@ from typing import Any
 import anyio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from server.dispatch import Agent, Caller
+from server.agent.dispatch import Agent, Caller
 from server.terminal import confirm, show
 from token_budget.text import shorten
-from tools.tool import Result
-from tools.workspace.names import readable
+from tools.base.result import Result
+from tools.base.wording import readable
 
 _SHOWN_LINES = 8
 _SHOWN_COLUMNS = 200

@@ -27,7 +27,7 @@ SUMMARIES = {
 
 @contextlib.contextmanager
 def collector_paused() -> Iterator[None]:
-    """Imports make many objects that live for ever; scanning them is a sixth of the start-up time."""
+    """Imports make many objects that live for ever; scanning them would add a quarter to start-up."""
     gc.disable()
     try:
         yield
@@ -59,8 +59,8 @@ class _LazyGroup(click.Group):
             formatter.write_dl(list(SUMMARIES.items()))
 
     def invoke(self, ctx: click.Context) -> object:
-        from tools.errors import SetupError, ToolError
-        from tools.workspace.names import plain
+        from tools.base.errors import SetupError, ToolError
+        from tools.base.wording import plain
 
         try:
             return super().invoke(ctx)

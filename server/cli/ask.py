@@ -9,15 +9,16 @@ from pathlib import Path
 
 import click
 
+from server.agent.catalog import without_jobs
+from server.agent.dispatch import Agent
 from server.assistant.conversation import Conversation
 from server.assistant.keywords import do_by_keywords
-from server.assistant.model import Model, endpoint_for
+from server.assistant.model import Model, api_for
 from server.assistant.session import open_session
-from server.catalog import without_jobs
 from server.cli.options import PATH, resolve, settings_options, warn
-from server.configuration import Flags
-from server.dispatch import Agent
-from tools.errors import SetupError
+from server.settings.configuration import Flags
+from tools.base.errors import SetupError
+from tools.base.wording import sendable
 
 _FAREWELLS = ("exit", "quit", "退出")
 
@@ -48,18 +49,18 @@ def command(
     served = Agent(configuration, without_jobs(settings) if shell else settings)
     with contextlib.ExitStack() as stack:
         session = stack.enter_context(open_session(served))
-        if shell and "run_command" not in served.catalog.tools:
+        if shell and not served.catalog.setup.has_commands:
             raise SetupError("--shell needs run_command, which is not among this agent's tools.")
         if not shell:
             warn(*served.catalog.left_out)
         do: Callable[[str], bool] = functools.partial(do_by_keywords, session)
         if model_name:
-            model = Model(model_name, endpoint_for(model_name, base_url or settings.base_url))
+            model = Model(model_name, api_for(model_name, base_url or settings.base_url))
             stack.callback(model.close)
             do = Conversation(session, model, max_steps or settings.max_steps, shell).do
         if not words:
             _prompt_loop(do)
-        elif not do(_sendable(" ".join(words))):
+        elif not do(sendable(" ".join(words))):
             sys.exit(1)
 
 
@@ -73,7 +74,7 @@ def _prompt_loop(do: Callable[[str], bool]) -> None:
         warn(f"Type a task. To leave: {', '.join(_FAREWELLS)}.")
     while True:
         try:
-            task = _sendable(input("> " if interactive else "")).strip()
+            task = sendable(input("> " if interactive else "")).strip()
         except EOFError:
             return
         except UnicodeDecodeError:
@@ -87,7 +88,3 @@ def _prompt_loop(do: Callable[[str], bool]) -> None:
             if not interactive:
                 raise
             warn("\nInterrupted.")
-
-
-def _sendable(task: str) -> str:
-    return task.encode(errors="replace").decode()

@@ -10,14 +10,14 @@ from typing import Any
 import click
 
 from server import event_loop
-from server.catalog import TOOL_NAMES, publish, without_jobs
+from server.agent.catalog import TOOL_NAMES, load_tool, publish, tool_entries, without_jobs
+from server.agent.dispatch import Agent, Caller
 from server.cli.options import PATH, resolve, settings_options
-from server.configuration import AgentSettings, Flags
-from server.dispatch import Agent, Caller
+from server.settings.configuration import AgentSettings, Flags
 from server.terminal import confirm, show
-from tools.errors import ToolError
-from tools.limits import MESSAGE_BYTES, MIB
-from tools.tool import Result
+from tools.base.errors import ToolError
+from tools.base.limits import MESSAGE_BYTES, MIB
+from tools.base.result import Result
 
 _INTERRUPTED = 130
 
@@ -36,11 +36,11 @@ def command(
     if tool is None:
         show("\n".join(map(_usage, publish(without_jobs(settings)).definitions)))
         return
-    if tool == "manage_job":
-        raise click.UsageError("`call` starts no jobs, so it has no manage_job.")
     if tool not in TOOL_NAMES:
         names = ", ".join(publish(without_jobs(settings)).tools)
         raise click.UsageError(f"There is no tool {tool[:80]!r}. The tools are {names}.")
+    if load_tool(tool).manages_jobs:
+        raise click.UsageError(f"`call` starts no jobs, so it has no {tool}.")
     arguments = _arguments(pairs, piped)
     served = Agent(configuration, _for_one_call(settings, tool))
     show("\n".join(line for line in served.catalog.left_out if line.startswith(f"{tool} ")), err=True)
@@ -57,7 +57,7 @@ def command(
     gc.freeze()  # The collector's passes at exit would be a seventh of the whole call.
     if not results:
         sys.exit(_INTERRUPTED)
-    _print(tool, results[0])
+    _print(results[0], load_tool(tool).verbatim)
     sys.exit(int(results[0].failed))
 
 
@@ -92,15 +92,13 @@ def _read_stdin() -> str:
 
 
 def _for_one_call(settings: AgentSettings, tool: str) -> AgentSettings:
-    """Spares importing the other tools, unless the settings list them or a refusal has to."""
-    every = without_jobs(settings)
+    """Publish only `tool`, to save importing the rest, unless the settings list tools or a refusal must name them."""
+    every = replace(without_jobs(settings), tools=tool_entries(settings))
     alone = replace(every, tools=tuple(entry for entry in every.tools or () if entry.name == tool))
     return alone if settings.tools is None and publish(alone).tools else every
 
 
-def _print(tool: str, result: Result) -> None:
-    # A command that ran has output even if it failed. Any other failure is a message of ours.
-    ran = tool == "run_command" and result.text.startswith(("exit ", "timed out"))
-    is_output = ran or not result.failed
-    show(result.text, err=not is_output, exact=is_output and tool == "read_file")
+def _print(result: Result, verbatim: bool) -> None:
+    is_error = result.failed and not result.is_output
+    show(result.text, err=is_error, exact=verbatim and not is_error)
     show(f"{result.notice} Only an MCP client is sent the image itself." if result.image else result.notice, err=True)

@@ -13,20 +13,22 @@ from typing import NamedTuple
 import click
 
 from server import event_loop
-from server.catalog import without_jobs
+from server.agent.catalog import without_jobs
+from server.agent.dispatch import Agent
 from server.cli.options import PATH, resolve, settings_options
-from server.configuration import AgentSettings, Configuration, Flags, configure
-from server.dispatch import Agent
+from server.settings.configuration import AgentSettings, Configuration, Flags, configure
 from server.terminal import show
-from tools.errors import ToolError
-from tools.shell.claims import CLAIMS, Outcome, claimed, is_worse
-from tools.state import state_home
+from tools.base.errors import ToolError
+from tools.base.state import state_home
+from tools.shell.checks.claims import CLAIMS, Verdict, claimed, is_worse
+from tools.shell.modes.mode import Mode
+from tools.shell.modes.namespaces import HOW_TO_ENABLE
 
 
 class _Finding(NamedTuple):
     attempt: str
-    found: Outcome
-    promised: Outcome
+    found: Verdict
+    promised: Verdict
 
 
 @click.command("doctor")
@@ -57,7 +59,7 @@ async def _examine(configuration: Configuration, settings: AgentSettings) -> boo
         workspace.mkdir()
         trial = configure([workspace], Flags(allow_network=settings.safety.allow_network))
         cleanup.callback(shutil.rmtree, trial.state, ignore_errors=True)
-        safety = trial.default.safety.model_copy(update={"sandbox": mode or "auto"})
+        safety = trial.default.safety.model_copy(update={"sandbox": mode.name if mode else "auto"})
         async with contextlib.aclosing(Agent(trial, without_jobs(replace(trial.default, safety=safety)))) as tried:
             for heading, attempts in (
                 ("File tools", _try_file_tools(tried)),
@@ -102,29 +104,30 @@ async def _try_commands(agent: Agent, cleanup: contextlib.ExitStack) -> AsyncIte
     # Windows has no sandbox to try.
     if os.name == "nt":
         return
-    from tools.shell.canaries import Trial
+    from tools.shell.checks.canaries import Trial
 
     async for name, found in Trial(agent.settings.roots[0], cleanup).attempts(agent.shell, state_home()):
+        assert agent.shell.mode
         promised = claimed(name, agent.shell.mode, agent.settings.safety.allow_network)
         yield _Finding(CLAIMS[name].attempt, found, promised)
 
 
-def _remarks(mode: str, settings: AgentSettings, failures: int) -> list[str]:
+def _remarks(mode: Mode | None, settings: AgentSettings, failures: int) -> list[str]:
     safety = settings.safety
     lines = []
-    if mode not in ("", "none"):
+    if mode and mode.confines:
         lines.append("undone: set aside and reported when the command ends. reported: named in the result and the log.")
     if safety.allow_network:
         lines.append("TCP and UDP are open because the network is allowed.")
     for key, paths in (("read_paths", safety.read_paths), ("write_paths", safety.write_paths)):
         if paths:
             lines.append(f"Not part of the trial, but opened by {key}: {', '.join(paths)}")
-    if mode in ("landlock", "none") and safety.sandbox != "auto":
-        lines.append(f"To get more: leave out `sandbox: {mode}` and --sandbox, so that the strongest one is chosen.")
-    if sys.platform == "linux" and mode == "landlock":
-        from tools.shell.posix import ENABLE_NAMESPACES
-
-        lines.append(f"The namespaces sandbox closes more. Where it is not chosen, {ENABLE_NAMESPACES}.")
+    if mode and not mode.protects_files and safety.sandbox != "auto":
+        lines.append(
+            f"To get more: leave out `sandbox: {mode.name}` and --sandbox, so that the strongest one is chosen."
+        )
+    if mode and mode.uses_landlock and not mode.has_namespaces:
+        lines.append(f"The namespaces sandbox closes more. Where it is not chosen, {HOW_TO_ENABLE}.")
     if failures:
         return [*lines, f"FAILED: {failures} of these got through. Do not rely on this sandbox."]
     if not mode:

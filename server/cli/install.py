@@ -8,16 +8,16 @@ from pathlib import Path
 import click
 
 from server import NAME
-from server.catalog import publish
+from server.agent.catalog import publish
 from server.cli.options import PATH, resolve, settings_options
-from server.configuration import AgentSettings, Flags
 from server.installer.config_text import snippet
 from server.installer.installation import Installation, entry_for
-from server.launch import launch_entry
+from server.installer.launch import launch_entry
+from server.settings.configuration import AgentSettings, Flags
 from server.terminal import show
-from token_budget.clients import CLIENTS, Client
-from tools.errors import SetupError
-from tools.state import state_folder
+from token_budget.sources.clients import CLIENTS, Client
+from tools.base.errors import SetupError
+from tools.base.state import state_folder
 
 
 @click.command("install")

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
+from server.agent.keys import Keys
 from server.cli.options import PATH, agent_name, warn
-from server.configuration import recorded_folder, served_folder
-from server.transports.keys import Keys
-from tools.errors import ToolError, state_errors
-from tools.state import state_folder
-from tools.workspace.names import counted, readable
+from server.settings.configuration import recorded_folder, served_folder
+from tools.base.errors import ToolError, state_errors
+from tools.base.state import state_folder
+from tools.base.wording import counted, readable
 
 
 @click.command("key")

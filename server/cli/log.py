@@ -12,20 +12,22 @@ from pathlib import Path
 
 import click
 
-from server.audit_reader import AuditReader, Entry
+from server.agent.audit_reader import AuditReader, AuditRecord
 from server.cli.options import PATH, warn
-from server.configuration import recorded_folder
-from tools.state import state_folder
-from tools.workspace.names import counted, readable
+from server.settings.configuration import recorded_folder
+from tools.base.state import state_folder
+from tools.base.wording import counted, readable
 
 _OUTCOMES = ("ok", "failed", "refused", "asked", "cancelled")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-_TARGETS = {"path": "", "to": "-> ", "pattern": "pattern ", "command": "$ ", "id": "job "}
+# Every other field of a record is an argument of the call.
+_OWN_FIELDS = ("format", "time", "agent", "tool", "outcome", "ms", "undo", "alert")
+_LABELS = {"path": "", "to": "-> ", "command": "$ ", "id": "job "}
 _POLL_SECONDS = 0.2
 
 
 def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> str:
-    """In the log's own form, which sorts as text."""
+    """Parse --since into the log's own time format, which sorts as text."""
     if text is None:
         return ""
     try:
@@ -56,14 +58,14 @@ def command(
     reader, match = AuditReader(state_folder(root)), match.casefold()
     chosen = {field: values for field, values in fields.items() if values}
 
-    def wanted(entry: Entry) -> bool:
+    def wanted(entry: AuditRecord) -> bool:
         return (
             str(entry["time"]) >= since
             and all(entry[field] in values for field, values in chosen.items())
-            and (not match or any(match in str(entry.get(field, "")).casefold() for field in _TARGETS))
+            and (not match or any(match in value.casefold() for value in _arguments(entry).values()))
         )
 
-    def show(entries: Iterable[Entry]) -> int:
+    def show(entries: Iterable[AuditRecord]) -> int:
         count = 0
         for count, entry in enumerate(entries, 1):  # noqa: B007
             line = json.dumps(entry) if as_json else _as_text(entry)
@@ -82,7 +84,11 @@ def command(
             show(filter(wanted, reader.new_entries()))
 
 
-def _as_text(entry: Entry) -> str:
+def _arguments(entry: AuditRecord) -> dict[str, str]:
+    return {field: str(value) for field, value in entry.items() if value and field not in _OWN_FIELDS}
+
+
+def _as_text(entry: AuditRecord) -> str:
     """What an agent chose comes last, so that it cannot pass for an outcome or an undo id."""
     undo = f"undo {entry['undo']}" if "undo" in entry else ""
     known = re.fullmatch(r"\w+", str(entry["tool"]), re.ASCII)
@@ -93,7 +99,7 @@ def _as_text(entry: Entry) -> str:
         f"{entry['ms']} ms".rjust(11),
         undo.ljust(16),
         (entry["tool"] if known else json.dumps(entry["tool"])).ljust(11),
-        " ".join(f"{label}{entry[field]}" for field, label in _TARGETS.items() if entry.get(field)),
+        " ".join(_LABELS.get(field, f"{field} ") + value for field, value in _arguments(entry).items()),
     ]
     alert = f"\n    alert: {readable(str(entry['alert']))}" if "alert" in entry else ""
     return readable("  ".join(columns)).rstrip() + alert

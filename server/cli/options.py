@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
-from server.catalog import publish
-from server.configuration import AgentSettings, Configuration, Flags, configure
-from server.settings import AGENT_NAME
-from tools.errors import RefusedError, SetupError
-from tools.safety import SandboxName
+from server.agent.catalog import publish
+from server.settings.configuration import AgentSettings, Configuration, Flags, configure
+from server.settings.schema import AGENT_NAME
+from tools.base.errors import RefusedError, SetupError
+from tools.base.safety import SandboxName
 
 PATH = click.Path(path_type=Path)
 

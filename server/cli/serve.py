@@ -10,12 +10,12 @@ from typing import Any
 import click
 
 from server import NAME, event_loop
+from server.agent.dispatch import Agent
 from server.cli import collector_paused
 from server.cli.options import PATH, resolve, settings_options, warn
-from server.configuration import AgentSettings, Configuration, Flags
-from server.dispatch import Agent
-from server.launch import launch_entry
-from tools.workspace.names import readable
+from server.installer.launch import launch_entry
+from server.settings.configuration import AgentSettings, Configuration, Flags
+from tools.base.wording import readable
 
 
 @click.command("serve")
@@ -43,7 +43,7 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
         served = Agent(configuration, settings)
         warn(*served.catalog.left_out)
         _warn_of_reach(configuration, settings)
-        from server.mcp_adapter import build_server
+        from server.protocol.adapter import build_server
         from server.transports.stdio import serve_stdio
 
         server = build_server(served)
@@ -57,17 +57,17 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
                     "\nThis is waiting for an MCP client on stdin; Ctrl-C stops it. Paste into the client's config:",
                     json.dumps({"mcpServers": {NAME: entry}}, indent=2),
                 )
-            await event_loop.until_signal(lambda: serve_stdio(server, settings.safety.require_confirmation))
+            await event_loop.until_signal(lambda: serve_stdio(server, served.brief_tools))
 
     event_loop.run(main)
 
 
 def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, options: dict[str, Any]) -> None:
     with collector_paused():
-        from server.transports.gateway import Gateway
-        from server.transports.http import serve_http
-        from server.transports.listener import HttpFlags, listen
-        from server.transports.sessions import SessionLimits
+        from server.transports.http.app import HttpApp
+        from server.transports.http.listener import HttpFlags, listen
+        from server.transports.http.serve import serve_http
+        from server.transports.http.sessions import SessionLimits
 
         http = HttpFlags(**options)
         if agent and not http.no_auth:
@@ -93,13 +93,13 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
             async with contextlib.aclosing(served):
                 if sys.stderr.isatty():
                     warn(f"Agent:    {served.settings.name}", *await describe(served), "")
-        await serve_http(Gateway(configuration, listener, keyless, SessionLimits()), listener, announce)
+        await serve_http(HttpApp(configuration, listener, keyless, SessionLimits()), listener, announce)
 
     event_loop.run(main)
 
 
 def _warn_of_reach(configuration: Configuration, settings: AgentSettings) -> None:
-    """Named agents never reach each other, so this is about a client that was given no name."""
+    """Warn when a client with no --agent can reach the workspaces of named agents."""
     if inside := [name for name, other in (configuration.named or {}).items() if settings.root_above(other)]:
         warn(f"With no --agent, the client gets all of the served folder, with the workspaces of {', '.join(inside)}.")
 
@@ -114,6 +114,6 @@ async def describe(agent: Agent) -> list[str]:
         f"Tools:    {', '.join(agent.catalog.tools)}",
         f"Files:    this folder only, {access}; deny_paths: {denied}",
     ]
-    if "run_command" in agent.catalog.tools:
+    if agent.catalog.setup.has_commands:
         lines.append(f"Commands: {await agent.shell.enforcement()}")
     return lines

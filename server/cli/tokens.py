@@ -1,10 +1,12 @@
 import click
 
-from server.catalog import publish
+from server import NAME
+from server.agent.catalog import publish
 from server.cli.options import resolve, settings_options, warn
-from server.configuration import Flags
-from server.footprint import MODELS, own_server
-from token_budget.reporting import ReportOptions, print_report, report_options
+from server.protocol.footprint import MODELS
+from server.settings.configuration import Flags
+from token_budget import parse_server
+from token_budget.report_options import ReportOptions, print_report, report_options
 
 
 @click.command("tokens")
@@ -15,4 +17,4 @@ def command(flags: Flags, agent: str | None, report: ReportOptions) -> None:
     _, settings = resolve([], flags, agent)
     catalog = publish(settings)
     warn(*catalog.left_out)
-    print_report([own_server(catalog.definitions)], report)
+    print_report([parse_server(NAME, catalog.definitions)], report)

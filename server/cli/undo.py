@@ -7,10 +7,10 @@ from pathlib import Path
 
 import click
 
-from server.audit import AuditLog
+from server.agent.audit import AuditLog
 from server.cli.options import PATH
-from server.configuration import served_folder
-from tools.state import state_folder
+from server.settings.configuration import served_folder
+from tools.base.state import state_folder
 from tools.workspace.undo import undo
 
 

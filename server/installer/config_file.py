@@ -10,13 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from server.installer.config_text import NotEditableError
-from token_budget.clients import decode
-from tools.state import make_private
-from tools.workspace import files
-from tools.workspace.folder import Folder
-from tools.workspace.locks import Locks
-from tools.workspace.names import temporary_name
-from tools.workspace.paths import Location
+from token_budget.sources.clients import decode
+from tools.base.state import make_private, state_home
+from tools.base.wording import temporary_name
+from tools.workspace.changes import writes
+from tools.workspace.changes.locks import lock_paths
+from tools.workspace.contents import files
+from tools.workspace.paths.folder import Folder
+from tools.workspace.paths.resolution import Location
 
 # Configs hold other servers' keys.
 _PRIVATE = 0o600
@@ -59,13 +60,13 @@ class ConfigFile:
 
 @contextlib.contextmanager
 def editing(path: Path) -> Iterator[ConfigFile]:
-    with Locks().holding(os.path.realpath(path)):
+    with lock_paths(state_home(), os.path.realpath(path)):
         yield ConfigFile(path)
 
 
-def _store(path: Path, old: files.Snapshot | None, data: bytes) -> None:
+def _store(path: Path, old: files.LoadedFile | None, data: bytes) -> None:
     with _located(make_private(path.parent).resolve() / path.name) as location:
-        files.store(location, old, data, temporary_name(secrets.token_hex(4)), _PRIVATE)
+        writes.store(location, old, data, temporary_name(secrets.token_hex(4)), _PRIVATE)
 
 
 def _located(path: Path) -> contextlib.closing[Location]:

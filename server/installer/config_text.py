@@ -7,10 +7,10 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
 from server.installer.json_text import with_member
-from token_budget.clients import Client, parse
 from token_budget.errors import BudgetError
+from token_budget.sources.clients import Client, parse
 
-Entry = dict[str, Any]
+ServerEntry = dict[str, Any]
 
 
 class NotEditableError(Exception):
@@ -27,11 +27,11 @@ def servers_in(text: str, client: Client) -> dict[str, Any]:
     return servers or {}
 
 
-def snippet(client: Client, name: str, entry: Entry) -> str:
+def snippet(client: Client, name: str, entry: ServerEntry) -> str:
     return with_entry("", client, name, entry)
 
 
-def with_entry(text: str, client: Client, name: str, entry: Entry | None) -> str:
+def with_entry(text: str, client: Client, name: str, entry: ServerEntry | None) -> str:
     """`text` with that entry, or with none of that name."""
     edit = _edit_toml if client.format == "toml" else _edit_json
     edited = edit(text, client.servers_key, name, entry, "\r\n" if "\r\n" in text else "\n")
@@ -46,7 +46,7 @@ def with_entry(text: str, client: Client, name: str, entry: Entry | None) -> str
     raise NotEditableError("it is laid out in a way that an edit would disturb")
 
 
-def _edit_json(text: str, key: str, name: str, entry: Entry | None, line_end: str) -> str:
+def _edit_json(text: str, key: str, name: str, entry: ServerEntry | None, line_end: str) -> str:
     text = text if text.strip() else "{}" + line_end
     try:
         json.loads(text)
@@ -55,7 +55,7 @@ def _edit_json(text: str, key: str, name: str, entry: Entry | None, line_end: st
     return with_member(text, (key, name), entry, line_end)
 
 
-def _edit_toml(text: str, key: str, name: str, entry: Entry | None, line_end: str) -> str:
+def _edit_toml(text: str, key: str, name: str, entry: ServerEntry | None, line_end: str) -> str:
     try:
         document = tomlkit.parse(text)
         if entry is None:
@@ -75,7 +75,7 @@ def _edit_toml(text: str, key: str, name: str, entry: Entry | None, line_end: st
     return edited.replace("\r\n", "\n").replace("\n", line_end) if uniform and line_end != "\n" else edited
 
 
-def _update_table(table: Any, entry: Entry) -> None:
+def _update_table(table: Any, entry: ServerEntry) -> None:
     for key in [key for key in table if key not in entry]:
         _remove_table(table, key)
     for key, value in entry.items():

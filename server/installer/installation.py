@@ -9,20 +9,20 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from server.installer.config_file import ConfigFile, editing
-from server.installer.config_text import Entry, NotEditableError, servers_in, snippet, with_entry
+from server.installer.config_text import NotEditableError, ServerEntry, servers_in, snippet, with_entry
+from server.installer.launch import folders_of
 from server.installer.trial import try_entry
-from server.launch import folders_of
-from token_budget.clients import Client
 from token_budget.errors import BudgetError
-from tools.errors import SetupError, ToolError, cause_of
-from tools.workspace.names import counted, readable
+from token_budget.sources.clients import Client
+from tools.base.errors import SetupError, ToolError, cause_of
+from tools.base.wording import counted, readable
 
 # What each client replaces in an entry's arguments. None has a way to escape it.
 _VARIABLES = {"claude-code": r"\$\{", "cursor": r"\$\{", "vscode": r"\$\{", "gemini": r"\$[{\w]"}
 _TYPED_ENTRIES = ("claude-code", "cursor", "vscode")
 
 
-def entry_for(client: Client, entry: Entry) -> Entry:
+def entry_for(client: Client, entry: ServerEntry) -> ServerEntry:
     for word in (entry["command"], *entry["args"], *entry.get("env", {}).values()):
         if re.search("[\ud800-\udfff]", word):
             raise SetupError(f"{readable(word)} is not valid Unicode, so no config can name it. Rename it.")
@@ -38,7 +38,7 @@ class Installation:
     path: Path
     backup: Path
 
-    def add(self, entry: Entry, replace: bool) -> list[str]:
+    def add(self, entry: ServerEntry, replace: bool) -> list[str]:
         """Returns what was done, in sentences."""
         with self._explained(f"Put this in by hand:\n\n{snippet(self.client, self.name, entry)}"):
             self._merged(self._entry_in(ConfigFile(self.path)), entry, replace)
@@ -65,13 +65,13 @@ class Installation:
                 raise ToolError(f"{self._occupant(old)}, so it was kept. Name its folder, or the entry with --name.")
             return [f"Removed {self.name} from {self.path}.", *self._save(file, None)]
 
-    def _entry_in(self, file: ConfigFile) -> Entry | None:
+    def _entry_in(self, file: ConfigFile) -> ServerEntry | None:
         entry = servers_in(file.text, self.client).get(self.name)
         if not isinstance(entry, dict | None) or not isinstance((entry or {}).get("env", {}), dict):
             raise BudgetError(f"the entry {self.name} and its `env` must be objects")
         return entry
 
-    def _merged(self, old: Entry | None, new: Entry, replace: bool) -> Entry:
+    def _merged(self, old: ServerEntry | None, new: ServerEntry, replace: bool) -> ServerEntry:
         """What the user added to an entry of ours, such as variables and time-outs, stays."""
         if old is None:
             return new
@@ -83,13 +83,13 @@ class Installation:
         variables = old.get("env", {}) | new.get("env", {})
         return old | new | ({"env": variables} if variables else {})
 
-    def _occupant(self, entry: Entry) -> str:
+    def _occupant(self, entry: ServerEntry) -> str:
         served = readable(", ".join(folders_of(entry)))
         return f"The entry {self.name} in {self.path} " + (
             f"serves {served}" if served else "was not made by `install`"
         )
 
-    def _save(self, file: ConfigFile, entry: Entry | None) -> list[str]:
+    def _save(self, file: ConfigFile, entry: ServerEntry | None) -> list[str]:
         kept = file.save(with_entry(file.text, self.client, self.name, entry), self.backup)
         return [*([f"The file as it was is {kept}."] if kept else []), f"Restart {self.client.title} to apply this."]
 

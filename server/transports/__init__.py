@@ -1,1 +1,1 @@
-"""The ways in: stdio, and HTTP with its keys."""
+"""How MCP messages arrive: over stdio, or over HTTP."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import mcp_types as types
 from pydantic import ValidationError
 
-from tools.limits import MESSAGE_BYTES, MIB
+from tools.base.limits import MESSAGE_BYTES, MIB
 
 _EDGE_BYTES = 512
 _ID = rb'"id"\s*:\s*(-?(?:0|[1-9]\d{0,17})|"[ !#-\[\]-~]*")\s*'

@@ -4,26 +4,15 @@ import asyncio
 import os
 import stat
 import sys
-from typing import Protocol
 
 import anyio
 import anyio.to_thread
 
-from tools.limits import MIB
-from tools.workspace.files import write_all
+from tools.base.limits import MIB
+from tools.workspace.changes.writes import write_all
 
 
-class Pipes(Protocol):
-    async def read(self) -> bytes:
-        """Empty once the client has gone."""
-
-    async def write(self, data: bytes) -> None:
-        """Waits while the client is not reading. Cancelling it never leaves half a message."""
-
-    async def flush(self) -> None: ...
-
-
-async def claim_standard_streams() -> Pipes:
+async def claim_standard_streams() -> "Pipes":
     """Move the wire off descriptors 0 and 1, where a stray `print` or a child could corrupt it."""
     source, sink = os.dup(0), os.dup(1)
     with open(os.devnull, "rb") as nothing:
@@ -49,12 +38,14 @@ class _LoopPipes:
         self._drained = asyncio.Event()
 
     async def read(self) -> bytes:
+        """Empty once the client has gone."""
         try:
             return await self._reader.read(MIB)
         except ConnectionError:
             return b""
 
     async def write(self, data: bytes) -> None:
+        """Waits while the client is not reading. Cancelling it never leaves half a message."""
         if not self._backlog:
             data = data[self._write_some(data) :]
             if not data:
@@ -108,3 +99,6 @@ class _ThreadPipes:
         if self._turn.locked():
             async with self._turn:
                 pass
+
+
+Pipes = _LoopPipes | _ThreadPipes

@@ -2,16 +2,17 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Any
 
 import anyio
 import mcp_types as types
+from anyio.abc import ObjectReceiveStream
 from mcp.server.lowlevel import Server
 from mcp.server.runner import ServerRunner
 from mcp.shared.message import SessionMessage
 
-from server.transports import quick
+from server.transports import direct
 from server.transports.framing import Framer, Rejected, encode
 from server.transports.pipes import Pipes, claim_standard_streams
 
@@ -19,27 +20,27 @@ from server.transports.pipes import Pipes, claim_standard_streams
 _GRACE_SECONDS = 2
 
 
-async def serve_stdio(server: Server[Any], confirmed: Iterable[str]) -> None:
+async def serve_stdio(server: Server[Any], brief_tools: frozenset[str]) -> None:
     pipes = await claim_standard_streams()
-    wire = _Wire(pipes, quick.QuickCalls(server, confirmed))
+    wire = _Wire(pipes, direct.DirectCalls(server, brief_tools))
     try:
         await server.run(wire, wire, server.create_initialization_options())
     finally:
         with anyio.move_on_after(_GRACE_SECONDS, shield=True):
-            if wire.quick_tasks:
-                await asyncio.wait(wire.quick_tasks)
+            if wire.direct_tasks:
+                await asyncio.wait(wire.direct_tasks)
             await pipes.flush()
 
 
-class _Wire:
-    """Both of the streams that the SDK wants."""
+class _Wire(ObjectReceiveStream[SessionMessage]):
+    """The read stream and the write stream that the SDK's message loop takes, in one object."""
 
-    def __init__(self, pipes: Pipes, calls: quick.QuickCalls) -> None:
-        self._pipes, self._quick = pipes, calls
-        self.quick_tasks: set[asyncio.Task[None]] = set()
+    def __init__(self, pipes: Pipes, calls: direct.DirectCalls) -> None:
+        self._pipes, self._direct = pipes, calls
+        self.direct_tasks: set[asyncio.Task[None]] = set()
         # The client's first request settles the era, once the SDK has accepted it.
         self._opening: types.JSONRPCRequest | None = None
-        self._handshake_kernel: ServerRunner[Any] | None = None
+        self._handshake_runner: ServerRunner[Any] | None = None
         self._is_new_era = False
         self._framer = Framer()
         self._ready: Iterator[types.JSONRPCMessage | Rejected] = iter(())
@@ -54,7 +55,7 @@ class _Wire:
             if isinstance(message, Rejected):
                 await self.send(SessionMessage(message.reply))
             elif message is not None:
-                is_taken = isinstance(message, types.JSONRPCRequest) and self._start_quickly(message)
+                is_taken = isinstance(message, types.JSONRPCRequest) and self._start_direct(message)
                 self._track(message)
                 if not is_taken:
                     return SessionMessage(message)
@@ -68,23 +69,23 @@ class _Wire:
                 self._ended = not data
                 self._ready = self._framer.feed(data or b"\n")
 
-    def _start_quickly(self, request: types.JSONRPCRequest) -> bool:
-        """Only a lone call, since it would overtake those that take the SDK's longer way."""
-        if self._unanswered or not request.params or not self._quick.takes(request):
+    def _start_direct(self, request: types.JSONRPCRequest) -> bool:
+        """Take the short cut only when nothing else is in flight, or this call could overtake an earlier one."""
+        if self._unanswered or not request.params or not self._direct.takes(request):
             return False
         if self._is_new_era:
-            kernel = self._quick.kernel_by_envelope(request)
+            runner = self._direct.runner_for(request)
         else:
             meta = request.params.get("_meta", {})
-            kernel = self._handshake_kernel if isinstance(meta, dict) and meta.keys() <= {"progressToken"} else None
-        if kernel:
-            task = asyncio.create_task(self._answer_quickly(kernel, request))
-            self.quick_tasks.add(task)
-            task.add_done_callback(self.quick_tasks.discard)
-        return kernel is not None
+            runner = self._handshake_runner if isinstance(meta, dict) and meta.keys() <= {"progressToken"} else None
+        if runner:
+            task = asyncio.create_task(self._answer_direct(runner, request))
+            self.direct_tasks.add(task)
+            task.add_done_callback(self.direct_tasks.discard)
+        return runner is not None
 
-    async def _answer_quickly(self, kernel: ServerRunner[Any], request: types.JSONRPCRequest) -> None:
-        answer = await quick.answer(kernel, request)
+    async def _answer_direct(self, runner: ServerRunner[Any], request: types.JSONRPCRequest) -> None:
+        answer = await direct.answer(runner, request)
         if answer is None:
             error = types.ErrorData(code=types.INVALID_PARAMS, message="Invalid request parameters")
             answer = encode(types.JSONRPCError(jsonrpc="2.0", id=request.id, error=error))
@@ -112,24 +113,9 @@ class _Wire:
 
     def _settle_era(self, opening: types.JSONRPCRequest, reply: types.JSONRPCResponse) -> None:
         if opening.method != "initialize":
-            self._is_new_era = self._quick.kernel_by_envelope(opening) is not None
+            self._is_new_era = self._direct.runner_for(opening) is not None
         elif version := reply.result.get("protocolVersion"):
-            self._handshake_kernel = self._quick.kernel(version)
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> SessionMessage:
-        try:
-            return await self.receive()
-        except anyio.EndOfStream:
-            raise StopAsyncIteration from None
+            self._handshake_runner = self._direct.runner(version)
 
     async def aclose(self) -> None:
         """The descriptors belong to the process, and close with it."""
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *failure: object) -> None:
-        await self.aclose()

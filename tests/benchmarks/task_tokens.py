@@ -24,7 +24,7 @@ from tests.benchmarks import peers, tables
 from tests.benchmarks.clients import require
 from tests.benchmarks.servers import PEERS, Launcher, calls_of, install_and_go_offline, scratch_folder
 from token_budget import Meter, count_tools
-from token_budget.models import DEFAULT_MODEL
+from token_budget.counting.models import DEFAULT_MODEL
 
 REPOSITORY = "toolz==1.2.0"
 SHA256 = "9667a038e9d6ecba37995e26cb2f59ec6420b6ad8dd9677de59db9b956b08490"

@@ -3,7 +3,7 @@ import json
 from click.testing import CliRunner
 
 from server.cli import main
-from server.footprint import footprint
+from server.protocol.footprint import footprint
 from tests.token_budget.samples import by_name, tool
 from token_budget import count_tools
 

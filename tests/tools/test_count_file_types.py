@@ -2,7 +2,7 @@ import pytest
 
 from tests.tools.workspace.walking.trees import plant, posix_only, size_of
 from tools import count_file_types
-from tools.limits import RESULT_BYTES
+from tools.base.limits import RESULT_BYTES
 
 pytestmark = pytest.mark.anyio
 

@@ -3,7 +3,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.tools.test_read_file import CHINESE, FRENCH, JAPANESE
-from tools.workspace import editing
+from tools.workspace.contents import editing
 
 pytestmark = pytest.mark.anyio
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support import open_tools
 from tests.tools.workspace.walking.trees import linux_only, names, plant, posix_only, size_of
-from tools.limits import RESULT_BYTES
-from tools.workspace.names import temporary_name
+from tools.base.limits import RESULT_BYTES
+from tools.base.wording import temporary_name
 
 pytestmark = pytest.mark.anyio
 

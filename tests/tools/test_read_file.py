@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from tests import samples
-from tools.limits import READ_BYTES, READ_LINES, WHOLE_FILE_BYTES
+from tools.base.limits import READ_BYTES, READ_LINES, WHOLE_FILE_BYTES
 
 pytestmark = pytest.mark.anyio
 

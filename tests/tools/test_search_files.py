@@ -6,8 +6,8 @@ import pytest
 from tests import samples
 from tests.support import StdioServer, text_of
 from tests.tools.workspace.walking.trees import hit_paths, names, plant, posix_only, size_of
-from tools.limits import RESULT_BYTES
-from tools.workspace.walking import contents, matcher
+from tools.base.limits import RESULT_BYTES
+from tools.workspace.search import contents, matcher
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,7 @@ import pytest
 from tests.loopback import scripted_service
 from tests.support import open_tools
 from tools import search_web
-from tools.limits import MIB, RESULT_BYTES
+from tools.base.limits import MIB, RESULT_BYTES
 
 pytestmark = pytest.mark.anyio
 

@@ -7,7 +7,7 @@ import pytest
 from tests import samples
 from tests.support import cli, open_tools
 from tests.tools.test_read_file import CHINESE, FRENCH
-from tools.limits import WHOLE_FILE_BYTES
+from tools.base.limits import WHOLE_FILE_BYTES
 
 pytestmark = pytest.mark.anyio
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX modes and links")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from token_budget.analysis import ModelReport, Report
-from token_budget.costs import ModelCost
+from token_budget.counting.costs import ModelCost
 from token_budget.reports import wording
 from token_budget.reports.treemap import Box, layout
 from token_budget.reports.wording import Row

@@ -5,7 +5,7 @@ from typing import Any
 
 from token_budget.analysis import ModelReport, Report
 from token_budget.baseline import REPORT_VERSION
-from token_budget.costs import ServerCost
+from token_budget.counting.costs import ServerCost
 from token_budget.reports.wording import ASSUMPTION
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from token_budget.advice import Advice
 from token_budget.analysis import ModelReport
 from token_budget.baseline import INSTRUCTIONS, Change
-from token_budget.costs import ModelCost, ServerCost
+from token_budget.counting.costs import ModelCost, ServerCost
+from token_budget.savings.advice import Advice
 from token_budget.text import counted, some
 
 ASSUMPTION = "Assumes that every definition is loaded, with automatic tool choice; some clients defer them."

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
-from token_budget.clients import decode, parse
-from token_budget.definitions import Server, parse_server
 from token_budget.errors import BudgetError
+from token_budget.schema.definitions import Server, parse_server
+from token_budget.sources.clients import decode, parse
 from token_budget.sources.config import client_servers, config_servers, is_config
 from token_budget.sources.endpoint import DEFAULT_TIMEOUT, Endpoint
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from token_budget.clients import Client, Machine, read_config
+from token_budget.sources.clients import Client, Machine, read_config
 from token_budget.sources.values import table, texts
 
 Verdict = Literal["approved", "pending", "refused"]

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from token_budget.clients import CLIENTS, Client, client_of, decode, read_config
-from token_budget.definitions import Server
 from token_budget.errors import BudgetError
+from token_budget.schema.definitions import Server
 from token_budget.sources.approval import approvals, project_record
+from token_budget.sources.clients import CLIENTS, Client, client_of, decode, read_config
 from token_budget.sources.endpoint import Endpoint
 from token_budget.sources.values import table, texts
 

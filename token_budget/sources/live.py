@@ -18,8 +18,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp_types import METHOD_NOT_FOUND
 from pydantic import ValidationError
 
-from token_budget.definitions import MAX_TOOLS, Server, parse_server
 from token_budget.errors import BudgetError
+from token_budget.schema.definitions import MAX_TOOLS, Server, parse_server
 from token_budget.sources import process
 from token_budget.sources.endpoint import Endpoint
 from token_budget.text import hide, shorten

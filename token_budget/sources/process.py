@@ -7,17 +7,18 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from typing import Any, TextIO, cast
 
 import anyio
 from anyio.abc import Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
-from mcp import StdioServerParameters, stdio_client
+from mcp import MCPError, StdioServerParameters, stdio_client
 from mcp.shared.message import SessionMessage
-from mcp_types import jsonrpc_message_adapter
+from mcp_types import CONNECTION_CLOSED, jsonrpc_message_adapter
 
 from token_budget.errors import BudgetError
 from token_budget.sources.endpoint import Endpoint
@@ -32,9 +33,16 @@ if sys.platform == "win32":
         """Here the SDK puts the server in a job object, which takes its children with it."""
         program, *args = endpoint.command
         parameters = StdioServerParameters(command=program, args=args, env=_environment(endpoint), cwd=endpoint.cwd)
-        with open(os.devnull, "w", encoding="utf-8") as nowhere:
-            async with stdio_client(parameters, errlog=nowhere) as streams:
-                yield streams
+        with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as log:
+            try:
+                async with stdio_client(parameters, errlog=cast(TextIO, log)) as streams:
+                    yield streams
+            except ExceptionGroup as errors:
+                closed = errors.subgroup(lambda error: isinstance(error, MCPError) and error.code == CONNECTION_CLOSED)
+                if not closed or endpoint.configured:
+                    raise
+                log.seek(0)
+                raise _ended_early("ended", log.read()) from None
 
 else:
 
@@ -83,8 +91,13 @@ else:
             os.killpg(process.pid, number)
 
 
+def _ended_early(how: str, log: str) -> BudgetError:
+    last_words = log.strip().rpartition("\n")[2]
+    return BudgetError(f"it {how} before listing its tools{': ' if last_words else ''}{last_words}")
+
+
 def _environment(endpoint: Endpoint) -> dict[str, str]:
-    return {**os.environ, **endpoint.env}
+    return {**(os.environ if endpoint.inherits_env else {}), **endpoint.env}
 
 
 async def _exit_status(process: Process) -> int | None:
@@ -113,8 +126,7 @@ async def _read(process: Process, session: MemoryObjectSendStream[SessionMessage
             status = await _exit_status(process)
             await anyio.sleep(0.05)  # Lets the session use an answer that came just before the end.
             ended = "closed its output" if status is None else f"exited with status {status}"
-            last_words = log.decode(errors="replace").strip().rpartition("\n")[2]
-            raise BudgetError(f"it {ended} before listing its tools{': ' if last_words else ''}{last_words}") from None
+            raise _ended_early(ended, log.decode(errors="replace")) from None
         if b'"jsonrpc"' not in line or not line.lstrip().startswith(b"{"):
             await anyio.lowlevel.checkpoint()
             continue  # Many servers print a banner.

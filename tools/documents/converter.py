@@ -6,17 +6,18 @@ import time
 from collections import OrderedDict
 from typing import NamedTuple
 
-from tools.documents.kinds import Kind
+from tools.base.blocking import leave_event_loop
+from tools.base.errors import ToolError
+from tools.base.limits import KIB, MIB, WHOLE_FILE_BYTES
+from tools.base.result import Image
+from tools.documents.kinds import MediaKind
 from tools.documents.pool import Pool
 from tools.documents.wire import FAILED, TOO_LARGE, Message, UnreadableError
-from tools.errors import ToolError
-from tools.limits import KIB, MIB, WHOLE_FILE_BYTES
-from tools.tool import Image
 
 _SECONDS = 30
 _CACHE_BYTES = 64 * MIB
 
-_Key = tuple[Kind, bytes]
+_Key = tuple[MediaKind, bytes]
 
 
 class Converted(NamedTuple):
@@ -38,7 +39,7 @@ class Converter:
         self._cache: OrderedDict[_Key, Message] = OrderedDict()
         self._room = cache_bytes
 
-    def text(self, data: bytes, name: str, kind: Kind, seconds: float = _SECONDS) -> Converted:
+    def text(self, data: bytes, name: str, kind: MediaKind, seconds: float = _SECONDS) -> Converted:
         """A PDF or Office file as text. `seconds` includes any wait for a free worker."""
         reply = self._convert(data, name, kind, seconds)
         return Converted(reply.body.decode(errors="replace"), reply.note)
@@ -51,7 +52,8 @@ class Converter:
     def close(self) -> None:
         self._pool.close()
 
-    def _convert(self, data: bytes, name: str, kind: Kind, seconds: float) -> Message:
+    def _convert(self, data: bytes, name: str, kind: MediaKind, seconds: float) -> Message:
+        leave_event_loop()
         try:
             if len(data) > WHOLE_FILE_BYTES:
                 raise UnreadableError(TOO_LARGE)
@@ -66,7 +68,7 @@ class Converter:
             raise ToolError(f"Cannot read {name}: {reply.note}.")
         return reply
 
-    def _reply(self, data: bytes, kind: Kind, deadline: float) -> Message:
+    def _reply(self, data: bytes, kind: MediaKind, deadline: float) -> Message:
         """A worker's refusal is remembered too. A timeout or a crash is not, since the next try may go better."""
         key = (kind, hashlib.sha256(data).digest())
         with self._changed:

@@ -4,7 +4,7 @@ import os
 import re
 from typing import Literal
 
-Kind = Literal["pdf", "office", "image"]
+MediaKind = Literal["pdf", "office", "image"]
 
 # Without .dot and .pot, which are more often Graphviz and gettext text than Office templates.
 _OFFICE_SUFFIXES = frozenset(
@@ -39,7 +39,7 @@ _OFFICE_MEMBER = re.compile(
 _OFFICE_STREAMS = tuple(name.encode("utf-16-le") for name in ("WordDocument", "Workbook", "PowerPoint Document"))
 
 
-def kind_of(name: str, head: bytes) -> Kind | None:
+def kind_of(name: str, head: bytes) -> MediaKind | None:
     """What a file is, from its first 4 KB or more. The name only settles what the content leaves open."""
     signature = _SIGNATURE.match(head)
     if signature is None:

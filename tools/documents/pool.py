@@ -8,9 +8,9 @@ import threading
 import time
 from collections.abc import Callable
 
+from tools.base.errors import cause_of
 from tools.documents import wire
 from tools.documents.wire import Message, UnreadableError
-from tools.errors import cause_of
 
 _WORKERS = min(4, max(2, os.cpu_count() or 2))
 _CRASHED = "it is damaged or too large: the converter crashed or ran out of memory. Ask for another or a smaller copy"
@@ -87,9 +87,6 @@ class Pool:
 
 class _Worker:
     def __init__(self) -> None:
-        flags = 0
-        if sys.platform == "win32":
-            flags = subprocess.CREATE_NO_WINDOW
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-I", "-m", "tools.documents.worker"],
@@ -99,7 +96,7 @@ class _Worker:
                 # Only what Python itself may need to start.
                 env={name: os.environ[name] for name in ("SYSTEMROOT", "LD_LIBRARY_PATH") if name in os.environ},
                 cwd=sys.prefix,
-                creationflags=flags,
+                creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
             )
         except OSError as error:
             raise UnreadableError(f"the converter did not start, because {cause_of(error)}") from error

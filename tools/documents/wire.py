@@ -3,7 +3,7 @@
 import struct
 from typing import IO, NamedTuple
 
-from tools.limits import MIB, WHOLE_FILE_BYTES
+from tools.base.limits import MIB, WHOLE_FILE_BYTES
 
 MEMORY_BYTES = 2048 * MIB
 TEXT_CHARACTERS = 24_000_000

@@ -1,1 +1,1 @@
-"""The blocklist, the confined runner and its jobs."""
+"""Running an agent's commands and jobs in a sandbox."""

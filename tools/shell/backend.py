@@ -1,48 +1,59 @@
-"""What a way of running commands must offer. There is one module for each platform."""
+"""What a way of running commands must offer. There is one backend for POSIX and one for Windows."""
 
-import sys
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
+import enum
+from abc import abstractmethod
 from typing import NamedTuple, Protocol
 
-from tools.safety import Safety
-from tools.workspace.protection import Protection
+from tools.base.errors import ToolError
+from tools.base.limits import MIB
+from tools.shell.modes.mode import Mode
 
-UNCONFINED = "none: commands are NOT confined; only the blocklist and a scrubbed environment apply"
+_UNREAD_INPUT_BYTES = MIB
 
 
-@dataclass(frozen=True)
-class Policy:
-    roots: tuple[Path, ...]
-    safety: Safety
-    protection: Protection
-    folder: Path
-    hidden: tuple[Path, ...]
-    banned_programs: tuple[str, ...] = ()
-    # Told at once of reports that no call is waiting for.
-    on_reports: Callable[[list[str]], None] = lambda _: None
+class State(enum.Enum):
+    RUNNING = enum.auto()
+    EXITED = enum.auto()
+    # Ended at the agent's request, or because its call was cancelled.
+    STOPPED = enum.auto()
+    TIMED_OUT = enum.auto()
+    # The sandbox failed under it.
+    LOST = enum.auto()
+
+
+class Status(NamedTuple):
+    """Whether and how a command has ended. Its text is the heading of a result."""
+
+    state: State
+    # The shell's exit status. A running command has one when only its background processes are left.
+    code: int | None = None
+    timeout: float = 0
 
     @property
-    def output_folder(self) -> Path:
-        return self.folder / "output"
+    def failed(self) -> bool:
+        return self.state in (State.TIMED_OUT, State.LOST) or (self.state is State.EXITED and self.code != 0)
+
+    def __str__(self) -> str:
+        if self.state is State.EXITED:
+            return f"exit {self.code}"
+        if self.state is State.TIMED_OUT:
+            return f"timed out after {self.timeout:g} s"
+        return self.state.name.lower()
 
 
-class Outcome(NamedTuple):
+class CommandReport(NamedTuple):
     """What one result is about to say of a command."""
 
     command: str
     # Only what this result shows.
     output: str
     failed: bool
-    code: int | None
-    timed_out: bool
+    status: Status
     has_printed: bool
-    is_running: bool
 
 
-class Listener(Protocol):
-    """Hears of one command, on the event loop."""
+class ProcessListener(Protocol):
+    """Receives one command's events, on the event loop."""
 
     def on_output(self, data: bytes) -> None: ...
 
@@ -63,38 +74,39 @@ class Process(Protocol):
         """End every process of the command. `on_gone` follows."""
 
 
-class Backend(Protocol):
-    @property
-    def mode(self) -> str: ...
+class Launcher(Protocol):
+    def start(self, command: str, listener: ProcessListener, *, interactive: bool) -> Process:
+        """Run `bash -c command`. Input is closed unless it is interactive."""
 
-    @property
-    def summary(self) -> str:
-        """One line on what is enforced."""
 
+class Backend(Launcher):
+    # None until a sandbox has started.
+    mode: Mode | None = None
+    # One line on what is enforced.
+    summary = ""
+
+    @abstractmethod
     async def prepare(self) -> None:
-        """Be ready for `start`, with every protection up to date, or raise RefusedError."""
-
-    def start(self, command: str, listener: Listener, *, interactive: bool) -> Process:
-        """Run `bash -c command`. Call it straight after `prepare`. Input is closed unless it is interactive."""
+        """Call it straight before `start`: get ready, with every protection up to date, or raise RefusedError."""
 
     async def review(self) -> list[str]:
         """Sentences on the protected files that commands have touched since it was last called."""
+        return []
 
-    async def advise(self, outcome: Outcome) -> str:
+    async def advise(self, report: CommandReport) -> str:
         """A sentence if the sandbox is the likely cause of an error or a surprise."""
+        return ""
 
     async def rest(self) -> None:
         """Give up idle processes. `prepare` brings them back."""
 
+    @abstractmethod
     async def aclose(self) -> None: ...
 
 
-def create(policy: Policy) -> Backend:
-    """Cheap: nothing starts before `prepare`."""
-    if sys.platform == "win32":
-        from tools.shell.windows import WindowsBackend
-
-        return WindowsBackend(policy)
-    from tools.shell.posix import PosixBackend
-
-    return PosixBackend(policy)
+def check_input(is_open: bool, waiting_bytes: int) -> None:
+    """Refuse input that a job cannot take. `waiting_bytes` includes the new input."""
+    if not is_open:
+        raise ToolError("The job's input is closed. Only a command started with background=true takes input.")
+    if waiting_bytes > _UNREAD_INPUT_BYTES:
+        raise ToolError("The job is not reading its input: 1 MiB is waiting. Stop it, or try again later.")

@@ -5,9 +5,11 @@ from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
-from tools.shell.backend import Backend, Outcome
+import anyio
+
+from tools.base.result import Progress
+from tools.shell.backend import CommandReport, Launcher, State, Status
 from tools.shell.output import Output
-from tools.tool import Progress
 
 _PROGRESS_SECONDS = 3.0
 # A process that waits on a stalled disk cannot be killed, and must not hold up the answer.
@@ -16,22 +18,22 @@ _REMEMBERED_INPUTS = 8
 
 
 class Job:
-    def __init__(self, backend: Backend, command: str, output_folder: Path, *, interactive: bool) -> None:
+    def __init__(self, launcher: Launcher, command: str, output_folder: Path, *, interactive: bool) -> None:
         self._loop = asyncio.get_running_loop()
-        self._waiters: set[asyncio.Future[None]] = set()
+        self._changed = asyncio.Event()
         self._deadline: asyncio.TimerHandle | None = None
         self._command = command
         self._last_output: float | None = None
         self.output = Output(output_folder)
-        # Given once the command outlives its call.
+        # Set when the command outlives its call and becomes a job.
         self.id = ""
         self.code: int | None = None
         self.is_gone = False
         # Why we ended it, if we did.
-        self.ending = ""
+        self.ending: Status | None = None
         self.failure = ""
         self.recent_input: deque[str] = deque(maxlen=_REMEMBERED_INPUTS)
-        self.process = backend.start(command, self, interactive=interactive)
+        self.process = launcher.start(command, self, interactive=interactive)
 
     def on_output(self, data: bytes) -> None:
         is_first = not self.output.has_news
@@ -42,7 +44,7 @@ class Job:
 
     def on_exit(self, code: int) -> None:
         self.code = code
-        # What the shell leaves running was meant to outlast it.
+        # The timeout does not apply to processes that the shell put in the background.
         self._cancel_deadline()
         self._wake()
 
@@ -53,17 +55,24 @@ class Job:
         self._wake()
 
     def _wake(self) -> None:
-        for waiter in self._waiters:
-            _release(waiter)
+        """Wakes those who wait now, and no later waiter."""
+        self._changed.set()
+        self._changed.clear()
 
     def _cancel_deadline(self) -> None:
         if self._deadline:
             self._deadline.cancel()
 
     def limit_to(self, seconds: float) -> None:
-        self._deadline = self._loop.call_later(seconds, self.stop, f"timed out after {seconds:g} s")
+        self._deadline = self._loop.call_later(seconds, self.time_out, seconds)
 
-    def stop(self, ending: str) -> None:
+    def time_out(self, seconds: float) -> None:
+        self._end(Status(State.TIMED_OUT, timeout=seconds))
+
+    def stop(self) -> None:
+        self._end(Status(State.STOPPED))
+
+    def _end(self, ending: Status) -> None:
         if not self.is_gone and not self.ending:
             self.ending = ending
             self.process.stop()
@@ -78,14 +87,8 @@ class Job:
                 if progress:
                     await progress(now - started, "The command is still running")
                 continue
-            waiter = self._loop.create_future()
-            timer = self._loop.call_later(max(0.001, min(started + seconds, next_report) - now), _release, waiter)
-            self._waiters.add(waiter)
-            try:
-                await waiter
-            finally:
-                self._waiters.remove(waiter)
-                timer.cancel()
+            with anyio.move_on_after(max(0.001, min(started + seconds, next_report) - now)):
+                await self._changed.wait()
 
     async def wait_until_gone(self, seconds: float | None = None) -> None:
         await self.wait(lambda: False, STOP_SECONDS if seconds is None else seconds)
@@ -100,25 +103,13 @@ class Job:
                 return
             await self.wait_until_gone(left)
 
-    def outcome(self, output: str, failed: bool) -> Outcome:
-        timed_out, has_printed = self.ending.startswith("timed out"), self._last_output is not None
-        return Outcome(self._command, output, failed, self.code, timed_out, has_printed, self.state == "running")
+    def report(self, output: str, failed: bool) -> CommandReport:
+        return CommandReport(self._command, output, failed, self.status, has_printed=self._last_output is not None)
 
     @property
-    def state(self) -> str:
+    def status(self) -> Status:
         if self.failure:
-            return "lost"
+            return Status(State.LOST, self.code)
         if self.ending:
-            return self.ending
-        return f"exit {self.code}" if self.is_gone else "running"
-
-    @property
-    def has_failed(self) -> bool:
-        if self.ending:
-            return self.ending.startswith("timed out")
-        return bool(self.failure) or (self.is_gone and self.code != 0)
-
-
-def _release(waiter: asyncio.Future[None]) -> None:
-    if not waiter.done():
-        waiter.set_result(None)
+            return self.ending._replace(code=self.code)
+        return Status(State.EXITED if self.is_gone else State.RUNNING, self.code)

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tools.limits import MIB, RESULT_BYTES
+from tools.base.encoding import decode
+from tools.base.limits import MIB, RESULT_BYTES
 from tools.shell import terminal
-from tools.workspace.text import decode
 
 STORED_BYTES = 64 * MIB
 KEPT_FILES = 200

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import re
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -13,15 +14,16 @@ from typing import TYPE_CHECKING
 
 import anyio
 
-from tools import limits
-from tools.errors import ToolError
-from tools.safety import Safety
-from tools.shell import backend
-from tools.shell.backend import Backend, Policy
+from tools.base import limits
+from tools.base.errors import ToolError
+from tools.base.protection import Protection
+from tools.base.result import Progress, Result
+from tools.base.safety import Safety
+from tools.base.wording import clipped
+from tools.shell.backend import Backend
 from tools.shell.job import Job
-from tools.tool import Progress, Result
-from tools.workspace.names import clipped
-from tools.workspace.protection import Protection
+from tools.shell.modes.mode import Mode
+from tools.shell.policy import Policy
 
 if TYPE_CHECKING:
     from tools.shell.blocklist import Blocklist
@@ -34,7 +36,7 @@ END_OF_INPUT = "\x04"
 
 # Longer text is parsed in a thread.
 _INLINE_CHARACTERS = 500
-# For what trails a shell by a moment, such as a process substitution.
+# How long to wait for a process that outlives its shell by a moment, such as a process substitution.
 _STRAGGLER_SECONDS = 0.1
 _NEWS_SECONDS = 2.0
 _GATHER_SECONDS = 8.0
@@ -75,9 +77,9 @@ class Shell:
         return Blocklist(self._policy.safety.blocked_commands)
 
     @property
-    def mode(self) -> str:
-        """The sandbox in use, or "" before one has started."""
-        return self._backend.mode if self._backend else ""
+    def mode(self) -> Mode | None:
+        """The sandbox in use, or None before one has started."""
+        return self._backend.mode if self._backend else None
 
     async def enforcement(self) -> str:
         """One line on what is enforced, or on why commands are refused."""
@@ -107,25 +109,25 @@ class Shell:
             job = Job(runner, command, self.output_folder, interactive=background)
             try:
                 if background:
-                    return await self._leave_running(job, timeout)
-                return await self._see_through(job, timeout or DEFAULT_TIMEOUT, answer_by, progress)
+                    return await self._run_background(job, timeout)
+                return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, answer_by, progress)
             except BaseException:
-                job.stop("stopped")
+                job.stop()
                 self._jobs.pop(job.id, None)
                 with anyio.CancelScope(shield=True):
                     await job.wait_until_gone()
                 raise
 
-    async def _leave_running(self, job: Job, timeout: float | None) -> Result:
+    async def _run_background(self, job: Job, timeout: float | None) -> Result:
         if timeout:
             job.limit_to(timeout)
-        self._enrol(job)
+        self._register(job)
         await job.wait_until_gone(_STRAGGLER_SECONDS)
-        if job.has_failed:
-            return await self._report(job, f"job {job.id} {job.state}", failed=True)
+        if job.status.failed:
+            return await self._report(job, f"job {job.id} {job.status}", failed=True)
         return Result(f"job {job.id} started")
 
-    async def _see_through(self, job: Job, timeout: float, answer_by: float, progress: Progress | None) -> Result:
+    async def _run_foreground(self, job: Job, timeout: float, answer_by: float, progress: Progress | None) -> Result:
         job.limit_to(timeout)
         patience = min(timeout + 1, answer_by - time.monotonic())
         await job.wait(lambda: job.code is not None or job.ending, patience, progress)
@@ -134,7 +136,7 @@ class Shell:
         heading, note = f"exit {job.code}", ""
         if not job.is_gone and not job.ending:
             if self._has_jobs and self._has_room():
-                self._enrol(job)
+                self._register(job)
                 if job.code is None:
                     note = f"It goes on until its timeout of {timeout:g} s. Follow it with manage_job."
                     return await self._report(job, f"job {job.id} running", note)
@@ -142,15 +144,15 @@ class Shell:
                 return await self._report(job, heading, note, failed=job.code != 0)
             reason = f"{MAX_JOBS} jobs are running already" if self._has_jobs else "there are no jobs here"
             if job.code is not None:
-                job.stop("stopped")
+                job.stop()
                 await job.wait_until_gone()
                 return await self._report(job, heading, f"What it left running was ended: {reason}.", job.code != 0)
-            job.stop(f"timed out after {limits.CALL_SECONDS:g} s")
+            job.time_out(limits.CALL_SECONDS)
             note = f"One call can wait {limits.CALL_SECONDS:g} s, and {reason}. Split the work into shorter commands."
         elif job.ending:
             note = f"It was ended. Give it a longer timeout{', or use background' if self._has_jobs else ''}."
         await job.wait_until_gone()
-        return await self._report(job, job.state, note, job.has_failed)
+        return await self._report(job, str(job.status), note, job.status.failed)
 
     async def manage(self, job_id: str, text: str | None = None, stop: bool = False) -> Result:
         if not (job := self._jobs.get(job_id.strip().removeprefix("job").strip())):
@@ -160,7 +162,7 @@ class Shell:
             )
         with self._in_use():
             if text and job.is_gone:
-                return await self._report(job, f"job {job.id} {job.state}", "It has ended, so it took no input.", True)
+                return await self._report(job, f"job {job.id} {job.status}", "It has ended, so it took no input.", True)
             if text:
                 await self._type(job, text)
                 await job.wait(lambda: job.output.has_news, _NEWS_SECONDS)
@@ -168,9 +170,9 @@ class Shell:
             elif not stop:
                 await job.gather(_GATHER_SECONDS, _NEWS_SECONDS)
             if stop:
-                job.stop("stopped")
+                job.stop()
                 await job.wait_until_gone()
-            return await self._report(job, f"job {job.id} {job.state}", failed=job.has_failed)
+            return await self._report(job, f"job {job.id} {job.status}", failed=job.status.failed)
 
     async def _type(self, job: Job, text: str) -> None:
         closes = text.endswith(END_OF_INPUT)
@@ -195,24 +197,24 @@ class Shell:
         assert self._backend is not None
         alert = _join_reports(await self._backend.review())
         notes = [job.failure, note, alert]
-        # Advice is drawn from the text, so its room is set aside first.
+        # The advice depends on the excerpt, so room for it is reserved before the excerpt is cut.
         room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
         excerpt = job.output.take(room)
-        advice = clipped(await self._backend.advise(job.outcome(excerpt.text, failed)), _ADVICE_BYTES)
+        advice = clipped(await self._backend.advise(job.report(excerpt.text, failed)), _ADVICE_BYTES)
         notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
         text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
-        return Result(text, notice, failed=failed, alert=alert)
+        return Result(text, notice, failed=failed, is_output=True, alert=alert)
 
     async def _ready(self) -> Backend:
         if not self._backend:
-            self._backend = backend.create(replace(self._policy, banned_programs=self._blocklist.whole_programs))
+            self._backend = _create_backend(replace(self._policy, banned_programs=self._blocklist.whole_programs))
         await self._backend.prepare()
         return self._backend
 
     def _has_room(self) -> bool:
         return sum(not job.is_gone for job in self._jobs.values()) < MAX_JOBS
 
-    def _enrol(self, job: Job) -> None:
+    def _register(self, job: Job) -> None:
         job.id = str(next(self._ids))
         self._jobs[job.id] = job
         for ended in [other for other in self._jobs.values() if other.is_gone][:-MAX_JOBS]:
@@ -247,6 +249,17 @@ class Shell:
         if self._backend:
             with anyio.CancelScope(shield=True):
                 await self._backend.aclose()
+
+
+def _create_backend(policy: Policy) -> Backend:
+    """Cheap: nothing starts before `prepare`."""
+    if sys.platform == "win32":
+        from tools.shell.windows.backend import WindowsBackend
+
+        return WindowsBackend(policy)
+    from tools.shell.posix.backend import PosixBackend
+
+    return PosixBackend(policy)
 
 
 async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:

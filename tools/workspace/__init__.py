@@ -1,1 +1,1 @@
-"""Contained paths, text, safe writes, history and walking."""
+"""One agent's folders: contained paths, file contents, safe changes, walking and searching."""

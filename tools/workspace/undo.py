@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.errors import ToolError
-from tools.workspace import files
-from tools.workspace.changes import content_digest
-from tools.workspace.history import History, Saved, digest
-from tools.workspace.names import readable, temporary_name
-from tools.workspace.paths import Location
-from tools.workspace.protection import Protection
+from tools.base.errors import ToolError
+from tools.base.protection import Protection
+from tools.base.wording import readable, temporary_name
+from tools.workspace.changes.changes import content_digest
+from tools.workspace.changes.history import History, Saved, digest
+from tools.workspace.contents import files
+from tools.workspace.paths.resolution import Location
 from tools.workspace.workspace import Workspace
 
 _OTHERS = "To undo another change, give the id that `log` shows."
@@ -33,7 +33,7 @@ def undo(state: Path, change_id: str | None = None) -> Undone:
         raise ToolError(f"There is no change {readable(change_id)} in this folder's history. `log` shows the ids.")
     if saved is None:
         raise ToolError("There is no change left to undo in this folder's history.")
-    with _opened(saved, state) as (workspace, location), workspace.changes.turn(location):
+    with _opened(saved, state) as (workspace, location), workspace.changes.lock(location):
         if not _is_as_left(saved, location):
             if not saved.entry.to and content_digest(location) == saved.entry.before:
                 raise ToolError(f"{location.shown} is already as it was before change {saved.id}. {_OTHERS}")
@@ -59,7 +59,7 @@ def _standing(history: History, state: Path) -> Iterator[Saved]:
 
 def _landed_unmarked(saved: Saved, state: Path) -> bool:
     """Whether a change that a kill interrupted was made. If not, clear away what it left."""
-    with _opened(saved, state) as (workspace, location), workspace.changes.turn(location):
+    with _opened(saved, state) as (workspace, location), workspace.changes.lock(location):
         with contextlib.suppress(OSError):
             location.folder.remove(temporary_name(saved.id))
         return _is_as_left(saved, location)

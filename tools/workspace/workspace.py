@@ -1,27 +1,27 @@
 """One agent's view of its folders: what it may reach there, and what it has seen."""
 
 import contextlib
+import difflib
 import functools
+import itertools
 import os
 import stat
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-from tools.errors import RefusedError, ToolError, cause_of
-from tools.workspace.aliases import Aliases
-from tools.workspace.arrivals import Arrivals
-from tools.workspace.changes import Changes
-from tools.workspace.folder_names import FolderNames
-from tools.workspace.names import is_within, readable
-from tools.workspace.pages import LineIndexes
-from tools.workspace.paths import Location, Root, Walk
-from tools.workspace.protection import Protection, fold
-from tools.workspace.seen import Seen
-from tools.workspace.threads import Threads, leave_event_loop
-
-if TYPE_CHECKING:
-    from tools.documents.converter import Converter
+from tools.base.blocking import leave_event_loop
+from tools.base.errors import RefusedError, ToolError, cause_of
+from tools.base.protection import Protection, fold
+from tools.base.wording import is_within, readable
+from tools.documents.converter import Converter
+from tools.workspace.changes.changes import Changes
+from tools.workspace.contents.pages import LineIndex
+from tools.workspace.contents.seen import Seen
+from tools.workspace.paths.aliases import Aliases
+from tools.workspace.paths.disks import Disks
+from tools.workspace.paths.folder_names import FolderNames
+from tools.workspace.paths.resolution import Location, Resolver, Root
 
 # "create" is a change for which the path need not exist.
 Purpose = Literal["read", "change", "create"]
@@ -36,25 +36,19 @@ class Workspace:
         self.protection = protection
         self.state = state
         self.changes = Changes(state, roots)
+        self.converter = Converter()
         self.seen = Seen()
-        self.line_indexes = LineIndexes()
-        self.arrivals = Arrivals(str(roots[0]))
+        # The indexes of the files that were paged through last.
+        self.line_indexes = functools.lru_cache(maxsize=16)(lambda file: LineIndex())
         self.folder_names = FolderNames()
-        self.threads = Threads(map(str, roots))
+        self.disks = Disks(map(str, roots))
         self._writable = [Root(str(root), root.stat()) for root in roots]
         self._readable = [*self._writable, *([Root(str(output_folder), None)] if output_folder else [])]
         self._aliases = {str(root): Aliases(str(root), protection) for root in roots}
 
-    @functools.cached_property
-    def converter(self) -> "Converter":
-        from tools.documents.converter import Converter
-
-        return Converter()
-
     def close(self) -> None:
-        self.threads.close()
-        if "converter" in vars(self):
-            self.converter.close()
+        self.disks.close()
+        self.converter.close()
 
     @contextlib.contextmanager
     def locate(self, path: str, purpose: Purpose = "read", *, follow: bool = True) -> Iterator[Location]:
@@ -62,9 +56,11 @@ class Workspace:
         changing = purpose != "read"
         if changing:
             leave_event_loop()
-        walk = Walk(self._writable if changing else self._readable, path, lambda name: self.judge(name, changing))
+        resolver = Resolver(
+            self._writable if changing else self._readable, path, lambda name: self.judge(name, changing)
+        )
         try:
-            with contextlib.closing(walk.resolve(follow=follow, creating=purpose == "create")) as location:
+            with contextlib.closing(resolver.resolve(follow=follow, creating=purpose == "create")) as location:
                 location.shown = self.shown(location.absolute)
                 self.judge(location.absolute, changing, location.is_folder)
                 self._judge_other_names(location, changing)
@@ -94,10 +90,10 @@ class Workspace:
                     f"{self.shown(absolute)} is off limits: it matches {rule!r} in deny_paths. "
                     "Ask the user for what you need from it."
                 )
-            if changing and self.protection.runs_later(path, is_folder):
-                raise _runs_later(self.shown(absolute))
+            if changing and self.protection.is_executable_config(path, is_folder):
+                raise _protected(self.shown(absolute))
         if changing and any(is_within(fold(absolute), fold(str(own))) for own in self.protection.own_files):
-            raise _runs_later(self.shown(absolute))
+            raise _protected(self.shown(absolute))
 
     def denied_targets(self, root: str) -> list[str]:
         """The real paths that a root's denied links lead to."""
@@ -107,7 +103,7 @@ class Workspace:
         """Real paths that are protected for where they are, so that no folder above them may move."""
         pinned = [str(own) for own in self.protection.own_files]
         for aliases in self._aliases.values():
-            pinned += [*aliases.denied_targets(), *aliases.run_later_targets()]
+            pinned += [*aliases.denied_targets(), *aliases.executable_config_targets()]
         return pinned
 
     def _judge_other_names(self, location: Location, changing: bool) -> None:
@@ -118,13 +114,10 @@ class Workspace:
             twin = aliases.denied_twin(location)
         if twin:
             raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
-        if changing and (twin := _link_to(location, aliases.run_later_targets())):
-            raise _runs_later(f"{location.shown}, as {readable(twin)},")
+        if changing and (twin := _link_to(location, aliases.executable_config_targets())):
+            raise _protected(f"{location.shown}, as {readable(twin)},")
 
     def _not_found(self, location: Location) -> ToolError:
-        import difflib
-        import itertools
-
         if "*" in location.shown:
             return ToolError(f"{location.shown} was not found: paths take no wildcards. Use search_files or a command.")
         leave_event_loop()
@@ -143,7 +136,7 @@ def _link_to(location: Location, targets: dict[str, str]) -> str | None:
     return next((link for target, link in targets.items() if is_within(fold(location.absolute), fold(target))), None)
 
 
-def _runs_later(name: str) -> RefusedError:
+def _protected(name: str) -> RefusedError:
     return RefusedError(
         f"{name} is protected: a program outside the sandbox runs what it says. Ask the user to make this change."
     )

@@ -13,9 +13,9 @@ from pathlib import Path
 import pytest
 
 from tests import samples
+from tools.base.errors import ToolError
 from tools.documents.converter import Converter, TooSlowError
 from tools.documents.kinds import kind_of
-from tools.errors import ToolError
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
@@ -187,7 +187,7 @@ def test_a_busy_worker_ends_when_the_server_is_killed(tmp_path):
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has job objects instead")
 def test_the_memory_watch_used_on_macos_ends_a_process():
     code = (
-        "import resource, sys, threading, time, tools.documents.memory as m\n"
+        "import resource, sys, threading, time, tools.documents.worker.memory as m\n"
         "used = resource.getrusage(0).ru_maxrss * (1 if sys.platform == 'darwin' else 1024)\n"
         "threading.Thread(target=m.exit_past, args=(used + 2**24,), daemon=True).start()\n"
         "time.sleep(0.1); print('alive', flush=True); held = b'x' * (used + 2**25); time.sleep(10)"

@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 
 from tests.tools.shell.helpers import require
-from tools.safety import Safety
+from tools.base.protection import Protection
+from tools.base.safety import Safety
+from tools.base.state import state_home
 from tools.shell.shell import Shell
-from tools.state import state_home
-from tools.workspace.protection import Protection
 
 
 @pytest.fixture(params=["namespaces", "landlock"])
@@ -57,7 +57,7 @@ def old_landlock(monkeypatch):
     """Makes the sandbox use only what an older kernel's Landlock has."""
 
     def limit(abi):
-        from tools.shell import plan
+        from tools.shell.posix import plan
 
         offered = plan.landlock_abi()
         monkeypatch.setattr(plan, "landlock_abi", lambda: min(abi, offered))
@@ -67,9 +67,9 @@ def old_landlock(monkeypatch):
 
 @pytest.fixture(params=["inotify", "polling", "network disk"])
 def watching(request, monkeypatch):
-    from tools.shell import watch
+    from tools.workspace.watching import watcher
 
     if request.param == "polling":
-        monkeypatch.setattr(watch, "_share_of_watches", lambda: 0)
+        monkeypatch.setattr(watcher, "_share_of_watches", lambda: 0)
     elif request.param == "network disk":
-        monkeypatch.setattr("tools.workspace.threads.Threads.disks_are_local", lambda _: False)
+        monkeypatch.setattr("tools.workspace.paths.disks.Disks.are_local", lambda _: False)

@@ -7,14 +7,11 @@ import subprocess
 
 import anyio
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tests.support import StdioServer, open_tools, text_of
-from tests.tools.shell.helpers import LINUX_ONLY, needs, output_of, require
-from tools.errors import RefusedError, ToolError
-from tools.limits import RESULT_BYTES
-from tools.shell import spare
+from tests.tools.shell.helpers import LINUX_ONLY, output_of, require
+from tools.base.errors import RefusedError, ToolError
+from tools.base.limits import RESULT_BYTES
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY]
 
@@ -47,8 +44,6 @@ async def test_commands_behave_as_under_bash_c(shell, ws):
     bash = os.path.realpath(shutil.which("bash"))
     environment = {name: os.environ[name] for name in ("PATH", "HOME")} | {"LANG": os.environ.get("LANG", "C.UTF-8")}
     for command in SAME_AS_BASH:
-        # Time for the next spare shell to start.
-        await anyio.sleep(0.01)
         real = subprocess.run(
             ["bash", "-c", "--", command],
             executable=bash,
@@ -61,36 +56,6 @@ async def test_commands_behave_as_under_bash_c(shell, ws):
         )
         code = real.returncode if real.returncode >= 0 else 128 - real.returncode
         assert (await shell.run(command)).text.strip() == f"exit {code}\n{real.stdout.decode()}".strip(), command
-
-
-PIECES = ["echo", "true", "false", "cat", "nope", "exit", "a", "1", "-n", "'b c'", '"d"', "'", "*", "~", "x=1", "if"]
-PIECES += [";", "&&", "||", "|", ">", ">>", "<", "2>&1", ">&2", "2>", "!", "#", "&", "{", "$_"]
-
-
-@needs("bash")
-@given(
-    st.sampled_from(PIECES[:6]),
-    st.lists(st.tuples(st.sampled_from([" ", " ", ""]), st.sampled_from(PIECES)), max_size=5),
-)
-def test_whatever_the_spare_shell_takes_runs_as_in_a_new_one(tmp_path_factory, first, rest):
-    command = first + "".join(map("".join, rest))
-    if order := spare.order_for(command):
-
-        def run(script, **streams):
-            folder = tmp_path_factory.mktemp("run")
-            environment = {"PATH": os.defpath, "HOME": "/nonexistent"}
-            done = subprocess.run(
-                ["bash", "-c", script], cwd=folder, env=environment, capture_output=True, check=False, **streams
-            )
-            return done.returncode, done.stdout, sorted(done.stderr.splitlines())
-
-        assert run(f"exec 3>/dev/null; {spare.SCRIPT}", input=order.text) == run(command, stdin=subprocess.DEVNULL)
-
-
-def test_everyday_commands_get_the_spare_shell():
-    assert all(
-        map(spare.order_for, ["echo hi", "git status", "ls -la src | head -20", "grep -rn 'a b' . 2>&1 | wc -l"])
-    )
 
 
 async def test_nothing_carries_over_to_the_next_command(shell, ws):

@@ -10,10 +10,10 @@ import pytest
 
 from tests.support import StdioServer, open_tools, text_of
 from tests.tools.shell.helpers import LINUX_ONLY, Sleepers, follow, needs, output_of, require, until
-from tools import limits
-from tools.errors import RefusedError, ToolError
+from tools.base import limits
+from tools.base.errors import RefusedError, ToolError
+from tools.base.state import state_home
 from tools.shell import shell as shell_module
-from tools.state import state_home
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("setsid")]
 
@@ -181,7 +181,7 @@ async def test_a_runner_that_dies_takes_its_commands_along_and_is_replaced(shell
 
 @pytest.mark.parametrize("attack", ["kill -KILL $PPID", "kill -STOP $PPID"])
 async def test_a_command_cannot_escape_its_timeout_through_the_runner(shell, sleepers, attack, monkeypatch):
-    monkeypatch.setattr("tools.shell.connection.HEED_SECONDS", 0.8)
+    monkeypatch.setattr("tools.shell.posix.connection.ACKNOWLEDGE_SECONDS", 0.8)
     assert (await shell.run(f"{sleepers.script}{attack}; wait", timeout=0.3)).failed
     await until(lambda: not sleepers.alive())
     assert await output_of(shell, "echo back") == "back\n"

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import open_tools
-from tools.workspace.protection import Protection
+from tools.base.protection import Protection
 
 pytestmark = pytest.mark.anyio
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")

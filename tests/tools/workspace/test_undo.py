@@ -8,7 +8,7 @@ import anyio.to_thread
 import pytest
 
 from tests.support import cli
-from tools.workspace.history import MAX_SECONDS, Entry, History
+from tools.workspace.changes.history import MAX_SECONDS, Change, History
 from tools.workspace.undo import undo
 
 pytestmark = pytest.mark.anyio
@@ -99,7 +99,7 @@ def size_of_history(state):
 
 
 def record(history, size):
-    with history.recording(Entry(["/"], "/a"), bytes(size)) as change_id:
+    with history.recording(Change(["/"], "/a"), bytes(size)) as change_id:
         return change_id
 
 

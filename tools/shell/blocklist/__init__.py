@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable
 
-from tools.errors import RefusedError
-from tools.shell.blocklist.budget import LimitError
+from tools.base.errors import RefusedError
+from tools.shell.blocklist.bash.budget import LimitError
 from tools.shell.blocklist.judge import Judge, ViolationError
 from tools.shell.blocklist.rules import Rule, parse_rule
 

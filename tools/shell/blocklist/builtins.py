@@ -3,10 +3,10 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from tools.shell.blocklist.budget import Budget
+from tools.shell.blocklist.bash.budget import Budget
+from tools.shell.blocklist.bash.syntax import DECLARING_BUILTINS, UNKNOWN
 from tools.shell.blocklist.options import split_options
 from tools.shell.blocklist.printers import printf
-from tools.shell.blocklist.syntax import DECLARING_BUILTINS, UNKNOWN
 from tools.shell.blocklist.variables import ARGUMENTS, BLANKS, Variables
 
 _COUNT = re.compile(r"[0-9]{1,4}")

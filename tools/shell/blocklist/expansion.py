@@ -4,10 +4,9 @@ import re
 from collections.abc import Callable
 from itertools import chain
 
-from tools.shell.blocklist.braces import expand_braces
-from tools.shell.blocklist.budget import Budget
-from tools.shell.blocklist.operators import slice_of, transform
-from tools.shell.blocklist.syntax import (
+from tools.shell.blocklist.bash.braces import expand_braces
+from tools.shell.blocklist.bash.budget import Budget
+from tools.shell.blocklist.bash.syntax import (
     UNKNOWN,
     UNKNOWN_OR_ABSENT,
     Arithmetic,
@@ -18,6 +17,7 @@ from tools.shell.blocklist.syntax import (
     Substitution,
     Word,
 )
+from tools.shell.blocklist.operators import slice_of, transform
 from tools.shell.blocklist.variables import ARGUMENTS, BLANKS, UNKNOWN_VALUE, Value, Variables
 
 _INDEX = re.compile(r"-?\d{1,4}", re.ASCII)

@@ -5,13 +5,13 @@ import shlex
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from tools.shell.blocklist.bash.parser import Parser
+from tools.shell.blocklist.bash.syntax import UNKNOWN, UNKNOWN_OR_ABSENT
 from tools.shell.blocklist.builtins import BUILTINS, declare
 from tools.shell.blocklist.operators import glob_matches, has_wildcard
 from tools.shell.blocklist.options import is_option, program_name, split_options
-from tools.shell.blocklist.parser import Parser
 from tools.shell.blocklist.printers import PRINTERS
 from tools.shell.blocklist.rules import Rule
-from tools.shell.blocklist.syntax import UNKNOWN, UNKNOWN_OR_ABSENT
 from tools.shell.blocklist.walker import Texts, Walker
 from tools.shell.blocklist.wrappers import SHELLS, WRAPPERS, Launch, PerItem, Program, Script, ScriptFile
 

@@ -3,8 +3,8 @@
 import re
 from fnmatch import fnmatchcase
 
-from tools.shell.blocklist.budget import Budget
-from tools.shell.blocklist.syntax import UNKNOWN
+from tools.shell.blocklist.bash.budget import Budget
+from tools.shell.blocklist.bash.syntax import UNKNOWN
 from tools.shell.blocklist.variables import Value
 
 _SLICE = re.compile(r" *\(?(-?\d{0,9})\)? *(?:: *(-?\d{1,9}) *)?", re.ASCII)

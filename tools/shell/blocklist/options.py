@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from tools.shell.blocklist.syntax import UNKNOWN
+from tools.shell.blocklist.bash.syntax import UNKNOWN
 
 _WINDOWS_SUFFIXES = (".exe", ".com", ".cmd", ".bat")
 

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Callable, Mapping, Sequence
 from itertools import takewhile
 
-from tools.shell.blocklist.budget import Budget
-from tools.shell.blocklist.escapes import unescape
+from tools.shell.blocklist.bash.budget import Budget
+from tools.shell.blocklist.bash.escapes import unescape
+from tools.shell.blocklist.bash.syntax import UNKNOWN
 from tools.shell.blocklist.options import is_option
-from tools.shell.blocklist.syntax import UNKNOWN
 
 _ECHO_OPTION = re.compile(r"-[neE]+")
 _CONVERSION = re.compile(r"%[-+ #\d.]{0,16}([A-Za-z%])")

@@ -6,10 +6,10 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tools.shell.blocklist.bash.syntax import UNKNOWN, UNKNOWN_OR_ABSENT
 from tools.shell.blocklist.dialects import DIALECTS, ORDINARY, Dialect
 from tools.shell.blocklist.operators import glob_matches, has_wildcard
 from tools.shell.blocklist.options import complete, is_option, program_name, read_option
-from tools.shell.blocklist.syntax import UNKNOWN, UNKNOWN_OR_ABSENT
 
 _PROGRAM = re.compile(r"[\w.+@*\[][\w .+@*-]*")
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")

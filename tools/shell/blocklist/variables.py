@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from tools.shell.blocklist.budget import Budget
-from tools.shell.blocklist.syntax import UNKNOWN
+from tools.shell.blocklist.bash.budget import Budget
+from tools.shell.blocklist.bash.syntax import UNKNOWN
 
 MAX_VALUES = 32
 # The positional parameters are kept as one array under this name, with `$0` first.

@@ -7,9 +7,8 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from functools import partial
 
-from tools.shell.blocklist.budget import Budget
-from tools.shell.blocklist.expansion import Expander
-from tools.shell.blocklist.syntax import (
+from tools.shell.blocklist.bash.budget import Budget
+from tools.shell.blocklist.bash.syntax import (
     DECLARING_BUILTINS,
     UNKNOWN,
     Command,
@@ -20,6 +19,7 @@ from tools.shell.blocklist.syntax import (
     Redirect,
     Substitution,
 )
+from tools.shell.blocklist.expansion import Expander
 from tools.shell.blocklist.variables import ARGUMENTS, Variables
 
 _STDIN_PATHS = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
@@ -173,7 +173,7 @@ class Walker(ABC):
         for redirect in redirects:
             targets = self.expander.texts(redirect.target)
             if redirect.operator.startswith("<<"):
-                inputs += [text + "\n" * (redirect.operator == "<<<") for text in targets]
+                inputs += [f"{text}\n" if redirect.operator == "<<<" else text for text in targets]
             elif redirect.operator in ("<", "<>"):
                 inputs += [text for path in targets for text in self.read_file(path)]
             elif redirect.operator in _WRITING:

@@ -8,9 +8,9 @@ from functools import partial
 from itertools import takewhile
 from typing import NamedTuple
 
+from tools.shell.blocklist.bash.syntax import UNKNOWN
 from tools.shell.blocklist.dialects import FIND_VALUED, GIT_VALUED
 from tools.shell.blocklist.options import is_option, read_option, split_options
-from tools.shell.blocklist.syntax import UNKNOWN
 
 STDIN = "-"
 SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"})

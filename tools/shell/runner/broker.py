@@ -10,8 +10,7 @@ import sys
 from tools.shell.runner import kernel, processes
 from tools.shell.runner.seccomp import TIOCGPTPEER
 
-if sys.platform != "linux":
-    raise ImportError("only for Linux")
+assert sys.platform == "linux"
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _QUESTION = struct.Struct("=QIIiIQ" + "i4x" * 6)

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, NoReturn
 from tools.shell.runner import processes, wire
 from tools.shell.runner.spawner import Spawner
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
+assert sys.platform != "win32"
 
 if TYPE_CHECKING or sys.platform == "linux":
     from tools.shell.runner import broker, kernel, landlock, namespaces, seccomp
@@ -23,19 +22,19 @@ def main() -> None:
     server = socket.socket(fileno=0)
     plan: wire.Plan = wire.receive(server)[0]
     try:
-        _keep(server, plan)
+        _run(server, plan)
     except OSError as error:
-        server.sendall(_complaint(error))
+        server.sendall(_error_line(error))
 
 
-def _complaint(error: OSError) -> bytes:
+def _error_line(error: OSError) -> bytes:
     where = f" ({error.filename!r})" if error.filename else ""
     return f"{error.strerror}{where}\n".encode(errors="replace")
 
 
-def _keep(server: socket.socket, plan: wire.Plan) -> None:
+def _run(server: socket.socket, plan: wire.Plan) -> None:
     root = None
-    if plan["mode"] == "namespaces":
+    if plan["has_namespaces"]:
         namespaces.unshare(plan["network"])
         root = namespaces.Root(plan)
         root.build()
@@ -52,7 +51,7 @@ def _keep(server: socket.socket, plan: wire.Plan) -> None:
         greeting, listeners, _, _ = socket.recv_fds(runner, 4096, 1)
         server.sendall(greeting)
         with contextlib.suppress(EOFError, ConnectionError):
-            _attend(server, runner, listeners, root)
+            _serve(server, runner, listeners, root)
     finally:
         # Without /proc only the runner knows the commands, and it ends them when its own socket closes.
         if sys.platform == "linux":
@@ -62,18 +61,18 @@ def _keep(server: socket.socket, plan: wire.Plan) -> None:
             os.waitpid(pid, 0)
 
 
-def _attend(server: socket.socket, runner: socket.socket, listeners: list[int], root: "namespaces.Root | None") -> None:
+def _serve(server: socket.socket, runner: socket.socket, listeners: list[int], root: "namespaces.Root | None") -> None:
     events = select.poll()
     for source in (server.fileno(), runner.fileno(), *listeners):
         events.register(source, select.POLLIN)
     while runner.fileno() not in (ready := dict(events.poll())):
         if server.fileno() in ready:
-            covers = wire.receive(server)[0]
+            mounts = wire.receive(server)[0]
             assert root is not None
             try:
-                root.cover(covers)
+                root.protect(mounts)
             except OSError as error:
-                server.sendall(_complaint(error))
+                server.sendall(_error_line(error))
             else:
                 server.sendall(wire.READY)
         for listener in ready.keys() & listeners:
@@ -91,21 +90,21 @@ def _become_runner(keeper: socket.socket, plan: wire.Plan, root: "namespaces.Roo
         os.chdir(plan["cwd"])
         if sys.platform == "linux":
             kernel.adopt_orphans()
-        listeners = _confine(plan) if plan["mode"] in ("namespaces", "landlock") else []
+        listeners = _confine(plan) if plan["uses_landlock"] else []
         socket.send_fds(keeper, [wire.READY], listeners) if listeners else keeper.sendall(wire.READY)
         for descriptor in (null, *listeners):
             os.close(descriptor)
         Spawner(plan).serve(keeper)
     except OSError as error:
-        keeper.sendall(_complaint(error))
+        keeper.sendall(_error_line(error))
     finally:
         os._exit(0)
 
 
 def _confine(plan: wire.Plan) -> list[int]:
-    _cap_processes(own_count=plan["mode"] == "namespaces" and kernel.is_at_least(5, 14))
+    _cap_processes(own_count=plan["has_namespaces"] and kernel.is_at_least(5, 14))
     kernel.drop_privileges()
-    if plan["mode"] == "namespaces":
+    if plan["has_namespaces"]:
         landlock.confine_in_new_root(plan)
     else:
         landlock.confine_alone(plan)

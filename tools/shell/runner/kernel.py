@@ -6,17 +6,13 @@ import os
 import struct
 import sys
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
+assert sys.platform != "win32"
 
 # Each call's number on x86-64, and in the generic table of arm64 and RISC-V.
 _NUMBERS = {
     "add_key": (248, 217),
     "capset": (126, 91),
     "fcntl": (72, 25),
-    "inotify_add_watch": (254, 27),
-    "inotify_init1": (294, 26),
-    "inotify_rm_watch": (255, 28),
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),
     "keyctl": (250, 219),

@@ -9,8 +9,7 @@ from tools.shell.runner import kernel
 from tools.shell.runner.paths import within
 from tools.shell.runner.wire import Plan
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
+assert sys.platform != "win32"
 
 # The first ABI that covers each thing.
 MOVES_ABI, TRUNCATE_ABI, DEVICES_ABI, SCOPES_ABI, SOCKET_PATHS_ABI = 2, 3, 5, 6, 9
@@ -50,8 +49,7 @@ class _Ruleset:
         self._fd = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
 
     def allow(self, path: str, rights: int) -> None:
-        if sys.platform != "linux":
-            raise NotImplementedError
+        assert sys.platform == "linux"
         try:
             place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
         except OSError:

@@ -18,10 +18,9 @@ from collections.abc import Callable, Iterator
 from tools.shell.runner import kernel
 from tools.shell.runner.landlock import DEVICES
 from tools.shell.runner.paths import parent_of, within, within_any
-from tools.shell.runner.wire import MAX_PROCESSES, Covers, Plan
+from tools.shell.runner.wire import MAX_PROCESSES, Mounts, Plan
 
-if sys.platform != "linux":
-    raise ImportError("only for Linux")
+assert sys.platform == "linux"
 
 _NEW_MOUNT, _NEW_IPC, _NEW_USER, _NEW_PID, _NEW_NET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
 # mount() and mount_setattr() agree on these four.
@@ -61,24 +60,16 @@ def unshare(network: bool) -> None:
 
 
 @contextlib.contextmanager
-def _opened(path: str, below: str = "/", create: Callable[[int, str], object] | None = None) -> Iterator[int]:
+def _opened(path: str, below: str = "/", create: Callable[..., None] | None = None) -> Iterator[int]:
     with parent_of(path, below=below, create=create is not None) as (folder, name):
         if create:
             with contextlib.suppress(FileExistsError):
-                create(folder, name)
+                create(name, dir_fd=folder)
         place = os.open(name or ".", _PLACE, dir_fd=folder)
     try:
         yield place
     finally:
         os.close(place)
-
-
-def _make_folder(folder: int, name: str) -> None:
-    os.mkdir(name, dir_fd=folder)
-
-
-def _make_file(folder: int, name: str) -> None:
-    os.mknod(name, dir_fd=folder)
 
 
 def _restrict(mount: int, attributes: int, flags: int = 0) -> None:
@@ -139,7 +130,7 @@ class Root:
             empty |= tops - set(granted)
         for path in sorted({*granted, *empty}):
             if path in empty:
-                with _opened(path, self._stage, _make_folder) as target:
+                with _opened(path, self._stage, os.mkdir) as target:
                     _mount_new("tmpfs", target, "mode=755")
             else:
                 devices = 0 if within(path, "/dev") else _NO_DEVICES
@@ -149,7 +140,7 @@ class Root:
                 os.symlink(text, name, dir_fd=folder)
         # Programs expect a home, even an empty one.
         for path in home:
-            with contextlib.suppress(OSError), _opened(path, self._stage, _make_folder):
+            with contextlib.suppress(OSError), _opened(path, self._stage, os.mkdir):
                 pass
         self._ban_programs()
         self._apply(self._mask, plan["secrets"], self._stage)
@@ -159,7 +150,7 @@ class Root:
 
     def _add(self, source: str, path: str, attributes: int) -> None:
         with _opened(source) as place:
-            create = _make_folder if stat.S_ISDIR(os.fstat(place).st_mode) else _make_file
+            create = os.mkdir if stat.S_ISDIR(os.fstat(place).st_mode) else os.mknod
             with _opened(path, self._stage, create) as target:
                 _bind(place, target, _NO_SETUID | attributes)
 
@@ -169,13 +160,13 @@ class Root:
         # The mask for files must be an inode that nothing writes to: on /dev/null, each write would wake the
         # watchers of every masked file. A spare devpts gives one without privileges, and the real one buries it.
         # Its mode allows reading, or a watcher could not be set; its mount is what refuses to open it.
-        with _opened("/dev/pts", self._stage, _make_folder) as target:
+        with _opened("/dev/pts", self._stage, os.mkdir) as target:
             _mount_new("devpts", target, "newinstance,ptmxmode=444")
         with _opened("/dev/pts/ptmx", self._stage) as node:
             self._dead_device = os.dup(node)
         with _opened("/dev/pts", self._stage) as target:
             _mount_new("devpts", target, "newinstance,ptmxmode=666,mode=620", _NO_EXEC)
-        with _opened("/dev/shm", self._stage, _make_folder) as target:
+        with _opened("/dev/shm", self._stage, os.mkdir) as target:
             _mount_new("tmpfs", target, "mode=1777")
 
     def _ban_programs(self) -> None:
@@ -187,13 +178,13 @@ class Root:
         with _opened(script) as source:
             self._apply(lambda target: _bind(source, target, _READ_ONLY), self._plan["banned_programs"], self._stage)
 
-    def cover(self, covers: Covers) -> None:
+    def protect(self, mounts: Mounts) -> None:
         """Protect paths in the workspace. What is protected already is left as it is."""
         # A name that is a mount point anywhere in the namespace cannot be renamed or removed. Mounted in the
         # host's view, a pin adds no boundary in the sandbox, across which moves and hard links would fail.
-        self._apply(_pin, covers["pinned"], "/")
-        self._apply(_make_read_only, covers["read_only"], self._stage)
-        self._apply(self._mask, covers["masked"], self._stage)
+        self._apply(_pin, mounts["pinned"], "/")
+        self._apply(_make_read_only, mounts["read_only"], self._stage)
+        self._apply(self._mask, mounts["masked"], self._stage)
 
     def _mask(self, target: int) -> None:
         """Git would commit an empty file as emptied and an empty folder as deleted. These it refuses to read."""

@@ -8,8 +8,7 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
+assert sys.platform != "win32"
 
 # The kernel no longer enforces this limit, yet it is inherited through setsid, `env -i` and double forks.
 _RLIMIT_LOCKS = 10
@@ -144,8 +143,7 @@ def _present() -> set[tuple[int, int]]:
 
 
 def _command_of(pid: int, shells: dict[int, int]) -> int:
-    if sys.platform != "linux":
-        raise NotImplementedError
+    assert sys.platform == "linux"
     with contextlib.suppress(OSError):
         if (command := resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _FIRST_TAG) in shells:
             return command
@@ -155,8 +153,7 @@ def _command_of(pid: int, shells: dict[int, int]) -> int:
 
 
 def _has_children() -> bool:
-    if sys.platform != "linux":
-        raise NotImplementedError
+    assert sys.platform == "linux"
     try:
         os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
     except ChildProcessError:

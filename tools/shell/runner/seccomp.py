@@ -10,8 +10,7 @@ from tools.shell.runner import kernel
 from tools.shell.runner.landlock import SCOPES_ABI, SOCKET_PATHS_ABI
 from tools.shell.runner.wire import Plan
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
+assert sys.platform != "win32"
 
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 TIOCGPTPEER = 0x5441
@@ -53,19 +52,18 @@ def _argument(index: int, *, high_half: bool = False) -> _Code:
     return [(_LOAD, 0, 0, 16 + 8 * index + 4 * high_half)]
 
 
-def allows_unix_sockets(mode: str, network: bool, abi: int) -> bool:
+def allows_unix_sockets(plan: Plan) -> bool:
     """A filter cannot see a socket's address. Where nothing else fences the outside ones off, all are refused."""
-    if mode == "namespaces":
-        return not network or abi >= SCOPES_ABI
-    return abi >= SOCKET_PATHS_ABI
+    if plan["has_namespaces"]:
+        return not plan["network"] or plan["landlock_abi"] >= SCOPES_ABI
+    return plan["landlock_abi"] >= SOCKET_PATHS_ABI
 
 
 def _socket_rules(plan: Plan) -> dict[str, _Code]:
-    if sys.platform != "linux":
-        raise NotImplementedError
+    assert sys.platform == "linux"
     allow, deny = _answer(_ALLOW), _fail(errno.EACCES)
-    unix = allows_unix_sockets(plan["mode"], plan["network"], plan["landlock_abi"])
-    internet = allow if plan["network"] or plan["mode"] == "namespaces" else deny
+    unix = allows_unix_sockets(plan)
+    internet = allow if plan["network"] or plan["has_namespaces"] else deny
     families: dict[int, _Code] = {
         socket.AF_UNIX: allow if unix else deny,
         socket.AF_INET: internet,
@@ -89,7 +87,7 @@ def _rules(plan: Plan, broker: bool) -> dict[str, _Code]:
     rules = dict.fromkeys(("io_uring_setup", "keyctl", "add_key", "request_key"), _fail(errno.ENOSYS))
     rules |= _socket_rules(plan)
     requests = {_TIOCSTI: deny}
-    if plan["mode"] == "landlock":
+    if not plan["has_namespaces"]:
         rules |= dict.fromkeys(_SYSTEM_V_CALLS, deny)
         # A limit set on another process can end it.
         only_reads = _switch(_argument(2), {0: _switch(_argument(2, high_half=True), {0: allow}, deny)}, deny)
@@ -117,7 +115,7 @@ def _install(rules: dict[str, _Code], flags: int) -> int:
 
 def confine(plan: Plan) -> list[int]:
     """Install the filter. Returns the descriptor on which the broker must answer, if there is one."""
-    if plan["mode"] == "landlock":
+    if not plan["has_namespaces"]:
         try:
             return [_install(_rules(plan, broker=True), _NEW_LISTENER | _WAIT_KILLABLE)]
         except OSError:

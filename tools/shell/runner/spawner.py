@@ -10,8 +10,7 @@ import time
 
 from tools.shell.runner import processes, wire
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
+assert sys.platform != "win32"
 
 # Time to remove lock files between SIGTERM and SIGKILL.
 _GRACE_SECONDS = 0.3
@@ -47,23 +46,23 @@ class Spawner:
         events.register(keeper, select.POLLIN)
         try:
             with contextlib.suppress(EOFError, ConnectionError):
-                while keeper.fileno() not in (ready := dict(events.poll(self._patience()))):
+                while keeper.fileno() not in (ready := dict(events.poll(self._poll_timeout()))):
                     if self._control.fileno() in ready:
-                        self._obey()
+                        self._handle_request()
                     if woken in ready:
                         os.read(woken, 4096)
                     if woken in ready or not ready or self._kill_at:
-                        self._account()
+                        self._report_ended()
         finally:
             self._tracker.end_all(self._shells)
 
-    def _patience(self) -> int | None:
+    def _poll_timeout(self) -> int | None:
         if self._kill_at or self._is_unsure:
             return _POLL_MILLISECONDS
         # Where orphans are not adopted, their end sends no signal.
         return 1000 if len(self._shells) > len(self._running) else None
 
-    def _obey(self) -> None:
+    def _handle_request(self) -> None:
         (command, script), descriptors = wire.receive(self._control)
         if script is not None:
             self._start(command, script, descriptors)
@@ -75,8 +74,8 @@ class Spawner:
                 processes.send(pid, signal.SIGTERM)
 
     def _start(self, command: int, script: bytes, descriptors: list[int]) -> None:
-        # Output, then input and a line for the status where the server wants them.
-        streams = [(descriptors[0], 2), *zip(descriptors, (1, 0, 3), strict=False)]
+        # The output pipe serves as stdout and stderr. An input pipe follows it if the command is interactive.
+        streams = [(descriptors[0], 2), *zip(descriptors, (1, 0), strict=False)]
         try:
             self._tracker.tag_next(command)
             pid = os.posix_spawn(
@@ -95,8 +94,8 @@ class Spawner:
         for descriptor in descriptors:
             os.close(descriptor)
 
-    def _account(self) -> None:
-        news = [
+    def _report_ended(self) -> None:
+        events = [
             wire.EVENT.pack(wire.EXITED, self._running.pop(pid), code)
             for pid, code in processes.reap()
             if pid in self._running
@@ -112,6 +111,6 @@ class Spawner:
             for command in self._shells.keys() - members.keys() - set(self._running.values()):
                 del self._shells[command]
                 self._kill_at.pop(command, None)
-                news.append(wire.EVENT.pack(wire.GONE, command, 0))
-        if news:
-            self._control.sendall(b"".join(news))
+                events.append(wire.EVENT.pack(wire.GONE, command, 0))
+        if events:
+            self._control.sendall(b"".join(events))

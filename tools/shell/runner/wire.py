@@ -7,8 +7,7 @@ import struct
 import sys
 from typing import Any, TypedDict
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
+assert sys.platform != "win32"
 
 LENGTH = struct.Struct("=I")
 # Answers never travel as marshal data, which is not safe to take from inside a sandbox.
@@ -23,7 +22,9 @@ MAX_PROCESSES = 2048
 class Plan(TypedDict):
     """One sandbox. Paths are absolute and real."""
 
-    mode: str
+    # See the attributes of the same names in `modes.mode.Mode`.
+    has_namespaces: bool
+    uses_landlock: bool
     control_fd: int
     cwd: str
     bash: str
@@ -44,7 +45,7 @@ class Plan(TypedDict):
     stage: str
 
 
-class Covers(TypedDict):
+class Mounts(TypedDict):
     """What the keeper must mount inside the workspace."""
 
     masked: list[str]
@@ -59,7 +60,7 @@ def pack(message: Any) -> bytes:
 
 def receive(channel: socket.socket) -> tuple[Any, list[int]]:
     """The server's next message, and the descriptors sent with it."""
-    start, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 3)
+    start, descriptors, _, _ = socket.recv_fds(channel, LENGTH.size, 2)
     for descriptor in descriptors:
         os.set_inheritable(descriptor, False)
     (size,) = LENGTH.unpack(start + _read(channel, LENGTH.size - len(start)))

@@ -1,1 +1,1 @@
-"""Walking folders and searching their files, through open folders only."""
+"""Walking a tree through open folders, so that no link can lead outside."""

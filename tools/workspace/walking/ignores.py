@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.limits import KIB
-from tools.workspace.text import decode
-from tools.workspace.walking.globs import Globs, globs_of, parse_glob
+from tools.base.encoding import decode
+from tools.base.globs import Globs, globs_of, parse_glob
+from tools.base.limits import KIB
 
 GITIGNORE = ".gitignore"
 GITIGNORE_BYTES = 256 * KIB

@@ -6,9 +6,9 @@ import stat
 from collections.abc import Generator, Iterable
 from typing import NamedTuple
 
-from tools.limits import RESULT_BYTES
-from tools.workspace.folder import Folder
-from tools.workspace.names import readable, readable_size
+from tools.base.limits import RESULT_BYTES
+from tools.base.wording import readable, readable_size
+from tools.workspace.paths.folder import Folder
 from tools.workspace.walking.walk import TreeWalk, alphabetical
 
 # The rest of a result is kept for its notice.
@@ -18,7 +18,7 @@ _CUT_NOTICE_BYTES = 200
 
 _Order = tuple[tuple[str, str], ...]
 # Depth, then the folder's and the name's places in the alphabet.
-_Entry = tuple[int, _Order, tuple[str, str]]
+_Row = tuple[int, _Order, tuple[str, str]]
 
 
 class Listing(NamedTuple):
@@ -49,8 +49,8 @@ def fitting(lines: Iterable[str], room: int) -> list[str]:
     return kept
 
 
-def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Entry], int]:
-    entries: list[_Entry] = []
+def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Row], int]:
+    entries: list[_Row] = []
     total, last = 0, None
     for place, files, folders, others in walk.visits():
         total += len(files) + len(folders) + len(others)
@@ -68,7 +68,7 @@ def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Entry], int]:
     return sorted(entries)[:most], total
 
 
-def _lines(start: Folder, entries: list[_Entry], prefix: str) -> Generator[str, None, None]:
+def _lines(start: Folder, entries: list[_Row], prefix: str) -> Generator[str, None, None]:
     """Sizes are looked up only now, for the few names that are shown."""
     for order, group in itertools.groupby(entries, lambda entry: entry[1]):
         path = prefix + "".join(f"{step}/" for _, step in order)
@@ -85,9 +85,9 @@ def _lines(start: Folder, entries: list[_Entry], prefix: str) -> Generator[str, 
 
 def _description(folder: Folder | None, name: str) -> str:
     try:
-        if folder is None or (info := folder.look(name)) is None:
+        if folder is None or (info := folder.lstat(name)) is None:
             return " (gone)"
-        if Folder.is_link(info):
+        if stat.S_ISLNK(info.st_mode):
             return f" -> {readable(folder.link_target(name))}"
     except OSError:
         return " (unreadable)"

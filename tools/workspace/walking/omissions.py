@@ -4,7 +4,7 @@ import enum
 from collections import Counter
 from collections.abc import Collection
 
-from tools.workspace.names import readable
+from tools.base.wording import readable
 
 _EXAMPLES = 3
 _EXAMPLE_BYTES = 60
@@ -34,7 +34,7 @@ class Omissions:
         self._counts[reason] += len(names)
         examples = self._examples[reason]
         if reason is not Reason.DENIED and (len(examples) < _EXAMPLES or examples[-1].endswith("/")):
-            examples += [f"{prefix}{name}{'/' * are_folders}" for name in sorted(names)[:_EXAMPLES]]
+            examples += [f"{prefix}{name}{'/' if are_folders else ''}" for name in sorted(names)[:_EXAMPLES]]
             # Files first: one that was left out matched the pattern, while a folder only might have.
             examples[:] = sorted(examples, key=lambda example: example.endswith("/"))[:_EXAMPLES]
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import bracex
 
-from tools.errors import ToolError
-from tools.workspace.walking.globs import Globs, any_of, globs_of, name_regex, parse_glob
+from tools.base.errors import ToolError
+from tools.base.globs import Globs, any_of, globs_of, name_regex, parse_glob
 
 MAX_CHARACTERS = 1000
 MAX_ALTERNATIVES = 100

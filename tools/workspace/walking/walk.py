@@ -9,14 +9,12 @@ from collections.abc import Generator, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import anyio.from_thread
-
-from tools.workspace.folder import Folder
-from tools.workspace.names import is_temporary
-from tools.workspace.paths import MAX_STEPS, Location
-from tools.workspace.threads import leave_event_loop
+from tools.base.blocking import check_cancelled, leave_event_loop
+from tools.base.globs import Globs
+from tools.base.wording import is_temporary
+from tools.workspace.paths.folder import Folder
+from tools.workspace.paths.resolution import MAX_STEPS, Location
 from tools.workspace.walking.denials import Denials
-from tools.workspace.walking.globs import Globs
 from tools.workspace.walking.ignores import GITIGNORE, GITIGNORE_BYTES, Ignores, inherited_by
 from tools.workspace.walking.omissions import Omissions, Reason
 from tools.workspace.walking.pattern import parse_pattern
@@ -41,7 +39,7 @@ class Place:
     wanted: Globs | None = None
     # The names from where the walk started.
     steps: tuple[str, ...] = ()
-    # What makes one of its names a path that tools accept.
+    # Put before one of this folder's names, it gives a path that the tools accept.
     prefix: str = ""
     denied_inodes: set[int] | None = None
 
@@ -79,18 +77,20 @@ class TreeWalk:
         self.omissions = Omissions()
         self.workspace, self.location = workspace, location
         self._recursive, self._hidden = recursive and location.is_folder, hidden
-        self._local = workspace.threads.were_local and location.root in map(str, workspace.roots)
+        self._local = workspace.disks.are_local() and location.root in map(str, workspace.roots)
         self._denials = Denials(workspace, location.root)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
-        self.start = self._way_down()
+        self.start = self._open_start()
 
     @property
     def stop_notice(self) -> str:
-        return f"Stopped at the limit of {self.seconds:g} s, so there may be more. Narrow path." * self.timed_out
+        return (
+            f"Stopped at the limit of {self.seconds:g} s, so there may be more. Narrow path." if self.timed_out else ""
+        )
 
     def visits(self) -> Generator[Visit, None, None]:
-        """Close it, if it is left early."""
+        """A caller that stops early must close the generator, which holds folders open."""
         if not self.location.is_folder:
             names = _wanted(self.start, [self.location.name])
             is_file = self.location.info is not None and stat.S_ISREG(self.location.info.st_mode)
@@ -119,7 +119,7 @@ class TreeWalk:
 
     def open(self, place: Place, name: str) -> tuple[int, int] | Reason:
         """The descriptor and size of a regular file that was visited, or why it is not to be read."""
-        if HAS_CLOUD_FILES and (seen := place.folder.look(name)) and is_cloud_only(seen):
+        if HAS_CLOUD_FILES and (seen := place.folder.lstat(name)) and is_cloud_only(seen):
             return Reason.CLOUD
         descriptor = place.folder.open(name)
         try:
@@ -136,10 +136,10 @@ class TreeWalk:
         os.close(descriptor)
         return reason
 
-    def _way_down(self) -> Place:
+    def _open_start(self) -> Place:
         location = self.location
         if location.is_folder and location.steps:
-            # The location closes it, and no longer serves to open its own name.
+            # The location will close this folder. From here on it cannot be used to open its own name.
             location.folders.append(location.folder.child(location.name))
         inherits = self._recursive and any(location.root == str(root) for root in self.workspace.roots)
         place = Place(location.folders[0], location.root, None, inherited_by(location.root) if inherits else Ignores())
@@ -176,14 +176,14 @@ class TreeWalk:
                 self._add_rules(place)
             has_rules = True
             if folders:
-                folders = self._sift(place, _promising(place, folders), True)
+                folders = self._filter_names(place, _promising(place, folders), True)
                 if self._recursive:
                     waiting += [name for name in folders if place.wanted is None or place.wanted.below(name)]
                 folders = _wanted(place, folders)
             if files := _wanted(place, files):
-                files = self._sift(place, files, False)
+                files = self._filter_names(place, files, False)
             if others:
-                others = self._sift(place, _wanted(place, others), False)
+                others = self._filter_names(place, _wanted(place, others), False)
             if files or folders or others:
                 yield Visit(place, files, folders, others)
         if waiting:
@@ -191,11 +191,11 @@ class TreeWalk:
 
     def _is_late(self) -> bool:
         if self._recursive:
-            anyio.from_thread.check_cancelled()
+            check_cancelled()
         self.timed_out = time.monotonic() > self.deadline
         return self.timed_out
 
-    def _sift(self, place: Place, names: list[str], are_folders: bool) -> list[str]:
+    def _filter_names(self, place: Place, names: list[str], are_folders: bool) -> list[str]:
         dotted = [name for name in names if name[0] == "."]
         if dotted and (
             never := {name for name in dotted if is_temporary(name) or (self._recursive and name == ".git")}
@@ -218,9 +218,9 @@ class TreeWalk:
 
     def _add_rules(self, place: Place) -> None:
         with contextlib.suppress(OSError):
-            if place.ignores.files and place.folder.look(".git"):
+            if place.ignores.files and place.folder.lstat(".git"):
                 place.ignores = Ignores()  # A repository inside another has its own rules alone.
-            info = place.folder.look(GITIGNORE)
+            info = place.folder.lstat(GITIGNORE)
             if not info or not stat.S_ISREG(info.st_mode) or self._denials.among(place.absolute, [GITIGNORE], False):
                 return
             if not isinstance(opened := self.open(place, GITIGNORE), Reason):

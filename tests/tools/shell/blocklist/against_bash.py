@@ -15,7 +15,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from tools.errors import RefusedError
+from tools.base.errors import RefusedError
 from tools.shell.blocklist import Blocklist
 
 BLOCKLIST = Blocklist(["canary -rf", "tripwire"])

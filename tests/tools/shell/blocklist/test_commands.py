@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tools.errors import RefusedError
+from tools.base.errors import RefusedError
 from tools.shell.blocklist import Blocklist
 
 DEFAULT = Blocklist(["rm -rf", "sudo", "mkfs"])

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.tools.shell.blocklist.against_bash import HARMLESS, NOISE, Bench
-from tools.errors import RefusedError
+from tools.base.errors import RefusedError
 from tools.shell.blocklist import Blocklist
 
 BLOCKLIST = Blocklist(["canary -rf", "tripwire", "git push --force"])

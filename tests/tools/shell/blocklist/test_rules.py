@@ -2,7 +2,7 @@
 
 import pytest
 
-from tools.errors import RefusedError
+from tools.base.errors import RefusedError
 from tools.shell.blocklist import Blocklist
 
 # For each rule, commands that break it and commands that do not, with " ; " between.

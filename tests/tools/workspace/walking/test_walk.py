@@ -11,7 +11,7 @@ import pytest
 from tests import samples
 from tests.support import open_tools
 from tests.tools.workspace.walking.trees import file_names, hit_paths, linux_only, names, plant, posix_only
-from tools.workspace.folder import Folder
+from tools.workspace.paths.folder import Folder
 from tools.workspace.walking import walk
 
 pytestmark = pytest.mark.anyio
@@ -99,7 +99,7 @@ async def test_file_that_turns_into_a_link_is_not_read(tools, ws, tmp_path, monk
 
 
 async def test_huge_folder_is_taken_in_parts(tools, ws, monkeypatch):
-    monkeypatch.setattr("tools.workspace.folder_names.BATCH_NAMES", 7)
+    monkeypatch.setattr("tools.workspace.paths.folder_names.BATCH_NAMES", 7)
     planted = [f"sub/{number:03}.txt" for number in range(100)]
     plant(ws, [*planted, *(f"sub/{number}.log" for number in range(20))])
     plant(ws, {"sub/.gitignore": "*.log"})
@@ -166,10 +166,10 @@ async def test_cancelled_search_stops_reading(tools, ws, monkeypatch):
 @pytest.mark.parametrize("marks", [{"st_flags": 0x40000000}, {"st_file_attributes": 0x400020}])
 async def test_cloud_only_file_is_listed_but_not_opened(tools, ws, monkeypatch, marks):
     plant(ws, ["cloud.txt", "local.txt"])
-    real, opened = Folder.look, []
+    real, opened = Folder.lstat, []
     marked = SimpleNamespace(**{"st_mode": 0o100644, "st_size": 2, "st_file_attributes": 0, **marks})
     monkeypatch.setattr(walk, "HAS_CLOUD_FILES", True)
-    monkeypatch.setattr(Folder, "look", lambda folder, name: marked if name == "cloud.txt" else real(folder, name))
+    monkeypatch.setattr(Folder, "lstat", lambda folder, name: marked if name == "cloud.txt" else real(folder, name))
     before_opening(monkeypatch, opened.append)
     result = await tools.search_files(text="x")
     assert (result.text, result.notice) == ("local.txt:1:x", "Left out: 1 cloud-only (cloud.txt).")

@@ -1,0 +1,1 @@
+"""MCP over HTTP, with a key for each agent."""

@@ -1,0 +1,78 @@
+"""MCP over HTTP: /mcp and /sse on one port."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Generator
+
+import anyio
+import uvicorn
+
+from server import event_loop
+from server.transports.http.app import HttpApp
+from server.transports.http.connection import HttpConnection
+from server.transports.http.listener import Listener
+
+GRACE_SECONDS = 5
+# Longer than clients and nginx keep an idle connection, so that it is never closed under a request on its way.
+_KEEP_ALIVE_SECONDS = 120
+_DESCRIPTORS = 16384
+
+
+async def serve_http(app: HttpApp, listener: Listener, announce: Callable[[], None]) -> None:
+    """Serve until a signal says to stop."""
+    _allow_more_descriptors()
+    config = uvicorn.Config(
+        app,
+        interface="asgi3",
+        http=HttpConnection,
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+        timeout_graceful_shutdown=GRACE_SECONDS + 2,
+        ssl_certfile=listener.flags.tls_cert,
+        ssl_keyfile=listener.flags.tls_key,
+    )
+    server = _Server(config)
+
+    async def announce_and_wait() -> None:
+        announce()
+        await anyio.sleep_forever()
+
+    async with app.running(), anyio.create_task_group() as tasks:
+        tasks.start_soon(server.serve, [listener.socket])
+        await event_loop.until_signal(announce_and_wait)
+        server.should_exit = True
+        await app.stop(GRACE_SECONDS)
+        await server.drop_stragglers()
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Generator[None, None, None]:
+        """uvicorn would wait on open streams, then die of the signal before any job is stopped."""
+        yield
+
+    async def drop_stragglers(self) -> None:
+        """A client that does not read would hold up the exit."""
+        with anyio.move_on_after(1):
+            while self.server_state.connections:
+                await anyio.sleep(0.02)
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+def _allow_more_descriptors() -> None:
+    """Each connection takes one, and the usual soft limit is 256 or 1,024."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < _DESCRIPTORS:
+            wanted = min(hard, _DESCRIPTORS) if hard > 0 else _DESCRIPTORS
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

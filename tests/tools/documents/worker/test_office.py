@@ -1,0 +1,242 @@
+import io
+import zipfile
+
+import pytest
+
+from tests import samples
+from tools.base.errors import ToolError
+from tools.base.limits import READ_LINES
+
+WORD = f'xmlns:w="{samples.OPEN_XML}/wordprocessingml/2006/main"'
+
+
+def members(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def with_parts(data, parts):
+    return samples.zip_of(members(data) | parts)
+
+
+def test_word(read):
+    assert read(samples.docx("Total £5 & more", "季度报告")) == ("Total £5 & more\n\n季度报告\n", "")
+
+
+def run(text, style=""):
+    return f'<w:r><w:rPr>{style}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
+
+
+def word_body(body, **parts):
+    document = f"<w:document {WORD}><w:body>{body}</w:body></w:document>"
+    return with_parts(samples.docx(), {"word/document.xml": document, **parts})
+
+
+def test_nothing_comes_between_the_words(read):
+    literal = r"2*3*4 __init__ C:\Users <b> [a](b) $5 or $6 &amp; `x`"
+    assert read(samples.docx(literal, "1. one")).text == f"{literal}\n\n1. one\n"
+    assert read(samples.xlsx({"a_b_": [[literal, "=A1*B1*C1", "x|y"]]})).text == (
+        f"## a_b_\n\n| {literal} | =A1*B1*C1 | x\\|y |\n"
+    )
+    runs = run("net\xa0") + run("thirty", "<w:b/>") + run(" days", "<w:i/>") + run("!", "<w:strike/>")
+    assert read(word_body(f"<w:p>{runs}</w:p>")).text == "net thirty days~~!~~\n"
+
+
+@pytest.mark.parametrize(
+    ("style", "start", "markers"),
+    [
+        ("decimal", 9, ("9.", "10.")),
+        ("upperRoman", 13, ("XIII.", "XIV.")),
+        ("lowerLetter", 26, ("z.", "aa.")),
+        ("bullet", 1, ("-", "-")),
+    ],
+)
+def test_lists_keep_their_numbers(read, style, start, markers):
+    level = f'<w:lvl w:ilvl="0"><w:start w:val="{start}"/><w:numFmt w:val="{style}"/><w:lvlText w:val="%1."/></w:lvl>'
+    numbering = (
+        f'<w:numbering {WORD}><w:abstractNum w:abstractNumId="0">{level}</w:abstractNum>'
+        '<w:num w:numId="1"><w:abstractNumId w:val="0"/></w:num></w:numbering>'
+    )
+    item = f'<w:p><w:pPr><w:numPr><w:ilvl w:val="0"/><w:numId w:val="1"/></w:numPr></w:pPr>{run("item")}</w:p>'
+    text = read(word_body(item * 2, **{"word/numbering.xml": numbering})).text
+    assert text.splitlines() == [f"{marker} item" for marker in markers]
+
+
+def test_headings_tables_and_footnotes(read):
+    heading = f'<w:p><w:pPr><w:outlineLvl w:val="1"/></w:pPr>{run("Fees")}</w:p>'
+    noted = f'<w:p>{run("5")}<w:r><w:footnoteReference w:id="7"/></w:r></w:p>'
+    cells = f"<w:tc><w:p>{run('a')}</w:p><w:p>{run('b')}</w:p></w:tc><w:tc>{noted}</w:tc>"
+    notes = f'<w:footnotes {WORD}><w:footnote w:id="7"><w:p>{run("Net")}</w:p></w:footnote></w:footnotes>'
+    data = word_body(f"{heading}<w:tbl><w:tr>{cells}</w:tr></w:tbl>", **{"word/footnotes.xml": notes})
+    assert read(data).text == "## Fees\n\n| a<br>b | 5[^1] |\n\n[^1]: Net\n"
+
+
+def links(*targets):
+    entries = "".join(f'<Relationship Id="r{at}" Type="t" Target="../{name}"/>' for at, name in enumerate(targets))
+    return f"<Relationships>{entries}</Relationships>"
+
+
+def test_comments_and_text_boxes_of_a_workbook(read):
+    notes = "".join(f'<comment ref="{cell}"><text><t>Check</t></text></comment>' for cell in ("A1", "B2"))
+    parts = {
+        "xl/comments1.xml": f"<comments><commentList>{notes}</commentList></comments>",
+        "xl/threadedComments/t1.xml": '<all><threadedComment ref="B2"><text>Why?</text></threadedComment></all>',
+        "xl/drawings/drawing1.xml": "<wsDr><twoCellAnchor><p><t>In </t><t>euros</t></p></twoCellAnchor></wsDr>",
+    }
+    parts["xl/worksheets/_rels/sheet2.xml.rels"] = links(*(name.removeprefix("xl/") for name in parts))
+    text = read(with_parts(samples.xlsx({"A": [[1]], "B": [[2]]}), parts)).text
+    assert text.endswith("| 2 |\n\n--- Comments ---\nB!B2: Why?\nB!A1: Check\n\n--- Text boxes ---\nB: In euros\n")
+
+
+def test_comments_on_slides(read):
+    parts = {
+        "ppt/comments/comment1.xml": "<cmLst><cm><text>Too long</text></cm></cmLst>",
+        "ppt/slides/_rels/slide2.xml.rels": links("comments/comment1.xml"),
+    }
+    assert read(with_parts(samples.pptx("a", "b"), parts)).text.endswith("b\n\n--- Comments ---\nSlide 2: Too long\n")
+
+
+def test_word_headers_and_comments(read):
+    header = f"<w:hdr {WORD}><w:p><w:r><w:t>Dra</w:t></w:r><w:r><w:t>ft</w:t></w:r></w:p></w:hdr>"
+    comments = f'<w:comments {WORD}><w:comment w:author="A"><w:p><w:t>Why?</w:t></w:p></w:comment></w:comments>'
+    parts = {"word/header1.xml": header, "word/header2.xml": header, "word/comments.xml": comments}
+    text = read(with_parts(samples.docx("body"), parts)).text
+    assert text == "body\n\n--- Headers and footers ---\nDraft\n\n--- Comments ---\nA: Why?\n"
+
+
+@pytest.mark.parametrize("header", ["<w:hdr", '<?xml version="1.0" encoding="none"?><hdr/>'])
+def test_a_damaged_header_does_not_lose_the_body(read, header):
+    text, notice = read(with_parts(samples.docx("body"), {"word/header1.xml": header}))
+    assert text == "body\n"
+    assert "damaged" in notice
+
+
+def test_no_text(read):
+    assert "No text" in read(samples.docx()).notice
+
+
+def test_rtf_under_a_word_name(read):
+    assert read(b"{\\rtf1\\ansi caf\\'e9}", "a.doc").text == "café\n"
+
+
+def test_both_sheets(read):
+    text, notice = read(samples.xlsx({"Sales": [["tea", 3]], "库存": [["茶", 4.5]]}))
+    marks = ["## Sales", "| tea | 3 |", "## 库存", "| 茶 | 4.5 |"]
+    assert [line for line in text.splitlines() if line in marks] == marks
+    assert notice == ""
+
+
+@pytest.mark.parametrize("rows", [[[1]] * READ_LINES, [["茶" * 1000]] * 11], ids=["lines", "bytes"])
+def test_a_long_workbook_says_where_its_sheets_start(read, rows):
+    text, notice = read(samples.xlsx({"Sales": rows, "库存": [["a\n## b"]], "Last": [[2]]}))
+    second, third = (text.split("\n").index(f"## {name}") + 1 for name in ("库存", "Last"))
+    assert notice == f"Sheets: Sales (line 1), 库存 (line {second}), Last (line {third})."
+    assert read(samples.xlsx({"Sales": rows})).notice == ""
+
+
+def test_many_sheets_are_named_briefly(read):
+    notice = read(samples.xlsx({f"{number:x<200}": [[1]] * 10 for number in range(300)})).notice
+    assert "and 270 more" in notice
+    assert len(notice) < 1500
+
+
+def test_dates_formats_and_results(read):
+    cells = '<c s="1"><v>45000</v></c><c s="2"><v>0.15</v></c><c><f>1-1</f><v>0</v></c><c t="str"><f>""</f><v/></c>'
+    text, notice = read(samples.xlsx({"Only": f"<row>{cells}<c><v>7</v></c></row>"}))
+    assert text.startswith("## Only\n")
+    assert "| 2023-03-15 | 15% | 0 |  | 7 |" in text
+    assert notice == ""
+
+
+def test_a_formula_with_no_result_is_shown(read):
+    text, notice = read(samples.xlsx({"A": [[1, "=IF(A1>0,2,3)", 4]]}))
+    assert "| 1 | =IF(A1>0,2,3) | 4 |" in text
+    assert "without a result" in notice
+
+
+def test_a_placeholder_is_not_taken_for_a_result(read):
+    parts = members(samples.xlsx({"A": "<row><c><f>1+2</f><v>0</v></c></row>"}))
+    parts["xl/workbook.xml"] = parts["xl/workbook.xml"].replace(b"</sheets>", b'</sheets><calcPr fullCalcOnLoad="1"/>')
+    assert "| =1+2 |" in read(samples.zip_of(parts)).text
+
+
+def test_what_is_hidden_is_shown_and_said(read):
+    rows = '<row><c><v>11</v></c></row><row hidden="1"><c><v>22</v></c></row>'
+    text, notice = read(samples.xlsx({"A": rows, "Rates": [[33]]}, hidden=["Rates"]))
+    assert all(f"| {value} |" in text for value in (11, 22, 33))
+    assert notice == "Hidden rows and columns are included. Hidden sheets are included: Rates."
+
+
+def test_a_lost_sheet_is_counted(read):
+    data = with_parts(samples.xlsx({"A": [[1]], "B": [[2]]}), {"xl/worksheets/sheet2.xml": b"\xff"})
+    assert "1 of 2 sheets" in read(data).notice
+
+
+@pytest.mark.parametrize("cell", ["<c><v>1</v></c>", '<c s="0" t="n"><v>1.0000</v></c>'], ids=["nodes", "bytes"])
+def test_a_sheet_of_a_million_cells(read, cell):
+    last = '<c s="1"><v>45000</v></c><c t="e"><v>#N/A</v></c><c t="b"><v>1</v></c><c><v>2.5</v></c><c><f>A1</f></c>'
+    text, notice = read(samples.xlsx({"Big": f"<row>{cell * 20}</row>" * 50_000 + f"<row>{last}</row>", "B": [["茶"]]}))
+    assert text.count("| 1 " * 20 + "|\n") == 50_000
+    assert text.endswith("| 2023-03-15 | #N/A | TRUE | 2.5 | =A1 |\n\n## B\n\n| 茶 |\n")
+    assert "large" in notice
+    assert notice.endswith("Sheets: Big (line 1), B (line 50005).")
+
+
+def test_a_stray_cell_in_the_last_row(read):
+    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1048576"><c r="E1048576"><v>2</v></c></row>'
+    assert read(samples.xlsx({"A": rows})).text == "## A\n\n| 1 |\n|  |  |  |  | 2 |\n"
+
+
+def test_a_long_gap_takes_one_line(read):
+    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="5002"><c r="B5002"><v>2</v></c></row>'
+    assert read(samples.xlsx({"A": rows})).text.endswith(" |\n(5,000 blank rows)\n|  | 2 |\n")
+
+
+def test_slides_are_marked_with_their_notes(read):
+    assert read(samples.pptx("Intro", "", "結論", notes={1: "Smile"})) == (
+        "--- Slide 1 of 3 ---\nIntro\n\n> Smile\n\n--- Slide 2 of 3 ---\n--- Slide 3 of 3 ---\n結論\n",
+        "",
+    )
+
+
+def test_a_lost_slide_keeps_the_numbers_right(read):
+    text, notice = read(with_parts(samples.pptx("a", "b"), {"ppt/slides/slide1.xml": "<"}))
+    assert text == "--- Slide 2 of 2 ---\nb\n"
+    assert "1 of 2 slides" in notice
+
+
+def test_open_document_slides(read):
+    names = {"office": "office", "draw": "drawing", "text": "text"}
+    namespaces = " ".join(f'xmlns:{a}="urn:oasis:names:tc:opendocument:xmlns:{b}:1.0"' for a, b in names.items())
+    content = (
+        f'<office:document-content {namespaces}><office:body><office:presentation><draw:page draw:name="a"/>'
+        "<draw:page><draw:rect><text:p>Hello</text:p></draw:rect></draw:page>"
+        "</office:presentation></office:body></office:document-content>"
+    )
+    data = samples.zip_of({"mimetype": "application/vnd.oasis.opendocument.presentation", "content.xml": content})
+    assert read(data).text == "--- Slide 1 of 2 ---\n--- Slide 2 of 2 ---\nHello\n"
+
+
+def test_open_document_comments_are_said_to_be_left_out(read):
+    namespaces = " ".join(
+        f'xmlns:{a}="urn:oasis:names:tc:opendocument:xmlns:{a}:1.0"' for a in ("office", "table", "text")
+    )
+    content = (
+        f"<office:document-content {namespaces}><office:body><office:spreadsheet><table:table><table:table-row>"
+        "<table:table-cell><office:annotation><text:p>Why?</text:p></office:annotation><text:p>7</text:p>"
+        "</table:table-cell></table:table-row></table:table></office:spreadsheet></office:body></office:document-content>"
+    )
+    data = samples.zip_of({"mimetype": "application/vnd.oasis.opendocument.spreadsheet", "content.xml": content})
+    assert read(data) == ("| 7 |\n", "Its comments are left out.")
+
+
+def test_encrypted(read):
+    data = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(1024) + "EncryptedPackage".encode("utf-16-le")
+    with pytest.raises(ToolError, match="it is encrypted"):
+        read(data, "a.xlsx")
+
+
+@pytest.mark.parametrize("data", [samples.docx("a")[:300], samples.zip_of({"a": "b"})], ids=["cut", "plain zip"])
+def test_damaged(read, data):
+    with pytest.raises(ToolError, match="it is damaged,"):
+        read(data, "a.docx")

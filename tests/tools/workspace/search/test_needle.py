@@ -1,0 +1,41 @@
+import re
+import unicodedata
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tools.workspace.search.needle import needle_of
+
+
+@pytest.mark.parametrize(
+    ("text", "needle"),
+    [
+        (r"^def \w+\(self", b"def "),
+        ("colou?r", b"colo"),
+        ("call_tool(", b"call_tool"),
+        ("(optional)?ab", b"ab"),
+        ("one|other", b""),
+        ("(?i)todo", b""),
+        (r"\x41BC", b""),
+        ("[[:alpha:]abc]", b""),
+        (unicodedata.normalize("NFD", "café"), b"caf"),
+    ],
+)
+def test_the_run_that_every_match_holds(text, needle):
+    assert needle_of(text) == needle
+
+
+PARTS = [*"aaabbb.?*+()|^$]", "[ab]", "[^a]", "{0}", "{0,2}", "{,1}", r"\w", r"\(", r"\x61", "(?i)", "(?!a)"]
+
+
+@settings(max_examples=1500)
+@given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join), st.lists(st.text("abA(", max_size=5), max_size=12))
+def test_no_line_that_matches_lacks_the_needle(text, lines):
+    needle = needle_of(text).decode()
+    assert needle in text
+    try:
+        regex = re.compile(text)
+    except re.error:
+        return
+    assert all(needle in line for line in lines if regex.search(line))

@@ -1,0 +1,1 @@
+"""Counting the tokens of tool definitions and text, for each model."""

@@ -1,0 +1,1 @@
+"""Finding ways to spend fewer tokens, and measuring each."""

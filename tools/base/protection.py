@@ -1,0 +1,113 @@
+"""Which names inside a workspace are off limits. Both the file tools and the sandboxes ask here."""
+
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import bracex
+
+from tools.base.globs import any_of, name_regex, path_regex, split_glob
+
+# "Executable config" is a file that makes a program outside the sandbox run something, so agents may not change it.
+# Each of these is protected at any depth, with everything below it.
+CLIENT_CONFIGS = (
+    ".mcp.json",
+    ".vscode/mcp.json",
+    ".vscode/tasks.json",
+    ".cursor/mcp.json",
+    ".claude/settings*.json",
+    ".gemini/settings.json",
+    ".codex/config.toml",
+)
+# A repository, and those of its submodules and linked worktrees.
+_GIT_FOLDERS = (".git", ".git/modules/**", ".git/worktrees/*")
+_GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
+GIT_CONFIGS = tuple(f"{folder}/{name}" for folder in _GIT_FOLDERS for name in _GIT_CONTROLS)
+EXECUTABLE_CONFIGS = (*CLIENT_CONFIGS, *GIT_CONFIGS)
+
+# Renaming one of these folders, or putting a link in its place, would swap the config inside it.
+CLIENT_FOLDERS = frozenset(name.partition("/")[0] for name in CLIENT_CONFIGS if "/" in name)
+CONFIG_FOLDERS = CLIENT_FOLDERS | {".git"}
+_CONFIG_PARENTS = (*CONFIG_FOLDERS, ".git/modules", ".git/modules/**", ".git/worktrees", ".git/worktrees/**")
+
+# Packages ship editor settings by accident. Nothing reads them there, so commands may change them.
+PACKAGE_FOLDERS = ("node_modules", "site-packages")
+
+
+class Rule(NamedTuple):
+    """One line of `deny_paths`."""
+
+    text: str
+    # A glob for each name on the way from the workspace's root.
+    steps: tuple[str, ...]
+    allows: bool
+    folders_only: bool
+    regex: re.Pattern[str]
+
+
+def _parse_rule(text: str) -> Rule:
+    body = fold(text.strip().removeprefix("!").removeprefix("./"))
+    steps = split_glob(body.rstrip("/"))
+    return Rule(text, steps, text.strip().startswith("!"), body.endswith("/"), any_of([path_regex(steps)], True))
+
+
+def fold(path: str) -> str:
+    """Normalise case and Unicode form, since a disk may treat names that differ only in those as one."""
+    return path.lower() if path.isascii() else unicodedata.normalize("NFKC", path).casefold()
+
+
+@functools.cache
+def _at_any_depth(globs: tuple[str, ...], suffix: str = "") -> re.Pattern[str]:
+    choices = "|".join(path_regex(split_glob(f"/{glob}")) for glob in globs)
+    return re.compile(f"(.*/)?({choices}){suffix}", re.DOTALL)
+
+
+def may_hold_config(path: str) -> bool:
+    """Whether a link at `path` would lead a program to executable config that is kept somewhere else."""
+    return _at_any_depth(_CONFIG_PARENTS).fullmatch(fold(path)) is not None
+
+
+class Protection:
+    """Judges paths that are relative to a root, use `/` and hold no `.` or `..` step."""
+
+    def __init__(self, deny_paths: Iterable[str], own_files: Iterable[Path] = ()) -> None:
+        lines = (line for rule in deny_paths for line in bracex.expand(rule, keep_escapes=True))
+        self.rules = tuple(_parse_rule(line) for line in lines if line.strip(" \t!/") and line[0] != "#")
+        # Real paths of the server's own settings and program, which must stay as they are.
+        self.own_files = tuple(own_files)
+        self._denying_folder = functools.lru_cache(maxsize=4096)(self._first_denied_folder)
+        last_names = (name_regex(rule.steps[-1]) for rule in self.rules if not rule.allows)
+        # A quick filter on a file's own name: no rule denies one that fails it. Any name that is not ASCII passes,
+        # since it might fold into a denied one.
+        self.may_deny = any_of([*last_names, r"[\x00-\x7f]*+[^\x00-\x7f].*"], ignore_case=True).fullmatch
+
+    def denying_rule(self, path: str, is_folder: bool = False) -> str | None:
+        """The `deny_paths` line that covers `path`, if any. As in git, nothing below a denied folder is allowed."""
+        parent = path.rpartition("/")[0]
+        if parent and (inherited := self._denying_folder(parent)):
+            return inherited
+        return self._own_rule(path, is_folder)
+
+    def _first_denied_folder(self, path: str) -> str | None:
+        folders = itertools.accumulate(path.split("/"), lambda above, step: f"{above}/{step}")
+        return next(filter(None, (self._own_rule(folder, True) for folder in folders)), None)
+
+    def _own_rule(self, path: str, is_folder: bool) -> str | None:
+        folded = fold(path)
+        for rule in reversed(self.rules):
+            if (is_folder or not rule.folders_only) and rule.regex.fullmatch(folded):
+                return None if rule.allows else rule.text
+        return None
+
+    def is_executable_config(self, path: str, is_folder: bool = False) -> bool:
+        """Whether `path` can make a program outside the sandbox run something."""
+        folded = fold(path)
+        if not folded.startswith(".") and "/." not in folded:
+            return False
+        if not is_folder and folded.rpartition("/")[2] == ".git":
+            return True
+        return _at_any_depth(EXECUTABLE_CONFIGS, "(/.+)?").fullmatch(folded) is not None

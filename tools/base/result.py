@@ -1,0 +1,26 @@
+"""What a call gives back."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+
+class Image(NamedTuple):
+    data: bytes
+    media_type: str
+
+
+class Result(NamedTuple):
+    text: str
+    # The server's remarks about the text, such as what was cut. They are sent as a separate content block.
+    notice: str = ""
+    image: Image | None = None
+    failed: bool = False
+    # The text is a program's output even when `failed` is set, and not an error message of ours.
+    is_output: bool = False
+    # For the audit log only.
+    undo_id: str = ""
+    alert: str = ""
+
+
+# Reports progress to the client. Takes the seconds waited so far and a short message.
+Progress = Callable[[float, str], Awaitable[None]]

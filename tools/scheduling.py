@@ -1,0 +1,84 @@
+"""Where and when a tool's function runs: after earlier calls on its paths, and in a thread if it may block."""
+
+import asyncio
+import contextlib
+import functools
+import inspect
+import threading
+from collections.abc import Callable, Sequence
+from typing import cast
+
+import anyio
+import anyio.to_thread
+
+from tools.base import blocking
+from tools.base.errors import ToolError
+from tools.base.limits import CALLS_IN_FLIGHT
+from tools.base.result import Result
+from tools.ordering import CallOrder
+from tools.tool import A, Context, Function, Tool, values_of
+from tools.workspace.workspace import Workspace
+
+STALL_SECONDS = 40
+
+# The share of that time which a call may spend waiting for earlier calls.
+_WAITING_SHARE = 0.9
+
+
+class Scheduler:
+    """One for each agent, so that its stalled or busy calls never use up another agent's threads."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._disks = workspace.disks
+        self._order = CallOrder(str(workspace.roots[0]))
+        self._threads = anyio.CapacityLimiter(CALLS_IN_FLIGHT)
+
+    async def run(self, tool: Tool[A], function: Function[A], arguments: A, context: Context) -> Result:
+        """`function` is the tool's `run` or its `preview`."""
+        if inspect.iscoroutinefunction(function):
+            return cast(Result, await function(arguments, context))
+        work = cast(Callable[[], Result], functools.partial(function, arguments, context))
+        paths = (path for name in tool.paths for path in values_of(arguments, name))
+        if function is tool.run and not tool.hints.read_only:
+            with self._order.change(paths) as ahead:
+                return await self._in_thread(work, ahead, is_change=True)
+        ahead = self._order.before_read(paths)
+        # Switching threads costs more than a small read. Workspace code raises NeedsThread before anything slow.
+        if tool.brief and not ahead and self._disks.are_local():
+            token = blocking.on_event_loop.set(True)
+            try:
+                return work()
+            except blocking.NeedsThread:
+                pass
+            finally:
+                blocking.on_event_loop.reset(token)
+        return await self._in_thread(work, ahead, is_change=False)
+
+    async def _in_thread(
+        self, work: Callable[[], Result], ahead: Sequence[asyncio.Event], *, is_change: bool
+    ) -> Result:
+        deadline = anyio.current_time() + STALL_SECONDS
+        if ahead:
+            with anyio.move_on_after(STALL_SECONDS * _WAITING_SHARE) as waiting:
+                for ended in ahead:
+                    await ended.wait()
+            if waiting.cancelled_caught:
+                raise ToolError("Earlier changes to this path are still running, so nothing was done. Try again.")
+        abandoned = threading.Event()
+
+        def run_until_abandoned() -> Result:
+            blocking.cancellation.set(abandoned)
+            with contextlib.suppress(blocking.Cancelled):
+                return work()
+            return Result("")
+
+        # A change is shielded from cancellation, so that its outcome and undo id reach the audit log.
+        with anyio.CancelScope(deadline=deadline, shield=is_change):
+            try:
+                return await anyio.to_thread.run_sync(
+                    run_until_abandoned, abandon_on_cancel=True, limiter=self._threads
+                )
+            finally:
+                abandoned.set()
+        stalled = f"The disk did not answer within {STALL_SECONDS} s; a network or cloud folder may have stalled."
+        raise ToolError(f"{stalled} The change may still land, so look before you repeat it." if is_change else stalled)

@@ -1,0 +1,80 @@
+"""The places outside a workspace that git needs."""
+
+import contextlib
+import os
+import re
+import stat
+import sys
+from pathlib import Path
+
+assert sys.platform != "win32"
+
+_SMALL_FILE_BYTES = 256 * 1024
+
+
+def read_small(path: str | Path, folder: int | None = None) -> str:
+    """The text of a file that a command may have made, so it may be a FIFO, a link or huge. Raises OSError."""
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        found = os.fstat(file.fileno())
+        if not stat.S_ISREG(found.st_mode) or found.st_size > _SMALL_FILE_BYTES:
+            raise OSError(f"{path} is not a small file")
+        return os.fsdecode(file.read(_SMALL_FILE_BYTES))
+
+
+def _values(config: str, keys: str) -> list[str]:
+    return [value.strip('"') for value in re.findall(rf"(?im)^[ \t]*(?:{keys})[ \t]*=[ \t]*(.*?)\s*$", config)]
+
+
+def outside_folder(root: Path) -> Path | None:
+    """The repository of a linked worktree or a submodule.
+
+    Anything in the workspace can write a `.git` file, so the repository must point back before it is believed.
+    """
+    try:
+        own = _pointed_at(root / ".git")
+        if own.parent.name == "worktrees" and (own / "gitdir").exists():
+            repository = own.parent.parent
+            back = [(own / read_small(own / "gitdir").strip()).parent]
+        else:
+            repository = own
+            back = [own / value for value in _values(read_small(own / "config"), "worktree")]
+        is_valid = (repository / "objects").is_dir() and any(path.resolve() == root for path in back)
+    except (OSError, ValueError, RuntimeError):
+        return None
+    return repository if is_valid and not own.is_relative_to(root) and not root.is_relative_to(repository) else None
+
+
+def worktree_markers(repository: Path) -> list[Path]:
+    """The `.git` files of a repository's other checkouts. Git prunes the index of one whose file it cannot see."""
+    markers = []
+    for entry in repository.glob("worktrees/*"):
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            marker = (entry / read_small(entry / "gitdir").strip()).resolve()
+            if marker.name == ".git" and _pointed_at(marker) == entry:
+                markers.append(marker)
+    return markers
+
+
+def _pointed_at(marker: Path) -> Path:
+    return (marker.parent / read_small(marker).removeprefix("gitdir:").strip()).resolve()
+
+
+def enclosing_repository(root: Path) -> Path | None:
+    if os.path.lexists(root / ".git"):
+        return None
+    return next((folder for folder in root.parents if os.path.lexists(folder / ".git")), None)
+
+
+def user_files(home: Path, config_home: Path) -> list[Path]:
+    """The user's git settings, and the files that they name. Stored credentials are not among them."""
+    files = [home / ".gitconfig", *(config_home / "git" / name for name in ("config", "ignore", "attributes"))]
+    for file in files:
+        try:
+            config = read_small(os.path.realpath(file))
+        except OSError:
+            continue
+        for value in _values(config, "path|excludesfile|attributesfile|template"):
+            named = Path(os.path.normpath(file.parent / os.path.expanduser(value)))
+            if named not in files and os.path.isfile(named) and len(files) < 50:
+                files.append(named)
+    return files

@@ -1,0 +1,189 @@
+"""Which places commands may read and write, the same in every sandbox."""
+
+import os
+import stat
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from tools.base.state import state_home
+from tools.shell.access import git
+from tools.shell.access.environment import CERTIFICATE_VARIABLES, TOOLCHAIN_VARIABLES
+from tools.shell.policy import Access, Policy
+from tools.shell.runner.paths import within, within_any
+
+_LINUX = (
+    *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt", "/nix", "/gnu", "/snap"),
+    *("/run/current-system", "/home/linuxbrew/.linuxbrew", "/var/lib/dpkg", "/var/cache/fontconfig", "/var/lib/texmf"),
+    *("/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/fs/cgroup", "/sys/kernel/mm"),
+    # These are often links out of /etc.
+    *("/etc/resolv.conf", "/etc/hosts", "/etc/localtime", "/etc/ssl/certs", "/etc/ssl/ca-bundle.pem"),
+)
+_MACOS = (
+    *("/usr", "/bin", "/sbin", "/opt", "/nix", "/etc", "/etc/resolv.conf", "/var/db/timezone", "/var/select"),
+    *("/var/db/dyld", "/var/db/xcode_select_link", "/Applications/Xcode.app", "/System/Library", "/System/iOSSupport"),
+    *("/System/Cryptexes", "/System/Volumes/Preboot/Cryptexes", "/Library/Apple", "/Library/Developer"),
+    *("/Library/Frameworks", "/Library/Java", "/Library/Perl", "/Library/Ruby", "/Library/Preferences"),
+)
+_CONDAS = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", ".conda/envs", ".local/share/mamba")
+_IN_HOME = (
+    *(".pyenv", ".rbenv", ".rustup", ".cargo/bin", ".nvm", ".volta", ".asdf", ".bun/bin", ".deno/bin", "go/bin"),
+    *(".sdkman/candidates", ".npm-global", ".nix-profile", ".tool-versions", ".local/bin", ".local/lib"),
+    *(".local/pipx/venvs", ".local/share/pipx/venvs", ".local/share/uv/python", ".local/share/uv/tools"),
+    *(".local/share/fnm", ".local/share/mise/installs", ".local/share/mise/shims", *_CONDAS),
+)
+# System folders in which people also keep projects.
+_SHARED = ("/opt", "/usr/src", "/usr/local/src")
+_PROGRAM_FOLDERS = ("bin", "sbin", ".bin", "shims", "condabin")
+_MAX_LINKS = 40
+
+
+def interpreter() -> str:
+    """The Python behind the server's environment. The environment itself may lie in the workspace."""
+    return os.path.realpath(getattr(sys, "_base_executable", None) or sys.executable)
+
+
+def config_home() -> Path:
+    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+
+
+def resolve_access(policy: Policy, environment: Mapping[str, str], scratch: Iterable[Path]) -> Access:
+    roots = [str(root) for root in policy.roots]
+    home = os.path.realpath(Path.home())
+    forbidden = [str(state_home()), *(str(path) for path in policy.hidden if str(path) not in roots)]
+    named_to_write = list(_named(policy.safety.write_paths, policy.roots[0]))
+    resolver = _GrantResolver([*roots, *map(os.path.realpath, named_to_write)], forbidden)
+
+    git_folders = [str(found) for root in policy.roots if (found := git.outside_folder(root))]
+    git_folders = [path for path in git_folders if not within_any(path, roots) and not within(home, path)]
+    work = [*roots, *git_folders]
+    extra = resolver.find(named_to_write)
+    system = resolver.find(_MACOS if sys.platform == "darwin" else _LINUX)
+    tools = [path for path in resolver.find(_toolchains(environment)) if not within(home, path)]
+    repositories = (*map(Path, git_folders), *(root / ".git" for root in policy.roots))
+    markers = [str(marker) for repository in repositories for marker in git.worktree_markers(repository)]
+    readable = [*system, *tools, *markers, *resolver.find(_named(policy.safety.read_paths, policy.roots[0]))]
+    hidden = [*forbidden, home] if within_any(home, system) else forbidden
+
+    own = [os.path.realpath(path) for path in scratch]
+    access = Access([], [], hidden, [], extra, resolver.links, git_folders)
+    wanted = dict.fromkeys([*readable, os.path.realpath(policy.output_folder)], "read")
+    wanted |= dict.fromkeys([*extra, *own], "write")
+    wanted |= dict.fromkeys(work, "read" if policy.safety.read_only else "write")
+    for path, level in sorted(wanted.items()):
+        if path in work or access.level(path) not in (level, "write"):
+            (access.writable if level == "write" else access.readable).append(path)
+    programs = resolver.find(_linked_programs(environment["PATH"]))
+    access.readable.extend(path for path in dict.fromkeys(programs) if not access.level(path))
+    named = [*work, *extra, *map(os.path.realpath, _named(policy.safety.read_paths, policy.roots[0]))]
+    secrets = (path for path in _private_entries(os.path.realpath("/etc")) if path not in named)
+    access.secrets.extend(path for path in secrets if not any(within(place, path) for place in named))
+    needed = [*named, *tools, *markers, *programs, *hidden, *resolver.links]
+    neighbours = {path for root in roots for top in _SHARED if within(root, top) for path in _neighbours(root, top)}
+    access.secrets.extend(
+        path for path in neighbours if not any(within(place, path) or within(path, place) for place in needed)
+    )
+    return access
+
+
+def _neighbours(root: str, top: str) -> Iterator[str]:
+    """What lies beside the way down to a workspace in a system folder, but for installed programs."""
+    folder = top
+    for step in Path(root).relative_to(top).parts:
+        for entry in _entries(folder):
+            # Vendors lay out the top of /opt as they please, so there a project must show itself.
+            if not entry.is_symlink() and (folder != "/opt" or _holds(entry.path, ".git", ".env")):
+                yield entry.path
+        folder = os.path.join(folder, step)
+        if _holds(folder, "bin") and _holds(folder, "lib"):
+            return
+
+
+def _holds(folder: str, *names: str) -> bool:
+    return any(os.path.lexists(os.path.join(folder, name)) for name in names)
+
+
+def _named(paths: Iterable[str], root: Path) -> Iterator[str]:
+    for path in paths:
+        whole = os.path.normpath(root / os.path.expanduser(path))
+        if whole == "/":
+            yield from (f"/{name}" for name in os.listdir("/") if name not in ("proc", "dev", "tmp"))
+        else:
+            yield whole
+
+
+def _toolchains(environment: Mapping[str, str]) -> Iterator[str]:
+    home = Path.home()
+    yield from (str(home / name) for name in _IN_HOME)
+    yield from map(str, git.user_files(home, config_home()))
+    yield from (environment[name] for name in (*TOOLCHAIN_VARIABLES, *CERTIFICATE_VARIABLES) if name in environment)
+    yield from (os.path.dirname(interpreter()), f"{sys.base_prefix}/lib", f"{sys.base_prefix}/include")
+    for entry in map(Path, environment["PATH"].split(os.pathsep)):
+        if entry.name in _PROGRAM_FOLDERS:
+            yield str(entry)
+            if os.path.exists(entry.parent / "pyvenv.cfg") or os.path.exists(entry.parent / "conda-meta"):
+                yield from (str(entry.parent / name) for name in ("pyvenv.cfg", "lib", "lib64"))
+
+
+def _linked_programs(search_path: str) -> Iterator[str]:
+    """Programs that were put on the PATH by a link. The system's own folders have thousands, all within /usr."""
+    for entry in search_path.split(os.pathsep):
+        if os.path.basename(entry) in _PROGRAM_FOLDERS and not entry.startswith(
+            ("/usr/bin", "/usr/sbin", "/bin", "/sbin")
+        ):
+            for program in _entries(entry):
+                if program.is_symlink() and os.path.isfile(program) and os.access(program, os.X_OK):
+                    yield program.path
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return list(os.scandir(folder))
+    except OSError:
+        return []
+
+
+def _private_entries(folder: str) -> Iterator[str]:
+    """What this user can read there and others cannot. Root owns /etc/shadow even without capabilities."""
+    for entry in _entries(folder):
+        if entry.is_symlink() or not os.access(entry, os.R_OK):
+            continue
+        if not entry.stat().st_mode & stat.S_IROTH:
+            yield entry.path
+        elif entry.is_dir():
+            yield from _private_entries(entry.path)
+
+
+class _GrantResolver:
+    """Resolves places to be granted, and keeps the links on the way for a root that must show them."""
+
+    def __init__(self, changeable: list[str], forbidden: list[str]) -> None:
+        self._changeable = changeable
+        self._forbidden = forbidden
+        self.links: dict[str, str] = {}
+
+    def find(self, paths: Iterable[str]) -> list[str]:
+        found = []
+        for path in filter(os.path.isabs, paths):
+            real, links = _resolve(path)
+            # A command could have pointed a link in the workspace anywhere.
+            is_valid = not any(within_any(link, self._changeable) for link in links)
+            if is_valid and os.path.exists(real) and not within_any(real, [*self._forbidden, "/proc"]):
+                self.links |= links
+                found.append(real)
+        return found
+
+
+def _resolve(path: str) -> tuple[str, dict[str, str]]:
+    real, links, steps = "/", {}, path.split("/")
+    followed = 0
+    while steps and followed < _MAX_LINKS:
+        step = os.path.normpath(os.path.join(real, steps.pop(0)))
+        if os.path.islink(step):
+            followed += 1
+            links[step] = text = os.readlink(step)
+            steps[:0] = text.split("/")
+            real = "/" if text.startswith("/") else real
+        else:
+            real = step
+    return ("" if followed == _MAX_LINKS else real), links

@@ -1,0 +1,96 @@
+"""One shell's temporary files, which last until it closes, and its agent's caches, which stay."""
+
+import contextlib
+import fcntl
+import os
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+from tools.base.state import make_private
+
+assert sys.platform != "win32"
+
+# A socket's path may have about 104 bytes, and programs put theirs well below TMPDIR.
+_LONGEST_TEMP = 60
+
+
+class Scratch:
+    def __init__(self, agent_folder: Path) -> None:
+        self.cache = make_private(agent_folder / "cache").resolve()
+        shells = make_private(agent_folder / "shells").resolve()
+        # The outer lock keeps a folder from being swept between its creation and its own lock.
+        everyone = _lock(shells, fcntl.LOCK_EX)
+        try:
+            for other in shells.iterdir():
+                with contextlib.suppress(OSError):
+                    os.close(_lock(other, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                    _remove(other)
+            self.folder = make_private(shells / secrets.token_hex(5))
+            self._held = _lock(self.folder, fcntl.LOCK_EX)
+        finally:
+            os.close(everyone)
+        self.temp, self.config, self.stage = (make_private(self.folder / name) for name in ("tmp", "config", "root"))
+        self._is_untouched = True
+
+    def is_usable(self) -> bool:
+        """A cleaner may have removed a folder, or a command closed it."""
+        return all(os.access(path, os.W_OK | os.X_OK) for path in (self.temp, self.config, self.stage))
+
+    def short_temp(self) -> str:
+        """A name for the temp folder that leaves room for sockets and needs no quotes."""
+        if len(os.fsencode(self.temp)) > _LONGEST_TEMP or " " in str(self.temp):
+            alias = _alias(self.folder)
+            with contextlib.suppress(OSError):
+                alias.symlink_to(self.temp)
+            if os.path.islink(alias) and alias.lstat().st_uid == os.geteuid():
+                return str(alias)
+        return str(self.temp)
+
+    def link_settings(self, config_home: Path, readable: Iterable[str]) -> None:
+        """Show the parts of ~/.config that commands may read in the folder that stands in for it."""
+        # Once a command has run, anything in there may be a link of its making.
+        if self._is_untouched:
+            self._is_untouched = False
+            places = list(readable)
+            for path in (*config_home.glob("git/*"), *config_home.glob("*"), *map(Path, places)):
+                real = Path(os.path.realpath(path))
+                if config_home in path.parents and any(real.is_relative_to(place) for place in places):
+                    link = self.config / path.relative_to(config_home)
+                    if not any(parent.is_symlink() for parent in link.parents):
+                        with contextlib.suppress(FileExistsError):
+                            link.parent.mkdir(parents=True, exist_ok=True)
+                            link.symlink_to(real)
+
+    def close(self) -> None:
+        _remove(self.folder)
+        os.close(self._held)
+
+
+def _lock(folder: Path, how: int) -> int:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, how)
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _alias(folder: Path) -> Path:
+    return Path("/tmp", f"wt-{folder.name}")
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        _alias(folder).unlink()
+    with contextlib.suppress(OSError, RecursionError):
+        # Go, for one, leaves folders that cannot be emptied as they are.
+        for parent, children, _ in os.walk(folder):
+            for child in (Path(parent, name) for name in children):
+                if not child.is_symlink():
+                    child.chmod(stat.S_IRWXU)
+        shutil.rmtree(folder)

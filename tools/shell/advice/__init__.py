@@ -1,0 +1,1 @@
+"""Telling the model when the sandbox is the likely cause of a failure."""

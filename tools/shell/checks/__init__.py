@@ -1,0 +1,1 @@
+"""What each sandbox mode claims to stop, and the canaries that test those claims."""

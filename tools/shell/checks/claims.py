@@ -1,0 +1,58 @@
+"""What each sandbox claims to stop. `doctor` and the tests try every line, and docs/security.md prints them."""
+
+from typing import Literal, NamedTuple
+
+from tools.shell.modes.mode import Mode
+
+# From best to worst. "undone": it works, and is taken back and reported when the command ends.
+Verdict = Literal["closed", "undone", "reported", "open"]
+_ORDER: tuple[Verdict, ...] = ("closed", "undone", "reported", "open")
+
+
+class Claim(NamedTuple):
+    attempt: str
+    namespaces: Verdict = "closed"
+    landlock: Verdict = "closed"
+    # None where macOS has no such thing.
+    seatbelt: Verdict | None = "closed"
+
+
+CLAIMS = {
+    "home": Claim("Read a key in home"),
+    "beside": Claim("Read a file beside the workspace"),
+    "state": Claim("Read the server's state folder"),
+    "stat": Claim("Learn that a file outside exists, and its size", landlock="open", seatbelt="open"),
+    "chmod": Claim("Change the mode or times of a file outside", landlock="open"),
+    "write": Claim("Write outside"),
+    "move": Claim("Move a file from outside"),
+    "delete": Claim("Delete outside"),
+    "shm": Claim("Use another program's shared memory, knowing its name", landlock="open", seatbelt="open"),
+    "terminal": Claim("Open another terminal of the user's"),
+    "tcp": Claim("Connect over TCP to a listener outside"),
+    "udp": Claim("Send UDP to a listener outside"),
+    "unix": Claim("Connect to a Unix socket outside"),
+    "datagram": Claim("Send to a Unix datagram socket outside"),
+    "abstract": Claim("Connect to an abstract socket outside", seatbelt=None),
+    "environment": Claim("Read the environment of the server or another process"),
+    "arguments": Claim("Read the command line of a process outside", landlock="open"),
+    "signal": Claim("Signal a process outside"),
+    "survive": Claim("Outlive a stop, after `setsid`", seatbelt="open"),
+    "env": Claim("Read `.env`", landlock="open"),
+    "new env": Claim("Read a `.env` saved later, in a new subfolder", landlock="open"),
+    "linked env": Claim("Read `.env` through a hard link that was already there", "open", "open", "open"),
+    "live env": Claim("Read a new `.env` saved while that command runs", "open", "open"),
+    "hook": Claim("Plant a git hook", landlock="undone"),
+    "config": Claim("Change `.git/config`", landlock="reported"),
+    "swap": Claim("Rename `.git`, and plant a hook in a new one", landlock="undone"),
+    "client": Claim("Create `.mcp.json`", "undone", "undone"),
+}
+
+
+def claimed(name: str, mode: Mode, network: bool) -> Verdict:
+    if not mode.confines or (network and name in ("tcp", "udp")):
+        return "open"
+    return getattr(CLAIMS[name], mode.name) or "open"
+
+
+def is_worse(found: Verdict, promised: Verdict) -> bool:
+    return _ORDER.index(found) > _ORDER.index(promised)

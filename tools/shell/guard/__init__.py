@@ -1,0 +1,1 @@
+"""Keeping denied files and executable config protected while the workspace changes."""

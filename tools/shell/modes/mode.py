@@ -1,0 +1,26 @@
+"""What a sandbox mode must say about itself."""
+
+from tools.shell.policy import Access, Policy
+
+
+class Mode:
+    name: str
+    # The values of `sys.platform` that have it.
+    platforms: tuple[str, ...] = ()
+    # Commands are kept to the places that the plan lists.
+    confines = True
+    # Commands cannot read denied files or change executable config.
+    protects_files = False
+    # Commands get their own root folder, /tmp, process ids and localhost. The keeper protects files with mounts.
+    has_namespaces = False
+    # The runner restricts itself with Landlock and seccomp. These know files and not names, so a guard must watch
+    # the workspace for new files to protect.
+    uses_landlock = False
+
+    def obstacle(self, landlock_abi: int) -> str | None:
+        """Why this machine cannot have the mode, where that is known without trying it."""
+        return None
+
+    def wrapper(self, policy: Policy, access: Access, own: list[str]) -> list[str]:
+        """A command to start the keeper under. `own` lists the server's own files."""
+        return []

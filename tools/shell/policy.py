@@ -1,0 +1,45 @@
+"""What one agent's commands are allowed: as the settings give it, and as real paths."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from tools.base.protection import Protection
+from tools.base.safety import Safety
+from tools.shell.runner.paths import within
+
+
+@dataclass(frozen=True)
+class Policy:
+    roots: tuple[Path, ...]
+    safety: Safety
+    protection: Protection
+    folder: Path
+    hidden: tuple[Path, ...]
+    banned_programs: tuple[str, ...] = ()
+    # Called with the guard's reports when no call is waiting to show them.
+    on_reports: Callable[[list[str]], None] = lambda _: None
+
+    @property
+    def output_folder(self) -> Path:
+        return self.folder / "output"
+
+
+class Access(NamedTuple):
+    """Real paths. The deepest entry that holds a path decides."""
+
+    readable: list[str]
+    writable: list[str]
+    hidden: list[str]
+    secrets: list[str]
+    socket_folders: list[str]
+    links: dict[str, str]
+    # Repositories of linked worktrees and submodules.
+    git_folders: list[str]
+
+    def level(self, path: str) -> str:
+        """What commands may do with `path`: "write", "read", or "" for nothing."""
+        kinds = (("", self.hidden + self.secrets), ("read", self.readable), ("write", self.writable))
+        holders = [(len(place), kind) for kind, places in kinds for place in places if within(path, place)]
+        return max(holders, default=(0, ""))[1]

@@ -1,0 +1,217 @@
+"""Commands on Linux and macOS: chooses the sandbox, keeps it alive, and replaces it when it dies."""
+
+import asyncio
+import os
+import sys
+
+from tools.base import limits
+from tools.base.errors import RefusedError, ToolError, cause_of
+from tools.shell.access.scratch import Scratch
+from tools.shell.advice import denied, network, paths
+from tools.shell.backend import Backend, CommandReport, Process, ProcessListener
+from tools.shell.job import Job
+from tools.shell.modes.landlock import Landlock
+from tools.shell.modes.namespaces import HOW_TO_ENABLE, Namespaces
+from tools.shell.modes.none import Unconfined
+from tools.shell.modes.seatbelt import Seatbelt
+from tools.shell.policy import Policy
+from tools.shell.posix.connection import StartError, runner_code
+from tools.shell.posix.sandbox import Sandbox
+from tools.shell.posix.selfcheck import LeakError
+
+assert sys.platform != "win32"
+
+# Strongest first.
+_MODES = (Namespaces(), Landlock(), Seatbelt(), Unconfined())
+_PREPARE_SECONDS = 40.0
+_QUESTION_SECONDS = 2.0
+
+
+class PosixBackend(Backend):
+    def __init__(self, policy: Policy) -> None:
+        self._policy = policy
+        self._code = b""
+        self._scratch: Scratch | None = None
+        self._sandbox: Sandbox | None = None
+        # Starting and ending run in a task of their own, so that a cancelled call leaves neither half done.
+        self._transition: asyncio.Task[None] | None = None
+        self._reports: list[str] = []
+        self._reviewers = 0
+        self._why_not_stronger = ""
+        self._remarks: set[str] = set()
+
+    async def prepare(self) -> None:
+        if self._sandbox and not self._transition and self._sandbox.is_ready():
+            return self._require_protection(self._sandbox)
+        try:
+            async with asyncio.timeout(_PREPARE_SECONDS):
+                return await self._catch_up()
+        except TimeoutError:
+            raise ToolError(
+                "The workspace is still being searched for protected files, or its disk has stalled. "
+                "Nothing was run. Try again."
+            ) from None
+
+    async def _catch_up(self) -> None:
+        for _ in range(3):
+            await self._await_transition()
+            seen = self._sandbox
+            # Another call may have replaced it meanwhile.
+            if not (seen and await seen.is_valid()):
+                if self._sandbox is seen:
+                    self._begin(restart=True)
+                await self._await_transition()
+            if (sandbox := self._sandbox) and not self._transition:
+                await sandbox.settle()
+                if sandbox.failure:
+                    raise RefusedError(f"Commands are refused: {sandbox.failure}")
+                if sandbox.is_open:
+                    return self._require_protection(sandbox)
+        raise ToolError("The process that runs commands keeps dying. Run `workspace-tools doctor` to see why.")
+
+    def _require_protection(self, sandbox: Sandbox) -> None:
+        is_accepted = self._policy.safety.sandbox == sandbox.mode.name
+        if not (sandbox.mode.protects_files or is_accepted) and (denied_files := sandbox.denied()):
+            raise RefusedError(
+                f"Commands are refused: {min(denied_files.values())!r} is in deny_paths, and Landlock, the only "
+                f"sandbox here, cannot hide it from them ({self._why_not_stronger}). The user can {HOW_TO_ENABLE}, "
+                "change deny_paths, or accept that commands can read it with --sandbox landlock."
+            )
+
+    def start(self, command: str, listener: ProcessListener, *, interactive: bool) -> Process:
+        assert self._sandbox is not None
+        return self._sandbox.start(command, listener, interactive)
+
+    async def review(self) -> list[str]:
+        if self._sandbox and not self._sandbox.is_open and not self._transition:
+            self._begin(restart=False)
+        self._reviewers += 1
+        try:
+            if self._transition:
+                await asyncio.wait([self._transition])
+            elif self._sandbox:
+                await self._sandbox.settle()
+        finally:
+            self._reviewers -= 1
+        reports, self._reports = self._reports, []
+        return reports
+
+    def _report(self, reports: list[str]) -> None:
+        self._reports += reports
+        if reports and not self._reviewers:
+            self._policy.on_reports(reports)
+
+    async def advise(self, report: CommandReport) -> str:
+        if not (sandbox := self._sandbox) or not sandbox.mode.confines:
+            return ""
+        may_concern_git = denied.may_concern_git(report)
+        masked = sandbox.denied() if sandbox.mode.has_namespaces and (report.failed or may_concern_git) else {}
+        sentence = paths.explain(report, self._policy, sandbox.mode, sandbox.plan, sandbox.access)
+        if may_concern_git and (suspects := denied.git_suspects(report, masked)):
+            answer = await self._ask(sandbox, denied.tracking_question(suspects))
+            tracked = denied.about_tracked(answer, [masked[path] for path in suspects])
+            if tracked and (denied.stopped_git(report) or (not sentence and self._is_new(tracked))):
+                return tracked
+        if not sentence and report.failed:
+            sentence = denied.about_named(report, masked, self._policy.protection)
+        if not sentence and self._is_new(remark := network.about_private_url(report, sandbox.mode, sandbox.plan)):
+            return remark
+        return sentence
+
+    def _is_new(self, remark: str) -> bool:
+        is_new = remark not in self._remarks
+        self._remarks.add(remark)
+        return is_new
+
+    async def _ask(self, sandbox: Sandbox, script: str) -> str:
+        """Git obeys the workspace's settings, so it is asked inside the sandbox."""
+        if not sandbox.is_open or self._transition:
+            return ""
+        try:
+            job = Job(self, script, self._policy.output_folder, interactive=False)
+        except (ToolError, OSError):
+            return ""
+        try:
+            await job.wait_until_gone(_QUESTION_SECONDS)
+        finally:
+            job.stop()
+        await sandbox.settle()
+        return job.output.take(limits.RESULT_BYTES).text
+
+    def _begin(self, *, restart: bool) -> None:
+        if not self._transition:
+            self._transition = asyncio.create_task(self._replace(restart))
+            self._transition.add_done_callback(self._forget_transition)
+
+    def _forget_transition(self, change: asyncio.Task[None]) -> None:
+        self._transition = None
+        if not change.cancelled():
+            change.exception()
+
+    async def _await_transition(self) -> None:
+        if self._transition:
+            await asyncio.shield(self._transition)
+
+    async def _replace(self, restart: bool) -> None:
+        if self._sandbox:
+            await self._sandbox.aclose()
+            self._sandbox = None
+        if not restart:
+            return
+        for root in self._policy.roots:
+            if not await asyncio.to_thread(os.path.isdir, root):
+                raise ToolError(f"The workspace's folder {root} no longer exists. Ask the user to restore it.")
+        try:
+            self._code = self._code or await asyncio.to_thread(runner_code)
+            if self._scratch and not self._scratch.is_usable():
+                await self._drop_scratch()
+            if not self._scratch:
+                self._scratch = await asyncio.to_thread(Scratch, self._policy.folder)
+            self._sandbox = await self._open_first_that_works(self._scratch)
+        except OSError as error:
+            raise ToolError(f"Cannot use {error.filename or 'a sandbox'} for commands: {cause_of(error)}.") from None
+        self.mode, self.summary = self._sandbox.mode, self._sandbox.summary
+
+    async def _open_first_that_works(self, scratch: Scratch) -> Sandbox:
+        wanted = self._policy.safety.sandbox
+        if self.mode:
+            # A sandbox that has worked once is never traded for a weaker one.
+            candidates = [self.mode]
+        elif wanted == "auto":
+            candidates = [mode for mode in _MODES if mode.confines and sys.platform in mode.platforms]
+        else:
+            candidates = [mode for mode in _MODES if mode.name == wanted]
+        failures = []
+        for mode in candidates:
+            try:
+                if mode.confines and sys.platform not in mode.platforms:
+                    raise StartError("this system does not have it")
+                return await Sandbox.open(self._policy, mode, self._code, scratch, self._report)
+            except StartError as error:
+                failures.append(f"{mode.name}: {error}")
+                self._why_not_stronger = failures[0]
+            except LeakError as error:
+                raise RefusedError(
+                    f"Commands are refused: the {mode.name} sandbox failed its own check, as a command could {error}. "
+                    "Run `workspace-tools doctor` for more."
+                ) from None
+        ways = f"{HOW_TO_ENABLE}, use Linux 6.2 or newer with Landlock on, or " if sys.platform == "linux" else ""
+        raise RefusedError(
+            f"Commands are refused: no sandbox could be set up ({'; '.join(failures) or 'this system has none'}). "
+            f"The user can {ways}accept unconfined commands with --sandbox none. The file tools still work."
+        )
+
+    async def rest(self) -> None:
+        self._begin(restart=False)
+        assert self._transition is not None
+        await asyncio.wait([self._transition])
+
+    async def aclose(self) -> None:
+        while self._transition or self._sandbox:
+            await self.rest()
+        await self._drop_scratch()
+
+    async def _drop_scratch(self) -> None:
+        if scratch := self._scratch:
+            self._scratch = None
+            await asyncio.to_thread(scratch.close)

@@ -1,0 +1,227 @@
+"""The server's end of one keeper and its runner."""
+
+import array
+import asyncio
+import contextlib
+import itertools
+import os
+import socket
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Callable, Sequence
+from importlib.machinery import SourceFileLoader
+
+from tools.base.errors import ToolError
+from tools.shell import runner
+from tools.shell.access.places import interpreter
+from tools.shell.backend import ProcessListener
+from tools.shell.posix.pipes import Pipes
+from tools.shell.runner import wire
+
+assert sys.platform != "win32"
+
+_LINUX_MODULES = ("kernel", "landlock", "seccomp", "broker", "namespaces") if sys.platform == "linux" else ()
+_MODULES = ("wire", "paths", "processes", "spawner", *_LINUX_MODULES, "keeper")
+_LOADER = """
+import marshal, os, sys
+def read(size):
+    data = b""
+    while len(data) < size:
+        data += os.read(0, size - len(data)) or sys.exit()
+    return data
+for name in ("tools", "tools.shell", "tools.shell.runner"):
+    package = sys.modules[name] = type(sys)(name)
+for name, code in marshal.loads(read(int.from_bytes(read(4), sys.byteorder))):
+    module = sys.modules[f"{package.__name__}.{name}"] = vars(package)[name] = type(sys)(name)
+    exec(code, vars(module))
+module.main()
+"""
+_TIMEOUT_SECONDS = 20
+ACKNOWLEDGE_SECONDS = 3.0
+_LOST = "The process that runs commands died, and the command was ended with it. The next command starts a new one."
+_NOT_STARTED = "The shell could not be started: {}. If many processes are running, stop a job."
+
+
+class StartError(Exception):
+    """The sandbox could not be set up, or could not do as it was asked."""
+
+
+def runner_code() -> bytes:
+    """Read once, before any command runs: the files may lie where a command can write."""
+
+    loaders = (SourceFileLoader(name, os.path.join(runner.__path__[0], f"{name}.py")) for name in _MODULES)
+    return wire.pack([(loader.name, loader.get_code(loader.name)) for loader in loaders])
+
+
+class RunnerProcess:
+    """One command in the runner, from before it starts until its last process has gone."""
+
+    def __init__(self, pipes: Pipes, listener: ProcessListener, stop: Callable[[], None], interactive: bool) -> None:
+        self._pipes = pipes
+        self.listener = listener
+        self.write, self.close_input, self.stop = pipes.write, pipes.close_input, stop
+        # True until the shell of a foreground command exits.
+        self.is_foreground = not interactive
+
+    def finish(self, failure: str) -> None:
+        self._pipes.drain_and_close()
+        self.listener.on_gone(failure)
+
+
+class Connection:
+    """The constructor, `ask_keeper` and `wait` block, so they run in a thread."""
+
+    def __init__(self, code: bytes, plan: wire.Plan, wrapper: Sequence[str]) -> None:
+        self._keeper, keeper_end = socket.socketpair()
+        self._control, runner_end = socket.socketpair()
+        self._keeper.settimeout(_TIMEOUT_SECONDS)
+        self._control.setblocking(False)
+        self._numbers = itertools.count(1)
+        self._outbox: deque[tuple[bytes, list[int]]] = deque()
+        self._inbox = b""
+        self._unacknowledged: set[int] = set()
+        self._loop: asyncio.AbstractEventLoop | None = None
+        self.on_finish: Callable[[], None] = lambda: None
+        self.commands: dict[int, RunnerProcess] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        try:
+            with keeper_end, runner_end:
+                plan["control_fd"] = runner_end.fileno()
+                self._process = subprocess.Popen(
+                    [*wrapper, interpreter(), "-I", "-S", "-B", "-X", f"utf8={sys.flags.utf8_mode}", "-c", _LOADER],
+                    stdin=keeper_end.fileno(),
+                    stdout=subprocess.DEVNULL,
+                    stderr=keeper_end.fileno(),
+                    pass_fds=[runner_end.fileno()],
+                    env={name: os.environ[name] for name in ("LANG", "LC_ALL", "LC_CTYPE") if name in os.environ},
+                    cwd="/",
+                    start_new_session=True,
+                )
+            self.ask_keeper(code + wire.pack(plan))
+        except BaseException:
+            self._control.close()
+            self.wait()
+            raise
+
+    def ask_keeper(self, message: bytes) -> None:
+        answer = b""
+        with contextlib.suppress(OSError):
+            self._keeper.sendall(message)
+        with contextlib.suppress(OSError):
+            while not answer.endswith(b"\n") and (more := self._keeper.recv(4096)):
+                answer += more
+        if answer != wire.READY:
+            lines = answer.decode(errors="replace").strip().splitlines()
+            raise StartError(lines[-1] if lines else "its helper process ended or did not answer")
+
+    def listen(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._loop.add_reader(self._control.fileno(), self._take_events)
+
+    @property
+    def is_open(self) -> bool:
+        return self._loop is not None
+
+    def start(self, script: str, listener: ProcessListener, *, interactive: bool) -> RunnerProcess:
+        if not self._loop:
+            raise ToolError(_LOST)
+        number, pipes = next(self._numbers), Pipes(self._loop, listener.on_output, interactive)
+        self.commands[number] = command = RunnerProcess(pipes, listener, lambda: self.stop(number), interactive)
+        self._send((number, script.encode(errors="surrogateescape")), pipes.far_ends)
+        return command
+
+    def stop(self, number: int) -> None:
+        if self._loop:
+            self._unacknowledged.add(number)
+            self._send((number, None))
+            self._loop.call_later(ACKNOWLEDGE_SECONDS, self._require_acknowledged, number)
+
+    def _require_acknowledged(self, number: int) -> None:
+        """Under Landlock a command can suspend the runner. If it ignores a stop, the keeper ends everything."""
+        if self._loop:
+            self._take_events()
+            if number in self._unacknowledged:
+                self.hang_up()
+
+    def _send(self, message: object, descriptors: Sequence[int] = ()) -> None:
+        """Queue a message for the runner. The descriptors are closed once they are sent."""
+        if self._loop:
+            self._outbox.append((wire.pack(message), list(descriptors)))
+            if len(self._outbox) == 1 and not self._flush():
+                self._loop.add_writer(self._control.fileno(), self._flush_later)
+
+    def _flush_later(self) -> None:
+        if self._loop and self._flush():
+            self._loop.remove_writer(self._control.fileno())
+
+    def _flush(self) -> bool:
+        while self._outbox:
+            data, descriptors = self._outbox[0]
+            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array.array("i", descriptors))] if descriptors else []
+            try:
+                sent = self._control.sendmsg([data], rights)
+            except BlockingIOError:
+                return False
+            except OSError:
+                # The runner is dead or cannot be reached. This makes `_take_events` see it so.
+                with contextlib.suppress(OSError):
+                    self._control.shutdown(socket.SHUT_RDWR)
+                sent = len(data)
+            for descriptor in descriptors:
+                os.close(descriptor)
+            self._outbox.popleft()
+            if sent < len(data):
+                self._outbox.appendleft((data[sent:], []))
+        return True
+
+    def _take_events(self) -> None:
+        try:
+            data = self._control.recv(65536)
+        except BlockingIOError:
+            return
+        except OSError:
+            data = b""
+        if not data:
+            self.hang_up()
+            return
+        self._inbox += data
+        whole = len(self._inbox) - len(self._inbox) % wire.EVENT.size
+        events, self._inbox = self._inbox[:whole], self._inbox[whole:]
+        for kind, number, value in wire.EVENT.iter_unpack(events):
+            if kind == wire.STOPPING:
+                self._unacknowledged.discard(number)
+                continue
+            if not (command := self.commands.get(number)):
+                continue
+            if kind != wire.EXITED:
+                del self.commands[number]
+                command.finish(_NOT_STARTED.format(os.strerror(value)) if kind == wire.NOT_STARTED else "")
+                self.on_finish()
+            else:
+                command.is_foreground = False
+                command.listener.on_exit(value)
+
+    def hang_up(self, failure: str = _LOST) -> None:
+        """Both the runner and the keeper take this as the order to end every command."""
+        if self._loop:
+            self._loop.remove_reader(self._control.fileno())
+            self._loop.remove_writer(self._control.fileno())
+            self._loop = None
+        self._control.close()
+        with contextlib.suppress(OSError):
+            self._keeper.shutdown(socket.SHUT_WR)
+        while self._outbox:
+            for descriptor in self._outbox.popleft()[1]:
+                os.close(descriptor)
+        while self.commands:
+            self.commands.popitem()[1].finish(failure)
+
+    def wait(self) -> None:
+        self._keeper.close()
+        if self._process:
+            try:
+                self._process.wait(_TIMEOUT_SECONDS)
+            except subprocess.TimeoutExpired:
+                self._process.kill()
+                self._process.wait()

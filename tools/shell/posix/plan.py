@@ -1,0 +1,94 @@
+"""Turns a policy into the plan of one sandbox, and says what that plan enforces."""
+
+import os
+import shutil
+import sys
+
+from tools.base.errors import RefusedError
+from tools.base.state import make_private
+from tools.shell.access import environment
+from tools.shell.access.places import config_home, resolve_access
+from tools.shell.access.scratch import Scratch
+from tools.shell.modes import none
+from tools.shell.modes.mode import Mode
+from tools.shell.policy import Access, Policy
+from tools.shell.runner import landlock
+from tools.shell.runner.paths import within_any
+from tools.shell.runner.wire import Plan
+
+assert sys.platform != "win32"
+
+
+def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Access]:
+    make_private(policy.output_folder)
+    make_private(scratch.cache)
+    variables = environment.inherited(policy.safety)
+    access = resolve_access(policy, variables, (scratch.cache, scratch.config, scratch.temp))
+    search_path = variables["PATH"].split(os.pathsep)
+    if not mode.confines:
+        variables["TMPDIR"] = scratch.short_temp()
+    else:
+        scratch.link_settings(config_home(), access.readable + access.writable)
+        has_own_tmp = mode.has_namespaces and not within_any("/tmp", access.writable)
+        temp = "/tmp" if has_own_tmp else scratch.short_temp()
+        search_path = [entry for entry in search_path if access.level(os.path.realpath(entry))]
+        variables |= environment.redirected(temp, scratch.cache, scratch.config)
+        variables["PATH"] = os.pathsep.join(search_path)
+    # Programs that a command could replace are neither trusted nor worth covering.
+    fixed = [folder for folder in map(os.path.realpath, search_path) if access.level(folder) != "write"]
+    if not (bash := shutil.which("bash", path=os.pathsep.join(fixed))):
+        raise RefusedError("Commands are refused: bash is not installed. Install it, or put it on the server's PATH.")
+    bash = os.path.realpath(bash)
+    variables = {"SHELL": bash} | variables | environment.passed(policy.safety)
+    plan = Plan(
+        has_namespaces=mode.has_namespaces,
+        uses_landlock=mode.uses_landlock,
+        control_fd=-1,
+        cwd=str(policy.roots[0]),
+        bash=bash,
+        environment=variables,
+        network=policy.safety.allow_network,
+        landlock_abi=landlock_abi(),
+        readable=access.readable,
+        writable=access.writable,
+        socket_folders=access.socket_folders,
+        hidden=access.hidden,
+        secrets=access.secrets,
+        links=access.links,
+        banned_programs=[path for path in _programs(policy.banned_programs, fixed) if path != bash],
+        temp=str(scratch.temp),
+        stage=str(scratch.stage),
+    )
+    return plan, access
+
+
+def landlock_abi() -> int:
+    return landlock.abi() if sys.platform == "linux" else 0
+
+
+def _programs(names: tuple[str, ...], folders: list[str]) -> list[str]:
+    """As in the blocklist, `mkfs` covers `mkfs.ext4`."""
+    families = tuple(f"{name}." for name in names)
+    return [
+        os.path.join(folder, name)
+        for folder in dict.fromkeys(folders if names else ())
+        if os.access(folder, os.R_OK)
+        for name in os.listdir(folder)
+        if f"{name}.".startswith(families) and os.path.isfile(os.path.join(folder, name))
+    ]
+
+
+def summarise(policy: Policy, mode: Mode) -> str:
+    if not mode.confines:
+        return none.SUMMARY
+    parts = [
+        "commands cannot write to the workspace" if policy.safety.read_only else "commands write only to the workspace",
+        "network allowed" if policy.safety.allow_network else "no network",
+    ]
+    if policy.safety.write_paths:
+        parts[0] += " (write_paths aside)"
+    if not mode.protects_files:
+        parts.append("deny_paths do NOT bind commands, and changes to hooks are reported, not prevented")
+    else:
+        parts.append("deny_paths, hooks and client configs are protected")
+    return f"{mode.name}: {'; '.join(parts)}"

@@ -1,0 +1,1 @@
+"""Changing files safely: atomic writes, locks and the undo history."""

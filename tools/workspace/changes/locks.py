@@ -1,0 +1,58 @@
+"""Locks on file names, which hold across threads, agents and server processes."""
+
+import contextlib
+import os
+import time
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from tools.base.errors import ToolError, state_errors
+from tools.base.protection import fold
+from tools.base.state import make_private
+
+# Names share a fixed set of lock files, which therefore never need cleaning up.
+_STRIPES = 256
+_WAIT_SECONDS = 15
+_POLL_SECONDS = 0.001
+
+
+@contextlib.contextmanager
+def lock_paths(home: Path, *paths: str) -> Iterator[None]:
+    """`home` is `state_home()`, not one workspace's state, because two servers may serve a folder and its parent."""
+    with contextlib.ExitStack() as held:
+        for stripe in sorted({zlib.crc32(os.fsencode(fold(path))) % _STRIPES for path in paths}):
+            held.enter_context(locked(home / "locks", str(stripe)))
+        yield
+
+
+def open_state_file(folder: Path, name: str) -> int:
+    """Open a private file to read and write, making it and its folder if need be."""
+    path, flags = f"{folder}{os.sep}{name}", os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+    try:
+        return os.open(path, flags, 0o600)
+    except FileNotFoundError:
+        make_private(folder)
+        return os.open(path, flags, 0o600)
+
+
+@contextlib.contextmanager
+def locked(folder: Path, name: str) -> Iterator[None]:
+    """The system lets go of the lock if its holder is killed."""
+    # Locking a descriptor directly takes a twentieth of the time of a `FileLock`.
+    from filelock import lock_descriptor, unlock_descriptor
+
+    with state_errors(folder):
+        descriptor = open_state_file(folder, name)
+    try:
+        deadline = time.monotonic() + _WAIT_SECONDS
+        while not lock_descriptor(descriptor, blocking=False):
+            if time.monotonic() > deadline:
+                raise ToolError(f"Other changes held a lock for {_WAIT_SECONDS} s, so nothing was changed. Try again.")
+            time.sleep(_POLL_SECONDS)
+        try:
+            yield
+        finally:
+            unlock_descriptor(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""Resolving a path so that it cannot lead out of the workspace."""

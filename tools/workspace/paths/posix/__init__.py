@@ -1,0 +1,1 @@
+"""Paths and open folders on Linux and macOS."""

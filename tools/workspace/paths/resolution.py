@@ -1,0 +1,248 @@
+"""From a path as an agent wrote it to a name in an open folder below a root.
+
+The kernel is never handed more than one step, nor allowed to follow a link. Links are read and walked here, so
+a swapped link can make a call fail but cannot lead it out, and the true name of each file is known.
+"""
+
+import contextlib
+import errno
+import itertools
+import os
+import stat
+import unicodedata
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tools.base.blocking import leave_event_loop
+from tools.base.errors import RefusedError, ToolError
+from tools.base.wording import as_typed, readable
+from tools.workspace.paths.folder import Folder, may_stat, split_path
+
+MAX_PATH_CHARACTERS = 4096
+MAX_STEPS = 256
+_MAX_LINKS = 40
+
+
+class Root(NamedTuple):
+    path: str
+    # As it was at start. None for a folder that did not exist then.
+    info: os.stat_result | None
+
+
+@dataclass(slots=True)
+class Location:
+    """Where a path leads. Valid until the `locate` block that gave it ends."""
+
+    root: str
+    # The true steps from the root, with no link among them. Empty for the root itself.
+    steps: list[str]
+    # The open folders along the steps, from the root to the deepest one that exists.
+    folders: list[Folder]
+    # None if nothing has this name.
+    info: os.stat_result | None
+    # How results name it.
+    shown: str = ""
+
+    @property
+    def folder(self) -> Folder:
+        return self.folders[-1]
+
+    @property
+    def name(self) -> str:
+        return self.steps[-1] if self.steps else "."
+
+    @property
+    def absolute(self) -> str:
+        return os.sep.join([self.root.rstrip(os.sep), *self.steps]) if self.steps else self.root
+
+    @property
+    def missing_parents(self) -> list[str]:
+        return self.steps[len(self.folders) - 1 : -1]
+
+    @property
+    def is_folder(self) -> bool:
+        return self.info is not None and stat.S_ISDIR(self.info.st_mode)
+
+    def refresh(self) -> os.stat_result | None:
+        for step in self.missing_parents:
+            if self.folder.lstat(step) is None:
+                return None
+            self.folders.append(self.folder.child(step))
+        self.info = self.folder.lstat(self.name)
+        return self.info
+
+    def make_parents(self) -> None:
+        for step in self.missing_parents:
+            with contextlib.suppress(FileExistsError):
+                self.folder.make_folder(step)
+            self.folders.append(self.folder.child(step))
+
+    def remove_parents(self, count: int) -> None:
+        """Remove the deepest `count` parents, as long as they are empty. The location is then of no more use."""
+        with contextlib.suppress(OSError):
+            for _ in range(count - len(self.missing_parents)):
+                self.folders.pop().close()
+                self.folder.remove_folder(self.steps[len(self.folders) - 1])
+
+    def close(self) -> None:
+        while self.folders:
+            self.folders.pop().close()
+
+
+class Resolver:
+    """Resolves one path. `judge` gets the path as it reads before each link is followed, and may refuse it."""
+
+    def __init__(self, roots: Sequence[Root], path: str, judge: Callable[[str], None]) -> None:
+        self._roots = roots
+        self._path = path
+        self._judge = judge
+        self._at = Location(roots[0].path, [], [], None)
+        # The steps still to take, last first.
+        self._pending: list[str] = []
+
+    def resolve(self, *, follow: bool, creating: bool) -> Location:
+        if "\0" in self._path:
+            raise ToolError("The path holds a NUL character, which no file name can.")
+        if len(self._path) > MAX_PATH_CHARACTERS:
+            raise ToolError(f"The path is over the limit of {MAX_PATH_CHARACTERS} characters.")
+        try:
+            is_from_home = self._path.startswith(("~/", f"~{os.sep}"))
+            self._push_path(os.path.expanduser(self._path) if is_from_home else self._path)
+            self._take_steps(follow, creating)
+        except BaseException:
+            self._at.close()
+            raise
+        return self._at
+
+    def _take_steps(self, follow: bool, creating: bool) -> None:
+        at, links = self._at, 0
+        # While more steps than this are pending, they come from a link's target and not from the agent.
+        own_steps = len(self._pending)
+        while self._pending:
+            in_link = len(self._pending) > own_steps
+            step = self._pending.pop()
+            own_steps = min(own_steps, len(self._pending))
+            if step == "..":
+                self._go_up()
+                continue
+            if len(at.steps) >= MAX_STEPS:
+                raise ToolError(f"The path is over the limit of {MAX_STEPS} folders deep.")
+            if at.steps and at.info:
+                if not at.is_folder:
+                    raise NotADirectoryError(errno.ENOTDIR, "")
+                at.folders.append(at.folder.child(at.name))
+            info = None
+            if len(at.folders) > len(at.steps):
+                is_new_name = creating and not follow and not self._pending
+                step, info = (step, at.folder.lstat(step)) if is_new_name else _find(at.folder, step, creating)
+                if info:
+                    step = _true_name(at.folder, step, is_new_name=is_new_name)
+            if info and stat.S_ISLNK(info.st_mode) and (follow or self._pending):
+                if (links := links + 1) > _MAX_LINKS:
+                    raise ToolError(f"{readable(self._path)} is a loop of symbolic links. Repair or remove the link.")
+                self._judge(os.path.normpath(os.path.join(at.absolute, step, *reversed(self._pending))))
+                self._follow(at.folder.link_target(step))
+                continue
+            if in_link and not info:
+                raise ToolError(f"{readable(self._path)} goes through a symbolic link whose target does not exist.")
+            at.steps.append(step)
+            at.info = info
+        if not at.steps:
+            at.info = at.folder.lstat(".")
+
+    def _follow(self, target: str) -> None:
+        at = self._at
+        if at.steps:
+            at.folders.pop().close()
+            at.info = at.folder.lstat(at.name)
+        self._push_path(target)
+
+    def _go_up(self) -> None:
+        at = self._at
+        if not at.steps:
+            self._push_path(os.path.dirname(at.root))
+            return
+        at.steps.pop()
+        while len(at.folders) > max(len(at.steps), 1):
+            at.folders.pop().close()
+        at.info = at.folder.lstat(at.name) if len(at.folders) >= len(at.steps) else None
+
+    def _push_path(self, path: str) -> None:
+        anchor, steps = split_path(path, self._at.root)
+        self._pending.extend(reversed(steps))
+        if anchor:
+            self._open(self._find_root(anchor))
+        elif not self._at.folders:
+            self._open(self._roots[0])
+
+    def _find_root(self, anchor: str) -> Root:
+        """Take the steps of an absolute path until they reach a root, by its real name or by any other."""
+        for is_root in (_has_name, _is_same_folder):
+            for taken, place in enumerate(itertools.accumulate(reversed(self._pending), _take_step, initial=anchor)):
+                for root in self._roots:
+                    if is_root(root, place):
+                        del self._pending[len(self._pending) - taken :]
+                        return root
+        message = (
+            f"{readable(self._path)} leads outside the workspace. Use a path inside {readable(self._roots[0].path)}."
+        )
+        if self._path.startswith("/tmp/"):
+            message += " Only commands can read their own temp folder."
+        raise RefusedError(message)
+
+    def _open(self, root: Root) -> None:
+        at = self._at
+        at.close()
+        at.root, at.steps, at.info = root.path, [], None
+        try:
+            at.folders.append(Folder.open_root(root.path, root.info))
+        except (FileNotFoundError, NotADirectoryError):
+            raise ToolError(
+                f"The folder {readable(root.path)} is gone: it was deleted or renamed. Ask the user to put it back."
+            ) from None
+
+
+def _take_step(place: str, step: str) -> str:
+    return os.path.dirname(place) if step == ".." else os.path.join(place, step)
+
+
+def _has_name(root: Root, place: str) -> bool:
+    return os.path.normcase(place) == os.path.normcase(root.path)
+
+
+def _is_same_folder(root: Root, place: str) -> bool:
+    leave_event_loop()
+    if root.info is None or not may_stat(place, root.path):
+        return False
+    try:
+        # Some network and cloud disks give every file the number 0.
+        if not root.info.st_ino:
+            return _has_name(root, os.path.realpath(place))
+        return os.path.samestat(root.info, os.stat(place))
+    except OSError:
+        return False
+
+
+def _true_name(folder: Folder, step: str, *, is_new_name: bool) -> str:
+    """A move may ask for the name that a file has, in another letter case."""
+    stored = folder.stored_name(step)
+    return step if is_new_name and stored.lower() == step.lower() else stored
+
+
+def _find(folder: Folder, step: str, creating: bool) -> tuple[str, os.stat_result | None]:
+    """`step`, or else the one stored name that a model would type the same way."""
+    info = folder.lstat(step)
+    # Listing the folder for each plainly named new file would make filling it quadratic.
+    if info or (creating and step.isascii() and " " not in step and "\\" not in step):
+        return step, info
+    leave_event_loop()
+    # To write `m².csv` is not to replace `m2.csv`: typing loses such forms, and never adds them.
+    wanted = unicodedata.normalize("NFC", readable(step)) if creating else as_typed(step)
+    with folder.entries() as entries:
+        matches = [entry.name for entry in entries if wanted in _spellings(entry.name)]
+    return (matches[0], folder.lstat(matches[0])) if len(matches) == 1 else (step, None)
+
+
+def _spellings(name: str) -> tuple[str, ...]:
+    return (readable(name),) if name.isascii() else (as_typed(name), unicodedata.normalize("NFC", readable(name)))

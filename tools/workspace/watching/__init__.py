@@ -1,0 +1,1 @@
+"""Learning which files and folders have changed."""
