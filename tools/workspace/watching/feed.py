@@ -1,0 +1,202 @@
+"""The one feed of changed paths. Each consumer has a `Cursor`, and they share this process's inotify watches.
+
+A consumer walks the folders that it cares about. It calls `watch` on each before listing it, so that no change falls
+between the two, and `forget` on each that it finds gone. `take` then says which to read again. A path for which no
+watch can be had is scanned instead, and so is every path on other systems than Linux.
+"""
+
+import contextlib
+import os
+import select
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tools.workspace.watching import inotify
+from tools.workspace.watching.scan import Scan
+
+# Past this many names in one folder, reading all of it again costs little more.
+_MAX_NAMES = 4096
+# The reader answers a burst of events at once, and then rests between reads, so that a busy job costs little.
+_BURST_READS = 16
+_REST_SECONDS = 0.02
+
+
+class Event(NamedTuple):
+    watched: str
+    # The entry of the watched folder that changed. Empty if it was the watched path itself, or if events were lost.
+    name: str
+    is_folder: bool
+
+
+# For each watched path that changed, the names in it that did. None means the path itself, and perhaps anything in it:
+# `watch` it and read it again.
+Changed = dict[str, set[str] | None]
+
+
+class Cursor:
+    """One consumer's place in the feed. Any thread may use it, but only one at a time may `watch`, `forget` or `take`.
+
+    `on_event` hears of each event as it is read, mostly in the feed's own thread, and must be quick and leave the
+    cursor alone. If it returns False the event is dropped, and otherwise it is kept for `take`. Scans do not call it.
+    """
+
+    def __init__(self, on_event: Callable[[Event], bool | None] | None = None) -> None:
+        self._on_event = on_event
+        self._budget = inotify.share_of_watches()
+        self._watches: dict[str, int] = {}
+        self._scans: dict[str, Scan] = {}
+        self._changed: Changed = {}
+        self._feed = _Feed.join(self) if self._budget else None
+
+    @property
+    def scanned(self) -> int:
+        """How many paths `take` has to stat. With none, it touches no disk."""
+        return len(self._scans)
+
+    def watch(self, path: str, *, contents: bool = False, also_scan: bool = False) -> None:
+        """Report names that come and go in the folder `path`. With `contents`, also writes and changes of mode,
+        which is how a single file is watched. `also_scan` is for disks whose changes may not reach inotify."""
+        events = inotify.ENTRIES | (inotify.CONTENTS if contents else 0)
+        is_watched = self._feed is not None and self._feed.subscribe(self, path, events)
+        if is_watched and not also_scan:
+            self._scans.pop(path, None)
+        elif (scan := self._scans.get(path)) is None or scan.contents != contents:
+            self._scans[path] = Scan(path, contents)
+
+    def forget(self, path: str) -> None:
+        self._scans.pop(path, None)
+        with _lock:
+            self._changed.pop(path, None)
+            if self._feed:
+                self._feed.unsubscribe(self, path)
+
+    def has_events(self) -> bool:
+        """Whether inotify has reported anything since the last `take`, up to this moment. It touches no disk."""
+        with _lock:
+            if self._feed:
+                self._feed.drain()
+            return bool(self._changed)
+
+    def take(self) -> Changed:
+        """The barrier: every change that was made before this call and has not been taken yet."""
+        scanned = [(path, names) for path, scan in self._scans.items() if (names := scan.changes()) != []]
+        with _lock:
+            if self._feed:
+                self._feed.drain()
+            for path, names in scanned:
+                for name in names or [""]:
+                    self._keep(path, name)
+            changed, self._changed = self._changed, {}
+        return changed
+
+    def close(self) -> None:
+        with _lock:
+            if self._feed:
+                self._feed.leave(self)
+            self._feed = None
+        self._scans = {}
+
+    def _hear(self, event: Event) -> None:
+        if self._on_event is None or self._on_event(event) is not False:
+            self._keep(event.watched, event.name)
+
+    def _keep(self, path: str, name: str) -> None:
+        names = self._changed.setdefault(path, set())
+        if names is not None:
+            names.add(name)
+            if not name or len(names) > _MAX_NAMES:
+                self._changed[path] = None
+
+
+_lock = threading.RLock()
+
+
+class _Feed:
+    """The inotify descriptor and the thread that reads it. They last from the first cursor to the last."""
+
+    _current: "_Feed | None" = None
+
+    def __init__(self) -> None:
+        self._inotify = inotify.Inotify()
+        self._cursors: set[Cursor] = set()
+        # One file can have several names, and a moved folder has two for a moment.
+        self._subscribers: dict[int, tuple[tuple[Cursor, str, int], ...]] = {}
+        self._stop_reader, self._stop = os.pipe()
+        threading.Thread(target=self._read_until_stopped, name="feed", daemon=True).start()
+
+    @classmethod
+    def join(cls, cursor: Cursor) -> "_Feed | None":
+        with _lock, contextlib.suppress(OSError):
+            cls._current = cls._current or cls()
+            cls._current._cursors.add(cursor)
+            return cls._current
+        return None
+
+    def leave(self, cursor: Cursor) -> None:
+        self._cursors.remove(cursor)
+        if self._cursors:
+            for path in list(cursor._watches):
+                self.unsubscribe(cursor, path)
+        else:
+            _Feed._current = None
+            self._subscribers.clear()
+            os.write(self._stop, b"x")
+
+    def subscribe(self, cursor: Cursor, path: str, events: int) -> bool:
+        # Outside the lock, since looking a path up can hang on a stalled disk.
+        watch = self._inotify.add(path, events)
+        with _lock:
+            if watch != cursor._watches.get(path):
+                self.unsubscribe(cursor, path)
+            if watch is None:
+                return False
+            if watch not in self._subscribers and len(self._subscribers) >= cursor._budget:
+                self._inotify.remove(watch)
+                return False
+            is_new = watch not in self._subscribers
+            others = (one for one in self._subscribers.get(watch, ()) if one[:2] != (cursor, path))
+            self._subscribers[watch] = (*others, (cursor, path, events))
+            cursor._watches[path] = watch
+        # Another cursor may have removed this very watch just before we subscribed to it.
+        return not is_new or self._inotify.add(path, events) == watch
+
+    def unsubscribe(self, cursor: Cursor, path: str) -> None:
+        if (watch := cursor._watches.pop(path, None)) is None:
+            return
+        if others := tuple(one for one in self._subscribers.pop(watch, ()) if one[:2] != (cursor, path)):
+            self._subscribers[watch] = others
+        else:
+            self._inotify.remove(watch)
+
+    def drain(self) -> None:
+        for watch, mask, raw_name in self._inotify.read():
+            if mask & inotify.OVERFLOW:
+                for cursor in self._cursors:
+                    for path in cursor._watches:
+                        cursor._hear(Event(path, "", True))
+                continue
+            name, is_folder = os.fsdecode(raw_name), bool(mask & inotify.IS_FOLDER)
+            for cursor, path, events in self._subscribers.get(watch, ()):
+                if mask & (events | inotify.IGNORED):
+                    cursor._hear(Event(path, name, is_folder))
+
+    def _read_until_stopped(self) -> None:
+        assert sys.platform != "win32"
+        ready = select.poll()
+        for descriptor in (self._inotify.descriptor, self._stop_reader):
+            ready.register(descriptor, select.POLLIN)
+        rested_at = 0.0
+        while all(descriptor != self._stop_reader for descriptor, _ in ready.poll()):
+            with _lock:
+                self.drain()
+            now = time.monotonic()
+            rested_at = max(rested_at, now - _BURST_READS * _REST_SECONDS) + _REST_SECONDS
+            if rested_at > now:
+                time.sleep(rested_at - now)
+        # Closing inotify takes the kernel tens of milliseconds, which nobody waits for here.
+        self._inotify.close()
+        os.close(self._stop_reader)
+        os.close(self._stop)
