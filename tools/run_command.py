@@ -12,17 +12,21 @@ class RunCommand(Arguments):
     command: str = Field(min_length=1)
     timeout: float | None = Field(None, gt=0, le=30 * 24 * 3600, allow_inf_nan=False)
     background: bool = False
+    cwd: str = ""
 
 
 async def run(arguments: RunCommand, context: Context) -> Result:
-    return await context.shell.run(arguments.command, arguments.timeout, arguments.background, context.progress)
+    return await context.shell.run(
+        arguments.command, arguments.timeout, arguments.background, context.progress, arguments.cwd
+    )
 
 
 async def preview(arguments: RunCommand, context: Context) -> Result:
     await context.shell.check(arguments.command, arguments.background)
     limit = f" for up to {arguments.timeout:g} s" if arguments.timeout else ""
     where = " in the background" if arguments.background else ""
-    return Result(f"Run{where}{limit}:\n{arguments.command}")
+    folder = f" in {arguments.cwd!r}" if arguments.cwd else ""
+    return Result(f"Run{folder}{where}{limit}:\n{arguments.command}")
 
 
 def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
@@ -31,7 +35,7 @@ def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
         tool,
         description=tool.description if online else f"{tool.description} No network.",
         hints=tool.hints._replace(open_world=online),
-        hidden=() if setup.has_jobs else ("background",),
+        hidden=("cwd",) if setup.has_jobs else ("cwd", "background"),
     )
 
 
@@ -42,7 +46,7 @@ TOOL = Tool(
     run=run,
     hints=DESTRUCTIVE,
     preview=preview,
-    logged=("command",),
+    logged=("command", "cwd"),
     runs_commands=True,
     adapt=adapt,
 )

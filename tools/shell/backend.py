@@ -60,6 +60,9 @@ class ProcessListener(Protocol):
     def on_exit(self, code: int) -> None:
         """The shell has ended. What it started may live on."""
 
+    def on_ports(self, ports: frozenset[int]) -> None:
+        """The TCP ports that its processes listen on have changed."""
+
     def on_gone(self, failure: str) -> None:
         """No process is left, and all output is delivered. `failure` is a sentence if the sandbox gave way."""
 

@@ -1,15 +1,23 @@
 """One command, from its start until its last process has gone."""
 
 import asyncio
+import logging
+import os
+import secrets
+import shlex
+import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import anyio
 
 from tools.base.result import Progress
-from tools.shell.backend import CommandReport, Launcher, State, Status
+from tools.shell.backend import CommandReport, Launcher, Process, State, Status
+from tools.shell.hooks import Hook
 from tools.shell.output import Output
+
+logger = logging.getLogger(__name__)
 
 _PROGRESS_SECONDS = 3.0
 # A process that waits on a stalled disk cannot be killed, and must not hold up the answer.
@@ -18,13 +26,23 @@ _REMEMBERED_INPUTS = 8
 
 
 class Job:
-    def __init__(self, launcher: Launcher, command: str, output_folder: Path, *, interactive: bool) -> None:
+    def __init__(
+        self, command: str, output_folder: Path, *, cwd: str = "", interactive: bool = False, hooks: Sequence[Hook] = ()
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
         self._deadline: asyncio.TimerHandle | None = None
-        self._command = command
+        self._hooks = hooks
+        self._process: Process | None = None
+        self.key = secrets.token_hex(4)
+        self.command, self.cwd, self.interactive = command, cwd, interactive
+        self.started_at = time.time()
+        self.ports: frozenset[int] = frozenset()
+        # The task that runs the hooks for its end.
+        self.finishing: asyncio.Task[None] | None = None
+        self.on_finished: Callable[[], None] = lambda: None
         self._last_output: float | None = None
-        self.output = Output(output_folder)
+        self.output = Output(output_folder, lambda: [value for hook in hooks for value in hook.secrets()])
         # Set when the command outlives its call and becomes a job.
         self.id = ""
         self.code: int | None = None
@@ -33,7 +51,22 @@ class Job:
         self.ending: Status | None = None
         self.failure = ""
         self.recent_input: deque[str] = deque(maxlen=_REMEMBERED_INPUTS)
-        self.process = launcher.start(command, self, interactive=interactive)
+
+    def start(self, launcher: Launcher) -> "Job":
+        script = self.command
+        if self.cwd:
+            # On the same line, so that the line numbers in bash's errors are still the command's own.
+            script = f"cd -- {shlex.quote(os.path.join('.', os.path.expanduser(self.cwd)))} || exit; {script}"
+        self._process = launcher.start(script, self, interactive=self.interactive)
+        return self
+
+    @property
+    def process(self) -> Process:
+        assert self._process is not None
+        return self._process
+
+    def recent_output(self) -> str:
+        return self.output.recent()
 
     def on_output(self, data: bytes) -> None:
         is_first = not self.output.has_news
@@ -48,11 +81,28 @@ class Job:
         self._cancel_deadline()
         self._wake()
 
+    def on_ports(self, ports: frozenset[int]) -> None:
+        if ports != self.ports:
+            self.ports = ports
+            for hook in self._hooks:
+                hook.on_ports(self)
+            self._wake()
+
     def on_gone(self, failure: str) -> None:
+        self.on_ports(frozenset())
         self.is_gone, self.failure = True, failure
         self._cancel_deadline()
         self.output.finish()
+        self.finishing = self._loop.create_task(self._run_end_hooks())
         self._wake()
+
+    async def _run_end_hooks(self) -> None:
+        for hook in self._hooks:
+            try:
+                await hook.after_end(self)
+            except Exception:
+                logger.exception("%s failed at the end of a command", type(hook).__name__)
+        self.on_finished()
 
     def _wake(self) -> None:
         """Wakes those who wait now, and no later waiter."""
@@ -75,7 +125,10 @@ class Job:
     def _end(self, ending: Status) -> None:
         if not self.is_gone and not self.ending:
             self.ending = ending
-            self.process.stop()
+            if self._process:
+                self._process.stop()
+            else:
+                self.on_gone("")
             self._wake()
 
     async def wait(self, is_done: Callable[[], object], seconds: float, progress: Progress | None = None) -> None:
@@ -104,7 +157,7 @@ class Job:
             await self.wait_until_gone(left)
 
     def report(self, output: str, failed: bool) -> CommandReport:
-        return CommandReport(self._command, output, failed, self.status, has_printed=self._last_output is not None)
+        return CommandReport(self.command, output, failed, self.status, has_printed=self._last_output is not None)
 
     @property
     def status(self) -> Status:

@@ -5,12 +5,13 @@ import os
 import re
 import secrets
 import time
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tools.base.encoding import decode
 from tools.base.limits import MIB, RESULT_BYTES
-from tools.shell import terminal
+from tools.shell import output_secrets, terminal
 
 STORED_BYTES = 64 * MIB
 KEPT_FILES = 200
@@ -33,8 +34,9 @@ class Excerpt(NamedTuple):
 
 
 class Output:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, secret_values: Callable[[], Collection[str]] = tuple) -> None:
+        self._secret_values = secret_values
+        self._recent = b""
         # Output moves from `_open`, where it can still be redrawn, to the head, the tail and the store.
         self._open = bytearray()
         self._shown_of_open = b""
@@ -51,13 +53,23 @@ class Output:
         self._was_overwritten = self._was_overwritten or _OVERWRITE.search(self._open, joint) is not None
         if len(self._open) > _BATCH_BYTES:
             finished, unfinished = terminal.split_unfinished(bytes(self._open))
-            text = terminal.clean(finished)
+            text = self._clean(finished)
             cut = max(0, len(text) - _REDRAWN_BYTES)
             self._commit(text[:cut])
             self._open[:] = text[cut:] + unfinished
 
+    def _clean(self, data: bytes) -> bytes:
+        return output_secrets.blank(terminal.clean(data), self._secret_values())
+
+    def recent(self) -> str:
+        """The end of the output, whether or not it has been taken."""
+        text = self._recent + self._clean(terminal.split_unfinished(bytes(self._open))[0]).removesuffix(b"\r")
+        text = output_secrets.without_partial(text, self._secret_values())
+        return _readable(text if len(text) < RESULT_BYTES else _from_line_start(text[-RESULT_BYTES:]))
+
     def _commit(self, text: bytes) -> None:
         if text:
+            self._recent = (self._recent + text[-RESULT_BYTES:])[-RESULT_BYTES:]
             self._store.add(text)
             self._count_as_unread(text)
             self._shown_of_open = b""
@@ -71,7 +83,7 @@ class Output:
 
     def finish(self) -> None:
         """No more output will come."""
-        self._commit(terminal.clean(bytes(self._open)).removesuffix(b"\r"))
+        self._commit(self._clean(bytes(self._open)).removesuffix(b"\r"))
         self._open.clear()
         self._store.close()
 
@@ -79,12 +91,13 @@ class Output:
         """What is new since the last time. Its text and notice fit in `room` bytes."""
         if self._open:
             finished, unfinished = terminal.split_unfinished(bytes(self._open))
-            lines, newline, last = terminal.clean(finished).rpartition(b"\n")
+            lines, newline, last = self._clean(finished).rpartition(b"\n")
             self._commit(lines + newline)
             self._open[:] = last + unfinished
             # A prompt or a progress bar is shown now, but stored only in its last state.
-            self._count_as_unread(last.removesuffix(b"\r"))
-            self._shown_of_open = last.removesuffix(b"\r")
+            shown = output_secrets.without_partial(last.removesuffix(b"\r"), self._secret_values())
+            self._count_as_unread(shown)
+            self._shown_of_open = shown
         remark, self._was_overwritten = _OVERWRITTEN if self._was_overwritten else "", False
         room -= len(remark) + 1
         whole = _readable(self._head) if self._unread_bytes <= room else None

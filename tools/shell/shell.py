@@ -20,7 +20,8 @@ from tools.base.protection import Protection
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
 from tools.base.wording import clipped
-from tools.shell.backend import Backend
+from tools.shell.backend import Backend, State
+from tools.shell.hooks import Command, Hook
 from tools.shell.job import Job
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Policy
@@ -41,6 +42,8 @@ _STRAGGLER_SECONDS = 0.1
 _NEWS_SECONDS = 2.0
 _GATHER_SECONDS = 8.0
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
+_PATH_CHARACTERS = 4096
+_REMARK_BYTES = 1000
 _REPORTS_SHOWN = 5
 _REPORT_BYTES = 2000
 _ADVICE_BYTES = 400
@@ -64,6 +67,10 @@ class Shell:
         self._has_jobs = jobs
         self._backend: Backend | None = None
         self._jobs: dict[str, Job] = {}
+        # Every command from before its start until the hooks for its end have run.
+        self._unfinished: dict[str, Job] = {}
+        # The backend joins them if it is a `Hook`.
+        self.hooks: list[Hook] = []
         self._ids = itertools.count(1)
         self._calls = 0
         self._last_used = 0.0
@@ -80,6 +87,10 @@ class Shell:
     def mode(self) -> Mode | None:
         """The sandbox in use, or None before one has started."""
         return self._backend.mode if self._backend else None
+
+    def running(self) -> list[Command]:
+        """The commands and jobs that have not ended, oldest first."""
+        return [job for job in self._unfinished.values() if not job.is_gone]
 
     async def enforcement(self) -> str:
         """One line on what is enforced, or on why commands are refused."""
@@ -98,16 +109,32 @@ class Shell:
         await _screen("command", command, self._blocklist.check)
 
     async def run(
-        self, command: str, timeout: float | None = None, background: bool = False, progress: Progress | None = None
+        self,
+        command: str,
+        timeout: float | None = None,
+        background: bool = False,
+        progress: Progress | None = None,
+        cwd: str = "",
     ) -> Result:
         answer_by = time.monotonic() + limits.CALL_SECONDS
         await self.check(command, background)
+        if "\0" in cwd or _NOT_TEXT.search(cwd) or len(cwd) > _PATH_CHARACTERS:
+            raise ToolError("cwd is not the name of a folder.")
         with self._in_use():
-            runner = await self._ready()
-            if background and not self._has_room():
-                raise ToolError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one with manage_job.")
-            job = Job(runner, command, self.output_folder, interactive=background)
+            await self._ready()
+            job = Job(command, self.output_folder, cwd=cwd, interactive=background, hooks=self.hooks)
+            self._unfinished[job.key] = job
+            job.on_finished = lambda: self._forget(job)
             try:
+                for hook in self.hooks:
+                    await hook.before_start(job)
+                # A hook may have taken long enough for the sandbox to fall out of date.
+                backend = await self._ready()
+                if background and not self._has_room():
+                    raise ToolError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one with manage_job.")
+                if job.is_gone:
+                    raise ToolError("The user stopped the command before it started.")
+                job.start(backend)
                 if background:
                     return await self._run_background(job, timeout)
                 return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, answer_by, progress)
@@ -117,6 +144,9 @@ class Shell:
                 with anyio.CancelScope(shield=True):
                     await job.wait_until_gone()
                 raise
+
+    def _forget(self, job: Job) -> None:
+        del self._unfinished[job.key]
 
     async def _run_background(self, job: Job, timeout: float | None) -> Result:
         if timeout:
@@ -149,6 +179,8 @@ class Shell:
                 return await self._report(job, heading, f"What it left running was ended: {reason}.", job.code != 0)
             job.time_out(limits.CALL_SECONDS)
             note = f"One call can wait {limits.CALL_SECONDS:g} s, and {reason}. Split the work into shorter commands."
+        elif job.status.state is State.STOPPED:
+            note = "The user stopped it."
         elif job.ending:
             note = f"It was ended. Give it a longer timeout{', or use background' if self._has_jobs else ''}."
         await job.wait_until_gone()
@@ -181,6 +213,8 @@ class Shell:
             # Input is always whole lines, so no word can be smuggled past the blocklist in halves.
             text += "" if text.endswith("\n") else "\n"
             await _screen("input", text, self._blocklist.check_input)
+            for hook in self.hooks:
+                await hook.before_input(job)
             await self._ready()
             # A command can still span lines, with a backslash or an open quote.
             checked = ""
@@ -196,18 +230,24 @@ class Shell:
     async def _report(self, job: Job, heading: str, note: str = "", failed: bool = False) -> Result:
         assert self._backend is not None
         alert = _join_reports(await self._backend.review())
-        notes = [job.failure, note, alert]
+        if job.finishing:
+            await asyncio.shield(job.finishing)
+        remarks = [await hook.remark(job, failed) for hook in self.hooks]
+        undo_id = next((remark.undo_id for remark in remarks if remark.undo_id), "")
+        notes = [job.failure, note, alert, *(clipped(remark.notice, _REMARK_BYTES) for remark in remarks)]
         # The advice depends on the excerpt, so room for it is reserved before the excerpt is cut.
         room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
         excerpt = job.output.take(room)
         advice = clipped(await self._backend.advise(job.report(excerpt.text, failed)), _ADVICE_BYTES)
         notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
         text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
-        return Result(text, notice, failed=failed, is_output=True, alert=alert)
+        return Result(text, notice, failed=failed, is_output=True, undo_id=undo_id, alert=alert)
 
     async def _ready(self) -> Backend:
         if not self._backend:
             self._backend = _create_backend(replace(self._policy, banned_programs=self._blocklist.whole_programs))
+            if isinstance(self._backend, Hook):
+                self.hooks.append(self._backend)
         await self._backend.prepare()
         return self._backend
 
@@ -249,6 +289,7 @@ class Shell:
         if self._backend:
             with anyio.CancelScope(shield=True):
                 await self._backend.aclose()
+                await asyncio.gather(*(job.finishing for job in self._unfinished.values() if job.finishing))
 
 
 def _create_backend(policy: Policy) -> Backend:
