@@ -128,7 +128,7 @@ class PosixBackend(Backend):
         if not sandbox.is_open or self._transition:
             return ""
         try:
-            job = Job(self, script, self._policy.output_folder, interactive=False)
+            job = Job(script, self._policy.output_folder).start(self)
         except (ToolError, OSError):
             return ""
         try:

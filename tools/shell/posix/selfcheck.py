@@ -38,7 +38,7 @@ async def check(connection: Connection, mode: Mode, plan: Plan, private_folder: 
             attempts.clear()
         lines = [f'{{ {attempt}; }} 2>/dev/null && echo "leak: {name}"' for name, attempt in attempts.items()]
         lines.append('true > "$TMPDIR/.check$$" && rm "$TMPDIR/.check$$" && echo works')
-        job = Job(connection, "\n".join(lines), private_folder, interactive=False)
+        job = Job("\n".join(lines), private_folder).start(connection)
         await job.wait_until_gone(_SECONDS)
     said = (job.output.take(RESULT_BYTES).text + job.failure).splitlines()
     if leaks := [line.removeprefix("leak: ") for line in said if line.startswith("leak: ")]:
