@@ -1,5 +1,6 @@
 """The one path that every call takes, however it came: validate, authorise, confirm, run, audit."""
 
+import contextlib
 import hashlib
 import logging
 import time
@@ -11,6 +12,7 @@ from server.agent.catalog import TOOL_NAMES, Published, load_tool, publish
 from server.agent.validation import validate
 from server.settings.configuration import AgentSettings, Configuration
 from tools.base.errors import RefusedError, ToolError, cause_of
+from tools.base.grants import Grants, Request
 from tools.base.limits import CALLS_IN_FLIGHT, RESULT_BYTES
 from tools.base.protection import Protection
 from tools.base.result import Progress, Result
@@ -60,10 +62,26 @@ class Agent:
         # Hashed, since two names may differ only in a way that the disk ignores.
         folder = state / "agents" / hashlib.sha256(settings.name.encode()).hexdigest()[:8]
         jobs, hidden = self.catalog.setup.has_jobs, configuration.others_roots(settings)
-        self.shell = Shell(
-            settings.roots, safety, protection, folder, jobs=jobs, hidden=hidden, log_alert=self._log_alert
+        self.grants = Grants(
+            safety,
+            settings.roots,
+            agent=settings.name,
+            folder=configuration.roots[0],
+            hidden=hidden,
+            own_files=configuration.own_files,
+            on_request=self._log_request,
         )
-        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder)
+        self.shell = Shell(
+            settings.roots,
+            safety,
+            protection,
+            folder,
+            jobs=jobs,
+            hidden=hidden,
+            log_alert=self._log_alert,
+            grants=self.grants,
+        )
+        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder, self.grants)
         self._context = Context(self.workspace, self.shell, settings.search)
         self._scheduler = Scheduler(self.workspace)
         self._audit = AuditLog(state)
@@ -76,9 +94,16 @@ class Agent:
         return frozenset(brief).difference(self.settings.safety.require_confirmation)
 
     async def aclose(self) -> None:
+        self.grants.close()
         await self.shell.aclose()
         self.workspace.close()
         self._audit.close()
+
+    def _log_request(self, request: Request) -> None:
+        with contextlib.suppress(OSError):
+            self._audit.record(
+                request.agent, "request", "asked", 0, id=request.id, kind=request.kind, value=_for_log(request.value)
+            )
 
     def _log_alert(self, alert: str) -> None:
         """Log what a job did between calls at once, since no later result may come to carry it."""

@@ -167,8 +167,10 @@ def _given(section: AgentSection | Safety) -> dict[str, object]:
 
 
 def _with_flags(safety: Safety, flags: Flags, base: Path, roots: Sequence[Path]) -> Safety:
-    def absolute(paths: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(os.path.abspath(base / os.path.expanduser(path)) for path in paths)
+    def absolute(paths: tuple[str, ...], start: Path = base) -> tuple[str, ...]:
+        return tuple(os.path.abspath(start / os.path.expanduser(path)) for path in paths)
+
+    working = roots[0] if roots else base
 
     return safety.model_copy(
         update={
@@ -178,6 +180,8 @@ def _with_flags(safety: Safety, flags: Flags, base: Path, roots: Sequence[Path])
             "deny_paths": tuple(line for rule in safety.deny_paths for line in _anchored(rule, roots)),
             "read_paths": absolute(safety.read_paths),
             "write_paths": absolute(safety.write_paths),
+            "use_paths": absolute(safety.use_paths, working),
+            "empty_paths": absolute(safety.empty_paths, working),
         }
     )
 

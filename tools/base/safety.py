@@ -5,7 +5,17 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from tools.base.hosts import parse_host
+
 SandboxName = Literal["auto", "namespaces", "landlock", "seatbelt", "none"]
+
+
+def git_setting(text: str) -> str:
+    """KEY=VALUE, with the key as `git config --list` prints it: only its middle part keeps its letter case."""
+    parts = re.fullmatch(r"([A-Za-z0-9-]+)(\.[^\n]*?)??(\.[A-Za-z][A-Za-z0-9-]*)=(.*)", text, re.DOTALL)
+    if not parts:
+        raise ValueError(f"{text[:80]!r} is not a git setting. Write it as core.hooksPath=.husky/_")
+    return f"{parts[1].lower()}{parts[2] or ''}{parts[3].lower()}={parts[4]}"
 
 
 class Safety(BaseModel):
@@ -23,8 +33,23 @@ class Safety(BaseModel):
     )
     read_only: bool = Field(default=False, description="Neither file tools nor commands may change the workspace")
     allow_network: bool = Field(default=False, description="Commands may use the network")
+    allow_hosts: tuple[str, ...] = Field(
+        default=(), description="Hosts that commands may reach: `NAME[:PORT]` or `*.NAME`; ports 80 and 443 by default"
+    )
+    open_ports: bool = Field(default=False, description="This machine's loopback may reach what jobs listen on")
     read_paths: tuple[str, ...] = Field(default=(), description="More places that commands may read")
-    write_paths: tuple[str, ...] = Field(default=(), description="More places that commands may write")
+    write_paths: tuple[str, ...] = Field(
+        default=(), description="More places that commands may write, or protected files that may change"
+    )
+    use_paths: tuple[str, ...] = Field(
+        default=(), description="Denied files that programs may read, from the workspace's top"
+    )
+    empty_paths: tuple[str, ...] = Field(
+        default=(), description="Denied files that programs find empty, from the workspace's top"
+    )
+    git_settings: tuple[str, ...] = Field(
+        default=(), description="Git settings that name a program and that commands may set, as `KEY=VALUE`"
+    )
     pass_env: tuple[str, ...] = Field(default=(), description="More variables that commands inherit")
     sandbox: SandboxName = Field(default="auto", description="How commands are confined")
 
@@ -38,6 +63,16 @@ class Safety(BaseModel):
             if len(rule) > 1000 or rule.count("{") > 2 or rule.count(",") > 30 or re.search(r"\{[^}]*\.\.", rule):
                 raise ValueError(f"{rule[:80]!r} is too involved. Write it as several rules")
         return rules
+
+    @field_validator("allow_hosts")
+    @classmethod
+    def _hosts_parse(cls, hosts: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(str(parse_host(host)) for host in hosts)
+
+    @field_validator("git_settings")
+    @classmethod
+    def _git_settings_parse(cls, settings: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(git_setting, settings))
 
     @property
     def commands_reach_network(self) -> bool:

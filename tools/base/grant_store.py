@@ -1,0 +1,208 @@
+"""Requests and grants on disk, in the state folder, where no tool or command reaches.
+
+Each is a small JSON file that is named after what it is about. So a repeat finds the first one, and servers, the
+command line and the review page need no lock between them.
+"""
+
+import contextlib
+import hashlib
+import json
+import os
+import secrets
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from tools.base.grant_kinds import KINDS, KindName, action_of, covers
+from tools.base.state import make_private, state_folder, state_home
+from tools.base.wording import readable
+
+FORMAT = 1
+# For each agent. Past it, the oldest open request makes way.
+OPEN_REQUESTS = 50
+# The review page renews its mark more often than this.
+PRESENCE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Grant:
+    kind: KindName
+    value: str
+    # None for every agent.
+    agent: str | None = None
+    everywhere: bool = False
+    time: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return _digest(self.agent, self.kind, self.value)
+
+
+@dataclass(frozen=True)
+class Request:
+    # Random, so that no agent can make a second request pass for one that the user has read.
+    id: str
+    agent: str
+    kind: KindName
+    value: str
+    # What was tried, such as the command.
+    tried: str
+    # The DIR that `workspace-tools allow` takes.
+    folder: str
+    time: float
+    denied: bool = False
+    # Why no answer could allow it. Such a request is not stored.
+    obstacle: str = ""
+
+    @property
+    def name(self) -> str:
+        return _digest(self.agent, self.kind, self.value)
+
+    @property
+    def action(self) -> str:
+        return action_of(self.kind, self.value)
+
+    @property
+    def risk(self) -> str:
+        return KINDS[self.kind].risk
+
+    @property
+    def command(self) -> str:
+        return f"workspace-tools allow {shell_word(self.folder)} {self.id}"
+
+    @property
+    def sentence(self) -> str:
+        """For the model, in a result."""
+        if self.obstacle:
+            return f"No grant can allow {self.action}: {self.obstacle}."
+        if self.denied:
+            return f"The user chose not to allow {self.action}. Do without it."
+        return f"To allow {self.action}, ask the user to run in their own terminal: {self.command}"
+
+
+R = TypeVar("R", Grant, Request)
+
+
+class _Records(Generic[R]):
+    """A folder with one file for each record."""
+
+    def __init__(self, folder: Path, record_type: type[R]) -> None:
+        self._folder = folder
+        self._type: type[R] = record_type
+        self._parsed: dict[tuple[str, int, int], R] = {}
+
+    def all(self) -> list[R]:
+        """Oldest first. Only files that changed are read again."""
+        known, parsed = self._parsed, {}
+        for name, info in self._files():
+            version = name, info.st_mtime_ns, info.st_size
+            if record := known.get(version) or self.get(name):
+                parsed[version] = record
+        self._parsed = parsed
+        return sorted(parsed.values(), key=lambda record: (record.time, record.name))
+
+    def get(self, name: str) -> R | None:
+        try:
+            fields = json.loads(self._path(name).read_bytes())
+            record = self._type(**fields["record"]) if fields["format"] == FORMAT else None
+        except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, KeyError):
+            return None
+        return record if record and record.kind in KINDS and record.name == name else None
+
+    def put(self, record: R) -> None:
+        draft = make_private(self._folder) / f"{secrets.token_hex(8)}.tmp"
+        try:
+            draft.write_text(json.dumps({"format": FORMAT, "record": asdict(record)}), encoding="ascii")
+            os.replace(draft, self._path(record.name))
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def remove(self, record: R) -> bool:
+        """Of several processes that try at once, one gets True."""
+        try:
+            self._path(record.name).unlink()
+        except FileNotFoundError:
+            return False
+        return True
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.json"
+
+    def _files(self) -> Iterator[tuple[str, os.stat_result]]:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError), os.scandir(self._folder) as entries:
+            for entry in entries:
+                with contextlib.suppress(FileNotFoundError):
+                    if entry.name.endswith(".json"):
+                        yield entry.name.removesuffix(".json"), entry.stat()
+
+
+class GrantStore:
+    """All that is stored for the workspace whose real path is `folder`. Methods raise OSError."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.state = state_folder(folder)
+        self._requests = _Records(self.state / "requests", Request)
+        self._here = _Records(self.state / "grants", Grant)
+        self._everywhere = _Records(state_home() / "grants", Grant)
+
+    def grants(self) -> list[Grant]:
+        return [*self._everywhere.all(), *self._here.all()]
+
+    def requests(self) -> list[Request]:
+        """The open ones and the denied ones."""
+        return self._requests.all()
+
+    def current(self, request: Request) -> Request | None:
+        """The stored request about the same thing, if there is one."""
+        return self._requests.get(request.name)
+
+    def add(self, request: Request) -> None:
+        waiting = [other for other in self.requests() if other.agent == request.agent and not other.denied]
+        for oldest in waiting[: 1 - OPEN_REQUESTS]:
+            self._requests.remove(oldest)
+        self._requests.put(request)
+
+    def withdraw(self, request: Request) -> bool:
+        return self._requests.remove(request)
+
+    def deny(self, request: Request) -> None:
+        self._requests.put(replace(request, denied=True, time=time.time()))
+
+    def grant(self, grant: Grant) -> None:
+        """Also closes the requests that it answers."""
+        self._records_of(grant).put(replace(grant, time=time.time()))
+        for request in self.requests():
+            alike = grant.kind == request.kind and grant.agent in (None, request.agent)
+            if alike and covers(grant.kind, grant.value, request.value, self.folder):
+                self._requests.remove(request)
+
+    def revoke(self, grant: Grant) -> bool:
+        return self._records_of(grant).remove(grant)
+
+    def mark_present(self) -> None:
+        """Say that the user is looking at the review page, so that an answer is worth waiting for."""
+        (make_private(self.state) / "present").touch()
+
+    def user_is_present(self) -> bool:
+        try:
+            return abs(time.time() - (self.state / "present").stat().st_mtime) < PRESENCE_SECONDS
+        except OSError:
+            return False
+
+    def _records_of(self, grant: Grant) -> _Records[Grant]:
+        return self._everywhere if grant.everywhere else self._here
+
+
+def _digest(agent: str | None, kind: str, value: str) -> str:
+    return hashlib.sha256(json.dumps([agent, kind, value]).encode()).hexdigest()
+
+
+def shell_word(text: str) -> str:
+    """`text` as one word of a command that the user will paste into their own shell."""
+    # cmd.exe does not know single quotes, and no Windows path holds a double one.
+    return f'"{readable(text)}"' if sys.platform == "win32" else shlex.quote(readable(text))

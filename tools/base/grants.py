@@ -1,0 +1,242 @@
+"""One agent's rights as they stand now, and its requests for more. Only the user can answer a request."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import secrets
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from tools.base.errors import cause_of
+from tools.base.grant_kinds import KINDS, KindName, covers, normal_value, real_path
+from tools.base.grant_store import Grant, GrantStore, Request
+from tools.base.safety import Safety
+from tools.base.state import state_home
+from tools.base.wording import is_within
+
+__all__ = ["Attendant", "Grants", "Request"]
+
+logger = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.2
+# How long `wait` waits for a user who is there but does not answer.
+ANSWER_SECONDS = 120.0
+_TRIED_CHARACTERS = 20_000
+
+
+@dataclass(eq=False)
+class Attendant:
+    """A call in flight, through which the user can be asked."""
+
+    # Asks the user, and stores their answer. It returns without one if they give none.
+    ask: Callable[[Request], Awaitable[None]]
+    # The requests that were made while the call ran, by id, and those that it has asked about.
+    made: dict[str, Request] = field(default_factory=dict)
+    asked: set[str] = field(default_factory=set)
+
+
+class Grants:
+    def __init__(
+        self,
+        safety: Safety,
+        roots: Sequence[Path],
+        *,
+        agent: str = "default",
+        folder: Path | None = None,
+        hidden: Sequence[Path] = (),
+        own_files: Sequence[Path] = (),
+        on_request: Callable[[Request], None] = lambda request: None,
+    ) -> None:
+        """`folder` is the served DIR, by default the first root. `hidden` holds other agents' workspaces."""
+        self.agent = agent
+        self.store = GrantStore(folder or roots[0])
+        self._settings = self._effective = self._announced = safety
+        self._roots, self._hidden, self._own_files = roots, hidden, own_files
+        self._on_request = on_request
+        self._fresh_until = 0.0
+        self._lock = threading.RLock()
+        self._callbacks: list[Callable[[], object]] = []
+        self._timer: asyncio.TimerHandle | None = None
+        self._attendants: list[Attendant] = []
+        self._questions: dict[str, asyncio.Future[None]] = {}
+
+    def close(self) -> None:
+        self._callbacks.clear()
+        if self._timer:
+            self._timer.cancel()
+        for question in self._questions.values():
+            question.cancel()
+
+    def effective(self) -> Safety:
+        """The settings plus the stored grants, with absolute paths. It is the same object until something changes."""
+        if time.monotonic() >= self._fresh_until:
+            self.refresh()
+        self._keep_polling()
+        return self._effective
+
+    def refresh(self) -> None:
+        """Read the stored grants now, for a caller that must see one made a moment ago."""
+        with self._lock:
+            try:
+                stored = self.store.grants()
+            except OSError:
+                # What cannot be read may have been revoked.
+                stored = []
+            merged = self._merge(stored)
+            if merged != self._effective:
+                self._effective = merged
+            self._fresh_until = time.monotonic() + POLL_SECONDS
+
+    def change_settings(self, safety: Safety) -> None:
+        self._settings = safety
+        self.refresh()
+        self.announce()
+
+    def allows(self, kind: KindName, value: str = "") -> bool:
+        """Whether a setting or a grant of this kind covers `value`. A path is absolute, or starts at the served DIR."""
+        allowed = getattr(self.effective(), KINDS[kind].key)
+        if isinstance(allowed, bool):
+            return allowed
+        return any(covers(kind, granted, value, self.store.folder) for granted in allowed)
+
+    def on_change(self, callback: Callable[[], object]) -> Callable[[], None]:
+        """Call `callback()` on the event loop whenever `effective()` changes. Returns a function that ends this."""
+        self._callbacks.append(callback)
+        self._keep_polling()
+
+        def unsubscribe() -> None:
+            with contextlib.suppress(ValueError):
+                self._callbacks.remove(callback)
+
+        return unsubscribe
+
+    def announce(self) -> None:
+        """Tell the `on_change` callbacks now of a change that they have not heard of. Call it on the event loop."""
+        if (current := self.effective()) is self._announced:
+            return
+        self._announced = current
+        for callback in list(self._callbacks):
+            try:
+                callback()
+            except Exception:
+                logger.exception("A change of rights could not be applied")
+
+    def request(self, kind: KindName, value: str, tried: str) -> Request:
+        """Ask for something, from any thread. It never raises: the request's `sentence` says what stands in the way."""
+        folder = self.store.folder
+        request = Request(
+            secrets.token_hex(4), self.agent, kind, value[:200], tried[:_TRIED_CHARACTERS], str(folder), time.time()
+        )
+        try:
+            whole = str(self._roots[0] / value) if value and KINDS[kind].is_path else value
+            request = replace(request, value=normal_value(kind, whole, folder))
+            if kind == "host" and request.value.startswith("*"):
+                raise ValueError("only the user can name a wildcard")
+            if obstacle := self._obstacle(kind, str(folder / request.value)):
+                raise ValueError(obstacle)
+            with self._lock:
+                if earlier := self.store.current(request):
+                    request = earlier
+                else:
+                    self.store.add(request)
+                    self._on_request(request)
+        except ValueError as error:
+            return replace(request, obstacle=str(error))
+        except OSError as error:
+            return replace(
+                request, obstacle=f"the request cannot be stored in {self.store.state}, as {cause_of(error)}"
+            )
+        for attendant in list(self._attendants):
+            attendant.made[request.id] = request
+        return request
+
+    async def wait(self, request: Request, seconds: float = ANSWER_SECONDS) -> bool:
+        """Whether the user allows it. It waits only while a client shows the question or the review page is open."""
+        deadline = time.monotonic() + seconds
+        if not request.obstacle and self.is_open(request) and self._attendants:
+            self.ask(request, self._attendants[-1])
+        while not request.obstacle and self.is_open(request) and time.monotonic() < deadline:
+            if question := self._questions.get(request.id):
+                await asyncio.wait([question], timeout=POLL_SECONDS)
+            elif self.store.user_is_present():
+                await asyncio.sleep(POLL_SECONDS)
+            else:
+                break
+        return self.is_granted(request)
+
+    def is_open(self, request: Request) -> bool:
+        try:
+            current = self.store.current(request)
+        except OSError:
+            return False
+        return current is not None and not current.denied
+
+    def is_granted(self, request: Request) -> bool:
+        """When it is, the `on_change` callbacks have been told. Call it on the event loop."""
+        self.refresh()
+        self.announce()
+        return not request.obstacle and self.allows(request.kind, request.value)
+
+    @contextlib.contextmanager
+    def attended(self, attendant: Attendant) -> Iterator[None]:
+        self._attendants.append(attendant)
+        try:
+            yield
+        finally:
+            self._attendants.remove(attendant)
+            for request_id in attendant.asked:
+                if question := self._questions.get(request_id):
+                    question.cancel()
+
+    def ask(self, request: Request, attendant: Attendant) -> asyncio.Future[None] | None:
+        """The question that is on the user's screen, if any. One call asks about a request only once."""
+        if request.id not in self._questions and request.id not in attendant.asked:
+            attendant.asked.add(request.id)
+            self._questions[request.id] = question = asyncio.ensure_future(attendant.ask(request))
+            question.add_done_callback(lambda _: self._questions.pop(request.id))
+        return self._questions.get(request.id)
+
+    def _keep_polling(self) -> None:
+        if self._callbacks and self._timer is None:
+            # Outside the event loop there is nothing to poll on; the next use on it starts the timer.
+            with contextlib.suppress(RuntimeError):
+                self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
+
+    def _poll(self) -> None:
+        self._timer = None
+        self.refresh()
+        self.announce()
+
+    def _merge(self, stored: list[Grant]) -> Safety:
+        added: dict[str, object] = {}
+        for grant in stored:
+            kind, value = KINDS[grant.kind], grant.value
+            if grant.agent not in (None, self.agent) or not kind.key:
+                continue
+            if kind.is_path:
+                value = os.path.normpath((self._roots[0] if grant.everywhere else self.store.folder) / value)
+            if not self._obstacle(grant.kind, value):
+                before = added.get(kind.key, getattr(self._settings, kind.key))
+                added[kind.key] = tuple(dict.fromkeys((*before, value))) if isinstance(before, tuple) else True
+        return self._settings.model_copy(update=added) if added else self._settings
+
+    def _obstacle(self, kind: KindName, path: str) -> str:
+        """What no grant overrides. `path` is absolute, and counts only for a kind that names one."""
+        if KINDS[kind].writes and self._settings.read_only:
+            return "the agent is read-only"
+        if not KINDS[kind].is_path:
+            return ""
+        real = real_path(kind, path)
+        if real != path and any(is_within(path, str(root)) for root in self._roots):
+            return "a link in the workspace now leads elsewhere"
+        if is_within(real, str(state_home())):
+            return "it is in the state folder"
+        if any(is_within(real, str(other)) for other in self._hidden):
+            return "it is in another agent's workspace"
+        if KINDS[kind].writes and any(is_within(real, str(own)) for own in self._own_files):
+            return "it is this server's own settings or program"
+        return ""
