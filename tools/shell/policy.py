@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.safety import Safety
 from tools.shell.runner.paths import within
@@ -17,6 +18,7 @@ class Policy:
     protection: Protection
     folder: Path
     hidden: tuple[Path, ...]
+    grants: Grants
     banned_programs: tuple[str, ...] = ()
     # Called with the guard's reports when no call is waiting to show them.
     on_reports: Callable[[list[str]], None] = lambda _: None

@@ -16,6 +16,7 @@ import anyio
 
 from tools.base import limits
 from tools.base.errors import ToolError
+from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
@@ -60,9 +61,16 @@ class Shell:
         jobs: bool,
         hidden: tuple[Path, ...] = (),
         log_alert: Callable[[str], None] = lambda _: None,
+        grants: Grants | None = None,
     ) -> None:
         self._policy = Policy(
-            roots, safety, protection, folder, hidden, on_reports=lambda reports: log_alert(_join_reports(reports))
+            roots,
+            safety,
+            protection,
+            folder,
+            hidden,
+            grants or Grants(safety, roots, hidden=hidden),
+            on_reports=lambda reports: log_alert(_join_reports(reports)),
         )
         self._has_jobs = jobs
         self._backend: Backend | None = None

@@ -12,7 +12,9 @@ from typing import Literal
 
 from tools.base.blocking import leave_event_loop
 from tools.base.errors import RefusedError, ToolError, cause_of
+from tools.base.grants import Grants
 from tools.base.protection import Protection, fold
+from tools.base.safety import Safety
 from tools.base.wording import is_within, readable
 from tools.documents.converter import Converter
 from tools.workspace.changes.changes import Changes
@@ -29,12 +31,18 @@ Purpose = Literal["read", "change", "create"]
 
 class Workspace:
     def __init__(
-        self, roots: tuple[Path, ...], protection: Protection, state: Path, output_folder: Path | None = None
+        self,
+        roots: tuple[Path, ...],
+        protection: Protection,
+        state: Path,
+        output_folder: Path | None = None,
+        grants: Grants | None = None,
     ) -> None:
         """`roots` are real paths. `state` holds the history; `output_folder`, commands' output, is for reading."""
         self.roots = roots
         self.protection = protection
         self.state = state
+        self.grants = grants or Grants(Safety(), roots)
         self.changes = Changes(state, roots)
         self.converter = Converter()
         self.seen = Seen()

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 if sys.platform == "win32":
     pytest.skip("needs POSIX", allow_module_level=True)
 
+from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.safety import Safety
 from tools.shell.modes import seatbelt
@@ -51,7 +52,9 @@ def matches(test, path):
 
 def judge(**settings):
     safety = Safety(**settings)
-    policy = Policy((Path(ROOT),), safety, Protection(safety.deny_paths), Path("/state/agent"), ())
+    policy = Policy(
+        (Path(ROOT),), safety, Protection(safety.deny_paths), Path("/state/agent"), (), Grants(safety, [Path(ROOT)])
+    )
     access = Access(["/opt", "/state/agent/output"], [ROOT], ["/state", "/opt/other"], [], [], {}, [])
     rules = parse(seatbelt.profile(policy, access, [f"{ROOT}/conf/settings.yaml"]))
 
@@ -107,7 +110,8 @@ def test_the_profile_denies_what_the_file_tools_deny(rules, steps):
 
 def test_the_network_is_granted_only_when_allowed():
     def profile(**settings):
-        policy = Policy((Path(ROOT),), Safety(**settings), Protection(()), Path("/state"), ())
+        safety = Safety(**settings)
+        policy = Policy((Path(ROOT),), safety, Protection(()), Path("/state"), (), Grants(safety, [Path(ROOT)]))
         return seatbelt.profile(policy, Access([], [ROOT], [], [], [], {}, []), [])
 
     assert "network-" not in profile()
