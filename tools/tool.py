@@ -1,11 +1,14 @@
 """What a tool is. Each tool's module declares all of this about it, so the server never needs to know one by name."""
 
+import functools
+import typing
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
+from tools.aliases import Aliases
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
 from tools.shell.shell import Shell
@@ -89,8 +92,28 @@ class Tool(Generic[A]):
     # The tool as that agent is shown it, with another description, other hints or `hidden` arguments.
     adapt: Callable[["Tool[A]", Setup], "Tool[A]"] = lambda tool, setup: tool
     hidden: tuple[str, ...] = ()
+    # Arguments that are accepted but not published, since a result's notice names them when they are of use.
+    unlisted: tuple[str, ...] = ()
+    # Optional arguments for which "" is a value. For the others it means that the argument was left out.
+    may_be_empty: tuple[str, ...] = ()
+    # Other tools' names for the arguments.
+    aliases: Aliases = field(default_factory=dict, hash=False)
     # Other tools that this call acts as. If the user must confirm one of those, they must confirm this call too.
     acts_as: Callable[[A], tuple[str, ...]] = lambda arguments: ()
+
+    @functools.cached_property
+    def object_lists(self) -> tuple[str, ...]:
+        """The arguments that hold a list of further `Arguments`."""
+        return tuple(
+            name for name, info in self.arguments.model_fields.items() if _holds_arguments(info.annotation, False)
+        )
+
+
+def _holds_arguments(annotation: object, in_list: bool) -> bool:
+    if members := typing.get_args(annotation):
+        in_list = in_list or typing.get_origin(annotation) in (list, tuple)
+        return any(_holds_arguments(member, in_list) for member in members)
+    return in_list and isinstance(annotation, type) and issubclass(annotation, Arguments)
 
 
 AnyTool = Tool[Any]

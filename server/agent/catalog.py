@@ -96,7 +96,8 @@ def _obstacle(tool: AnyTool, setup: Setup) -> str | None:
 
 
 def _describe(tool: AnyTool, entry: ToolEntry) -> Published:
-    fields = {name: field for name, field in tool.arguments.model_fields.items() if name not in tool.hidden}
+    left_out = (*tool.hidden, *tool.unlisted)
+    fields = {name: field for name, field in tool.arguments.model_fields.items() if name not in left_out}
     schema = object_schema(fields)
     properties, required = schema["properties"], schema.get("required", [])
     defaults = {}

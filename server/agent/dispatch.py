@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from server.agent.audit import AuditLog
 from server.agent.catalog import TOOL_NAMES, Published, load_tool, publish
-from server.agent.validation import validate
+from server.agent.validation import translate, validate
 from server.settings.configuration import AgentSettings, Configuration
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.base.grants import Grants, Request
@@ -136,7 +136,7 @@ class Agent:
             raise RefusedError(f"There is no tool {name[:80]!r} here. The tools are {', '.join(self.catalog.tools)}.")
         if self._in_flight > CALLS_IN_FLIGHT:
             raise RefusedError(f"Over the limit of {CALLS_IN_FLIGHT} calls in flight per agent. Wait for some to end.")
-        arguments = validate(published, sent)
+        arguments = validate(published, translate(published.tool, sent).arguments)
         context = self._context._replace(progress=caller.progress) if caller.progress else self._context
         if self._needs_confirmation(published.tool, arguments):
             question = await self._question(published, arguments, context)
