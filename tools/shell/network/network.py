@@ -1,0 +1,115 @@
+"""One agent's network: gives each sandbox its link, follows the grants, and tells results of hosts and ports."""
+
+import weakref
+from collections.abc import Callable, Mapping
+
+from tools.base.grants import Grants
+from tools.shell.hooks import Command, Hook, Remark
+from tools.shell.modes.mode import Mode
+from tools.shell.network.callers import Callers
+from tools.shell.network.gate import Gate
+from tools.shell.network.links.brokered import BrokeredLink
+from tools.shell.network.links.link import Link, Running, SharedLink
+from tools.shell.network.links.private import PrivateLink
+
+# For one job. A dev server has two or three; a test suite may have hundreds.
+MAX_EXPOSED_PORTS = 16
+
+
+class Network(Hook):
+    def __init__(self, grants: Grants) -> None:
+        self._grants = grants
+        self._gate = Gate(grants)
+        self._callers = Callers(grants)
+        self._links: dict[Link, Mapping[int, Running]] = {}
+        self._unsubscribe: Callable[[], None] = lambda: None
+        # The port on this machine that leads to each port of a job.
+        self._outside: dict[Command, dict[int, int]] = {}
+        # What each job's results have said of its ports. 0 stands for the request.
+        self._announced: weakref.WeakKeyDictionary[Command, set[int]] = weakref.WeakKeyDictionary()
+
+    def new_link(self, mode: Mode, *, is_open: bool) -> Link:
+        """For a sandbox that is about to start. `is_open` says that it has the whole network."""
+        if is_open or not mode.confines:
+            return Link(self._gate, self._callers)
+        if mode.has_namespaces:
+            return PrivateLink(self._gate, self._callers)
+        return (BrokeredLink if mode.uses_landlock else SharedLink)(self._gate, self._callers)
+
+    async def attach(self, link: Link, running: Mapping[int, Running]) -> None:
+        """Once the sandbox runs, and until the link is closed."""
+        if not self._links:
+            self._unsubscribe = self._grants.on_change(self._on_grants_change)
+        self._links[link] = running
+        link.on_close = lambda: self._detach(link)
+        await link.start(running)
+
+    def _detach(self, link: Link) -> None:
+        self._links.pop(link, None)
+        if not self._links:
+            self._unsubscribe()
+
+    def _on_grants_change(self) -> None:
+        self._gate.cut_revoked()
+        self._expose_jobs()
+
+    async def before_start(self, command: Command) -> None:
+        self._callers.running.append(command)
+        for link in list(self._links):
+            await link.follow_grants()
+
+    def on_ports(self, command: Command) -> None:
+        self._expose_jobs()
+
+    async def after_end(self, command: Command) -> None:
+        self._note_missed_services()
+        if command in self._callers.running:
+            self._callers.running.remove(command)
+        for link in self._links:
+            link.on_command_end()
+
+    async def remark(self, command: Command, failed: bool) -> Remark:
+        self._note_missed_services()
+        sentences = [*self._callers.take_sentences(command), self._about_ports(command)]
+        return Remark(" ".join(filter(None, sentences)).replace("\n ", "\n").strip())
+
+    def _note_missed_services(self) -> None:
+        for link in self._links:
+            for service, when in link.take_missed_services().items():
+                if not self._gate.allowed.covers(service):
+                    # The packet that told us does not say who sent it.
+                    commands = [command for command in self._callers.running if command.started_at <= when]
+                    self._callers.refuse(commands, service)
+
+    def _expose_jobs(self) -> None:
+        is_granted = self._grants.effective().open_ports
+        self._outside = {}
+        for link, running in self._links.items():
+            listeners = [process.listener for process in running.values()]
+            jobs = [command for command in self._callers.running if command.id and command in listeners]
+            ports = {job: sorted(job.ports)[:MAX_EXPOSED_PORTS] for job in jobs if is_granted or not link.is_private}
+            outside = link.expose({port for some in ports.values() for port in some})
+            for job, some in ports.items():
+                self._outside[job] = {port: outside[port] for port in some if port in outside}
+
+    def _about_ports(self, command: Command) -> str:
+        if not (command.id and command.ports):
+            return ""
+        # It may have become a job only now.
+        self._expose_jobs()
+        announced = self._announced.setdefault(command, set())
+        if command not in self._outside:
+            if 0 in announced:
+                return ""
+            announced.clear()
+            announced.add(0)
+            request = self._grants.request("ports", "", command.command)
+            return f"Only commands can reach it, not the user's browser. {request.sentence}"
+        urls = [
+            f"http://localhost:{outside}" if outside == port else f"http://localhost:{outside} (for port {port})"
+            for port, outside in self._outside[command].items()
+            if outside not in announced
+        ]
+        announced.discard(0)
+        announced.update(self._outside[command].values())
+        return f"The user can open {' and '.join(urls)}" if urls else ""
