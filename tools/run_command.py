@@ -33,7 +33,7 @@ def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
     online = setup.safety.commands_reach_network
     return replace(
         tool,
-        description=tool.description if online else f"{tool.description} No network.",
+        description=tool.description if online else f"{tool.description} Hosts need the user's grant.",
         hints=tool.hints._replace(open_world=online),
         hidden=("cwd",) if setup.has_jobs else ("cwd", "background"),
     )

@@ -20,6 +20,8 @@ class Policy:
     hidden: tuple[Path, ...]
     grants: Grants
     banned_programs: tuple[str, ...] = ()
+    # Where one sandbox's commands find the proxy, on their 127.0.0.1. 0 if they need none.
+    proxy_port: int = 0
     # Called with the guard's reports when no call is waiting to show them.
     on_reports: Callable[[list[str]], None] = lambda _: None
 

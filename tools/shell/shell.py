@@ -253,7 +253,8 @@ class Shell:
 
     async def _ready(self) -> Backend:
         if not self._backend:
-            self._backend = _create_backend(replace(self._policy, banned_programs=self._blocklist.whole_programs))
+            policy = replace(self._policy, banned_programs=self._blocklist.whole_programs)
+            self._backend = _create_backend(policy, self.hooks)
             if isinstance(self._backend, Hook):
                 self.hooks.append(self._backend)
         await self._backend.prepare()
@@ -300,7 +301,7 @@ class Shell:
                 await asyncio.gather(*(job.finishing for job in self._unfinished.values() if job.finishing))
 
 
-def _create_backend(policy: Policy) -> Backend:
+def _create_backend(policy: Policy, hooks: list[Hook]) -> Backend:
     """Cheap: nothing starts before `prepare`."""
     if sys.platform == "win32":
         from tools.shell.windows.backend import WindowsBackend
@@ -308,7 +309,7 @@ def _create_backend(policy: Policy) -> Backend:
         return WindowsBackend(policy)
     from tools.shell.posix.backend import PosixBackend
 
-    return PosixBackend(policy)
+    return PosixBackend(policy, hooks)
 
 
 async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:

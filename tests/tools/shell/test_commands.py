@@ -171,7 +171,7 @@ async def test_colours_and_redrawn_lines_come_out_plain(shell):
     [
         ("cat ../outside", "read_paths"),
         ("echo >> ~/.gitconfig", "write_paths"),
-        ("echo > /dev/tcp/127.0.0.1/{port}", "--allow-network"),
+        ("echo > /dev/tcp/127.0.0.1/{port}", "refused a connection to localhost:"),
     ],
 )
 async def test_a_failure_that_the_sandbox_caused_names_the_setting(shell, ws, command, advice):

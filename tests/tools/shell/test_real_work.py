@@ -138,7 +138,7 @@ async def test_a_here_document_in_zsh(shell):
 
 async def test_a_dev_server_is_fetched_by_the_next_command(open_shell, mode, ws):
     (ws / "index.html").write_text("served")
-    shell = open_shell(mode, allow_network=mode == "landlock")
+    shell = open_shell(mode)
     await shell.run(f"{PYTHON} -m http.server 0 --bind 127.0.0.1", background=True)
     port = (await follow(shell, "1", "port ")).partition("port ")[2].split()[0]
     fetch = f"import urllib.request as r; print(r.build_opener(r.ProxyHandler({{}})).open('http://127.0.0.1:{port}').read())"

@@ -7,13 +7,15 @@ import sys
 from tools.base import limits
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.shell.access.scratch import Scratch
-from tools.shell.advice import denied, network, paths
+from tools.shell.advice import denied, paths
 from tools.shell.backend import Backend, CommandReport, Process, ProcessListener
+from tools.shell.hooks import Hook
 from tools.shell.job import Job
 from tools.shell.modes.landlock import Landlock
 from tools.shell.modes.namespaces import HOW_TO_ENABLE, Namespaces
 from tools.shell.modes.none import Unconfined
 from tools.shell.modes.seatbelt import Seatbelt
+from tools.shell.network.network import Network
 from tools.shell.policy import Policy
 from tools.shell.posix.connection import StartError, runner_code
 from tools.shell.posix.sandbox import Sandbox
@@ -28,8 +30,10 @@ _QUESTION_SECONDS = 2.0
 
 
 class PosixBackend(Backend):
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, hooks: list[Hook]) -> None:
         self._policy = policy
+        self._network = Network(policy.grants)
+        hooks.append(self._network)
         self._code = b""
         self._scratch: Scratch | None = None
         self._sandbox: Sandbox | None = None
@@ -114,8 +118,6 @@ class PosixBackend(Backend):
                 return tracked
         if not sentence and report.failed:
             sentence = denied.about_named(report, masked, self._policy.protection)
-        if not sentence and self._is_new(remark := network.about_private_url(report, sandbox.mode, sandbox.plan)):
-            return remark
         return sentence
 
     def _is_new(self, remark: str) -> bool:
@@ -186,7 +188,7 @@ class PosixBackend(Backend):
             try:
                 if mode.confines and sys.platform not in mode.platforms:
                     raise StartError("this system does not have it")
-                return await Sandbox.open(self._policy, mode, self._code, scratch, self._report)
+                return await Sandbox.open(self._policy, mode, self._code, scratch, self._report, self._network)
             except StartError as error:
                 failures.append(f"{mode.name}: {error}")
                 self._why_not_stronger = failures[0]

@@ -21,8 +21,9 @@ from tools.shell.runner import wire
 
 assert sys.platform != "win32"
 
-_LINUX_MODULES = ("kernel", "landlock", "seccomp", "broker", "namespaces") if sys.platform == "linux" else ()
-_MODULES = ("wire", "paths", "processes", "spawner", *_LINUX_MODULES, "keeper")
+_NETWORK_MODULES = ("network_wire", "socket_table", "socket_broker", "network")
+_LINUX_MODULES = ("kernel", "landlock", "seccomp", *_NETWORK_MODULES, "broker", "namespaces")
+_MODULES = ("wire", "paths", "processes", "spawner", *(_LINUX_MODULES if sys.platform == "linux" else ()), "keeper")
 _LOADER = """
 import marshal, os, sys
 def read(size):
@@ -93,7 +94,7 @@ class Connection:
                     stdin=keeper_end.fileno(),
                     stdout=subprocess.DEVNULL,
                     stderr=keeper_end.fileno(),
-                    pass_fds=[runner_end.fileno()],
+                    pass_fds=[fd for fd in (plan["control_fd"], plan["network_fd"]) if fd >= 0],
                     env={name: os.environ[name] for name in ("LANG", "LC_ALL", "LC_CTYPE") if name in os.environ},
                     cwd="/",
                     start_new_session=True,

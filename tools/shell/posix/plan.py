@@ -11,6 +11,7 @@ from tools.shell.access.places import config_home, resolve_access
 from tools.shell.access.scratch import Scratch
 from tools.shell.modes import none
 from tools.shell.modes.mode import Mode
+from tools.shell.network.variables import with_proxy
 from tools.shell.policy import Access, Policy
 from tools.shell.runner import landlock
 from tools.shell.runner.paths import within_any
@@ -44,9 +45,10 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         has_namespaces=mode.has_namespaces,
         uses_landlock=mode.uses_landlock,
         control_fd=-1,
+        network_fd=-1,
         cwd=str(policy.roots[0]),
         bash=bash,
-        environment=variables,
+        environment=with_proxy(variables, policy.proxy_port),
         network=policy.safety.allow_network,
         landlock_abi=landlock_abi(),
         readable=access.readable,
@@ -83,7 +85,7 @@ def summarise(policy: Policy, mode: Mode) -> str:
         return none.SUMMARY
     parts = [
         "commands cannot write to the workspace" if policy.safety.read_only else "commands write only to the workspace",
-        "network allowed" if policy.safety.allow_network else "no network",
+        "network allowed" if policy.safety.allow_network else "network only to granted hosts",
     ]
     if policy.safety.write_paths:
         parts[0] += " (write_paths aside)"

@@ -5,6 +5,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 
 from tools.shell.access.places import interpreter
 from tools.shell.access.scratch import Scratch
@@ -12,6 +13,8 @@ from tools.shell.backend import ProcessListener
 from tools.shell.guard.guard import Guard, own_file_changed
 from tools.shell.guard.index import Index, Tree
 from tools.shell.modes.mode import Mode
+from tools.shell.network.links.link import Link
+from tools.shell.network.network import Network
 from tools.shell.policy import Access, Policy
 from tools.shell.posix import selfcheck
 from tools.shell.posix.connection import Connection, RunnerProcess, StartError
@@ -29,12 +32,14 @@ Report = Callable[[list[str]], None]
 
 
 class Sandbox:
-    def __init__(self, policy: Policy, mode: Mode, code: bytes, scratch: Scratch, report: Report) -> None:
+    def __init__(self, policy: Policy, mode: Mode, code: bytes, scratch: Scratch, report: Report, link: Link) -> None:
         """Blocks. Use `open`."""
+        self._link, policy = link, replace(policy, proxy_port=link.proxy_port)
         # A network folder can stall, so it is never touched on the event loop.
         with contextlib.closing(Disks(map(str, policy.roots))) as disks:
             self._is_local = disks.are_local()
         self.plan, self.access = build_plan(policy, mode, scratch)
+        self.plan["network_fd"] = link.keeper_fd
         if obstacle := mode.obstacle(self.plan["landlock_abi"]):
             raise StartError(obstacle)
         # A grant is to the folder, not to its name, so one that is deleted or replaced needs a new sandbox.
@@ -53,10 +58,18 @@ class Sandbox:
         self.failure = ""
 
     @classmethod
-    async def open(cls, policy: Policy, mode: Mode, code: bytes, scratch: Scratch, report: Report) -> "Sandbox":
-        sandbox = await asyncio.to_thread(cls, policy, mode, code, scratch, report)
+    async def open(
+        cls, policy: Policy, mode: Mode, code: bytes, scratch: Scratch, report: Report, network: Network
+    ) -> "Sandbox":
+        link = network.new_link(mode, is_open=policy.safety.allow_network)
+        try:
+            sandbox = await asyncio.to_thread(cls, policy, mode, code, scratch, report, link)
+        except BaseException:
+            await link.aclose()
+            raise
         try:
             sandbox._connection.listen()
+            await network.attach(link, sandbox._connection.commands)
             await selfcheck.check(sandbox._connection, mode, sandbox.plan, scratch.folder)
         except BaseException:
             await sandbox.aclose()
@@ -167,6 +180,7 @@ class Sandbox:
         if self._settling:
             await self._settling
         self._connection.hang_up()
+        await self._link.aclose()
         await asyncio.to_thread(self._connection.wait)
         # The next sandbox will take what it finds for the user's.
         if self._commands_ran:

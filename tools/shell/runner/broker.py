@@ -1,4 +1,4 @@
-"""The keeper's answers to the system calls that the filter cannot judge. It reads registers only, never memory."""
+"""The keeper's answers to the system calls that the filter cannot judge. These read registers only, never memory."""
 
 import contextlib
 import ctypes
@@ -8,7 +8,8 @@ import struct
 import sys
 
 from tools.shell.runner import kernel, processes
-from tools.shell.runner.seccomp import TIOCGPTPEER
+from tools.shell.runner.seccomp import SOCKET_CALLS, TIOCGPTPEER
+from tools.shell.runner.socket_broker import SocketBroker
 
 assert sys.platform == "linux"
 
@@ -19,12 +20,15 @@ _AS_THE_RESULT = 2
 _PTMX = os.makedev(5, 2)
 
 
-def answer(listener: int) -> None:
+def answer(listener: int, sockets: object) -> None:
     question = ctypes.create_string_buffer(_QUESTION.size)
     # The caller may die at any point, and its question with it.
     with contextlib.suppress(OSError):
         kernel.call("ioctl", listener, _RECEIVE, question)
         ticket, caller, _, call, _, _, first, _, third, *_ = _QUESTION.unpack(question.raw)
+        if isinstance(sockets, SocketBroker) and call in map(kernel.number, SOCKET_CALLS):
+            sockets.answer(listener, ticket, caller, call, struct.unpack_from("=6Q", question, 32))
+            return
         if call == kernel.number("ioctl"):
             with contextlib.suppress(OSError):
                 _hand_over_terminal(listener, ticket, caller, first, third)

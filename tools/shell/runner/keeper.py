@@ -15,7 +15,7 @@ from tools.shell.runner.spawner import Spawner
 assert sys.platform != "win32"
 
 if TYPE_CHECKING or sys.platform == "linux":
-    from tools.shell.runner import broker, kernel, landlock, namespaces, seccomp
+    from tools.shell.runner import broker, kernel, landlock, namespaces, network, seccomp
 
 
 def main() -> None:
@@ -43,6 +43,8 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
     runner, far_end = socket.socketpair()
     if (pid := os.fork()) == 0:
         runner.close()
+        if plan["network_fd"] >= 0:
+            os.close(plan["network_fd"])
         _become_runner(far_end, plan, root)
     far_end.close()
     os.close(plan["control_fd"])
@@ -51,7 +53,7 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
         greeting, listeners, _, _ = socket.recv_fds(runner, 4096, 1)
         server.sendall(greeting)
         with contextlib.suppress(EOFError, ConnectionError):
-            _serve(server, runner, listeners, root)
+            _serve(server, runner, listeners, root, plan)
     finally:
         # Without /proc only the runner knows the commands, and it ends them when its own socket closes.
         if sys.platform == "linux":
@@ -61,8 +63,12 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
             os.waitpid(pid, 0)
 
 
-def _serve(server: socket.socket, runner: socket.socket, listeners: list[int], root: "namespaces.Root | None") -> None:
+def _serve(
+    server: socket.socket, runner: socket.socket, listeners: list[int], root: "namespaces.Root | None", plan: wire.Plan
+) -> None:
     events = select.poll()
+    if sockets := network.service(plan) if plan["network_fd"] >= 0 else None:
+        events.register(sockets, select.POLLIN)
     for source in (server.fileno(), runner.fileno(), *listeners):
         events.register(source, select.POLLIN)
     while runner.fileno() not in (ready := dict(events.poll())):
@@ -76,7 +82,9 @@ def _serve(server: socket.socket, runner: socket.socket, listeners: list[int], r
             else:
                 server.sendall(wire.READY)
         for listener in ready.keys() & listeners:
-            broker.answer(listener)
+            broker.answer(listener, sockets)
+        if sockets and sockets.fileno() in ready:
+            sockets.serve()
 
 
 def _become_runner(keeper: socket.socket, plan: wire.Plan, root: "namespaces.Root | None") -> NoReturn:

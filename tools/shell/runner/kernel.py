@@ -11,7 +11,9 @@ assert sys.platform != "win32"
 # Each call's number on x86-64, and in the generic table of arm64 and RISC-V.
 _NUMBERS = {
     "add_key": (248, 217),
+    "bind": (49, 200),
     "capset": (126, 91),
+    "connect": (42, 203),
     "fcntl": (72, 25),
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),
@@ -20,6 +22,7 @@ _NUMBERS = {
     "landlock_add_rule": (445, 445),
     "landlock_create_ruleset": (444, 444),
     "landlock_restrict_self": (446, 446),
+    "listen": (50, 201),
     "mount": (165, 40),
     "mount_setattr": (442, 442),
     "move_mount": (429, 429),
@@ -41,6 +44,10 @@ _NUMBERS = {
     "semget": (64, 190),
     "semop": (65, 193),
     "semtimedop": (220, 192),
+    "sendmmsg": (307, 269),
+    "sendmsg": (46, 211),
+    "sendto": (44, 206),
+    "setsockopt": (54, 208),
     "shmat": (30, 196),
     "shmctl": (31, 195),
     "shmget": (29, 194),

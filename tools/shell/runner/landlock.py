@@ -12,7 +12,7 @@ from tools.shell.runner.wire import Plan
 assert sys.platform != "win32"
 
 # The first ABI that covers each thing.
-MOVES_ABI, TRUNCATE_ABI, DEVICES_ABI, SCOPES_ABI, SOCKET_PATHS_ABI = 2, 3, 5, 6, 9
+MOVES_ABI, TRUNCATE_ABI, TCP_ABI, DEVICES_ABI, SCOPES_ABI, SOCKET_PATHS_ABI = 2, 3, 4, 5, 6, 9
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_FILE, _MAKE_REG = 1, 2, 4, 8, 1 << 5, 1 << 8
 _MAKE_DEVICES = 1 << 6 | 1 << 11
@@ -28,6 +28,7 @@ _RIGHTS_SINCE = {
     SOCKET_PATHS_ABI: _RESOLVE_UNIX,
 }
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
+_BIND_AND_CONNECT_TCP = 3
 _ASK_VERSION = 1
 _PATH_BENEATH = 1
 
@@ -42,10 +43,11 @@ def abi() -> int:
 
 
 class _Ruleset:
-    def __init__(self, version: int) -> None:
+    def __init__(self, version: int, *, denies_tcp: bool = False) -> None:
         self._handled = sum(rights for since, rights in _RIGHTS_SINCE.items() if version >= since)
         scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version >= SCOPES_ABI else 0
-        attributes = struct.pack("QQQ", self._handled, 0, scopes)
+        network = _BIND_AND_CONNECT_TCP if denies_tcp and version >= TCP_ABI else 0
+        attributes = struct.pack("QQQ", self._handled, network, scopes)
         self._fd = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
 
     def allow(self, path: str, rights: int) -> None:
@@ -79,7 +81,8 @@ class _Ruleset:
 
 
 def confine_alone(plan: Plan) -> None:
-    rules = _Ruleset(plan["landlock_abi"])
+    # The keeper binds and connects for commands: see `socket_broker`.
+    rules = _Ruleset(plan["landlock_abi"], denies_tcp=not plan["network"])
     holes = plan["hidden"] + plan["secrets"]
     for path in (*plan["readable"], "/proc"):
         rules.allow_around(path, _READ, holes, plan["hidden"])

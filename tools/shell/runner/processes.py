@@ -142,10 +142,19 @@ def _present() -> set[tuple[int, int]]:
         return {(int(entry.name), entry.inode()) for entry in entries if entry.name.isdigit()}
 
 
+def tag_of(pid: int) -> int:
+    """The number of the command that a process belongs to. No command has that number if the process has no tag."""
+    assert sys.platform == "linux"
+    try:
+        return resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _FIRST_TAG
+    except OSError:
+        return STRAY
+
+
 def _command_of(pid: int, shells: dict[int, int]) -> int:
     assert sys.platform == "linux"
     with contextlib.suppress(OSError):
-        if (command := resource.prlimit(pid, _RLIMIT_LOCKS)[0] - _FIRST_TAG) in shells:
+        if (command := tag_of(pid)) in shells:
             return command
         group = os.getpgid(pid)
         return next((command for command, shell in shells.items() if shell in (pid, group)), STRAY)

@@ -13,6 +13,7 @@ from tools.shell.runner.wire import Plan
 assert sys.platform != "win32"
 
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
+SOCKET_CALLS = ("socket", "bind", "listen", "connect")
 TIOCGPTPEER = 0x5441
 
 _SYSTEM_V_CALLS = (
@@ -22,6 +23,7 @@ _SYSTEM_V_CALLS = (
 )
 _TIOCSTI, _FIOSETOWN, _SIOCSPGRP = 0x5412, 0x8901, 0x8902
 _F_SETOWN, _F_SETOWN_EX = 8, 15
+_MSG_FASTOPEN, _TCP_FASTOPEN_CONNECT = 0x20000000, 30
 _X32_CALLS = 0x40000000
 
 _LOAD, _AND, _IF_EQUAL, _IF_AT_LEAST, _RETURN = 0x20, 0x54, 0x15, 0x35, 0x06
@@ -59,11 +61,12 @@ def allows_unix_sockets(plan: Plan) -> bool:
     return plan["landlock_abi"] >= SOCKET_PATHS_ABI
 
 
-def _socket_rules(plan: Plan) -> dict[str, _Code]:
+def _socket_rules(plan: Plan, broker: bool) -> dict[str, _Code]:
     assert sys.platform == "linux"
     allow, deny = _answer(_ALLOW), _fail(errno.EACCES)
     unix = allows_unix_sockets(plan)
-    internet = allow if plan["network"] or plan["has_namespaces"] else deny
+    is_open = plan["network"] or plan["has_namespaces"]
+    internet = allow if is_open else _answer(_ASK_BROKER) if broker else deny
     families: dict[int, _Code] = {
         socket.AF_UNIX: allow if unix else deny,
         socket.AF_INET: internet,
@@ -75,17 +78,28 @@ def _socket_rules(plan: Plan) -> dict[str, _Code]:
         [*_argument(1), (_AND, 0, 0, 0xF)], {socket.SOCK_STREAM: allow, socket.SOCK_SEQPACKET: allow}, deny
     )
     unknown = _fail(errno.EAFNOSUPPORT)
-    return {
+    rules = {
         "socket": _switch(_argument(0), families, unknown),
         "socketpair": _switch(_argument(0), {socket.AF_UNIX: allow if unix else connected}, unknown),
     }
+    return rules | _brokered_tcp_rules() if broker and not is_open else rules
+
+
+def _brokered_tcp_rules() -> dict[str, _Code]:
+    allow, unsupported = _answer(_ALLOW), _fail(errno.EOPNOTSUPP)
+    rules = dict.fromkeys(("bind", "listen", "connect"), _answer(_ASK_BROKER))
+    # TCP Fast Open connects without `connect`.
+    for name, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+        rules[name] = _switch([*_argument(flags), (_AND, 0, 0, _MSG_FASTOPEN)], {0: allow}, unsupported)
+    tcp_options = _switch(_argument(2), {_TCP_FASTOPEN_CONNECT: unsupported}, allow)
+    return rules | {"setsockopt": _switch(_argument(1), {socket.IPPROTO_TCP: tcp_options}, allow)}
 
 
 def _rules(plan: Plan, broker: bool) -> dict[str, _Code]:
     allow, deny, ask = _answer(_ALLOW), _fail(errno.EPERM), _answer(_ASK_BROKER)
     # io_uring makes sockets without socket(), and the user's key rings belong to no namespace.
     rules = dict.fromkeys(("io_uring_setup", "keyctl", "add_key", "request_key"), _fail(errno.ENOSYS))
-    rules |= _socket_rules(plan)
+    rules |= _socket_rules(plan, broker)
     requests = {_TIOCSTI: deny}
     if not plan["has_namespaces"]:
         rules |= dict.fromkeys(_SYSTEM_V_CALLS, deny)

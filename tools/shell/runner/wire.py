@@ -26,6 +26,8 @@ class Plan(TypedDict):
     has_namespaces: bool
     uses_landlock: bool
     control_fd: int
+    # The keeper's channel for `network_wire`, or -1 where the network is open.
+    network_fd: int
     cwd: str
     bash: str
     environment: dict[str, str]

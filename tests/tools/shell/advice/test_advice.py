@@ -1,4 +1,4 @@
-"""What a masked file and a private network look like from inside, and what the result says of them."""
+"""What a masked file looks like from inside, and what the result says of it."""
 
 import pytest
 
@@ -93,30 +93,3 @@ async def test_only_git_config_gets_the_advice_on_git_c(open_shell, ws):
     assert "is read-only" in notice
     assert "git -c" not in notice
     assert "git -c" in (await shell.run("git config a.b c")).notice
-
-
-@pytest.mark.parametrize("network", [False, True])
-async def test_a_timeout_names_the_missing_network(open_shell, mode, network):
-    shell = open_shell(mode, allow_network=network)
-    download = "npm() { echo fetching; sleep 60; }; npm install"
-    for command, is_suspect in (("sleep 60", True), (download, True), ("echo testing; sleep 60", False)):
-        assert ("--allow-network" in (await shell.run(command, 0.4)).notice) == (is_suspect and not network), command
-    await shell.run(download, 0.4, background=True)
-    assert ("--allow-network" in (await shell.manage("1")).notice) == (not network)
-
-
-@needs("curl")
-@pytest.mark.parametrize("command", ["curl -sS localhost:5173", "curl -s 127.0.0.1:5173", ": </dev/tcp/127.0.0.1/5173"])
-async def test_a_closed_port_is_not_blamed_on_the_network(open_shell, command):
-    assert (await open_shell("namespaces").run(command)).notice.startswith(
-        "Nothing in the sandbox listens on port 5173"
-    )
-
-
-@pytest.mark.parametrize("network", [False, True])
-async def test_a_private_url_is_pointed_out_once(open_shell, network):
-    shell = open_shell("namespaces", allow_network=network)
-    assert (await shell.run("echo http://localhost:5173/")).notice == ""
-    await shell.run("cat", background=True)
-    assert ("browser" in (await shell.manage("1", "Local: http://localhost:5173/")).notice) == (not network)
-    assert (await shell.manage("1", "http://localhost:5174/")).notice == ""
