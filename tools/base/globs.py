@@ -7,11 +7,11 @@ minutes, during which `re` holds up the whole server. No Python regex for a name
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 ANY_DEPTH = "**"
-_STAR = "[^/]*"
+STAR = "[^/]*"
 _TOKEN = re.compile(r"\\.|\*+|\[[!^]?+\]?+(?>(?:\[:[a-z]+:\]|\\.|[^\]])*)\]|.", re.DOTALL)
 _MEMBER = re.compile(r"\[:([a-z]+):\]|\\?(.)(?:-\\?(.))?", re.DOTALL)
 _CLASSES = {
@@ -50,28 +50,41 @@ def parse_glob(text: str, *, negated: bool = False, folders_only: bool = False) 
     return Glob(tuple(steps), negated, folders_only)
 
 
-def path_regex(steps: Sequence[str], *, posix: bool = False) -> str:
-    """A regex for a whole path, from the steps that `split_glob` gives."""
+def path_regex(steps: Sequence[str], translate: Callable[[str], str] | None = None) -> str:
+    """A regex for a whole path, from the steps that `split_glob` gives. `translate` stands in for `name_regex`."""
+    translate = translate or name_regex
     *folders, last = steps
-    parts = ("(.*/)?" if name == ANY_DEPTH else f"{name_regex(name, posix=posix)}/" for name in folders)
-    return "".join(parts) + name_regex(last, posix=posix)
+    parts = ("(.*/)?" if name == ANY_DEPTH else f"{translate(name)}/" for name in folders)
+    return "".join(parts) + translate(last)
 
 
-def name_regex(glob: str, *, posix: bool = False) -> str:
-    """A regex for one name. With `posix` it is for Seatbelt, which has no atomic groups and no flag to ignore case."""
-    runs = [""]
+def name_regex(glob: str) -> str:
+    """A regex for one name."""
+    runs = ["".join(map(token_regex, run)) for run in token_runs(glob)]
+    if len(runs) <= 2:
+        return STAR.join(runs)
+    return runs[0] + "".join(f"(?>{STAR}?{run})" for run in runs[1:-1]) + STAR + runs[-1]
+
+
+def token_runs(glob: str) -> list[list[str]]:
+    """What stands before, between and after the stars. Each token matches one character."""
+    runs: list[list[str]] = [[]]
     for token in _TOKEN.findall(glob):
         if token[0] == "*":
-            runs.append("")
-        elif token[0] == "[" and len(token) > 1:
-            runs[-1] += (_posix_class if posix else _class_regex)(token[1:-1])
-        elif token == "?":
-            runs[-1] += "[^/]"
+            runs.append([])
         else:
-            runs[-1] += _posix_character(token[-1]) if posix else re.escape(token[-1])
-    if posix or len(runs) <= 2:
-        return _STAR.join(runs)
-    return runs[0] + "".join(f"(?>{_STAR}?{run})" for run in runs[1:-1]) + _STAR + runs[-1]
+            runs[-1].append(token)
+    return runs
+
+
+def is_wildcard(token: str) -> bool:
+    return token == "?" or (token[0] == "[" and len(token) > 1)
+
+
+def token_regex(token: str) -> str:
+    if not is_wildcard(token):
+        return re.escape(token[-1])
+    return "[^/]" if token == "?" else _class_regex(token[1:-1])
 
 
 def _class_regex(body: str) -> str:
@@ -81,40 +94,14 @@ def _class_regex(body: str) -> str:
     return f"(?!/)[{negation}{members}]" if members else "(?!)"
 
 
-def _posix_class(body: str) -> str:
-    """Spells out the members, since ranges, named classes and escapes differ from one regex engine to the next."""
-    matches = re.compile(_class_regex(body), re.IGNORECASE).match
-    # Rules are matched against names in lower case.
-    candidates = {*map(chr, range(32, 127)), *body, *body.upper()}
-    if body[0] not in "!^":
-        members = sorted(character for character in candidates if matches(character.lower()))
-        # No name holds two slashes, so this stands for a class with no member.
-        return f"({'|'.join(map(posix_literal, members)) or '//'})"
-    excluded = {character for character in candidates if not matches(character.lower())}
-    # Inside brackets, `]` is plain only at the start and `-` only at the end.
-    ordered = sorted(excluded, key=lambda character: (character != "]", character == "-", character))
-    return "[^" + "".join(ordered).replace("\\", "\\\\") + "]"
-
-
-def _posix_character(character: str) -> str:
-    lower, upper = character.lower(), character.upper()
-    if lower == upper:
-        return posix_literal(character)
-    return f"[{lower}{upper}]" if character.isascii() else f"({lower}|{upper})"
-
-
-def posix_literal(text: str) -> str:
-    return re.sub(r"[.^$*+?()\[\]{}|\\]", r"\\\g<0>", text)
-
-
 def any_of(regexes: Iterable[str], ignore_case: bool) -> re.Pattern[str]:
     """For use with `fullmatch`."""
     unique = dict.fromkeys(regexes)
     # A .gitignore has dozens of `*.suffix` lines, which then share one pass over the name.
-    endings = [regex.removeprefix(_STAR) for regex in unique if regex.startswith(_STAR)]
-    choices = [regex for regex in unique if not regex.startswith(_STAR)]
+    endings = [regex.removeprefix(STAR) for regex in unique if regex.startswith(STAR)]
+    choices = [regex for regex in unique if not regex.startswith(STAR)]
     if endings:
-        choices.append(f".*(?:{'|'.join(endings)})")
+        choices.append(f"{STAR}(?:{'|'.join(endings)})")
     return re.compile("|".join(choices) or "(?!)", re.DOTALL | (re.IGNORECASE if ignore_case else 0))
 
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from tools.base.errors import ToolError
 from tools.base.globs import any_of, globs_of, name_regex, parse_glob
+from tools.base.protection import Protection
 from tools.workspace.walking.pattern import parse_pattern
 
 TOKENS = ["a", "b", ".", "+", "*", "?", "[ab]", "[!a]", "[a-c]", "[]]", "é"]
@@ -35,3 +36,9 @@ def test_many_stars_do_not_backtrack():
     for _ in range(200):
         globs = globs.below("a")
     assert (globs.verdict("b", False), globs.verdict("c", False)) == (True, None)
+
+
+def test_a_star_at_the_start_of_a_rule_does_not_cross_folders():
+    protection = Protection(["*.pem", "!*-test/*.pem"])
+    assert protection.denying_rule("unit-test/a.pem") is None
+    assert protection.denying_rule("live/unit-test/a.pem") == "*.pem"

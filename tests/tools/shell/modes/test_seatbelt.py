@@ -1,10 +1,10 @@
-"""The macOS profile, judged by a model of its rules: the last one that matches decides. Only a Mac can enforce it."""
+"""The macOS profile that we generate, judged by a model of its rules. Only a Mac can enforce it."""
 
-import json
 import os
-import re
 import subprocess
 import sys
+import unicodedata
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,108 +14,164 @@ from hypothesis import strategies as st
 if sys.platform == "win32":
     pytest.skip("needs POSIX", allow_module_level=True)
 
+from tests.tools.shell.modes.seatbelt_model import Profile
+from tools.base.errors import RefusedError
 from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.safety import Safety
 from tools.shell.modes import seatbelt
+from tools.shell.modes.seatbelt.shims import with_shims
+from tools.shell.network.hosts import local_ports
 from tools.shell.policy import Access, Policy
 from tools.shell.runner.processes import Groups
 
 ROOT = '/Users/me/my "app" (v1.2)'
+PROXY_PORT = 50000
 
 
-def parse(profile):
-    stack = [[]]
-    for token in re.findall(r'#"[^"]*"|"(?:\\.|[^"\\])*"|[()]|[^\s()]+', profile):
-        if token == "(":
-            stack.append([])
-        elif token == ")":
-            stack[-2].append(stack.pop())
-        else:
-            stack[-1].append(token[2:-1] if token[0] == "#" else json.loads(token) if token[0] == '"' else token)
-    (rules,) = stack
-    return rules
-
-
-def matches(test, path):
-    kind, *values = test
-    if kind == "require-all":
-        return all(matches(value, path) for value in values)
-    if kind == "require-not":
-        return not matches(values[0], path)
-    if kind == "regex":
-        return bool(re.search(values[0], path))
-    return (kind in ("literal", "subpath") and path == values[0]) or (
-        kind == "subpath" and path.startswith(values[0] + "/")
-    )
-
-
-def judge(**settings):
-    safety = Safety(**settings)
-    policy = Policy(
-        (Path(ROOT),), safety, Protection(safety.deny_paths), Path("/state/agent"), (), Grants(safety, [Path(ROOT)])
-    )
-    access = Access(["/opt", "/state/agent/output"], [ROOT], ["/state", "/opt/other"], [], [], {}, [])
-    rules = parse(seatbelt.profile(policy, access, [f"{ROOT}/conf/settings.yaml"]))
-
-    def allows(operation, path):
-        verdict = False
-        for action, *parts in rules:
-            names, tests = [p for p in parts if isinstance(p, str)], [p for p in parts if isinstance(p, list)]
-            is_named = any(name == operation or (name[-1] == "*" and operation.startswith(name[:-1])) for name in names)
-            if is_named and (not tests or any(matches(test, path) for test in tests)):
-                verdict = action == "allow"
-        return verdict
-
-    return allows
+def profile_of(root=ROOT, **settings):
+    safety, roots = Safety(**settings), (Path(root),)
+    protection, grants = Protection(safety.deny_paths), Grants(safety, roots)
+    policy = Policy(roots, safety, protection, Path("/state/agent"), (), grants)
+    policy = replace(policy, proxy_port=PROXY_PORT, local_ports=tuple(local_ports(safety.allow_hosts)))
+    access = Access(["/opt", "/state/agent/output"], [root], ["/state", "/opt/other"], [], [], {}, [])
+    return Profile(seatbelt.profile(policy, access, [f"{root}/conf/settings.yaml"]))
 
 
 def test_the_profile_grants_only_what_access_lists():
-    allows = judge()
+    profile = profile_of()
     readable = ["/opt/tool", "/state/agent/output/a", f"{ROOT}/a", f"{ROOT}/.env.example", f"{ROOT}/.git/config"]
     closed = ["/Users/me/.ssh/id", "/opt/other/a", "/state/keys", f"{ROOT}-old/a", f"{ROOT}/a/.ENV"]
-    assert [path for path in readable + closed if allows("file-read-data", path)] == readable
+    assert [path for path in readable + closed if profile.reads(path)] == readable
     names = ["a", ".git/index", ".git/hooks/x", ".git/modules/m/config", ".git", ".mcp.json", "conf/settings.yaml"]
-    assert [name for name in names if allows("file-write-data", f"{ROOT}/{name}")] == ["a", ".git/index"]
-    assert not allows("file-write-unlink", f"{ROOT}/conf")
-    assert not allows("file-write-data", "/state/agent/output/a")
+    assert [name for name in names if profile.writes(f"{ROOT}/{name}")] == ["a", ".git/index"]
+    assert not profile.removes(f"{ROOT}/conf")
+    assert not profile.writes("/state/agent/output/a")
+    assert (profile.reads("/state/agent/shims/mktemp"), profile.writes("/state/agent/shims/mktemp")) == (True, False)
 
 
-STEPS = ["a", "A", "b.key", ".env", ".env.x", ".env.example", "keys", "é", "x+y"]
-RULES = [
-    ".env",
-    ".env.*",
-    "!.env.example",
-    "*.key",
-    "keys/",
-    "/a/*",
-    "a/**/b.key",
-    "!b.key",
-    "[ab]",
-    "É",
-    "x+y",
-    "keys/**",
-    "x[_+-]y",
-    "[!a-]",
-    "[[:upper:]]",
-]
+def test_other_processes_keep_their_environment_and_files_that_are_only_read_stay_as_they_are():
+    profile = profile_of()
+    for operation in ("process-info-pidinfo", "process-info-pidfdinfo", "signal"):
+        assert (profile.allows(operation, "others"), profile.allows(operation, "same-sandbox")) == (False, True)
+    assert not profile.allows("sysctl-read", "kern.procargs2.1")
+    assert [command for command in ("4", "80", "110") if profile.allows("system-fcntl", command)] == ["4"]
+    assert not profile.allows("file-link", f"{ROOT}/.env")
 
 
-@given(st.lists(st.sampled_from(RULES), max_size=4), st.lists(st.sampled_from(STEPS), min_size=1, max_size=3))
-def test_the_profile_denies_what_the_file_tools_deny(rules, steps):
-    name = "/".join(steps)
-    is_denied = Protection(rules).denying_rule(name) is not None
-    assert judge(deny_paths=tuple(rules))("file-read-data", f"{ROOT}/{name}") == (not is_denied)
+def test_process_pools_file_watchers_and_uv_get_what_they_ask_for_and_the_key_chain_stays_closed():
+    profile = profile_of(allow_network=True)
+    assert profile_of().allows("sysctl-read", "kern.sysv.semmns")
+    for service in ("FSEvents", "SystemConfiguration.configd"):
+        assert profile_of().allows("mach-lookup", f"com.apple.{service}")
+    for service in ("SecurityServer", "securityd.xpc", "coreservices.launchservicesd", "cfprefsd.agent"):
+        assert not profile.allows("mach-lookup", f"com.apple.{service}")
+
+
+TOKENS = ["a", "B", ".", "+", "-", "*", "?", "é", "[ab]", "[!a]", "[_-]", "[a-]", "[]^]", "[[:digit:]]", "[+-9]", "[é]"]
+GLOBS = st.lists(st.sampled_from(TOKENS), min_size=1, max_size=3).map("".join).filter(lambda glob: glob != "..")
+RULES = st.builds(
+    "{}{}{}{}".format,
+    st.sampled_from(["", "", "!"]),
+    st.sampled_from(["", "", "/", "a/", "a/**/"]),
+    GLOBS,
+    st.sampled_from(["", "", "/", "/**"]),
+)
+
+
+def paths_of(letters):
+    names = st.text(letters, min_size=1, max_size=3).filter(lambda name: name not in (".", ".."))
+    return st.lists(st.lists(names, min_size=1, max_size=3).map("/".join), min_size=10, max_size=30)
+
+
+@given(st.lists(RULES, min_size=1, max_size=3), paths_of("aAb.+-_1]^"))
+def test_the_profile_denies_all_that_the_file_tools_deny_and_with_no_exception_nothing_else(rules, names):
+    profile, protection = profile_of(deny_paths=rules), Protection(rules)
+    has_exception = any(rule.startswith("!") for rule in rules)
+    for name in names:
+        if protection.denying_rule(name):
+            assert not profile.reads(f"{ROOT}/{name}")
+        elif not has_exception:
+            assert profile.reads(f"{ROOT}/{name}")
+
+
+@given(st.lists(RULES, min_size=1, max_size=3), paths_of("aéÉ字.-"), st.sampled_from(["NFC", "NFD"]))
+def test_no_denied_name_outside_ascii_is_readable_in_either_unicode_form(rules, names, form):
+    profile, protection = profile_of(deny_paths=rules), Protection(rules)
+    for name in filter(protection.denying_rule, names):
+        assert not profile.reads(f"{ROOT}/{unicodedata.normalize(form, name)}")
+
+
+@pytest.mark.parametrize(
+    ("rules", "denied", "readable"),
+    [
+        (["secret[_-]key"], ["secret-key", "a/SECRET_KEY"], ["secret.key"]),
+        (["[a-]", "[[:digit:]]x"], ["-", "A", "7x"], ["b", "dx"]),
+        (["*.key", "!pub*.key"], ["a.key", "a.key/b", "public.key/a.key/b"], ["public.key"]),
+        (["keys/*", "!keys/public", "!*.pub"], ["keys/a", "keys/a/b.pub/c"], ["keys/public/a", "keys/a.pub/b"]),
+        (["keys", "!keys/"], ["a/keys"], ["keys/a"]),
+    ],
+)
+def test_classes_and_exceptions(rules, denied, readable):
+    profile = profile_of(deny_paths=rules)
+    assert [name for name in denied + readable if profile.reads(f"{ROOT}/{name}")] == readable
+
+
+def test_no_string_grows_with_the_number_of_rules_and_one_that_is_too_long_is_named():
+    root = "/Users/me/" + "folder.d/" * 60 + "app"
+    profile = profile_of(root, deny_paths=[f"secret-{number}-[a-z]*.pem" for number in range(100)])
+    assert not profile.reads(f"{root}/secret-99-x.pem")
+    with pytest.raises(RefusedError, match="Shorten that path"):
+        profile_of(deny_paths=["x" * 300])
 
 
 def test_the_network_is_granted_only_when_allowed():
-    def profile(**settings):
-        safety = Safety(**settings)
-        policy = Policy((Path(ROOT),), safety, Protection(()), Path("/state"), (), Grants(safety, [Path(ROOT)]))
-        return seatbelt.profile(policy, Access([], [ROOT], [], [], [], {}, []), [])
+    for allowed in (False, True):
+        profile = profile_of(allow_network=allowed)
+        assert profile.allows("network-outbound", "localhost:5432") == allowed
+        assert profile.allows("network-outbound", "/private/var/run/mDNSResponder") == allowed
+        assert profile.allows("network-bind", "localhost:8000") == allowed
+        assert profile.allows("mach-lookup", "com.apple.trustd.agent") == allowed
 
-    assert "network-" not in profile()
-    assert "remote ip" in profile(allow_network=True)
+
+def test_a_closed_network_leaves_the_proxy_and_granted_local_ports():
+    profile = profile_of(allow_hosts=["example.test:8443", "localhost:5432"], open_ports=True)
+    addresses = [f"localhost:{PROXY_PORT}", "localhost:5432", "localhost:8443", "example.test:8443"]
+    assert [address for address in addresses if profile.allows("network-outbound", address)] == addresses[:2]
+    assert profile_of().allows("network-outbound", addresses[0])
+    assert not profile.allows("network-outbound", "/private/var/run/mDNSResponder")
+    assert profile.allows("network-bind", "localhost:8000")
+    assert profile.allows("mach-lookup", "com.apple.trustd.agent")
+
+
+@pytest.mark.parametrize(
+    ("words", "made"),
+    [
+        ("", "temp/tmp."),
+        ("-d", "temp/tmp."),
+        ("--directory -q", "temp/tmp."),
+        ("-dt 'my app'", "temp/my app."),
+        ("here.XXXXXX", "here."),
+        ("-d -- here.XXXXXX", "here."),
+        ("-p other", "other/tmp."),
+    ],
+)
+def test_the_mktemp_shim_names_the_agents_temp_folder_unless_told_another(tmp_path, words, made):
+    for name in ("temp", "other"):
+        (tmp_path / name).mkdir()
+    variables = with_shims({"PATH": "/usr/bin:/bin", "TMPDIR": f"{tmp_path}/temp"}, tmp_path / "shims")
+    # The shell keeps the variable to itself, as if mktemp paid it no heed.
+    script = f'TMPDIR={variables.pop("TMPDIR")}; . "$(command -v mktemp)"'
+    command = ["/bin/sh", "-c", f"set -- {words}; {script}"]
+    name = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=True).stdout
+    path = tmp_path / name.removesuffix("\n")
+    assert str(path).startswith(f"{tmp_path}/{made}")
+    assert path.is_dir() if "-d" in words else path.is_file()
+
+
+def test_the_shim_stands_before_apples_programs_only_and_xcrun_caches_in_the_temp_folder(tmp_path):
+    variables = with_shims({"PATH": "/gnu/bin:/usr/bin:/bin", "TMPDIR": "/t"}, tmp_path)
+    assert (variables["PATH"], variables["xcrun_db"]) == (f"/gnu/bin:{tmp_path}:/usr/bin:/bin", "/t/xcrun_db")
 
 
 def test_a_command_is_found_by_its_process_group_where_there_is_no_proc():
