@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,13 @@ class SetupError(Exception):
 
 _NO_DESCRIPTORS = "the server has too many files open. Try again when other calls have ended"
 _NO_PERMISSION = "the system denies permission. Check its owner and mode"
+# On macOS a file's mode gives EACCES. EPERM comes from the privacy settings of the app that started the server
+# (anthropics/claude-code#90373), or from the file's Locked flag.
+_MACOS_PRIVACY = (
+    "macOS does not permit it. If it is in Documents, Desktop, Downloads, iCloud Drive or on another disk, the user "
+    "must let the app that started this server use that folder, under System Settings > Privacy & Security > "
+    "Files & Folders, and restart the app. Otherwise the file may be locked"
+)
 _CAUSES = {
     errno.ENOENT: "it does not exist. Check the name with list_files",
     errno.EACCES: _NO_PERMISSION,
@@ -39,6 +47,8 @@ _CAUSES = {
 
 def cause_of(error: OSError) -> str:
     """The end of a sentence that begins "Cannot use x: "."""
+    if sys.platform == "darwin" and error.errno == errno.EPERM:
+        return _MACOS_PRIVACY
     return _CAUSES.get(error.errno or 0) or f"the system reports: {error.strerror or error}"
 
 

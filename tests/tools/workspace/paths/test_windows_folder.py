@@ -220,6 +220,21 @@ async def test_a_cloud_placeholder_is_a_plain_file(tools, ws, monkeypatch):
     assert (await tools.search_files(text="text")).text == "synced/a.txt:1:text"
 
 
+async def test_a_placeholder_whose_tag_is_hidden_is_opened_through_its_driver(tools, ws, monkeypatch):
+    (ws / "a.txt").write_text("text")
+    # Wine cannot store the cloud's attributes, so one that every new file has stands in for them.
+    monkeypatch.setattr(windows_folder, "_IN_THE_CLOUD", stat.FILE_ATTRIBUTE_ARCHIVE)
+    real_open, followed = windows_kernel.open_at, []
+
+    def open_at(folder, name, *arguments, follow=False):
+        followed.append((name, follow))
+        return real_open(folder, name, *arguments, follow=follow)
+
+    monkeypatch.setattr(windows_kernel, "open_at", open_at)
+    assert (await tools.read_file(path="a.txt")).text == "text"
+    assert ("a.txt", True) in followed
+
+
 @pytest.mark.parametrize("share_mode", [0, 1, 3], ids=["alone", "lets-read", "lets-write"])
 async def test_a_file_that_is_held_open_is_in_use_until_it_is_let_go(tools, ws, monkeypatch, share_mode):
     (ws / "a.txt").write_text("old")

@@ -26,6 +26,9 @@ if sys.platform != "win32":
 IN_USE_SECONDS = 2.0
 
 _NAMES_ANOTHER_FILE = 0x20000000
+# FILE_ATTRIBUTE_RECALL_ON_OPEN and _ON_DATA_ACCESS: the content is in the cloud. Windows hides such a file's reparse
+# point from programs outside its own folder ("Build a Cloud Sync Engine", Compatibility), and shows only these.
+_IN_THE_CLOUD = 0x40000 | 0x400000
 # Where the text starts in the reparse data of a junction, and of a symbolic link.
 _TARGET_OFFSETS = {0xA0000003: 16, 0xA000000C: 20}
 
@@ -184,7 +187,7 @@ class Folder:
         except OSError:
             os.close(descriptor)
             raise
-        if not tag:
+        if not (tag or info.st_file_attributes & _IN_THE_CLOUD):
             return descriptor
         with kernel.closing(descriptor):
             if not tag & _NAMES_ANOTHER_FILE:
