@@ -60,7 +60,8 @@ class Conversation:
         calls = [call.model_dump() for call in reply.tool_calls]
         # Every call has a result from the start, so that the history stays valid after Ctrl-C.
         results = [{"role": "tool", "tool_call_id": call["id"], "content": _NOT_RUN} for call in calls]
-        self._messages += [{"role": "assistant", "content": reply.content, "tool_calls": calls}, *results]
+        self._messages += [{"role": "assistant", "content": reply.content, "tool_calls": calls, **reply.reasoning}]
+        self._messages += results
         for call, arguments, result in zip(reply.tool_calls, parsed, results, strict=True):
             if arguments is None:
                 result["content"] = "Error: the arguments were not one valid JSON object. Send the call again."
@@ -85,7 +86,7 @@ class Conversation:
     def _record(self, reply: Reply) -> str:
         text = reply.content or reply.refusal or ""
         if text:
-            self._messages.append({"role": "assistant", "content": text})
+            self._messages.append({"role": "assistant", "content": text, **reply.reasoning})
         return text
 
 

@@ -6,12 +6,16 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from server.terminal import show
 from token_budget.text import counted, hide, shorten
 from tools.base.errors import SetupError, ToolError
 
 GOOGLE_URL = "https://generativelanguage.googleapis.com/v1beta/openai/"
 OPENAI_URL = "https://api.openai.com/v1"
 _TIMEOUT_SECONDS = 300
+
+# Endpoints that send a model's reasoning in one of these fields want it back on later turns.
+_REASONING_FIELDS = ("reasoning_content", "reasoning_details", "extra_content")
 
 Message = dict[str, Any]
 
@@ -43,6 +47,11 @@ class Reply(_Part):
     content: str | None = None
     refusal: str | None = None
     tool_calls: list[ToolCall] | None = None
+
+    @property
+    def reasoning(self) -> Message:
+        extra = self.model_extra or {}
+        return {name: extra[name] for name in _REASONING_FIELDS if extra.get(name) is not None}
 
 
 class _Choice(_Part):
@@ -93,6 +102,7 @@ class Model:
         # The library insists on a key; local servers ignore it.
         self._client = openai.OpenAI(base_url=endpoint.url, api_key=endpoint.key or "none", timeout=_TIMEOUT_SECONDS)
         self._usages: list[_Usage | None] = []
+        self._options: dict[str, Any] = {}
 
     def close(self) -> None:
         self._client.close()
@@ -104,7 +114,7 @@ class Model:
         server = f"The model server at {urlsplit(self._endpoint.url).netloc.rpartition('@')[2]}"
         try:
             # Checked here, as the library passes on whatever shape it is sent.
-            body = self._client.chat.completions.with_raw_response.create(**request).content
+            body = self._client.chat.completions.with_raw_response.create(**request, **self._options).content
             completion = _Completion.model_validate_json(body)
         except openai.APITimeoutError:
             raise ToolError(f"{server} did not answer in {_TIMEOUT_SECONDS} s.") from None
@@ -112,6 +122,11 @@ class Model:
             raise ToolError(f"{server} could not be reached. Check that it runs, and the network.") from None
         except openai.APIStatusError as error:
             said = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
+            if tools and not self._options and error.status_code == 400 and "reasoning_effort" in str(said):
+                # OpenAI's models from GPT-5.6 on take tools on this API only when told not to reason.
+                self._options = {"reasoning_effort": "none"}
+                show(f"{self._name} takes tools here only with reasoning off. With --shell it can reason.", err=True)
+                return self.reply(messages, tools)
             said = shorten(hide(str(said), filter(None, [self._endpoint.key])), 400)
             advice = self._advice(error.status_code, bool(tools))
             raise ToolError(f"{server} answered HTTP {error.status_code}: {said}\n{advice}".strip()) from None

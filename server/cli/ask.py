@@ -42,6 +42,8 @@ def command(
     agent: str | None,
 ) -> None:
     """Do TASK in DIR, by default the current folder. With no TASK, prompt for tasks until `exit`."""
+    if not words and sys.stdin is None:
+        raise SetupError("Standard input is closed, so no task can be read. Give TASK as an argument.")
     configuration, settings = resolve([folder], flags, agent)
     model_name = model_name or settings.model
     if not model_name and (shell or base_url):

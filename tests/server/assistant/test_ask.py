@@ -11,7 +11,7 @@ from server.assistant.keywords import tool_for
 from server.assistant.model import GOOGLE_URL, OPENAI_URL, api_for
 from server.assistant.replies import read_reply
 from tests.loopback import scripted_service
-from tests.support import cli
+from tests.support import COMMAND, cli
 from tests.terminals import needs_terminal, on_terminal
 from tools.base.errors import SetupError
 
@@ -30,8 +30,8 @@ class ScriptedModel:
         self.service = service
         self.flags = ("--model", "m", "--base-url", f"{service.url}/v1")
 
-    def says(self, content=None, *calls, finish="stop"):
-        message = {"role": "assistant", "content": content, "tool_calls": list(calls) or None}
+    def says(self, content=None, *calls, finish="stop", **more):
+        message = {"role": "assistant", "content": content, "tool_calls": list(calls) or None, **more}
         usage = {"prompt_tokens": 100, "completion_tokens": 7}
         self.service.answer({"choices": [{"message": message, "finish_reason": finish}], "usage": usage})
 
@@ -275,3 +275,36 @@ def test_a_base_url_that_the_library_would_mangle_is_refused_unquoted(ending):
     with pytest.raises(SetupError, match="base URL must be like") as refusal:
         api_for("m", f"http://127.0.0.1:1/v1{ending}")
     assert "4f9a" not in str(refusal.value)
+
+
+def test_reasoning_goes_back_to_the_endpoint_that_sent_it(ws, model):
+    model.says(None, call("current_time", {}), reasoning_content="I need a clock", annotations=[])
+    model.says("Noon", reasoning_content="It said noon")
+    model.says("Bye")
+    assert cli("ask", ws, *model.flags, input="time?\nthanks\n").returncode == 0
+    turns = [message for message in model.last_messages if message["role"] == "assistant"]
+    assert [turn["reasoning_content"] for turn in turns] == ["I need a clock", "It said noon"]
+    assert "annotations" not in turns[0]
+
+
+def test_a_model_that_takes_tools_only_without_reasoning_is_asked_that_way(ws, model):
+    refusal = "Function tools with reasoning_effort are not supported. Set reasoning_effort to 'none'."
+    model.service.answer({"error": {"message": refusal, "param": "reasoning_effort"}}, 400)
+    model.says(None, call("current_time", {}))
+    model.says("Noon")
+    done = cli("ask", ws, "time?", *model.flags)
+    assert (done.returncode, done.stdout) == (0, "Noon\n")
+    assert done.stderr.count("reasoning off") == 1
+    assert [request.body.get("reasoning_effort") for request in model.service.requests] == [None, "none", "none"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+def test_closed_input_gets_a_sentence(ws):
+    def ask(*words):
+        closing = ["sh", "-c", 'exec "$@" <&-', "sh", *COMMAND, "ask", ws, *words]
+        return subprocess.run(closing, capture_output=True, text=True, check=False)
+
+    refused = ask()
+    assert (refused.returncode, refused.stderr.count("\n")) == (2, 1)
+    assert "input is closed" in refused.stderr
+    assert ask("time").returncode == 0
