@@ -43,6 +43,8 @@ class _Hit(_Part):
 class _Hits(_Part):
     results: list[_Hit]
     unresponsive_engines: list[list[Any]] = []
+    # What was searched for, if Brave corrected the query's spelling.
+    altered: str | None = None
 
 
 class _BraveError(_Part):
@@ -50,8 +52,13 @@ class _BraveError(_Part):
     detail: str = ""
 
 
+class _BraveQuery(_Part):
+    altered: str | None = None
+
+
 class _BraveAnswer(_Part):
     type: str = ""
+    query: _BraveQuery | None = None
     web: _Hits | None = None
     error: _BraveError = _BraveError.model_construct()
 
@@ -109,7 +116,7 @@ async def _brave(key: str, query: str, retry: bool = True) -> _Hits:
         # Its text keeps HTML's entities even with the decorations off.
         for hit in hits:
             hit.title, hit.content = html.unescape(hit.title or ""), html.unescape(hit.description or "")
-        return _Hits(results=hits)
+        return _Hits(results=hits, altered=answer.query.altered if answer.query else None)
     if status == 402 or answer.error.code == "QUOTA_LIMITED":
         raise ToolError("The Brave plan's quota is used up. Tell the user; trying again will not help.")
     if status == 429 and retry:
@@ -162,6 +169,8 @@ def _result(found: _Hits) -> Result:
             shown.append(text)
             room -= size
     said = [f"These search engines failed, so results may be missing: {failed}."] if failed else []
+    if found.altered:
+        said.append(f"These are the hits for {_line(found.altered, 100)!r}. Put a word in quotes to keep its spelling.")
     if len(shown) < len(hits):
         said.append(f"Left out for size: {counted(len(hits) - len(shown), 'hit')}. Narrow the query for others.")
     return Result("\n\n".join(shown), " ".join(said))

@@ -165,3 +165,8 @@ async def test_brave_failures(service, brave, status, body, cause, requests):
     assert result.failed
     assert cause in result.text
     assert len(service.requests) == requests
+
+
+async def test_a_query_that_brave_corrected_is_named(service, brave):
+    service.answer({"type": "search", "query": {"original": "httpx2", "altered": "httpx"}, "web": {"results": [HIT]}})
+    assert "hits for 'httpx'" in (await brave("httpx2")).notice
