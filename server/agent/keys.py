@@ -7,6 +7,7 @@ import re
 import secrets
 from pathlib import Path
 
+from tools.base.durability import flush_to_disk
 from tools.base.state import make_private
 
 FORMAT = 1
@@ -32,7 +33,7 @@ class Keys:
         with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="ascii") as file:
             json.dump({"format": FORMAT, "agent": agent}, file)
             file.flush()
-            os.fsync(file.fileno())
+            flush_to_disk(file.fileno())
         return key
 
     def revoke(self, agent: str) -> int:

@@ -22,6 +22,8 @@ class Policy:
     banned_programs: tuple[str, ...] = ()
     # Where one sandbox's commands find the proxy, on their 127.0.0.1. 0 if they need none.
     proxy_port: int = 0
+    # The ports of this machine that `allow_hosts` names.
+    local_ports: tuple[int, ...] = ()
     # Called with the guard's reports when no call is waiting to show them.
     on_reports: Callable[[list[str]], None] = lambda _: None
 

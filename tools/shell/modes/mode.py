@@ -24,3 +24,7 @@ class Mode:
     def wrapper(self, policy: Policy, access: Access, own: list[str]) -> list[str]:
         """A command to start the keeper under. `own` lists the server's own files."""
         return []
+
+    def environment(self, policy: Policy, variables: dict[str, str]) -> dict[str, str]:
+        """The commands' variables, with any that programs need in order to work in this mode."""
+        return variables

@@ -40,7 +40,7 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
     if not (bash := shutil.which("bash", path=os.pathsep.join(fixed))):
         raise RefusedError("Commands are refused: bash is not installed. Install it, or put it on the server's PATH.")
     bash = os.path.realpath(bash)
-    variables = {"SHELL": bash} | variables | environment.passed(policy.safety)
+    variables = {"SHELL": bash} | mode.environment(policy, variables) | environment.passed(policy.safety)
     plan = Plan(
         has_namespaces=mode.has_namespaces,
         uses_landlock=mode.uses_landlock,

@@ -13,6 +13,7 @@ from tools.shell.backend import ProcessListener
 from tools.shell.guard.guard import Guard, own_file_changed
 from tools.shell.guard.index import Index, Tree
 from tools.shell.modes.mode import Mode
+from tools.shell.network.hosts import local_ports
 from tools.shell.network.links.link import Link
 from tools.shell.network.network import Network
 from tools.shell.policy import Access, Policy
@@ -34,7 +35,8 @@ Report = Callable[[list[str]], None]
 class Sandbox:
     def __init__(self, policy: Policy, mode: Mode, code: bytes, scratch: Scratch, report: Report, link: Link) -> None:
         """Blocks. Use `open`."""
-        self._link, policy = link, replace(policy, proxy_port=link.proxy_port)
+        granted_ports = tuple(local_ports(policy.safety.allow_hosts))
+        self._link, policy = link, replace(policy, proxy_port=link.proxy_port, local_ports=granted_ports)
         # A network folder can stall, so it is never touched on the event loop.
         with contextlib.closing(Disks(map(str, policy.roots))) as disks:
             self._is_local = disks.are_local()

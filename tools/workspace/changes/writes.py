@@ -5,6 +5,7 @@ import errno
 import hashlib
 import os
 
+from tools.base.durability import flush_to_disk
 from tools.base.errors import ToolError
 from tools.base.limits import KIB
 from tools.base.wording import temporary_name
@@ -12,7 +13,6 @@ from tools.workspace.contents.files import LoadedFile
 from tools.workspace.paths.resolution import Location
 
 _APPEND_IN_PLACE_BYTES = 64 * KIB
-_flush_to_disk = getattr(os, "fdatasync", os.fsync)
 
 
 def write_all(descriptor: int, data: bytes | memoryview) -> None:
@@ -33,7 +33,7 @@ def store(location: Location, old: LoadedFile | None, data: bytes, temporary: st
             write_all(descriptor, data)
             if old:
                 folder.copy_attributes(name, old.info, descriptor)
-            _flush_to_disk(descriptor)
+            flush_to_disk(descriptor)
             if unnamed is not None and old:
                 # The same name each time, so that one left by a kill just before the rename goes with the next try.
                 temporary = temporary_name(hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
@@ -78,7 +78,7 @@ def change_end(location: Location, old: LoadedFile, data: bytes) -> os.stat_resu
             os.ftruncate(descriptor, len(data))
         else:
             _append(descriptor, memoryview(data)[len(old.data) :])
-        _flush_to_disk(descriptor)
+        flush_to_disk(descriptor)
         return os.fstat(descriptor)
     finally:
         os.close(descriptor)
