@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 import struct
+import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from typing import Any
 
@@ -13,6 +15,7 @@ import anyio
 logger = logging.getLogger(__name__)
 
 CHUNK_BYTES = 256 * 1024
+_PIPE_BYTES = 1024 * 1024
 CONNECT_SECONDS = 30.0
 # How long one address of a host is tried alone, as RFC 8305 advises.
 _HEAD_START_SECONDS = 0.25
@@ -103,9 +106,36 @@ async def copy(source: socket.socket, sink: socket.socket) -> None:
     """Until `source` ends, which is passed on."""
     while data := await receive(source):
         await send(sink, data)
+        if sys.platform == "linux" and len(data) == CHUNK_BYTES:
+            await _splice(source, sink)
+            break
         # A socket that is always ready would otherwise keep the loop to itself.
         await asyncio.sleep(0)
     finish_sending(sink)
+
+
+async def _splice(source: socket.socket, sink: socket.socket) -> None:
+    """The rest of a large transfer, without copying it through this process. It takes a pipe, so few get one."""
+    if sys.platform == "linux":
+        import fcntl
+
+        out_of_pipe, into_pipe = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        try:
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(into_pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+            while True:
+                await anyio.wait_readable(source)
+                with contextlib.suppress(BlockingIOError):
+                    if not (waiting := os.splice(source.fileno(), into_pipe, _PIPE_BYTES)):
+                        return
+                    while waiting:
+                        try:
+                            waiting -= os.splice(out_of_pipe, sink.fileno(), waiting)
+                        except BlockingIOError:
+                            await anyio.wait_writable(sink)
+        finally:
+            os.close(out_of_pipe)
+            os.close(into_pipe)
 
 
 def finish_sending(connection: socket.socket) -> None:
