@@ -1,25 +1,26 @@
 """Bytes to text and back, in the encoding that a file was saved in."""
 
 import codecs
+import contextlib
 import re
 from typing import NamedTuple
 
-import cchardet
-
 from tools.base.errors import ToolError
 from tools.base.limits import KIB
+from tools.base.wording import readable
 
 SAMPLE_BYTES = 256 * KIB
 
-# The detector names a family; files hold its Windows superset, or the byte order that their mark gives.
-_CODECS = {"ASCII": "utf-8", "UTF-8-SIG": "utf-8", "SHIFT_JIS": "cp932", "ISO-8859-1": "cp1252", "BIG5": "cp950"}
-# Python has no codec for these, so their bytes are reported as undecoded, and kept.
-_CODECS |= dict.fromkeys(["EUC-TW", "VISCII", "ISO-2022-CN", "GEORGIAN-ACADEMY", "GEORGIAN-PS"], "utf-8")
-# DOS and classic Mac code pages are named far more often for a Windows file's quotes and dashes than for their own.
-_CODECS |= dict.fromkeys(["IBM865", "IBM852", "IBM855", "CP737", "MACCENTRALEUROPE"], "cp1252")
-# HZ is ASCII with `~{` in it, which today means Lisp or a template.
-_CODECS["HZ-GB-2312"] = "utf-8"
-_MIN_CONFIDENCE = 0.4
+# What people save files in today. Each further candidate costs right answers on short files.
+_CANDIDATES = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be", "ascii"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874", "koi8-r"),
+    *("cp932", "euc_jis_2004", "iso2022_jp_2", "gb18030", "big5hkscs", "cp949"),
+)
+_EVIDENCE_BYTES = 16 * KIB
+_LEAD_IN_BYTES = 200
+# A byte over 127 that is part of a word, or ISO 2022's switch to Japanese.
+_FOREIGN_WORD = re.compile(rb"[\x80-\xff\x1b](?:(?<!\x1b)(?:[A-Za-z\x80-\xff]|(?<=[A-Za-z].))|(?<=\x1b)\$)")
 _NOT_CONTROLS = bytes(byte for byte in range(256) if byte > 0x1F or byte in b"\a\b\t\n\v\f\r\x1b")
 _UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
 _LONE_LINE_FEED = re.compile(r"(?<!\r)\n")
@@ -28,15 +29,17 @@ _LONE_LINE_FEED = re.compile(r"(?<!\r)\n")
 class Encoding(NamedTuple):
     codec: str = "utf-8"
     bom: bytes = b""
+    # The caller named it, so it is no guess.
+    is_named: bool = False
 
     @property
     def unit(self) -> int:
         """Bytes per code unit."""
-        return len(self.bom) if self.codec.startswith(("utf-16", "utf-32")) else 1
+        return {"utf-16": 2, "utf-32": 4}.get(self.codec[:6], 1)
 
     @property
     def is_guess(self) -> bool:
-        return not self.codec.startswith("utf-")
+        return not self.is_named and not self.codec.startswith("utf-")
 
     @property
     def lossless(self) -> str:
@@ -49,7 +52,7 @@ class Encoding(NamedTuple):
 
     def encode(self, text: str, name: str) -> bytes:
         # The detector calls GBK by its superset's name, whose longer codes GBK programs cannot read.
-        codec = "gbk" if self.codec == "gb18030" else self.codec
+        codec = "gbk" if self.codec == "gb18030" and self.is_guess else self.codec
         try:
             return text.encode(codec)
         except UnicodeEncodeError as error:
@@ -59,25 +62,63 @@ class Encoding(NamedTuple):
             ) from None
 
 
-def encoding_of(data: bytes, *, whole: bool = True) -> Encoding:
+def encoding_of(data: bytes, *, whole: bool = True, named: str | None = None) -> Encoding:
     """The encoding of a file's bytes, or of a part that starts at a line and may end inside a character."""
-    if len(data) > SAMPLE_BYTES:
-        data, whole = _telling_part(data), False
-    # Padded, since the detector overlooks a byte order mark with nothing after it.
-    found = cchardet.detect((data if whole else data.rstrip(_UTF8_CONTINUATIONS)[:-1]).ljust(4))
-    label = found["encoding"] if (found["confidence"] or 0) >= _MIN_CONFIDENCE else None
-    if label in ("UTF-16", "UTF-32"):
-        order = "le" if data.startswith(codecs.BOM_LE) else "be"
-        return Encoding(f"{label.lower()}-{order}", data[: int(label[4:]) // 8])
-    codec = _CODECS.get((label or "ASCII").upper()) or codecs.lookup(label or "").name
-    return Encoding(codec, codecs.BOM_UTF8 if label == "UTF-8-SIG" else b"")
+    codec = codec_named(named) if named else _detect(data if whole else data.rstrip(_UTF8_CONTINUATIONS)[:-1])
+    if codec in ("utf-16", "utf-32"):
+        codec += "-be" if data.startswith("\ufeff".encode(f"{codec}-be")) else "-le"
+    # ASCII is written as UTF-8, and a byte order mark is kept apart from the text.
+    if codec in ("ascii", "utf-8-sig"):
+        codec = "utf-8"
+    bom = "\ufeff".encode(codec) if codec.startswith("utf-") else b""
+    return Encoding(codec, bom if data.startswith(bom) else b"", bool(named))
 
 
-def _telling_part(data: bytes) -> bytes:
-    """A sample from where the file stops being ASCII, which every encoding shares."""
-    step = SAMPLE_BYTES // 4
-    start = next((at for at in range(0, len(data), step) if not data[at : at + step].isascii()), 0)
-    return data[start : start + SAMPLE_BYTES]
+def codec_named(name: str) -> str:
+    """Python's name for an encoding that a caller gave."""
+    with contextlib.suppress(LookupError, ValueError):
+        codec = codecs.lookup(name).name
+        # Paging and editing need ASCII to stand for itself, which rules out EBCDIC and codecs such as `idna`.
+        if codec.startswith(("utf-8", "utf-16", "utf-32")) or b"a\n+\\n".decode(codec, "replace") == "a\n+\\n":
+            return codec
+    raise ToolError(f"{readable(name[:40])!r} is not a supported encoding. Try utf-8, cp1252, cp932, gbk or utf-16.")
+
+
+def _detect(data: bytes) -> str:
+    if is_plain_ascii(data):
+        return "ascii"
+    import chardet
+
+    found = chardet.detect(
+        _evidence(data),
+        max_bytes=_EVIDENCE_BYTES,
+        include_encodings=_CANDIDATES,
+        compat_names=False,
+        empty_input_encoding="cp1252",
+    )
+    return found["encoding"] or "utf-8"
+
+
+def is_plain_ascii(data: bytes) -> bool:
+    """Whether there is nothing to detect. UTF-16 and ISO 2022 can also keep below 128, with NULs and escapes."""
+    return data.isascii() and 0 not in data and b"\x1b$" not in data
+
+
+def _evidence(data: bytes) -> bytes:
+    """The lines that hold foreign words. Given English or code as well, the detector judges by that.
+
+    A lone symbol, as in `£12`, tells nothing of the language, so a file with only those gets the detector's default.
+    """
+    if data.find(0, 0, SAMPLE_BYTES) >= 0:
+        # Lines of UTF-16 cannot be picked out before the byte order is known.
+        return data[: _EVIDENCE_BYTES + 1]
+    evidence, end = bytearray(), 0
+    while len(evidence) <= _EVIDENCE_BYTES and (word := _FOREIGN_WORD.search(data, end)):
+        earliest = max(end, word.start() - _LEAD_IN_BYTES)
+        start = data.rfind(b"\n", earliest, word.start()) + 1 or earliest
+        end = data.find(b"\n", word.start(), word.start() + _EVIDENCE_BYTES) + 1 or word.start() + _EVIDENCE_BYTES + 1
+        evidence += data[start:end]
+    return bytes(evidence)
 
 
 def decode(data: bytes) -> str:
@@ -89,8 +130,13 @@ def is_binary(head: bytes, encoding: Encoding) -> bool:
         return False
     head = head[: 8 * KIB]
     controls = head.translate(None, _NOT_CONTROLS)
-    # Text that only uses control characters as separators is ASCII or at least decodes.
-    return b"\0" in controls or (len(controls) > len(head) // 20 and "\ufffd" in head.decode(errors="replace"))
+    if not controls:
+        return False
+    # Source code may hold a NUL, and data may use other control characters as separators, but such text decodes.
+    is_utf8 = "\ufffd" not in head.decode(errors="replace")[:-1]
+    if 0 in controls:
+        return not is_utf8 or len(controls) > round(len(head) / 10)
+    return not is_utf8 and len(controls) > len(head) // 20
 
 
 def line_end_of(text: str) -> str:
