@@ -1,3 +1,4 @@
+import random
 import re
 
 import pytest
@@ -75,3 +76,46 @@ def test_lists_and_sentences_keep_single_spaces(converter):
 
 def test_a_far_cell_takes_bounded_room(converter):
     assert max(map(len, lines_of(converter, drawn(LEDGER, step=15_000)))) < 320
+
+
+@pytest.mark.parametrize("command", ["54 Tc (30) Tj", "[(3) -5400 (0)] TJ"])
+def test_two_cells_that_one_command_drew_stay_two(converter, command):
+    content = f"{drawn([*LEDGER[:2], ['South']])} BT 100 672 Td {command} ET"
+    assert cells_of(lines_of(converter, content)) == [*LEDGER[:2], ["South", "3", "0"]]
+
+
+def test_a_power_spaced_letters_and_a_space_drawn_over_a_number(converter):
+    content = (
+        "BT 40 700 Td (10) Tj /F 7 Tf 12 4 Td (6) Tj ET BT 40 600 Td [(1 ) 600 (2,500)] TJ 0 -100 Td 2 Tc (SUM) Tj ET"
+    )
+    assert lines_of(converter, content) == ["10 ^6", "12,500", "SUM"]
+
+
+@pytest.mark.parametrize("order", ["columns", "upwards", "columns upwards", *range(20)])
+def test_rows_are_rebuilt_in_whatever_order_they_were_drawn(converter, order):
+    cells = drawn(LEDGER).splitlines(keepends=True)
+    if isinstance(order, int):
+        random.Random(order).shuffle(cells)
+    if "upwards" in str(order):
+        cells.sort(key=lambda cell: int(cell.split()[2]))
+    if "columns" in str(order):
+        cells.sort(key=lambda cell: int(cell.split()[1]))
+    lines = lines_of(converter, drawn([[PROSE]], top=714) + "".join(cells) + drawn([[PROSE]], top=630))
+    assert lines[0] == lines[-1] == PROSE
+    assert cells_of(lines[1:-1]) == LEDGER
+
+
+def column(texts, left):
+    return "".join(f"BT {left} {700 - 14 * row} Td ({text}) Tj ET\n" for row, text in enumerate(texts))
+
+
+def test_long_cells_join_their_figures(converter):
+    items = ["Replace the boiler and its pipes", "Paint the hall and the stairs", "Labour"]
+    lines = lines_of(converter, column(items, 40) + column(["900", "250", "75"], 300))
+    assert [re.split("  +", line) for line in lines] == [[items[0], "900"], [items[1], "250"], [items[2], "75"]]
+
+
+def test_two_columns_of_prose_are_read_one_after_the_other(converter):
+    left = ["The first column has a few lines", "that end.", "It then goes on for a line more", "and stops."]
+    right = ["The second column stands beside", "it here.", "It should be read only after it", "is over."]
+    assert lines_of(converter, column(left, 40) + column(right, 300)) == left + right
