@@ -70,6 +70,10 @@ def pdf_of(objects, trailer=""):
 
 def docx(*paragraphs):
     body = "".join(f'<w:p><w:r><w:t xml:space="preserve">{escape(text)}</w:t></w:r></w:p>' for text in paragraphs)
+    return docx_of(body)
+
+
+def docx_of(body):
     document = f'<w:document xmlns:w="{OPEN_XML}/wordprocessingml/2006/main"><w:body>{body}</w:body></w:document>'
     return _package("word/document.xml", "wordprocessingml.document", {"word/document.xml": document})
 

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tools import aliases
 from tools.base.result import Result
 from tools.base.wording import counted, readable
 from tools.tool import READ_ONLY, Arguments, Context, Tool
@@ -52,5 +53,11 @@ def _extension(name: str) -> str:
 
 
 TOOL = Tool(
-    "count_file_types", "Count files by extension", CountFileTypes, count_file_types, READ_ONLY, paths=("path",)
+    "count_file_types",
+    "Count files by extension",
+    CountFileTypes,
+    count_file_types,
+    READ_ONLY,
+    paths=("path",),
+    aliases=aliases.FOLDER,
 )

@@ -1,5 +1,6 @@
 """list_files: the names and sizes in a folder, or in all folders below it."""
 
+from tools import aliases
 from tools.base.limits import KIB
 from tools.base.result import Result
 from tools.base.wording import clipped
@@ -36,4 +37,13 @@ def _other_folders(workspace: Workspace) -> str:
     return names and f"Other folders you can use: {clipped(names, 4 * KIB)}"
 
 
-TOOL = Tool("list_files", "List names and sizes", ListFiles, list_files, READ_ONLY, paths=("path",), brief=True)
+TOOL = Tool(
+    "list_files",
+    "List names and sizes",
+    ListFiles,
+    list_files,
+    READ_ONLY,
+    paths=("path",),
+    aliases=aliases.FOLDER,
+    brief=True,
+)

@@ -3,11 +3,13 @@ import random
 import re
 import tracemalloc
 
+import anyio
 import pytest
 from PIL import Image
 
 from tests import samples
 from tools.base.limits import READ_BYTES, READ_LINES, WHOLE_FILE_BYTES
+from tools.workspace.contents import pages
 
 pytestmark = pytest.mark.anyio
 
@@ -17,16 +19,16 @@ FRENCH = "Le café était fermé à Noël, “déjà” à 5 € près. Où ête
 
 
 async def read_by_pages(tools, path, offset=1, limit=None):
-    pages = []
+    texts = []
     while offset:
         result = await tools.read_file(path=path, offset=offset, limit=limit)
         assert not result.failed
         assert len(result.text.encode()) <= READ_BYTES
         assert result.text.count("\n") <= READ_LINES
-        pages.append(result.text)
+        texts.append(result.text)
         more = re.search(r"offset=(-?\d+)", result.notice)
         offset = more and int(more[1])
-    return "".join(pages)
+    return "".join(texts)
 
 
 @pytest.mark.parametrize(
@@ -38,6 +40,11 @@ async def read_by_pages(tools, path, offset=1, limit=None):
         (CHINESE, "utf-16-be", "\ufeff"),
         (CHINESE, "utf-32-le", "\ufeff"),
         ("", "utf-16-le", "\ufeff"),
+        ("2024-01-01 started\r\n", "utf-16-le", ""),
+        ("2024-01-01 started\r\n", "utf-16-be", ""),
+        ("item,price\r\nTea,£12.50\r\n", "cp1252", ""),
+        ("氏名,都市,金額\r\n" + "田中健,札幌,854.59\r\n佐藤花子,東京,12\r\n" * 50, "cp932", ""),
+        (JAPANESE, "iso2022_jp", ""),
         (CHINESE, "gbk", ""),
         (JAPANESE, "cp932", ""),
         (FRENCH, "cp1252", ""),
@@ -199,3 +206,57 @@ async def test_images_come_scaled_with_their_true_type_and_svg_as_text(tools, ws
     assert image.media_type == "image/jpeg"
     assert max(Image.open(io.BytesIO(image.data)).size) <= 2000
     assert (await tools.read_file(path="logo.svg")).text == "<svg/>"
+
+
+async def test_the_encoding_can_be_named(tools, ws):
+    (ws / "a").write_bytes("Grüße aus Köln\n".encode() * 30 + b"caf\xe9\n")
+    assert "encoding=NAME" in (await tools.read_file(path="a")).notice
+    assert (await tools.read_file(path="a", encoding="UTF8")).text == "Grüße aus Köln\n" * 30 + "caf\ufffd\n"
+    named = await tools.read_file(path="a", encoding="latin-1", offset=-1)
+    assert (named.text, named.notice) == ("café\n", "")
+    for name in ("klingon", "hex", "idna", "cp037", "unicode_escape", "utf-7", "\0"):
+        assert "not a supported encoding" in (await tools.read_file(path="a", encoding=name)).text
+
+
+@pytest.mark.parametrize("codec", ["utf-8", "utf-8-sig", "utf-16", "gbk"])
+async def test_the_end_of_a_long_line_is_reached(tools, ws, codec):
+    text = "first\n" + f'{{"a": "{CHINESE.split()[0]}"}},' * 1500 + "end\nlast\n"
+    (ws / "a").write_bytes(text.encode(codec))
+    read, arguments = "", {"offset": 1}
+    while arguments:
+        result = await tools.read_file(path="a", **arguments)
+        read += result.text
+        arguments = dict(re.findall(r"(\w+)=(\d+)", result.notice.partition("Continue")[2].partition(".")[0]))
+    assert read == text
+    assert "ends before column" in (await tools.read_file(path="a", column=50)).text
+
+
+@pytest.mark.parametrize("tick", [-1, 10**10])
+async def test_a_change_in_the_middle_of_a_file_that_then_grows(tools, ws, monkeypatch, tick):
+    monkeypatch.setattr(pages, "_TICK_NANOSECONDS", tick)
+    (ws / "a").write_bytes(b"".join(b"%07d\n" % number for number in range(1, 100_001)))
+    assert (await tools.read_file(path="a", offset=90_000, limit=1)).text == "0090000\n"
+    with (ws / "a").open("r+b") as file:
+        file.seek(80_000)
+        file.write(b"x" * 80)
+        file.seek(0, io.SEEK_END)
+        file.write(b"more\n")
+    assert (await tools.read_file(path="a", offset=90_000, limit=1)).text == "0090010\n"
+
+
+async def test_many_reads_at_once_of_a_large_image_take_flat_memory(tools, ws):
+    (ws / "a.bmp").write_bytes(samples.image(3000, 2000, "BMP"))
+    images = []
+
+    async def read():
+        images.append((await tools.read_file(path="a.bmp")).image)
+
+    tracemalloc.start()
+    try:
+        async with anyio.create_task_group() as calls:
+            for _ in range(12):
+                calls.start_soon(read)
+        assert tracemalloc.get_traced_memory()[1] < (ws / "a.bmp").stat().st_size
+    finally:
+        tracemalloc.stop()
+    assert [image.media_type for image in images] == ["image/png"] * 12

@@ -126,7 +126,7 @@ async def test_text_is_found_in_legacy_encodings_and_documents(tools, ws):
     plant(ws, {**documents, "gbk.txt": CHINESE.encode("gbk"), "locked.pdf": samples.pdf("x", encrypted=True)})
     result = await tools.search_files(text="季度报告")
     assert hit_paths(result) == ["gbk.txt", *documents]
-    assert result.notice == "Left out: 1 unreadable (locked.pdf)."
+    assert result.notice.startswith("Left out: 1 unreadable (locked.pdf). The encoding of 1 file was guessed")
     for hit in result.text.splitlines():
         path, line, text = hit.split(":", 2)
         assert (await tools.read_file(path=path, offset=line, limit=1)).text.rstrip("\n") == text
@@ -223,3 +223,41 @@ async def test_an_ignored_file_that_matches_is_named_before_ignored_folders(tool
         (ws / folder).mkdir()
     (ws / "logs" / "app.log").touch()
     assert "(logs/app.log, cache1/" in (await tools.search_files(pattern="*.log")).notice
+
+
+async def test_context_is_as_grep_prints_it(tools, ws):
+    plant(ws, {"a": "hit\r\n2\r\nhit\r\n4\r\n5\r\n6\r\nhit", "b": "1\nhit\n"})
+    result = await tools.search_files(text="hit", context=1)
+    assert result.text == "a:1:hit\na-2-2\na:3:hit\na-4-4\n--\na-6-6\na:7:hit\n--\nb-1-1\nb:2:hit"
+    assert (await tools.search_files(text="hit", context=2, max_results=1)).text == "a:1:hit\na-2-2\na-3-hit"
+
+
+async def test_context_reaches_across_chunks_and_never_crowds_out_the_hit(tools, ws):
+    lines = [f"{number:0255}" for number in range(1, 3000)]
+    plant(ws, {"a": "\n".join(lines)})
+    for number in (1024, 1025):
+        result = await tools.search_files(text=lines[number - 1], context=2)
+        assert [line[7:] for line in result.text.splitlines()] == lines[number - 3 : number + 2]
+    result = await tools.search_files(text=lines[999], context=10**6)
+    assert f"a:1000:{lines[999]}" in result.text
+    assert size_of(result) <= RESULT_BYTES
+
+
+async def test_source_with_a_nul_is_text_and_what_was_not_searched_is_counted(tools, ws):
+    source = "export function key(a, b) {\n  return `${a}\0${b}`;\n}\n"
+    plant(ws, {"key.ts": source, "a.bin": b"key\0\1\2", ".hidden": "key"})
+    result = await tools.search_files(text="key")
+    assert (hit_paths(result), result.notice) == (["key.ts"], "Left out: 1 hidden, 1 binary.")
+    assert (await tools.read_file(path="key.ts")).text == source
+    assert not (await tools.edit_file(path="key.ts", old="key", new="id")).failed
+    assert (ws / "key.ts").read_bytes() == source.replace("key", "id").encode()
+
+
+async def test_a_wrong_guess_is_said_and_can_be_put_right(tools, ws):
+    plant(ws, {"a.txt": "Grüße\n".encode() * 30 + b"caf\xe9\n", "b.txt": "Grüße\n", "c.csv": b"Tea,\xa312.50\r\n"})
+    missed = await tools.search_files(text="Grüße")
+    assert hit_paths(missed) == ["b.txt"]
+    assert "encoding=NAME" in missed.notice
+    assert set(hit_paths(await tools.search_files(text="Grüße", encoding="utf8"))) == {"a.txt", "b.txt"}
+    assert hit_paths(await tools.search_files(text="£")) == ["c.csv"]
+    assert hit_paths(await tools.search_files(text="Ł|^Grüße", encoding="cp1250")) == ["b.txt", "c.csv"]

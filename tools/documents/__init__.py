@@ -1,1 +1,1 @@
-"""PDF and Office files as text, and images at a size that clients accept."""
+"""Documents, archives and databases as text, outlines of text, and images at a size that clients accept."""

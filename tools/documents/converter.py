@@ -4,25 +4,46 @@ import hashlib
 import threading
 import time
 from collections import OrderedDict
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
-from tools.base.blocking import leave_event_loop
-from tools.base.errors import ToolError
+from tools.base.blocking import check_cancelled, leave_event_loop
+from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB, WHOLE_FILE_BYTES
-from tools.base.result import Image
-from tools.documents.kinds import MediaKind
-from tools.documents.pool import Pool
-from tools.documents.wire import FAILED, TOO_LARGE, Message, UnreadableError
+from tools.documents.pool import UNCONFINED, Pool
+from tools.documents.wire import FAILED, Message, Request, UnreadableError
 
-_SECONDS = 30
+SECONDS = 30
 _CACHE_BYTES = 64 * MIB
+_CHUNK_BYTES = 256 * KIB
 
-_Key = tuple[MediaKind, bytes]
+_Key = tuple[Request, bytes]
 
 
-class Converted(NamedTuple):
-    text: str
-    notice: str
+class Content:
+    """Open files with their sizes, read one after the other. A chunk at a time, so that waiting calls hold no more."""
+
+    def __init__(self, *parts: tuple[BinaryIO, int]) -> None:
+        self._parts = parts
+        self.size = sum(size for _, size in parts)
+        # Of the bytes that the last whole pass gave.
+        self.digest = b""
+
+    def __iter__(self) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        try:
+            for file, size in self._parts:
+                file.seek(0)
+                while size:
+                    check_cancelled()
+                    if not (chunk := file.read(min(size, _CHUNK_BYTES))):
+                        raise UnreadableError("it changed while it was being read. Try again")
+                    size -= len(chunk)
+                    digest.update(chunk)
+                    yield chunk
+        except OSError as error:
+            raise UnreadableError(cause_of(error)) from error
+        self.digest = digest.digest()
 
 
 class TooSlowError(ToolError):
@@ -32,32 +53,29 @@ class TooSlowError(ToolError):
 class Converter:
     """Safe to call from several threads. No process starts before the first conversion."""
 
-    def __init__(self, idle_seconds: float = 60, cache_bytes: int = _CACHE_BYTES) -> None:
-        self._pool = Pool(idle_seconds)
+    def __init__(
+        self, command: Sequence[str] = UNCONFINED, idle_seconds: float = 60, cache_bytes: int = _CACHE_BYTES
+    ) -> None:
+        """`command` starts a worker."""
+        self._pool = Pool(idle_seconds, command)
         self._changed = threading.Condition()
         self._under_way: set[_Key] = set()
         self._cache: OrderedDict[_Key, Message] = OrderedDict()
         self._room = cache_bytes
 
-    def text(self, data: bytes, name: str, kind: MediaKind, seconds: float = _SECONDS) -> Converted:
-        """A PDF or Office file as text. `seconds` includes any wait for a free worker."""
-        reply = self._convert(data, name, kind, seconds)
-        return Converted(reply.body.decode(errors="replace"), reply.note)
-
-    def image(self, data: bytes, name: str) -> tuple[Image, str]:
-        """An image that any client accepts, and a line that describes it."""
-        reply = self._convert(data, name, "image", _SECONDS)
-        return Image(reply.body, reply.label), f"{name}: {reply.note}"
-
     def close(self) -> None:
         self._pool.close()
 
-    def _convert(self, data: bytes, name: str, kind: MediaKind, seconds: float) -> Message:
+    def convert(self, request: Request, content: Content, name: str, seconds: float = SECONDS) -> Message:
+        """`seconds` includes any wait for a free worker."""
         leave_event_loop()
         try:
-            if len(data) > WHOLE_FILE_BYTES:
-                raise UnreadableError(TOO_LARGE)
-            reply = self._reply(data, kind, time.monotonic() + seconds)
+            if content.size > WHOLE_FILE_BYTES:
+                raise UnreadableError(
+                    f"it comes to {content.size:,} bytes, over the limit of {WHOLE_FILE_BYTES // MIB} MiB "
+                    "for a file to convert. Use run_command for it"
+                )
+            reply = self._reply(request, content, time.monotonic() + seconds)
         except TimeoutError:
             raise TooSlowError(
                 f"Cannot read {name}: converting it took over {seconds:.3g} s. Split it, or extract a part of it."
@@ -68,9 +86,11 @@ class Converter:
             raise ToolError(f"Cannot read {name}: {reply.note}.")
         return reply
 
-    def _reply(self, data: bytes, kind: MediaKind, deadline: float) -> Message:
+    def _reply(self, request: Request, content: Content, deadline: float) -> Message:
         """A worker's refusal is remembered too. A timeout or a crash is not, since the next try may go better."""
-        key = (kind, hashlib.sha256(data).digest())
+        for _ in content:
+            pass
+        key = (request, content.digest)
         with self._changed:
             if not self._changed.wait_for(lambda: key not in self._under_way, deadline - time.monotonic()):
                 raise TimeoutError
@@ -80,11 +100,12 @@ class Converter:
             self._under_way.add(key)
         reply = None
         try:
-            reply = self._pool.ask(kind, data, deadline)
+            reply = self._pool.ask(request, content.size, content, deadline)
             return reply
         finally:
             with self._changed:
-                if reply is not None:
+                # The file may have changed between the pass that gave the key and the one that was sent.
+                if reply is not None and content.digest == key[1]:
                     self._remember(key, reply)
                 self._under_way.remove(key)
                 self._changed.notify_all()

@@ -1,14 +1,18 @@
-"""Tells documents and images from other files. On the path of every read, so it parses nothing."""
+"""Tells documents, archives and images from other files. On the path of every read, so it parses nothing."""
 
 import os
 import re
-from typing import Literal
+from typing import Literal, cast
 
 MediaKind = Literal["pdf", "office", "image"]
+Format = Literal[MediaKind, "rtf", "mail", "notebook", "sqlite", "zip", "tar", "compressed"]
+# These are text underneath, so they can also be read raw, and edited.
+TEXT_FORMATS = ("rtf", "mail", "notebook")
+ARCHIVE_FORMATS = ("zip", "tar", "compressed")
 
 # Without .dot and .pot, which are more often Graphviz and gettext text than Office templates.
 _OFFICE_SUFFIXES = frozenset(
-    {".doc", ".docx", ".docm", ".dotx", ".dotm", ".odt", ".ott"}
+    {".doc", ".docx", ".docm", ".dotx", ".dotm", ".odt", ".ott", ".epub"}
     | {".xls", ".xlsx", ".xlsm", ".xlsb", ".xlt", ".xltx", ".xltm", ".ods", ".ots"}
     | {".ppt", ".pptx", ".pptm", ".pps", ".ppsx", ".ppsm", ".potx", ".potm", ".odp", ".otp"}
 )
@@ -33,10 +37,26 @@ _SIGNATURE = re.compile(
 )
 _OFFICE_MEMBER = re.compile(
     rb"PK\x03\x04.{26}(?:mimetypeapplication/vnd\.oasis\.opendocument\.(?:text|spreadsheet|presentation)"
+    rb"|mimetypeapplication/epub"
     rb"|(?:word|xl|ppt)/(?:_rels/|theme/|slides/|worksheets/|(?:document|workbook|presentation|styles)\.xml))",
     re.DOTALL,
 )
 _OFFICE_STREAMS = tuple(name.encode("utf-16-le") for name in ("WordDocument", "Workbook", "PowerPoint Document"))
+_OTHER_SIGNATURE = re.compile(
+    rb"(?P<zip>PK\x03\x04|PK\x05\x06\0)|(?P<compressed>\x1f\x8b\x08|BZh[1-9]1AY&SY|\xfd7zXZ\0)"
+    rb"|(?P<sqlite>SQLite format 3\0)|(?P<rtf>\{\\rtf)|(?P<tar>.{257}ustar(?:\x0000|  \0))",
+    re.DOTALL,
+)
+
+
+def format_of(name: str, head: bytes) -> Format | None:
+    """As `kind_of`, with all else that is converted for reading. None for plain text and unknown binary files."""
+    if kind := kind_of(name, head):
+        return kind
+    if signature := _OTHER_SIGNATURE.match(head):
+        return cast(Format, signature.lastgroup)
+    ending = name[-6:].lower()
+    return "notebook" if ending == ".ipynb" else "mail" if ending.endswith(".eml") else None
 
 
 def kind_of(name: str, head: bytes) -> MediaKind | None:

@@ -1,16 +1,20 @@
 """The server's side of the worker processes: started on demand, kept warm, ended when late or idle."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 
 from tools.base.errors import cause_of
 from tools.documents import wire
-from tools.documents.wire import Message, UnreadableError
+from tools.documents.wire import Message, Request, UnreadableError
+
+# Where the kernel has a sandbox, the layer above passes a command that starts the same worker inside it.
+UNCONFINED = (sys.executable, "-I", "-m", "tools.documents.worker")
 
 _WORKERS = min(4, max(2, os.cpu_count() or 2))
 _CRASHED = "it is damaged or too large: the converter crashed or ran out of memory. Ask for another or a smaller copy"
@@ -18,15 +22,15 @@ _CLOSED = "the server is shutting down"
 
 
 class Pool:
-    def __init__(self, idle_seconds: float) -> None:
-        self._idle_seconds = idle_seconds
+    def __init__(self, idle_seconds: float, command: Sequence[str]) -> None:
+        self._idle_seconds, self._command = idle_seconds, command
         self._turns = threading.Semaphore(_WORKERS)
         self._lock = threading.Lock()
         self._idle: dict[_Worker, threading.Timer] = {}
         self._busy: set[_Worker] = set()
         self._closed = False
 
-    def ask(self, kind: str, data: bytes, deadline: float) -> Message:
+    def ask(self, request: Request, size: int, body: Iterable[bytes], deadline: float) -> Message:
         """Raises TimeoutError at the deadline, and UnreadableError if no worker lived to answer."""
         if not self._turns.acquire(timeout=max(0, deadline - time.monotonic())):
             raise TimeoutError
@@ -36,7 +40,7 @@ class Pool:
                 raise TimeoutError
             worker = self._take()
             try:
-                return worker.ask(Message(kind, str(seconds), data), seconds)
+                return worker.ask(Message(json.dumps(request), str(seconds)), size, body, seconds)
             finally:
                 self._give_back(worker)
         finally:
@@ -66,7 +70,7 @@ class Pool:
                     break
                 worker.close()
             else:
-                worker = _Worker()
+                worker = _Worker(self._command)
             self._busy.add(worker)
             return worker
 
@@ -86,10 +90,10 @@ class Pool:
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, command: Sequence[str]) -> None:
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-I", "-m", "tools.documents.worker"],
+                command,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
@@ -105,11 +109,11 @@ class _Worker:
         self._requests, self._replies = self._process.stdin, self._process.stdout
         self._killed = False
 
-    def ask(self, request: Message, seconds: float) -> Message:
+    def ask(self, request: Message, size: int, body: Iterable[bytes], seconds: float) -> Message:
         # Killing the worker ends a blocked read or write on every platform; Windows cannot poll a pipe.
         timer = _after(seconds, self.kill)
         try:
-            wire.send(self._requests, request)
+            wire.send_in_parts(self._requests, request, size, body)
             return wire.receive(self._replies)
         except BaseException as error:
             was_late = self._killed

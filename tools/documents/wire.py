@@ -1,14 +1,21 @@
 """What the server and a worker say to each other. Plain bytes: a worker that a file has taken over cannot send code."""
 
+import io
+import json
 import struct
-from typing import IO, NamedTuple
+from collections.abc import Iterable
+from typing import IO, Literal, NamedTuple
 
 from tools.base.limits import MIB, WHOLE_FILE_BYTES
+from tools.documents.kinds import Format
 
 MEMORY_BYTES = 2048 * MIB
 TEXT_CHARACTERS = 24_000_000
+UNPACKED_BYTES = 64 * MIB
 
 FAILED = "failed"
+# The labels of a reply that is no image. PARTIAL says that the file holds more than could be shown.
+WHOLE, PARTIAL = "whole", "partial"
 DAMAGED = "it is damaged, or is not the kind of file that it seems to be. Ask for another copy"
 ENCRYPTED = "it is encrypted. Ask for a copy saved without a password"
 TOO_LARGE = "it is too large or too complex to convert. Split it, or extract a part with run_command"
@@ -20,18 +27,61 @@ class UnreadableError(Exception):
     """The message ends a sentence that begins "Cannot read x: "."""
 
 
+class Request(NamedTuple):
+    """What to do with a file."""
+
+    # "extract" gives what a path into an archive leads to, and "unpack" every member's content.
+    task: Literal["text", "outline", "image", "extract", "unpack"]
+    # None for plain text, which comes as UTF-8.
+    format: Format | None
+    # A PDF's page for "image"; the path for "extract"; the name of a text file; where a database's log starts.
+    argument: str = ""
+
+
 class Message(NamedTuple):
-    """A request is a kind, the seconds allowed and a file. A reply is a media type or FAILED, a notice and content."""
+    """A request is a `Request` as JSON, the seconds allowed and a file. A reply is a label, a notice and content."""
 
     label: str
     note: str
     body: bytes = b""
 
 
+class Member(NamedTuple):
+    """One entry of an archive. The stream in a plain .gz file has no name."""
+
+    name: str
+    size: int
+    # Why its content cannot be had, such as "encrypted", or else empty.
+    obstacle: str = ""
+    # Shorter than `size` where it was not asked for, or is past the limit.
+    data: bytes = b""
+
+
+def pack(members: Iterable[Member]) -> bytes:
+    packed = io.BytesIO()
+    for member in members:
+        send(packed, Message(json.dumps([member.name, member.size]), member.obstacle, member.data))
+    return packed.getvalue()
+
+
+def unpack(body: bytes) -> list[Member]:
+    packed, members = io.BytesIO(body), []
+    while packed.tell() < len(body):
+        entry = receive(packed)
+        name, size = json.loads(entry.label)
+        members.append(Member(str(name), int(size), entry.note, entry.body))
+    return members
+
+
 def send(stream: IO[bytes], message: Message) -> None:
+    send_in_parts(stream, message, len(message.body), [message.body])
+
+
+def send_in_parts(stream: IO[bytes], message: Message, size: int, body: Iterable[bytes]) -> None:
     label, note = message.label.encode(), message.note.encode(errors="replace")
-    stream.write(_LENGTHS.pack(len(label), len(note), len(message.body)) + label + note)
-    stream.write(message.body)
+    stream.write(_LENGTHS.pack(len(label), len(note), size) + label + note)
+    for part in body:
+        stream.write(part)
     stream.flush()
 
 

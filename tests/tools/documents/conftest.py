@@ -2,16 +2,16 @@ from contextlib import closing
 
 import pytest
 
-from tools.documents.converter import Converter
-from tools.documents.kinds import kind_of
+from tests.tools.documents.helpers import BytesConverter
+from tools.documents.kinds import format_of
 
 
 @pytest.fixture(scope="module")
 def converter():
-    with closing(Converter()) as shared:
+    with closing(BytesConverter()) as shared:
         yield shared
 
 
 @pytest.fixture
 def read(converter):
-    return lambda data, name="sample": converter.text(data, name, kind_of(name, data[:4096]))
+    return lambda data, name="sample": converter.text(data, name, format_of(name, data[:4096]))

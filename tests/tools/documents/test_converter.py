@@ -13,8 +13,9 @@ from pathlib import Path
 import pytest
 
 from tests import samples
+from tests.tools.documents.helpers import BytesConverter
 from tools.base.errors import ToolError
-from tools.documents.converter import Converter, TooSlowError
+from tools.documents.converter import TooSlowError
 from tools.documents.kinds import kind_of
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -22,7 +23,7 @@ on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 @pytest.fixture
 def fresh():
-    with closing(Converter()) as converter:
+    with closing(BytesConverter()) as converter:
         yield converter
 
 
@@ -112,7 +113,7 @@ def test_a_timeout_is_not_remembered(fresh):
 
 
 def test_an_idle_worker_ends():
-    with closing(Converter(idle_seconds=0.5)) as converter:
+    with closing(BytesConverter(idle_seconds=0.5)) as converter:
         assert says(converter, "one")
         [worker] = workers(converter)
         wait_until(lambda: worker.returncode is not None)
@@ -120,7 +121,7 @@ def test_an_idle_worker_ends():
 
 
 def test_the_cache_keeps_the_latest_used():
-    with closing(Converter(cache_bytes=2500)) as converter:
+    with closing(BytesConverter(cache_bytes=2500)) as converter:
         assert all(says(converter, word) for word in ("one", "two", "one", "three"))
         converter.close()
         assert says(converter, "one")
@@ -162,7 +163,8 @@ def test_a_busy_worker_ends_when_the_server_is_killed(tmp_path):
     (tmp_path / "endless.pdf").write_bytes(endless_pdf())
     (tmp_path / "plain.pdf").write_bytes(samples.pdf("a"))
     code = (
-        "import pathlib, tools.documents.converter as c; converter = c.Converter()\n"
+        f"import sys; sys.path.append({str(Path(samples.__file__).parents[1])!r})\n"
+        "import pathlib, tests.tools.documents.helpers as h; converter = h.BytesConverter()\n"
         "for name in 'plain.pdf', 'endless.pdf':\n"
         "    converter.text(pathlib.Path(name).read_bytes(), name, 'pdf', 100)\n"
         "    print(*(worker._process.pid for worker in converter._pool._idle), flush=True)"

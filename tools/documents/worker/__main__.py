@@ -1,21 +1,26 @@
 """The process in which files are parsed, so that one which crashes or hangs a library harms nothing else."""
 
 import faulthandler
+import json
 import os
 import queue
 import threading
+from collections.abc import Callable
 from typing import IO
 
 from tools.documents import wire
-from tools.documents.wire import FAILED, Message, UnreadableError
+from tools.documents.wire import FAILED, Message, Request, UnreadableError
 from tools.documents.worker.memory import cap_memory
+from tools.documents.worker.tasks import perform
 
 _GRACE_SECONDS = 2
 
 
-def main() -> None:
+def main(confine: Callable[[], None] = lambda: None) -> None:
     incoming, outgoing = _take_standard_streams()
     cap_memory(wire.MEMORY_BYTES)
+    # On Linux, a sandbox holds for the thread that enters it and for those that it starts later.
+    confine()
     requests: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     while True:
@@ -45,7 +50,7 @@ def _answer(request: Message) -> Message:
     # The server kills a late worker. This timer needs neither the server nor the interpreter's lock.
     faulthandler.dump_traceback_later(float(request.note) + _GRACE_SECONDS, exit=True)
     try:
-        return _convert(request.label, request.body)
+        return perform(Request(*json.loads(request.label)), request.body)
     except UnreadableError as error:
         return Message(FAILED, str(error))
     except MemoryError:
@@ -57,25 +62,6 @@ def _answer(request: Message) -> Message:
         return Message(FAILED, wire.DAMAGED)
     finally:
         faulthandler.cancel_dump_traceback_later()
-
-
-def _convert(kind: str, data: bytes) -> Message:
-    if kind == "image":
-        from tools.documents.worker.image import fit_image
-
-        return fit_image(data)
-    if kind == "pdf":
-        from tools.documents.worker.pdf import read_pdf
-
-        text, notices = read_pdf(data)
-    else:
-        from tools.documents.worker.office import read_office
-
-        text, notices = read_office(data)
-    if len(text) > wire.TEXT_CHARACTERS:
-        text = text[: wire.TEXT_CHARACTERS]
-        notices.append(f"Only its first {wire.TEXT_CHARACTERS:,} characters were converted. Split it to read the rest.")
-    return Message("text/plain", " ".join(notices), text.encode(errors="replace"))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ from PIL import ExifTags, Image, ImageOps, ImageStat
 
 from tools.documents.wire import Message, UnreadableError
 
-_SIDE = 2000
+SIDE = 2000
 # Base64 makes four bytes of three, and the result stays under 1,000,000.
 _BYTES = 749_000
 _PIXELS = 200_000_000
@@ -21,8 +21,8 @@ def fit_image(data: bytes) -> Message:
     kind = "JPEG" if image.format == "MPO" else str(image.format)
     frames = 1 if kind == "JPEG" else getattr(image, "n_frames", 1)
     width, height = image.size
-    if max(width, height) > _SIDE:
-        image.draft(None, _within(image.size, _SIDE))
+    if max(width, height) > SIDE:
+        image.draft(None, _within(image.size, SIDE))
     if image.width * image.height > _PIXELS:
         raise UnreadableError(
             f"it is too large: {width}x{height} is over {_PIXELS // 10**6} megapixels. Scale it down or crop it first"
@@ -34,11 +34,11 @@ def fit_image(data: bytes) -> Message:
         width, height = height, width
     description = f"{kind} image, {width}x{height}"
     is_plain = kind in _ACCEPTED and frames == 1 and orientation == 1 and image.mode not in ("CMYK", "I;16")
-    if is_plain and max(width, height) <= _SIDE and len(data) <= _BYTES:
+    if is_plain and max(width, height) <= SIDE and len(data) <= _BYTES:
         return Message(f"image/{kind.lower()}", description, data)
 
     fitted = _in_eight_bits(image)
-    fitted.thumbnail((_SIDE, _SIDE), Image.Resampling.LANCZOS)
+    fitted.thumbnail((SIDE, SIDE), Image.Resampling.LANCZOS)
     ImageOps.exif_transpose(fitted, in_place=True)
     sent_as, size, encoded = _encode(fitted, is_photo=kind == "JPEG")
     if frames > 1:
@@ -47,6 +47,12 @@ def fit_image(data: bytes) -> Message:
         description += f", scaled to {size[0]}x{size[1]}"
     if sent_as != kind:
         description += f", sent as {sent_as}"
+    return Message(f"image/{sent_as.lower()}", description, encoded)
+
+
+def fit_drawing(image: Image.Image, description: str) -> Message:
+    """An image that was drawn at a size that fits."""
+    sent_as, _, encoded = _encode(image, is_photo=False)
     return Message(f"image/{sent_as.lower()}", description, encoded)
 
 

@@ -10,9 +10,9 @@ import anydoc
 
 from tools.base.limits import MIB
 from tools.documents.wire import ENCRYPTED, TOO_LARGE, UnreadableError
-from tools.documents.worker import sheets, slides
+from tools.documents.worker import sheets, slides, tracked
 from tools.documents.worker.margins import margins
-from tools.documents.worker.outline import outline
+from tools.documents.worker.markup import as_markup
 from tools.documents.worker.package import Package
 
 _LOCKED_STREAM = "EncryptedPackage".encode("utf-16-le")
@@ -49,6 +49,11 @@ def _read(data: bytes, form: anydoc.Format) -> tuple[str, list[str]]:
     if package and form in ("pptx", "odp"):
         count = slides.plant_marks(package)
         return _with_margins(*slides.show_marks(_text(package.to_bytes(), form), count), package)
+    notices = []
+    if package and form in ("docx", "odt") and tracked.mark_changes(package):
+        data, notices = package.to_bytes(), [tracked.NOTICE]
+    elif form == "rtf" and (marked := tracked.mark_rtf_changes(data)) != data:
+        data, notices = marked, [tracked.NOTICE]
     try:
         text = _text(data, form)
     except anydoc.ResourceLimitError as error:
@@ -56,17 +61,19 @@ def _read(data: bytes, form: anydoc.Format) -> tuple[str, list[str]]:
             return sheets.read_values(data, [])
         raise
     if package and "content.xml" in package and b"<office:annotation" in package.read("content.xml"):
-        return text, ["Its comments are left out."]
+        return text, [*notices, "Its comments are left out."]
     if package and form == "docx":
-        return _with_margins(text, [], package)
-    return text, ["Slide breaks are not marked in this old format."] if form == "ppt" else []
+        return _with_margins(text, notices, package)
+    if form == "doc":
+        notices.append("Tracked changes, if it has any, are not marked in this old format.")
+    return text, ["Slide breaks are not marked in this old format."] if form == "ppt" else notices
 
 
 def _text(data: bytes, form: anydoc.Format) -> str:
     # Each cell is several objects and none is garbage, so collecting meanwhile only takes time.
     gc.disable()
     try:
-        return outline(anydoc.to_document(data, form))
+        return as_markup(anydoc.to_document(data, form))
     finally:
         gc.enable()
 

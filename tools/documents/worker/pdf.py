@@ -3,30 +3,57 @@
 import ctypes
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
-from itertools import groupby
+from itertools import groupby, islice
 
 import pypdfium2  # type: ignore[import-untyped]
 from pypdfium2 import raw
 
-from tools.documents.wire import DAMAGED, ENCRYPTED, TEXT_CHARACTERS, UnreadableError
+from tools.documents.wire import DAMAGED, ENCRYPTED, TEXT_CHARACTERS, Message, UnreadableError
 from tools.documents.worker.columns import page_lines
 
 _RANGES_NAMED = 20
+_MAX_BOOKMARKS = 10_000
+# Enough to read small print.
+_PIXELS_PER_POINT = 2.2
 
 
-def read_pdf(data: bytes) -> tuple[str, list[str]]:
+def _open(data: bytes) -> pypdfium2.PdfDocument:
     try:
         document = pypdfium2.PdfDocument(data)
     except pypdfium2.PdfiumError as error:
         is_locked = error.err_code in (raw.FPDF_ERR_PASSWORD, raw.FPDF_ERR_SECURITY)
         raise UnreadableError(ENCRYPTED if is_locked else DAMAGED) from error
+    with suppress(pypdfium2.PdfiumError):
+        document.init_forms()
+    return document
+
+
+def draw_page(data: bytes, number: int) -> Message:
+    from tools.documents.worker.image import SIDE, fit_drawing
+
+    with closing(_open(data)) as document:
+        if number > len(document):
+            raise UnreadableError(f"it has no page {number}: its last is page {len(document)}")
+        with closing(document[number - 1]) as page:
+            # The size in pixels is rounded up.
+            picture = page.render(scale=min(_PIXELS_PER_POINT, (SIDE - 1) / max(page.get_size()))).to_pil()
+            return fit_drawing(picture.convert("RGB"), f"page {number} of {len(document)}")
+
+
+def bookmarks(data: bytes) -> list[tuple[int, int, str]]:
+    """The page, level and title of each."""
+    with closing(_open(data)) as document:
+        found = ((mark, mark.get_dest()) for mark in islice(document.get_toc(), _MAX_BOOKMARKS))
+        pages = ((mark, target.get_index()) for mark, target in found if target)
+        return [(index + 1, mark.level, mark.get_title()) for mark, index in pages if index is not None]
+
+
+def read_pdf(data: bytes) -> tuple[str, list[str]]:
     pages: list[str] = []
     empty: list[int] = []
     broken: list[int] = []
     length = 0
-    with closing(document):
-        with suppress(pypdfium2.PdfiumError):
-            document.init_forms()
+    with closing(_open(data)) as document:
         count = len(document)
         for number in range(1, count + 1):
             try:
@@ -43,17 +70,19 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
     if not pages:
         raise UnreadableError(DAMAGED)
     notices = [f"Damaged and left out: {_name_pages(broken)}."] if broken else []
-    if len(empty) == len(pages):
-        return "", [f"This PDF has no text on {_name_pages(empty)}. It may be a scan, which needs OCR.", *notices]
     if empty:
-        notices.append(f"No text on {_name_pages(empty)}: blank, or pictures that need OCR.")
+        way = f"Pass page={empty[0]} to see a page as an image."
+        if len(empty) == len(pages):
+            return "", [f"This PDF has no text on {_name_pages(empty)}. It may be a scan. {way}", *notices]
+        notices.append(f"No text on {_name_pages(empty)}: blank, or scanned. {way}")
     return "".join(pages), notices
 
 
 def _page_text(document: pypdfium2.PdfDocument, index: int) -> str:
     with closing(document[index]) as page:
         _widen_missing_glyphs(page.raw, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject)
-        lines = [*page_lines(page.get_textpage()), *_annotations(document, page)]
+        text = page.get_textpage()
+        lines = [*page_lines(text), *dict.fromkeys(_links(document, page, text)), *_annotations(document, page)]
     return "".join(f"{line.rstrip()}\n" for line in lines)
 
 
@@ -72,6 +101,25 @@ def _widen_missing_glyphs(parent: object, count: Callable[..., int], child: Call
                 raw.FPDFTextObj_SetTextRenderMode(item, raw.FPDF_TEXTRENDERMODE_STROKE)
                 raw.FPDFPageObj_SetStrokeWidth(item, 1)
                 raw.FPDFPageObj_Transform(item, 1, 0, 0, 1, 0, 0)
+
+
+def _links(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> Iterator[str]:
+    """Each link that leads out of the file, unless its words are its address."""
+    position, link, box = ctypes.c_int(0), raw.FPDF_LINK(), raw.FS_RECTF()
+    while raw.FPDFLink_Enumerate(page, position, link):
+        action = raw.FPDFLink_GetAction(link)
+        if not action or raw.FPDFAction_GetType(action) != raw.PDFACTION_URI:
+            continue
+        buffer = ctypes.create_string_buffer(raw.FPDFAction_GetURIPath(document, action, None, 0))
+        raw.FPDFAction_GetURIPath(document, action, buffer, len(buffer))
+        address = "".join(buffer.value.decode(errors="replace").split())
+        raw.FPDFLink_GetAnnotRect(link, box)
+        (left, right), (bottom, top) = sorted((box.left, box.right)), sorted((box.bottom, box.top))
+        # A link's box often reaches into the lines above and below.
+        inset = min(top - bottom, right - left) / 4
+        words = " ".join(text.get_text_bounded(left + inset, bottom + inset, right - inset, top - inset).split())
+        if address and address not in (words, f"mailto:{words}"):
+            yield f"[{words.replace(chr(2), '') or 'Link'}]({address})"
 
 
 def _annotations(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage) -> Iterator[str]:

@@ -6,7 +6,7 @@ import re
 
 from tools.base.limits import READ_BYTES, READ_LINES
 from tools.documents.wire import TEXT_CHARACTERS, TOO_LARGE, UnreadableError
-from tools.documents.worker.outline import table_cell
+from tools.documents.worker.markup import table_cell
 from tools.documents.worker.package import Package
 
 WORKBOOK = "xl/workbook.xml"

@@ -1,6 +1,9 @@
 """A page of lines from a file of any size, in flat memory."""
 
 import bisect
+import codecs
+import os
+import time
 from array import array
 from collections.abc import Callable, Hashable
 from typing import BinaryIO, NamedTuple
@@ -9,7 +12,8 @@ from tools.base.encoding import SAMPLE_BYTES, Encoding, encoding_of
 from tools.base.limits import READ_BYTES, READ_LINES
 
 CHUNK_BYTES = SAMPLE_BYTES
-_WITNESS_BYTES = 4096
+# The coarsest clock that a disk stamps files with.
+_TICK_NANOSECONDS = 2 * 10**9
 _COUNTED_BYTES = 8 * CHUNK_BYTES
 _NONZERO_TO_ONES = b"\0" + b"\xff" * 255
 
@@ -20,8 +24,8 @@ class Page(NamedTuple):
     encoding: Encoding
     # Whether the last line shown is the file's last.
     at_end: bool
-    # Whether the only line shown lost its end.
-    line_cut: bool = False
+    # Where the only line shown lost its end: how many of the file's bytes were shown.
+    cut_after: int = 0
     undecoded: bool = False
     # The file's lines, where that is known.
     total: int | None = None
@@ -31,18 +35,17 @@ class LineIndex:
     """The lines before each chunk of one file, kept so that paging never counts them twice."""
 
     def __init__(self) -> None:
-        self._last: tuple[Hashable, int, bytes, array[int]] = (None, 0, b"", array("q", [0]))
+        self._last: tuple[Hashable, array[int]] = (None, array("q", [0]))
 
-    def counts(self, version: Hashable, size: int, read: Callable[[int, int], bytes]) -> "array[int]":
-        def ends_of(length: int) -> bytes:
-            return read(0, min(_WITNESS_BYTES, length)) + read(max(length - _WITNESS_BYTES, 0), _WITNESS_BYTES)[:length]
-
-        old_version, old_size, old_ends, counts = self._last
+    def counts(self, info: os.stat_result) -> "array[int]":
+        """Any change starts the count afresh: a file that has grown may have been changed further up as well."""
+        version = (info.st_size, info.st_mtime_ns, info.st_ctime_ns)
+        old_version, counts = self._last
         if version != old_version:
-            # A log that has only grown still has its old ends where they were.
-            has_grown = size > old_size and ends_of(old_size) == old_ends
-            counts = counts[: 1 + old_size // CHUNK_BYTES] if has_grown else counts[:1]
-            self._last = version, size, ends_of(size), counts
+            counts = array("q", [0])
+            # A second change within the same tick would leave the times as they are.
+            if abs(time.time_ns() - max(version[1:])) > _TICK_NANOSECONDS:
+                self._last = version, counts
         return counts
 
 
@@ -56,9 +59,9 @@ class Lines:
         marks = self._narrow(head)
         self._newline = b"\r" if b"\n" not in marks and b"\r" in marks else b"\n"
 
-    def remember_in(self, indexes: Callable[[Hashable], LineIndex], identity: Hashable, version: Hashable) -> None:
+    def remember_in(self, indexes: Callable[[Hashable], LineIndex], info: os.stat_result) -> None:
         if self._size > CHUNK_BYTES:
-            self._index = indexes(identity).counts(version, self._size, self._read)
+            self._index = indexes((info.st_dev, info.st_ino)).counts(info)
 
     def start_of(self, line: int) -> int | None:
         """Where a line starts, counting from 1 or back from -1. None past the end; 0 before the start."""
@@ -69,8 +72,9 @@ class Lines:
         self._from_start(self._size + 1)
         return self._index[-1] + (not self._ends_with_newline())
 
-    def page(self, start: int, limit: int | None) -> Page:
-        start = max(start, len(self._encoding.bom))
+    def page(self, start: int, limit: int | None, skip: int = 0) -> Page:
+        """`skip` is how many bytes of the first line to leave out."""
+        start = max(start, len(self._encoding.bom)) + skip - skip % self._unit
         # Enough to overfill the result, whatever the characters.
         raw = self._read(start, (READ_BYTES + 4) * max(self._unit, 2))
         marks, wanted = self._narrow(raw), min(limit or READ_LINES, READ_LINES)
@@ -79,23 +83,26 @@ class Lines:
             end = _after(marks, self._newline, wanted) * self._unit
         encoding = self._encoding
         at_end = start + end >= self._size
-        if len(self._head) < self._size and (encoding.is_guess or self._head.isascii()):
+        is_open = encoding.is_guess or (encoding == Encoding() and self._head.isascii())
+        if len(self._head) < self._size and is_open:
             # The start of a large file may be plain ASCII, or UTF-8 with a stray byte.
             own = encoding_of(raw, whole=start + len(raw) >= self._size)
-            if not own.bom and (self._head.isascii() or "\ufffd" not in raw[:end].decode(errors="replace")[:-1]):
+            if own.unit == 1 and (self._head.isascii() or "\ufffd" not in raw[:end].decode(errors="replace")[:-1]):
                 encoding = own
         text, newline = raw[:end].decode(encoding.codec, "replace"), self._newline.decode()
-        line_cut = False
+        cut_after = 0
         if len(text) > READ_BYTES // 4 and len(encoded := text.encode()) > READ_BYTES:
             text = encoded[:READ_BYTES].decode(errors="ignore")
-            line_cut = newline not in text
-            text = text if line_cut else text[: text.rindex(newline) + 1]
+            if newline in text:
+                text = text[: text.rindex(newline) + 1]
+            else:
+                text, cut_after = _first_characters(raw, encoding.codec, len(text))
             at_end = False
         lines = text.count(newline) + (bool(text) and not text.endswith(newline))
         replaced = text.count("\ufffd")
         undecoded = replaced > 0 and replaced > raw[:end].decode(encoding.codec, "ignore").count("\ufffd")
         total = self.count() if not at_end and self._size <= _COUNTED_BYTES else None
-        return Page(text, lines, encoding, at_end, line_cut, undecoded, total)
+        return Page(text, lines, encoding, at_end, cut_after, undecoded, total)
 
     def _from_start(self, skip: int) -> int:
         if skip == 0:
@@ -144,6 +151,16 @@ class Lines:
         for place in range(unit):
             merged |= int.from_bytes(raw[place::unit].translate(None if place == low else _NONZERO_TO_ONES))
         return merged.to_bytes(len(raw) // unit)
+
+
+def _first_characters(raw: bytes, codec: str, most: int) -> tuple[str, int]:
+    """Up to `most` characters, and the bytes that they take. Encoding them again need not give that number."""
+
+    def decoded(size: int) -> tuple[str, int]:
+        decoder = codecs.getincrementaldecoder(codec)("replace")
+        return decoder.decode(raw[:size]), size - len(decoder.getstate()[0])
+
+    return decoded(bisect.bisect_right(range(len(raw) + 1), most, key=lambda size: len(decoded(size)[0])) - 1)
 
 
 def _after(marks: bytes, newline: bytes, count: int) -> int:

@@ -2,49 +2,71 @@
 
 import codecs
 import itertools
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
-from tools.base.encoding import Encoding, decode, encoding_of, is_binary
+from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii
 from tools.base.limits import KIB, MIB
 from tools.workspace.contents.pages import CHUNK_BYTES
 
 # A longer line is searched in overlapping parts.
 LINE_BYTES = 4 * MIB
 _OVERLAP_BYTES = 4 * KIB
-_LONGEST_BOM = 4
 
 # The number of its first line, and its text.
 Piece = tuple[int, bytes]
 
 
-def pieces_of(descriptor: int, size: int, head: bytes, needle: bytes) -> Iterable[Piece] | None:
-    """`head` is the file's first chunk, already read. None for a binary file. Text without `needle` may be left out."""
-    whole = len(head) >= size
-    # UTF-16 and binary files have NULs.
-    if whole and needle not in head and 0 not in head:
-        return ()
-    # ISO-2022 text is ASCII with escapes.
-    plain = head.isascii() and 0 not in head and 0x1B not in head
-    if plain and whole and 0x0D not in head:
-        return [(1, head if head.endswith(b"\n") else head + b"\n")] if head else []
-    # Only a byte order mark bears on this, and guessing the encoding of noise is slow.
-    if not plain and is_binary(head, encoding_of(head[:_LONGEST_BOM])):
-        return None
-    encoding = Encoding() if plain else encoding_of(head, whole=whole)
-    chunks: Iterable[bytes] = itertools.chain([head[len(encoding.bom) :]], _rest(descriptor, size - len(head)))
-    if head.isascii() and encoding == Encoding():
-        # The encoding shows only where the file stops being ASCII.
-        return ((line, text if text.isascii() else _in_utf8(text)) for line, text in whole_lines(chunks))
-    return whole_lines(text.encode() for text in codecs.iterdecode(chunks, encoding.codec, "replace"))
+class Decoder:
+    """Decodes the files of one search. `named` is the encoding of those that are not UTF-8 and have no BOM."""
+
+    def __init__(self, needle: bytes, named: str | None) -> None:
+        self._needle, self._named = needle, named
+        # The files whose encoding was guessed.
+        self.guessed: set[str] = set()
+
+    def pieces(self, path: str, read: Callable[[int], bytes], size: int, head: bytes) -> Iterable[Piece] | None:
+        """`head` is the first chunk, and `read` gives the rest. None for a binary file.
+
+        Text without the needle may be left out.
+        """
+        whole = len(head) >= size
+        # UTF-16 and binary files have NULs.
+        if whole and self._needle not in head and 0 not in head:
+            return ()
+        if whole and 0x0D not in head and _is_utf8(head):
+            text = head.removeprefix(codecs.BOM_UTF8)
+            return [(1, text if text.endswith(b"\n") else text + b"\n")] if text else []
+        encoding = encoding_of(head, whole=whole)
+        if self._named and not encoding.bom and not _is_utf8(head if whole else head[: head.rfind(b"\n") + 1]):
+            encoding = encoding_of(head, named=self._named)
+        if is_binary(head, encoding):
+            return None
+        if encoding.is_guess:
+            self.guessed.add(path)
+        chunks = itertools.chain([head[len(encoding.bom) :]], _rest(read, size - len(head)))
+        if encoding.is_guess or (encoding == Encoding() and head.isascii()):
+            return ((line, self._in_utf8(path, text, encoding)) for line, text in whole_lines(chunks))
+        return whole_lines(text.encode() for text in codecs.iterdecode(chunks, encoding.codec, "replace"))
+
+    def _in_utf8(self, path: str, lines: bytes, at_start: Encoding) -> bytes:
+        """The start of a large file may be plain ASCII, or UTF-8 with a stray byte, so each piece is judged anew."""
+        if _is_utf8(lines):
+            return lines
+        encoding = at_start if at_start.is_guess else encoding_of(lines[:-1], named=self._named)
+        if encoding.is_guess:
+            self.guessed.add(path)
+        return (encoding if encoding.unit == 1 else at_start).decode(lines[:-1]).encode() + b"\n"
 
 
-def _in_utf8(lines: bytes) -> bytes:
-    return decode(lines[:-1]).encode() + b"\n"
+def _is_utf8(data: bytes) -> bool:
+    """Whether ripgrep can take it as it is. The detector would say the same, at a cost for every file."""
+    if data.isascii():
+        return is_plain_ascii(data)
+    return 0 not in data and len(data.decode(errors="ignore").encode()) == len(data)
 
 
-def _rest(descriptor: int, size: int) -> Iterator[bytes]:
-    while size > 0 and (chunk := os.read(descriptor, min(size, CHUNK_BYTES))):
+def _rest(read: Callable[[int], bytes], size: int) -> Iterator[bytes]:
+    while size > 0 and (chunk := read(min(size, CHUNK_BYTES))):
         size -= len(chunk)
         yield chunk
 

@@ -5,11 +5,13 @@ import itertools
 import re
 import time
 import unicodedata
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tools.base.errors import ToolError
 from tools.base.limits import KIB, MIB
 from tools.base.wording import plain
+from tools.workspace.search.contents import Piece
 from tools.workspace.search.ripgrep import BadRegexError, Match, Ripgrep
 
 MAX_TEXT_CHARACTERS = 10_000
@@ -29,10 +31,20 @@ class Hit(NamedTuple):
     path: str
     line: int
     text: str
+    # The lines around it, by number.
+    context: dict[int, str]
+
+
+class _Origin(NamedTuple):
+    path: str
+    first_line: int
+    # The pieces before and after, into which a match's context may reach.
+    neighbours: tuple[Piece, ...]
 
 
 class Matcher:
-    def __init__(self, text: str, most: int, deadline: float) -> None:
+    def __init__(self, text: str, most: int, deadline: float, context: int = 0) -> None:
+        self.context = context
         self._text, self._most, self._deadline = _checked(text), most, deadline
         self.hits: list[Hit] = []
         # Whether the text turned out to be no regex.
@@ -41,16 +53,16 @@ class Matcher:
         self.unfinished: set[str] = set()
         self._ripgrep: Ripgrep | None = None
         self._pieces: list[bytes] = []
-        self._origins: list[tuple[str, int]] = []
+        self._origins: list[_Origin] = []
         self._written = self._bytes = self._write_at = 0
 
     @property
     def is_full(self) -> bool:
         return len(self.hits) >= self._most
 
-    def add(self, path: str, first_line: int, piece: bytes) -> None:
+    def add(self, path: str, first_line: int, piece: bytes, neighbours: tuple[Piece, ...] = ()) -> None:
         self._pieces.append(piece)
-        self._origins.append((path, first_line))
+        self._origins.append(_Origin(path, first_line, neighbours))
         self._bytes += len(piece)
         if self._bytes >= self._write_at and (
             not self._write() or self._bytes >= BATCH_BYTES or len(self._pieces) >= _BATCH_PIECES
@@ -69,7 +81,7 @@ class Matcher:
                 self.close()
                 continue
             if self._ripgrep.timed_out:
-                self.unfinished.update(path for path, _ in self._origins)
+                self.unfinished.update(origin.path for origin in self._origins)
             self._collect(matches)
             break
         self.close()
@@ -96,10 +108,21 @@ class Matcher:
         starts = [0, *itertools.accumulate(map(len, self._pieces))] if matches else []
         for offset, column in matches:
             index = bisect.bisect_right(starts, offset) - 1
-            piece, (path, first_line), start = self._pieces[index], self._origins[index], offset - starts[index]
-            line = first_line + piece.count(b"\n", 0, start)
-            if not self.is_full and not (self.hits and self.hits[-1][:2] == (path, line)):
-                self.hits.append(Hit(path, line, _excerpt(piece[start : piece.index(b"\n", start)], column)))
+            piece, origin, start = self._pieces[index], self._origins[index], offset - starts[index]
+            line = origin.first_line + piece.count(b"\n", 0, start)
+            if not self.is_full and not (self.hits and self.hits[-1][:2] == (origin.path, line)):
+                pieces = (*origin.neighbours, (origin.first_line, piece)) if self.context else ()
+                context = dict(_lines_in(pieces, line - self.context, line + self.context))
+                text = _excerpt(piece[start : piece.index(b"\n", start)], column)
+                self.hits.append(Hit(origin.path, line, text, context))
+
+
+def _lines_in(pieces: tuple[Piece, ...], first: int, last: int) -> Iterator[tuple[int, str]]:
+    for start, piece in sorted(pieces, key=lambda piece: piece[0]):
+        if start <= last:
+            lines = piece.split(b"\n", last - start + 1)[:-1]
+            skipped = max(first - start, 0)
+            yield from ((number, _excerpt(line, 0)) for number, line in enumerate(lines[skipped:], start + skipped))
 
 
 def _checked(text: str) -> str:

@@ -18,10 +18,11 @@ class Reason(enum.Enum):
     BINARY = "binary"
     CLOUD = "cloud-only"
     UNREADABLE = "unreadable"
+    PARTLY = "only partly searched"
 
 
-# An agent cannot foresee these, so every result mentions them.
-SURPRISES = (Reason.CLOUD, Reason.UNREADABLE)
+# An agent cannot foresee these, so every result names some of the files.
+SURPRISES = (Reason.CLOUD, Reason.UNREADABLE, Reason.PARTLY)
 _REMEDIES = {Reason.HIDDEN: "set include_hidden", Reason.IGNORED: "give one as path to look inside"}
 
 

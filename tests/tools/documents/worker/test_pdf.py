@@ -1,6 +1,9 @@
+import io
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 from tests import samples
 from tools.base.errors import ToolError
@@ -64,3 +67,19 @@ def test_encrypted(read):
 def test_damaged(read):
     with pytest.raises(ToolError, match="it is damaged,"):
         read(samples.pdf("cut short")[:60])
+
+
+def test_a_link_keeps_its_address(read):
+    link = b"/Annots[<</Subtype/Link/Rect[40 696 58 710]/A<</S/URI/URI(https://a.test/pay)>>>>]/Rotate"
+    data = samples.pdf_drawn("BT 40 700 Td (Pay it now) Tj ET").replace(b"/Rotate", link)
+    assert read(data).text.splitlines()[1:] == ["Pay it now", "[Pay](https://a.test/pay)"]
+
+
+@pytest.mark.anyio
+async def test_a_scanned_page_can_be_seen(tools, ws):
+    (ws / "a.pdf").write_bytes(samples.pdf("cover", ""))
+    assert "page=2" in (await tools.read_file(path="a.pdf")).notice
+    picture = Image.open(io.BytesIO((await tools.read_file(path="a.pdf", page=2)).image.data))
+    assert picture.convert("L").getpixel((picture.width // 2, picture.height // 2)) == 128
+    assert "no page 3" in (await tools.read_file(path="a.pdf", page=3)).text
+    assert (await tools.search_files(text="cover")).notice == "Left out: 1 only partly searched (a.pdf)."

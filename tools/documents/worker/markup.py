@@ -15,7 +15,7 @@ _ROMAN |= {"x": 10, "ix": 9, "v": 5, "iv": 4, "i": 1}
 _LARGEST_ROMAN = 3999
 
 
-def outline(document: Document) -> str:
+def as_markup(document: Document) -> str:
     writer = _Writer()
     parts = [writer.blocks(document.blocks)]
     notes = sorted((writer.number(note.id), writer.blocks(note.blocks)) for note in document.notes)
