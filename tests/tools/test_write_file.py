@@ -150,9 +150,9 @@ async def test_an_append_keeps_a_logs_other_writer_attached(tools, ws):
 
 
 @pytest.mark.parametrize("data", [b"Total \xa35\n", b"1,\xa30.50\r\n" * 500, b"temp \xb0C\n" * 500], ids=len)
-async def test_an_accent_is_never_saved_in_an_encoding_guessed_from_one_byte(tools, ws, data):
+async def test_an_accent_that_windows_1252_lacks_is_never_saved_on_a_guess_from_one_byte(tools, ws, data):
     (ws / "a").write_bytes(data)
-    refusal = await tools.write_file(path="a", content="café", append=True)
+    refusal = await tools.write_file(path="a", content="złoty", append=True)
     assert refusal.failed
     assert "encoding" in refusal.text
     assert not (await tools.write_file(path="a", content="cafe", append=True)).failed
