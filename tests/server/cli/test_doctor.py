@@ -1,0 +1,81 @@
+import contextlib
+import os
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import COMMAND, cli, open_tools
+
+needs_sandbox = pytest.mark.skipif(sys.platform == "win32", reason="needs a sandbox")
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """`doctor` lays a canary in home."""
+    folder = tmp_path / "home"
+    folder.mkdir()
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(folder))
+    return folder
+
+
+def doctor_after(change, *arguments):
+    program = f"{change}\nfrom server.cli import main; main()"
+    command = [sys.executable, "-I", "-c", program, "doctor", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_the_report_is_one_block_that_names_nothing_of_the_users(ws, home, tmp_path):
+    (tmp_path / "acme-merger").mkdir()
+    settings = tmp_path / "settings.yaml"
+    settings.write_text("agent: {safety: {read_paths: [acme-merger], allow_hosts: [acme.test], pass_env: [ACME_KEY]}}")
+    done = cli("doctor", ws, "--report", "--config", settings, env={**os.environ, "ACME_KEY": "acme-secret"})
+    first, *lines, last = done.stdout.splitlines()
+    assert (first, last) == ("````text", "````")
+    assert "acme" not in done.stdout.lower()
+    assert tmp_path.name not in done.stdout
+    assert {"Folder:   DIR", "  closed   Read .env", "  works    Write, edit, move, read and search a file"} <= {*lines}
+    assert "read_paths (1)" in done.stdout
+    if sys.platform != "win32":
+        assert done.returncode == 0, done.stdout
+        assert {"  works    mktemp", "  works    A Python venv", "  works    A process pool"} <= {*lines}
+    assert [*home.iterdir(), *ws.iterdir()] == []
+
+
+@needs_sandbox
+def test_work_that_fails_and_a_claim_that_nothing_tried_are_both_shown(ws):
+    change = """
+from tools.shell.checks import canaries, ordinary_work
+async def nothing(*_):
+    return
+    yield
+canaries.Trial.attempts = nothing
+ordinary_work._tasks = lambda: [ordinary_work._Task("Look beside", "ls no-such-name")]
+"""
+    done = doctor_after(change, ws)
+    assert done.returncode == 1
+    assert "untried  Write outside" in done.stdout
+    assert "fails    Look beside  <- FAILED: should work" in done.stdout
+    assert "no-such-name" in done.stdout
+
+
+@needs_sandbox
+def test_a_reader_that_stops_early_ends_it_quietly_and_no_canary_stays(ws, home):
+    with subprocess.Popen([*COMMAND, "doctor", ws], stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        next(line for line in process.stdout if b"Read a key in home" in line)
+        process.stdout.close()
+        assert process.stderr.read() == b""
+    assert not list(home.iterdir())
+
+
+@needs_sandbox
+@pytest.mark.anyio
+async def test_the_macos_probes_count_only_where_they_work_outside_a_sandbox(ws):
+    from tools.shell.checks import macos
+
+    async with open_tools(ws, sandbox="none") as tools:
+        with contextlib.ExitStack() as cleanup:
+            found = {name: verdict async for name, verdict in macos.attempts(tools.agent.shell, cleanup)}
+    names = ["environment", "arguments", "shm"] if sys.platform == "darwin" else ["shm"]
+    assert found == dict.fromkeys(names, "open")
