@@ -3,6 +3,7 @@
 PDFium puts spaces where the drawing commands suggest them, so two cells that one command drew would read as one.
 """
 
+import bisect
 import ctypes
 import math
 import re
@@ -18,11 +19,13 @@ from pypdfium2 import raw
 _DIGIT_GAP = 0.24
 _LETTER_GAP = 0.5
 CELL_GAP = 0.7
-_NO_GAP = 0.05
+_NO_GAP = 0.1
 _LINE_STEP = 0.6
 _RAISED = 0.15
 # PDFium's mark for a hyphen and the line break after it.
 HYPHEN = "\ufffe"
+UNKNOWN = "\ufffd"
+_UNMAPPED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _WORD = re.compile(f"[^\\s{HYPHEN}]+{HYPHEN}?|{HYPHEN}")
 _DIGIT = re.compile(r"\d")
 _WITHIN_NUMBER = re.compile(r"\d[\d.,]|[.,]\d")
@@ -55,6 +58,8 @@ class Line:
     """Words on one baseline, in reading order. Its cells are the runs with no wide gap, from left to right."""
 
     def __init__(self, words: list[Word]) -> None:
+        if len({word.text for word in words}) < len(words):
+            words = list(_without_overprints(words))
         self.words = words
         self.text = " ".join([word.text for word in words])
         middle = sorted(words, key=lambda word: word.height)[len(words) // 2]
@@ -75,6 +80,17 @@ class Line:
                 right = max(right, words[index].right)
 
 
+def _without_overprints(words: list[Word]) -> Iterator[Word]:
+    """Bold type may be imitated by drawing a word twice, a hair apart."""
+    lefts: dict[str, list[float]] = {}
+    for word in words:
+        earlier = lefts.setdefault(word.text, [])
+        at = bisect.bisect(earlier, word.left - _NO_GAP * word.height)
+        if at == len(earlier) or earlier[at] >= word.left + _NO_GAP * word.height:
+            earlier.insert(at, word.left)
+            yield word
+
+
 class _Edges(NamedTuple):
     """Of each glyph, for one direction of writing."""
 
@@ -89,16 +105,16 @@ class _Edges(NamedTuple):
 class Glyphs:
     def __init__(self, page: pypdfium2.PdfTextPage) -> None:
         self._page = page
+        count = page.count_chars()
         text: str = page.get_text_range(errors="surrogatepass")
-        # PDFium counts in UTF-16, and has boxes for control characters that it leaves out of the text.
-        self._units = re.sub("[\U00010000-\U0010ffff]", lambda found: _surrogates(found[0]), text)
-        count = len(self._units)
-        self._indexes: range | list[int] = range(count)
-        if count != page.count_chars():
-            self._indexes = [raw.FPDFText_GetCharIndexFromTextIndex(page.raw, offset) for offset in range(count)]
+        if len(text) != count:
+            # PDFium counts in UTF-16, and leaves out of the text some glyphs whose meaning the file does not give.
+            text = "".join(map(self._character, range(count)))
+        # One character for each glyph.
+        self._units = _UNMAPPED.sub(UNKNOWN, text)
         boxes = (ctypes.c_float * (4 * count))()
         places = range(ctypes.addressof(boxes), ctypes.addressof(boxes) + 16 * count, 16)
-        sum(map(_loose_box, repeat(ctypes.cast(page.raw, ctypes.c_void_p).value), self._indexes, places))
+        sum(map(_loose_box, repeat(ctypes.cast(page.raw, ctypes.c_void_p).value), range(count), places))
         # Left, top, right and bottom of each.
         self._boxes: list[float] = boxes[:]
         self._edges: dict[int, _Edges] = {}
@@ -127,23 +143,23 @@ class Glyphs:
                 yield Line(words)
 
     def _words(self, start: int, end: int) -> Iterator[Word]:
-        handle, (x, y) = self._page.raw, self._origin
+        handle = self._page.raw
         for found in _WORD.finditer(self._units, start, end):
             first, last = found.span()
-            turns = round(raw.FPDFText_GetCharAngle(handle, self._indexes[first]) / math.pi * 2) % 4
+            turns = round(raw.FPDFText_GetCharAngle(handle, first) / math.pi * 2) % 4
             edges = self._edges.get(turns) or self._edges.setdefault(turns, self._turned(turns))
-            for a, b, mark in self._pieces(edges, first, last):
-                raw.FPDFText_GetCharOrigin(handle, self._indexes[a], x, y)
-                baseline = (y.value, x.value, -y.value, -x.value)[turns]
+            for a, b, mark in self._pieces(edges, first, last, turns):
                 text = mark + self._units[a:b]
                 if not text.isascii():
                     text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "ignore")
                 if text:
                     height = edges.tops[a] - edges.bottoms[a]
-                    yield Word(text, min(edges.lefts[a:b]), max(edges.rights[a:b]), baseline, height, turns)
+                    yield Word(
+                        text, min(edges.lefts[a:b]), max(edges.rights[a:b]), self._baseline(a, turns), height, turns
+                    )
 
-    def _pieces(self, edges: _Edges, first: int, last: int) -> Iterator[tuple[int, int, str]]:
-        """The parts of what PDFium took for one word, each with `^` if it is a digit raised after another."""
+    def _pieces(self, edges: _Edges, first: int, last: int, turns: int) -> Iterator[tuple[int, int, str]]:
+        """The parts of what PDFium took for one word, each with `^` if it is a digit raised after a number."""
         lefts, rights, bottoms, tops, gaps = edges
         units, height, mark = self._units, tops[first] - bottoms[first], ""
         between = gaps[first : last - 1]
@@ -156,14 +172,28 @@ class Glyphs:
                 # In either direction, since some scripts run from right to left.
                 gap = max(lefts[at] - rights[before], lefts[before] - rights[at])
                 are_digits = units[before].isdecimal() and units[at].isdecimal()
-                rise = bottoms[at] - bottoms[before]
                 if gap > (_DIGIT_GAP if are_digits else _LETTER_GAP) * size:
                     yield first, at, mark
                     first, mark = at, ""
-                elif are_digits and abs(rise) > _RAISED * size:
-                    yield first, at, mark
-                    first, mark = at, "^" if 0 < rise < _LINE_STEP * size else ""
+                elif units[at].isdecimal() and (are_digits or units[before] in ".,"):
+                    # A power or a footnote's mark. The boxes cannot tell, since old-style digits hang below the line.
+                    rise = self._baseline(at, turns) - self._baseline(before, turns)
+                    if _RAISED * size < abs(rise) < _LINE_STEP * size:
+                        yield first, at, mark
+                        first, mark = at, "^" if rise > 0 else ""
         yield first, last, mark
+
+    def _baseline(self, index: int, turns: int) -> float:
+        x, y = self._origin
+        raw.FPDFText_GetCharOrigin(self._page.raw, index, x, y)
+        return (y.value, x.value, -y.value, -x.value)[turns]
+
+    def _character(self, index: int) -> str:
+        return (
+            HYPHEN
+            if raw.FPDFText_IsHyphen(self._page.raw, index)
+            else chr(raw.FPDFText_GetUnicode(self._page.raw, index))
+        )
 
     def _turned(self, turns: int) -> _Edges:
         sides = [self._boxes[(side + turns) % 4 :: 4] for side in range(4)]
@@ -171,8 +201,3 @@ class Glyphs:
             sides[side] = [-value for value in sides[side]]
         lefts, tops, rights, bottoms = sides
         return _Edges(lefts, rights, bottoms, tops, list(map(sub, lefts[1:], rights)))
-
-
-def _surrogates(character: str) -> str:
-    high, low = divmod(ord(character) - 0x10000, 0x400)
-    return chr(0xD800 + high) + chr(0xDC00 + low)

@@ -10,6 +10,7 @@ from pypdfium2 import raw
 
 from tools.documents.wire import DAMAGED, ENCRYPTED, TEXT_CHARACTERS, Message, UnreadableError
 from tools.documents.worker.columns import page_lines
+from tools.documents.worker.glyphs import UNKNOWN
 
 _RANGES_NAMED = 20
 _MAX_BOOKMARKS = 10_000
@@ -52,6 +53,7 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
     pages: list[str] = []
     empty: list[int] = []
     broken: list[int] = []
+    unknown: list[int] = []
     length = 0
     with closing(_open(data)) as document:
         count = len(document)
@@ -63,6 +65,8 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
                 continue
             if not text:
                 empty.append(number)
+            elif UNKNOWN in text:
+                unknown.append(number)
             pages.append(f"--- Page {number} of {count} ---\n{text}")
             length += len(pages[-1])
             if length > TEXT_CHARACTERS:
@@ -70,6 +74,11 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
     if not pages:
         raise UnreadableError(DAMAGED)
     notices = [f"Damaged and left out: {_name_pages(broken)}."] if broken else []
+    if unknown:
+        notices.append(
+            f"On {_name_pages(unknown)}, {UNKNOWN} is a glyph whose meaning the file does not give. "
+            f"Pass page={unknown[0]} to see a page as an image."
+        )
     if empty:
         way = f"Pass page={empty[0]} to see a page as an image."
         if len(empty) == len(pages):

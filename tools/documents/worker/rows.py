@@ -16,6 +16,7 @@ _SAME_ROW = 0.3
 _SAME_BASELINE = 0.1
 _NEXT_LINE = 2.2
 _PROSE_WIDTH = 11
+_PROSE_WORDS = 6
 # A column of long cells belongs to a table if it has a line beside this share of the rows.
 _ALIGNED_SHARE = 0.6
 
@@ -23,7 +24,7 @@ _ALIGNED_SHARE = 0.6
 def in_rows(lines: list[Line]) -> list[Line]:
     prose = _prose(lines)
     place = {line: number for number, line in enumerate(lines)}
-    # What each line of a table gives way to: the first drawn to all the rows, and the others to nothing.
+    # What each line of a table gives way to: one to all the rows, and the others to nothing.
     replaced: dict[Line, list[Line]] = {}
     for turns in {line.turns for line in lines}:
         bands = _bands(line for line in lines if line.turns == turns)
@@ -31,7 +32,10 @@ def in_rows(lines: list[Line]) -> list[Line]:
             rows = [[line for line in row if line not in replaced] for row in _table(seeds, bands, prose, place)]
             if members := [line for row in rows for line in row]:
                 replaced |= {line: [] for line in members}
-                replaced[min(members, key=place.__getitem__)] = [_joined(row) for row in rows if row]
+                # Not the first, which may be a page number just below the table.
+                replaced[sorted(members, key=place.__getitem__)[len(members) // 2]] = [
+                    _joined(row) for row in rows if row
+                ]
     return [row for line in lines for row in replaced.get(line, [line])]
 
 
@@ -40,7 +44,7 @@ def _prose(lines: list[Line]) -> set[Line]:
     long = {
         line
         for line in lines
-        if line.right - line.left > _PROSE_WIDTH * line.height
+        if (line.right - line.left > _PROSE_WIDTH * line.height or len(line.words) >= _PROSE_WORDS)
         and all(b.left - a.right < TABLE_GAP * line.height for a, b in pairwise(line.cells))
         and sum(map(str.isalpha, line.text)) > len(line.text) / 2
     }
