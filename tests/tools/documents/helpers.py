@@ -4,6 +4,7 @@ from typing import NamedTuple
 from tools.base.result import Image
 from tools.documents.converter import SECONDS, Content, Converter
 from tools.documents.wire import Request
+from tools.shell import document_worker
 
 
 class Converted(NamedTuple):
@@ -12,7 +13,10 @@ class Converted(NamedTuple):
 
 
 class BytesConverter(Converter):
-    """Takes bytes in place of open files."""
+    """Takes bytes in place of open files. Its workers are confined, as the server's are."""
+
+    def __init__(self, **options):
+        super().__init__(document_worker.command(), **options)
 
     def text(self, data, name, form, seconds=SECONDS):
         reply = self.convert(Request("text", form), Content((io.BytesIO(data), len(data))), name, seconds)

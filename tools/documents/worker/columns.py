@@ -32,13 +32,15 @@ def page_lines(page: pypdfium2.PdfTextPage) -> list[str]:
             text = ""
             for cell in cells:
                 text = text.ljust(round((cell.left - origin) / space)) + cell.text + "  "
-            texts[number] = text
+            texts[number] = text.rstrip()
     # A word that a hyphen splits over two lines of prose is joined again, so that it can be searched for.
     following, joined = dict(pairwise(drawn)), [""]
     for number, (line, text) in enumerate(zip(lines, texts, strict=True)):
-        goes_on = (
-            text.endswith(HYPHEN) and number + 1 not in rows and [following.get(line)] == lines[number + 1 : number + 2]
-        )
+        after = following.get(line)
+        is_prose = after and len(after.cells) == 1 and (number not in rows or len(line.cells) == 1)
+        goes_on = text.endswith(HYPHEN) and is_prose and lines[number + 1 : number + 2] == [after]
+        if joined[-1]:
+            text = text.lstrip()
         joined[-1] += (text[:-1] if goes_on else text).replace(HYPHEN, "-")
         if not goes_on:
             joined.append("")

@@ -2,7 +2,6 @@
 
 import email
 import email.policy
-import mimetypes
 import re
 from collections.abc import Iterator
 from email.message import EmailMessage
@@ -29,8 +28,8 @@ def read_mail(data: bytes) -> tuple[str, list[str]]:
 def attachments(data: bytes) -> Iterator[tuple[str, bytes]]:
     taken: set[str] = set()
     for number, part in enumerate((part for part in _leaves(_parse(data)) if not _is_body(part)), 1):
-        suffix = mimetypes.MimeTypes().guess_extension(part.get_content_type()) or ""
-        name = re.sub(r"[/\\]", "_", part.get_filename() or f"attachment-{number}{suffix}")
+        suffix = "eml" if part.get_content_maintype() == "message" else part.get_content_subtype()
+        name = re.sub(r"[/\\]", "_", part.get_filename() or f"attachment-{number}.{suffix}")
         name = f"{number}-{name}" if name in taken else name
         taken.add(name)
         if part.is_multipart():
