@@ -17,7 +17,9 @@ from tools.base.limits import CALLS_IN_FLIGHT, RESULT_BYTES
 from tools.base.protection import Protection
 from tools.base.result import Progress, Result
 from tools.base.wording import clipped, plain, sendable
+from tools.documents.converter import Converter
 from tools.scheduling import Scheduler
+from tools.shell import document_worker
 from tools.shell.shell import Shell
 from tools.tool import AnyTool, Arguments, Context, values_of
 from tools.workspace.workspace import Workspace
@@ -81,7 +83,8 @@ class Agent:
             log_alert=self._log_alert,
             grants=self.grants,
         )
-        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder, self.grants)
+        converter = Converter(document_worker.command())
+        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder, self.grants, converter)
         self._context = Context(self.workspace, self.shell, settings.search)
         self._scheduler = Scheduler(self.workspace)
         self._audit = AuditLog(state)

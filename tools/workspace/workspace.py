@@ -37,6 +37,7 @@ class Workspace:
         state: Path,
         output_folder: Path | None = None,
         grants: Grants | None = None,
+        converter: Converter | None = None,
     ) -> None:
         """`roots` are real paths. `state` holds the history; `output_folder`, commands' output, is for reading."""
         self.roots = roots
@@ -44,7 +45,7 @@ class Workspace:
         self.state = state
         self.grants = grants or Grants(Safety(), roots)
         self.changes = Changes(state, roots)
-        self.converter = Converter()
+        self.converter = converter or Converter()
         self.seen = Seen()
         # The indexes of the files that were paged through last.
         self.line_indexes = functools.lru_cache(maxsize=16)(lambda file: LineIndex())

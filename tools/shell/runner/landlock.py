@@ -73,8 +73,8 @@ class _Ruleset:
             for name in os.listdir(path) if os.access(path, os.R_OK) else ():
                 self.allow_around(os.path.join(path, name), rights, holes, unlisted)
 
-    def enforce(self, plan: Plan) -> None:
-        for path in plan["socket_folders"]:
+    def enforce(self, plan: Plan | None = None) -> None:
+        for path in plan["socket_folders"] if plan else ():
             self.allow(path, _RESOLVE_UNIX)
         kernel.call("landlock_restrict_self", self._fd, 0)
         os.close(self._fd)
@@ -104,3 +104,11 @@ def confine_in_new_root(plan: Plan) -> None:
         for path in (*plan["writable"], "/tmp", "/dev"):
             rules.allow(path, _WRITE)
         rules.enforce(plan)
+
+
+def confine_to_reading(paths: list[str]) -> None:
+    """For a process that only parses: it may run nothing and write nowhere."""
+    rules = _Ruleset(abi(), denies_tcp=True)
+    for path in paths:
+        rules.allow(path, _READ_FILE | _READ_DIR)
+    rules.enforce()

@@ -47,13 +47,32 @@ def _write(path: str, text: str) -> None:
         file.write(os.fsencode(text))
 
 
-def unshare(network: bool) -> None:
+def _unshare(kinds: int) -> None:
     user, group = os.geteuid(), os.getegid()
-    kernel.call("unshare", _NEW_USER | _NEW_MOUNT | _NEW_PID | _NEW_IPC | (0 if network else _NEW_NET))
+    kernel.call("unshare", _NEW_USER | _NEW_MOUNT | _NEW_IPC | kinds)
     _write("/proc/self/setgroups", "deny")
     _write("/proc/self/uid_map", f"{user} {user} 1")
     _write("/proc/self/gid_map", f"{group} {group} 1")
     kernel.call("mount", None, "/", None, _MS_REC | _MS_SLAVE, None)
+
+
+def enter_read_only_root(paths: list[str]) -> None:
+    """For a process that only parses: a root that holds just `paths`, and no network. It has no use for /dev."""
+    _unshare(_NEW_NET)
+    kernel.call("mount", "tmpfs", "/dev", "tmpfs", _NO_SETUID | _NO_DEVICES, "mode=755")
+    for path in paths:
+        if not within_any(path, (other for other in paths if other != path)):
+            create = os.mkdir if os.path.isdir(path) else os.mknod
+            with _opened(os.path.realpath(path)) as source, _opened(path, "/dev", create) as target:
+                _bind(source, target, _READ_ONLY | _NO_SETUID | _NO_DEVICES)
+    with _opened("/dev") as root:
+        _restrict(root, _READ_ONLY)
+    os.chroot("/dev")
+    os.chdir("/")
+
+
+def unshare(network: bool) -> None:
+    _unshare(_NEW_PID | (0 if network else _NEW_NET))
     if not network:
         with socket.socket(type=socket.SOCK_DGRAM) as handle:
             fcntl.ioctl(handle, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))

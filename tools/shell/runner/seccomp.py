@@ -138,3 +138,10 @@ def confine(plan: Plan) -> list[int]:
                 raise
     _install(_rules(plan, broker=False), 0)
     return []
+
+
+def isolate() -> None:
+    """For a process that only parses: no sockets, and no way to reach another process."""
+    calls = (*SIGNAL_CALLS, *_SYSTEM_V_CALLS, "socket", "socketpair", "io_uring_setup", "keyctl", "add_key")
+    rules = dict.fromkeys((*calls, "request_key", "pidfd_open", "unshare"), _fail(errno.EPERM))
+    _install(rules | {"prlimit64": _switch(_argument(0), {0: _answer(_ALLOW)}, _fail(errno.EPERM))}, 0)
