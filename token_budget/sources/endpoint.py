@@ -33,6 +33,8 @@ class Endpoint:
     """It comes from a config, which names it and may hold secrets. Otherwise the server names itself."""
     inherits_env: bool = True
     """Whether `env` adds to this process's environment, or is all that the server gets."""
+    withheld_env: frozenset[str] = frozenset()
+    """Variables of this process that the server does not inherit."""
 
     def offers(self, tool: str) -> bool:
         return tool not in self.except_tools and (self.only_tools is None or tool in self.only_tools)

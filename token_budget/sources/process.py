@@ -3,14 +3,16 @@
 The SDK's own leaves a server's children running when the server exits by itself, and reads a line of any length.
 """
 
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TextIO, cast
+from typing import Any, NoReturn, TextIO, cast
 
 import anyio
 from anyio.abc import Process
@@ -18,13 +20,24 @@ from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
 from mcp import MCPError, StdioServerParameters, stdio_client
 from mcp.shared.message import SessionMessage
-from mcp_types import CONNECTION_CLOSED, jsonrpc_message_adapter
+from mcp_types import CONNECTION_CLOSED, JSONRPCMessage, jsonrpc_message_adapter
 
 from token_budget.errors import BudgetError
 from token_budget.sources.endpoint import Endpoint
 
 MAX_MESSAGE = 64 * 1024 * 1024
 _GRACE = 0.5
+_SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+class ServerEndedError(BudgetError):
+    """`log` is the end of its stderr. A configured server's may hold secrets in any form, so is never quoted."""
+
+    def __init__(self, endpoint: Endpoint, how: str, log: str) -> None:
+        last_words = "" if endpoint.configured else log.strip().rpartition("\n")[2]
+        super().__init__(f"it {how} before listing its tools{': ' if last_words else ''}{last_words}")
+        self.how, self.log = how, log
+
 
 if sys.platform == "win32":
 
@@ -39,10 +52,10 @@ if sys.platform == "win32":
                     yield streams
             except ExceptionGroup as errors:
                 closed = errors.subgroup(lambda error: isinstance(error, MCPError) and error.code == CONNECTION_CLOSED)
-                if not closed or endpoint.configured:
+                if not closed:
                     raise
                 log.seek(0)
-                raise _ended_early("ended", log.read()) from None
+                raise ServerEndedError(endpoint, "ended", log.read()) from None
 
 else:
 
@@ -56,15 +69,15 @@ else:
                     endpoint.command,
                     env=_environment(endpoint),
                     cwd=endpoint.cwd,
-                    # A configured server's log may hold its secrets in any form, so it is never read.
-                    stderr=subprocess.DEVNULL if endpoint.configured else subprocess.PIPE,
+                    stderr=subprocess.PIPE,
                     start_new_session=True,
                 )
             try:
                 async with anyio.create_task_group() as tasks:
                     log = bytearray()
                     tasks.start_soon(_keep_log_tail, process, log)
-                    tasks.start_soon(_read, process, to_session, log)
+                    tasks.start_soon(_read, endpoint, process, to_session, log)
+                    tasks.start_soon(_watch_for_exit, endpoint, process, log)
                     tasks.start_soon(_write, process, from_session)
                     yield incoming, outgoing
                     tasks.cancel_scope.cancel()
@@ -91,13 +104,9 @@ else:
             os.killpg(process.pid, number)
 
 
-def _ended_early(how: str, log: str) -> BudgetError:
-    last_words = log.strip().rpartition("\n")[2]
-    return BudgetError(f"it {how} before listing its tools{': ' if last_words else ''}{last_words}")
-
-
 def _environment(endpoint: Endpoint) -> dict[str, str]:
-    return {**(os.environ if endpoint.inherits_env else {}), **endpoint.env}
+    inherited = os.environ if endpoint.inherits_env else {}
+    return {**{name: value for name, value in inherited.items() if name not in endpoint.withheld_env}, **endpoint.env}
 
 
 async def _exit_status(process: Process) -> int | None:
@@ -114,7 +123,32 @@ async def _keep_log_tail(process: Process, log: bytearray) -> None:
             log[:] = (log + chunk)[-2000:]
 
 
-async def _read(process: Process, session: MemoryObjectSendStream[SessionMessage | Exception], log: bytearray) -> None:
+async def _watch_for_exit(endpoint: Endpoint, process: Process, log: bytearray) -> None:
+    """The reader sees no end of output while a child of the dead server holds the pipe open."""
+    while process.returncode is None:
+        await anyio.sleep(_GRACE)
+    await anyio.sleep(_GRACE)
+    await _report_end(endpoint, process, log)
+
+
+async def _report_end(endpoint: Endpoint, process: Process, log: bytearray) -> NoReturn:
+    status = await _exit_status(process)
+    await anyio.sleep(0.05)  # Lets the session use an answer that came just before the end.
+    how = "closed its output" if status is None else f"exited with status {status}"
+    raise ServerEndedError(endpoint, how, log.decode(errors="replace")) from None
+
+
+def _parse(line: bytes) -> JSONRPCMessage:
+    text = line.decode(errors="replace")
+    if _SURROGATE_ESCAPE.search(line):
+        # JavaScript servers that shorten a string can leave half of a surrogate pair, which pydantic refuses.
+        text = json.dumps(json.loads(text), ensure_ascii=False).encode(errors="replace").decode()
+    return jsonrpc_message_adapter.validate_json(text, by_name=False)
+
+
+async def _read(
+    endpoint: Endpoint, process: Process, session: MemoryObjectSendStream[SessionMessage | Exception], log: bytearray
+) -> None:
     assert process.stdout
     lines = BufferedByteReceiveStream(process.stdout)
     while True:
@@ -123,16 +157,13 @@ async def _read(process: Process, session: MemoryObjectSendStream[SessionMessage
         except anyio.DelimiterNotFound:
             raise BudgetError(f"it sent a line longer than the limit of {MAX_MESSAGE // 2**20} MiB") from None
         except anyio.IncompleteRead:
-            status = await _exit_status(process)
-            await anyio.sleep(0.05)  # Lets the session use an answer that came just before the end.
-            ended = "closed its output" if status is None else f"exited with status {status}"
-            raise _ended_early(ended, log.decode(errors="replace")) from None
+            await _report_end(endpoint, process, log)
         if b'"jsonrpc"' not in line or not line.lstrip().startswith(b"{"):
             await anyio.lowlevel.checkpoint()
             continue  # Many servers print a banner.
         try:
-            message = jsonrpc_message_adapter.validate_json(line.decode(errors="replace"), by_name=False)
-        except ValueError:
+            message = _parse(line)
+        except (ValueError, RecursionError):
             raise BudgetError("it sent a message that is not valid JSON-RPC, or is nested too deeply") from None
         with suppress(anyio.BrokenResourceError):
             await session.send(SessionMessage(message))
