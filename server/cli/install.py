@@ -11,11 +11,11 @@ from server import NAME
 from server.agent.catalog import publish
 from server.cli.options import PATH, resolve, settings_options
 from server.installer.config_text import snippet
-from server.installer.installation import Installation, entry_for
+from server.installer.installation import Installation, entry_for, guarded_folder
 from server.installer.launch import launch_entry
 from server.settings.configuration import AgentSettings, Flags
 from server.terminal import show
-from token_budget.sources.clients import CLIENTS, Client
+from token_budget.sources.clients import CLIENTS, Client, Machine
 from tools.base.errors import SetupError
 from tools.base.state import state_folder
 
@@ -81,6 +81,11 @@ def _cautions(installation: Installation, settings: AgentSettings, project: bool
         said.append("BRAVE_API_KEY is not copied into configs. For search_web, add it to the entry's `env`.")
     if any(part.startswith("archive-v") for part in Path(sys.prefix).parts):
         said.append("This copy lives in uv's cache, which gets cleaned. Use `uv tool install`, then install again.")
+    if folder := guarded_folder(settings.roots, Machine()):
+        said.append(
+            f"macOS guards ~/{folder}. If tools report that permission is denied, allow {installation.client.title} "
+            "under System Settings > Privacy & Security > Files & Folders, or serve a folder elsewhere."
+        )
     if project:
         said.append("The entry holds this machine's paths, so keep it out of version control.")
     elif any(config.is_relative_to(root) for root in settings.roots):

@@ -10,9 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from server.installer.config_text import NotEditableError
+from token_budget.errors import BudgetError
 from token_budget.sources.clients import decode
+from tools.base.errors import SetupError, ToolError, cause_of
 from tools.base.state import make_private, state_home
-from tools.base.wording import temporary_name
+from tools.base.wording import readable, temporary_name
 from tools.workspace.changes import writes
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.contents import files
@@ -62,6 +64,20 @@ class ConfigFile:
 def editing(path: Path) -> Iterator[ConfigFile]:
     with lock_paths(state_home(), os.path.realpath(path)):
         yield ConfigFile(path)
+
+
+@contextlib.contextmanager
+def explained(path: Path, by_hand: str) -> Iterator[None]:
+    """Turn a failure to read or edit the config at `path` into a sentence."""
+    untouched = f"{path} was left as it is"
+    try:
+        yield
+    except NotEditableError as error:
+        raise ToolError(f"{untouched}, as {error}. {by_hand}") from None
+    except BudgetError as error:
+        raise SetupError(f"{untouched}: {readable(str(error))}. Mend it and try again.") from None
+    except OSError as error:
+        raise ToolError(f"{untouched}, as {cause_of(error)}.") from None
 
 
 def _store(path: Path, old: files.LoadedFile | None, data: bytes) -> None:

@@ -6,7 +6,8 @@ from typing import Any
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from server.installer.json_text import with_member
+from server.installer.json_text import as_strict, with_member
+from server.installer.toml_text import without_table
 from token_budget.errors import BudgetError
 from token_budget.sources.clients import Client, parse
 
@@ -31,13 +32,16 @@ def snippet(client: Client, name: str, entry: ServerEntry) -> str:
     return with_entry("", client, name, entry)
 
 
-def with_entry(text: str, client: Client, name: str, entry: ServerEntry | None) -> str:
-    """`text` with that entry, or with none of that name."""
+def with_entry(text: str, client: Client, name: str, entry: ServerEntry | None, *, among_comments: bool = False) -> str:
+    """`text` with that entry, or with none of that name.
+
+    An edit `among_comments` keeps them, but may part them from the lines that they were written for.
+    """
     edit = _edit_toml if client.format == "toml" else _edit_json
-    edited = edit(text, client.servers_key, name, entry, "\r\n" if "\r\n" in text else "\n")
+    edited = edit(text, client.servers_key, name, entry, "\r\n" if "\r\n" in text else "\n", among_comments)
     # Read back by a second parser: nothing but the entry may have changed its meaning.
     servers = {key: value for key, value in servers_in(text, client).items() if key != name}
-    expected = {**parse(text, client.format), client.servers_key: servers | ({name: entry} if entry else {})}
+    expected = {**parse(text, client.format), client.servers_key: servers | ({} if entry is None else {name: entry})}
     try:
         if {client.servers_key: {}, **parse(edited, client.format)} == expected:
             return edited
@@ -46,16 +50,18 @@ def with_entry(text: str, client: Client, name: str, entry: ServerEntry | None) 
     raise NotEditableError("it is laid out in a way that an edit would disturb")
 
 
-def _edit_json(text: str, key: str, name: str, entry: ServerEntry | None, line_end: str) -> str:
+def _edit_json(text: str, key: str, name: str, entry: ServerEntry | None, line_end: str, among_comments: bool) -> str:
     text = text if text.strip() else "{}" + line_end
     try:
-        json.loads(text)
+        json.loads(as_strict(text) if among_comments else text)
     except ValueError:
         raise NotEditableError("it is not strict JSON, and an edit could lose its comments") from None
     return with_member(text, (key, name), entry, line_end)
 
 
-def _edit_toml(text: str, key: str, name: str, entry: ServerEntry | None, line_end: str) -> str:
+def _edit_toml(text: str, key: str, name: str, entry: ServerEntry | None, line_end: str, among_comments: bool) -> str:
+    if among_comments and entry is None and (edited := without_table(text, key, name, line_end)) != text:
+        return edited
     try:
         document = tomlkit.parse(text)
         if entry is None:

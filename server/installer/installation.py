@@ -1,21 +1,20 @@
 """What to do about the entry that a client's config has, or lacks, under one name."""
 
-import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from server.installer.config_file import ConfigFile, editing
-from server.installer.config_text import NotEditableError, ServerEntry, servers_in, snippet, with_entry
+from server.installer.config_file import ConfigFile, editing, explained
+from server.installer.config_text import ServerEntry, servers_in, snippet, with_entry
 from server.installer.launch import folders_of
 from server.installer.trial import try_entry
 from token_budget.errors import BudgetError
-from token_budget.sources.clients import Client
-from tools.base.errors import SetupError, ToolError, cause_of
-from tools.base.wording import counted, readable
+from token_budget.sources.clients import Client, Machine
+from tools.base.errors import SetupError, ToolError
+from tools.base.wording import counted, is_within, readable
 
 # What each client replaces in an entry's arguments. None has a way to escape it.
 _VARIABLES = {"claude-code": r"\$\{", "cursor": r"\$\{", "vscode": r"\$\{", "gemini": r"\$[{\w]"}
@@ -28,7 +27,29 @@ def entry_for(client: Client, entry: ServerEntry) -> ServerEntry:
             raise SetupError(f"{readable(word)} is not valid Unicode, so no config can name it. Rename it.")
         if client.name in _VARIABLES and re.search(_VARIABLES[client.name], word):
             raise SetupError(f"{client.title} would read the $ in {readable(word)} as a variable. Rename it.")
+    if client.name == "claude-code":
+        # Claude Code otherwise shows the model only the tools' names, until it searches for them.
+        entry = entry | {"alwaysLoad": True}
     return {"type": "stdio", **entry} if client.name in _TYPED_ENTRIES else entry
+
+
+def guarded_folder(roots: Sequence[Path], machine: Machine) -> str | None:
+    """The folder that holds one of `roots`, if macOS lets a program in only with the user's consent."""
+    if machine.platform != "darwin":
+        return None
+    home = os.path.realpath(machine.home)
+    for name in ("Documents", "Desktop", "Downloads"):
+        # Macs ignore letter case in names by default.
+        if any(is_within(str(root).casefold(), os.path.join(home, name).casefold()) for root in roots):
+            return name
+    return None
+
+
+def updated(old: ServerEntry, new: ServerEntry) -> ServerEntry:
+    """What the user set in an entry of ours, such as variables and time-outs, stays."""
+    variables = old.get("env", {}) | new.get("env", {})
+    chosen = {"alwaysLoad": old["alwaysLoad"]} if "alwaysLoad" in old else {}
+    return old | new | chosen | ({"env": variables} if variables else {})
 
 
 @dataclass(frozen=True)
@@ -40,9 +61,9 @@ class Installation:
 
     def add(self, entry: ServerEntry, replace: bool) -> list[str]:
         """Returns what was done, in sentences."""
-        with self._explained(f"Put this in by hand:\n\n{snippet(self.client, self.name, entry)}"):
+        with explained(self.path, f"Put this in by hand:\n\n{snippet(self.client, self.name, entry)}"):
             self._merged(self._entry_in(ConfigFile(self.path)), entry, replace)
-            said = [f"The server started and listed {counted(len(try_entry(entry)), 'tool')}."]
+            said = [f"The server started and listed {counted(len(try_entry(entry).tools), 'tool')}."]
             # Loaded again, as a running client may have saved it meanwhile.
             with editing(self.path) as file:
                 old = self._entry_in(file)
@@ -57,7 +78,7 @@ class Installation:
         return [*said, f"Updated {self.name} in {self.path}.{before}", *saved]
 
     def remove(self, folder: Path) -> list[str]:
-        with self._explained(f"Delete the entry {self.name} by hand."), editing(self.path) as file:
+        with explained(self.path, f"Delete the entry {self.name} by hand."), editing(self.path) as file:
             old = self._entry_in(file)
             if old is None:
                 return [f"{self.path} has no entry {self.name}."]
@@ -72,16 +93,12 @@ class Installation:
         return entry
 
     def _merged(self, old: ServerEntry | None, new: ServerEntry, replace: bool) -> ServerEntry:
-        """What the user added to an entry of ours, such as variables and time-outs, stays."""
         if old is None:
             return new
         served = folders_of(old)
         if not (replace or (served and set(served) <= set(folders_of(new)))):
             raise ToolError(f"{self._occupant(old)}. Add a second entry with --name NAME, or pass --replace.")
-        if not served:
-            return new
-        variables = old.get("env", {}) | new.get("env", {})
-        return old | new | ({"env": variables} if variables else {})
+        return updated(old, new) if served else new
 
     def _occupant(self, entry: ServerEntry) -> str:
         served = readable(", ".join(folders_of(entry)))
@@ -92,15 +109,3 @@ class Installation:
     def _save(self, file: ConfigFile, entry: ServerEntry | None) -> list[str]:
         kept = file.save(with_entry(file.text, self.client, self.name, entry), self.backup)
         return [*([f"The file as it was is {kept}."] if kept else []), f"Restart {self.client.title} to apply this."]
-
-    @contextlib.contextmanager
-    def _explained(self, by_hand: str) -> Iterator[None]:
-        untouched = f"{self.path} was left as it is"
-        try:
-            yield
-        except NotEditableError as error:
-            raise ToolError(f"{untouched}, as {error}. {by_hand}") from None
-        except BudgetError as error:
-            raise SetupError(f"{untouched}: {readable(str(error))}. Mend it and try again.") from None
-        except OSError as error:
-            raise ToolError(f"{untouched}, as {cause_of(error)}.") from None

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 _SPACE = re.compile(r"[ \t\r\n]*")
+_STRING = r'"(?:[^"\\]|\\.)*+"'
+_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[]}}])", re.DOTALL)
 _FIRST_INDENT = re.compile(r'\n([ \t]+)"')
 
 
@@ -16,8 +19,18 @@ class _Member(NamedTuple):
     end: int
 
 
+def as_strict(text: str) -> str:
+    """`text` with spaces in place of its comments and trailing commas, so that every position stays the same."""
+    return _blanked(_TRAILING_COMMA, _blanked(_COMMENT, text))
+
+
+def _blanked(pattern: re.Pattern[str], text: str) -> str:
+    return pattern.sub(lambda found: " " * len(found[1]) if found[1] else found[0], text)
+
+
 def with_member(text: str, keys: Sequence[str], value: object, line_end: str) -> str:
-    """`text`, a strict JSON object, with `value` at the path `keys`. None removes what is there."""
+    """`text`, a JSON object, with `value` at the path `keys`. None removes what is there, except its comments."""
+    strict = as_strict(text)
     indent = found[1] if (found := _FIRST_INDENT.search(text)) else "  "
 
     def line(depth: int) -> str:
@@ -26,16 +39,16 @@ def with_member(text: str, keys: Sequence[str], value: object, line_end: str) ->
     def written(value: object, depth: int) -> str:
         return json.dumps(value, indent=indent, ensure_ascii=False).replace("\n", line(depth))
 
-    opening = _skip_space(text, 0)
+    opening = _skip_space(strict, 0)
     for depth, key in enumerate(keys, 1):
-        members, closing = _members(text, opening)
+        members, closing = _members(strict, opening)
         # Of two members with one key, parsers keep the last.
         member = next((member for member in reversed(members) if member.key == key), None)
         if member is None or depth == len(keys) or text[member.value_start] != "{":
             break
         opening = member.value_start
     if value is None:
-        return _without(text, members, member, opening, closing) if member and depth == len(keys) else text
+        return _without(text, members, member, line(depth)) if member and depth == len(keys) else text
     for inner in reversed(keys[depth:]):
         value = {inner: value}
     if member:
@@ -43,16 +56,26 @@ def with_member(text: str, keys: Sequence[str], value: object, line_end: str) ->
     added = f"{line(depth)}{written(key, depth)}: {written(value, depth)}"
     if members:
         return f"{text[: members[-1].end]},{added}{text[members[-1].end :]}"
-    return text[: opening + 1] + added + line(depth - 1) + text[closing:]
+    comments = text[opening + 1 : closing].rstrip()
+    return text[: opening + 1] + comments + added + line(depth - 1) + text[closing:]
 
 
-def _without(text: str, members: list[_Member], member: _Member, opening: int, closing: int) -> str:
-    position = members.index(member)
-    if position:
-        return text[: members[position - 1].end] + text[member.end :]
-    if len(members) > 1:
-        return text[: member.start] + text[members[1].start :]
-    return text[: opening + 1] + text[closing:]
+def _without(text: str, members: list[_Member], member: _Member, new_line: str) -> str:
+    bare = _blanked(_COMMENT, text)
+    before, after = text[: member.start], text[member.end :]
+    # One comma goes with the member: the one after it, or for the last member the one before it.
+    if bare[comma := _skip_space(bare, member.end)] == ",":
+        after = text[member.end : comma] + text[comma + 1 :]
+    elif len(members) > 1:
+        comma = bare.rindex(",", 0, member.start)
+        before = text[:comma] + text[comma + 1 : member.start]
+    if comments := [found[1] for found in _COMMENT.finditer(text, member.start, member.end) if found[1]]:
+        before += new_line.join(comments)
+    before = before.rstrip()
+    if _blanked(_COMMENT, before).endswith(" "):
+        # What follows a comment must not end up on its line.
+        return before + (after if after.startswith(("\r", "\n")) else new_line + after)
+    return before + (after.lstrip() if after.lstrip().startswith("}") and len(members) == 1 else after)
 
 
 def _members(text: str, opening: int) -> tuple[list[_Member], int]:

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from server.settings.configuration import Flags
 
 # `-I` keeps a user's own `server.py` and PYTHONPATH out.
 _SERVE = ("-I", "-m", "server", "serve")
+_GATEWAY = ("-I", "-m", "server", "gateway")
 
 
 def launch_entry(roots: Sequence[Path], flags: Flags, agent: str | None) -> dict[str, Any]:
@@ -26,6 +28,27 @@ def launch_entry(roots: Sequence[Path], flags: Flags, agent: str | None) -> dict
         arguments += [] if value is None else [flag, value]
     switches = {"--read-only": flags.read_only, "--allow-network": flags.allow_network}
     arguments += [flag for flag, is_on in switches.items() if is_on]
+    return _entry(arguments)
+
+
+def gateway_entry(file: Path) -> dict[str, Any]:
+    return _entry([*_GATEWAY, str(file)])
+
+
+def gateway_file_of(entry: object) -> Path | None:
+    """The FILE of an entry of the kind that `gateway_entry` makes."""
+    arguments = entry.get("args") if isinstance(entry, dict) else None
+    return Path(str(arguments[-1])) if isinstance(arguments, list) and tuple(arguments[:-1]) == _GATEWAY else None
+
+
+def is_ours(entry: dict[str, Any]) -> bool:
+    """Whether the entry runs this program, as we write it or as a person would."""
+    arguments = entry.get("args")
+    words = " ".join(map(str, [entry.get("command"), *(arguments if isinstance(arguments, list) else [])]))
+    return re.search(r"(-m server|workspace-tools(-mcp|\.exe)?|scripts/run) (serve|gateway)\b", words) is not None
+
+
+def _entry(arguments: list[str]) -> dict[str, Any]:
     entry: dict[str, Any] = {"command": sys.executable, "args": arguments}
     # A desktop client lacks the shell's variables, and `log` and `undo` must find what its server wrote.
     if os.path.isabs(state := os.environ.get("XDG_STATE_HOME", "")):

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from token_budget.schema.definitions import Server
 from token_budget.sources import Endpoint, fetch
 from tools.base.errors import ToolError
 from tools.base.wording import readable
@@ -13,8 +14,8 @@ _SECONDS = 60
 _INHERITED = ("HOME", "USER", "LOGNAME", "SHELL", "APPDATA", "LOCALAPPDATA", "SYSTEMROOT", "TEMP", "USERPROFILE")
 
 
-def try_entry(entry: dict[str, Any]) -> list[str]:
-    """Start the server, and return the names of the tools that it lists."""
+def try_entry(entry: dict[str, Any]) -> Server:
+    """Start the server, and return what it lists."""
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     endpoint = Endpoint(
         "server",
@@ -29,4 +30,4 @@ def try_entry(entry: dict[str, Any]) -> list[str]:
             "The server did not start in a client's bare environment, so no config was changed: "
             + readable(server.error.removesuffix(" (--timeout)"))
         )
-    return [tool.name for tool in server.tools]
+    return server

@@ -7,44 +7,24 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from server.installer.config_file import editing
 from server.installer.config_text import NotEditableError, with_entry
+from server.installer.installation import guarded_folder
 from server.installer.json_text import with_member
 from server.installer.trial import try_entry
+from tests.server.installer.helpers import config_of, servers
 from tests.support import StdioServer, cli, text_of
-from token_budget.sources.clients import CLIENTS, Machine, read_config
+from token_budget.sources.clients import CLIENTS, Machine, parse, read_config
 from tools.base.errors import ToolError
 
 NAME = "workspace-tools"
 ENTRY = {"command": "python", "args": ["-I", "C:\\项目 #1"]}
 OTHERS = b'{\r\n\t"n": 1.50e3, "s": "\\u00e9",\r\n\t"mcpServers": {\r\n\t\t"other": {"command": "x"}\r\n\t}\r\n}'
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX links, modes and names")
-
-
-@pytest.fixture(autouse=True)
-def home(tmp_path, monkeypatch):
-    folder = tmp_path / "home"
-    folder.mkdir()
-    for name in ("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"):
-        monkeypatch.setenv(name, str(folder))
-    for name in ("XDG_CONFIG_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "BRAVE_API_KEY"):
-        monkeypatch.delenv(name, raising=False)
-    return folder
-
-
-def config_of(client, data=None):
-    path = CLIENTS[client].user_config(Machine())
-    if data is not None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(data)
-    return path
-
-
-def servers(client):
-    return read_config(config_of(client), CLIENTS[client].format)[CLIENTS[client].servers_key]
+pytestmark = pytest.mark.usefixtures("home")
 
 
 @pytest.mark.parametrize("client", CLIENTS)
@@ -112,6 +92,22 @@ def test_an_entry_for_something_else_is_replaced_only_on_request(ws, arguments):
     replaced = cli("install", "claude-code", ws, "--replace")
     assert servers("claude-code")[NAME]["args"][-1] == str(ws)
     assert "secret" not in refused.stderr + replaced.stdout
+
+
+def test_claude_code_loads_the_tools_at_once_unless_the_user_chose_otherwise(ws):
+    cli("install", "claude-code", ws)
+    entry = servers("claude-code")[NAME]
+    assert entry["alwaysLoad"] is True
+    config_of("claude-code", json.dumps({"mcpServers": {NAME: entry | {"alwaysLoad": False}}}).encode())
+    assert "already" in cli("install", "claude-code", ws).stdout
+
+
+def test_the_folders_that_macos_guards_are_recognised(home):
+    mac = Machine("darwin", home)
+    folders = ["Documents/site", "desktop", "Downloads/a/b", "Documents-old", "code/Documents"]
+    found = [guarded_folder([home / "code", home / folder], mac) for folder in folders]
+    assert found == ["Documents", "Desktop", "Downloads", None, None]
+    assert guarded_folder([home / "Documents"], Machine("linux", home)) is None
 
 
 def test_installs_at_once_all_land(ws):
@@ -266,3 +262,25 @@ def test_json_edits_change_one_member(document, indent, ascii_only):
     removed = with_member(added, ("servers", NAME), None, "\n")
     assert json.loads(removed) == document | {"servers": {key: table[key] for key in table if key != NAME}}
     assert removed == text or not table or NAME in table
+
+
+@settings(max_examples=40)
+@given(st.lists(st.sampled_from(["", " ", "\n", ' // c, "}\n', "/* c, */"]), min_size=16, max_size=16), st.data())
+def test_json_edits_among_comments_keep_every_comment(gaps, data):
+    tokens = ["{", '"servers":', "{", '"a":', "{", '"u":"//x,}"', "}", ",", '"b":{}', ",", '"c":{}', "?", "}", "?", "}"]
+    text = "".join(token + gap for token, gap in zip(tokens, gaps, strict=False))
+    edited = text.replace("?", data.draw(st.sampled_from(["", ","])))
+    for name in data.draw(st.permutations("abc")):
+        edited = with_entry(edited, CLIENTS["vscode"], name, None, among_comments=True)
+    edited = with_entry(edited, CLIENTS["vscode"], NAME, ENTRY, among_comments=True)
+    assert parse(edited, "json") == {"servers": {NAME: ENTRY}}
+    assert edited.count("c,") == text.count("c,")
+
+
+def test_a_toml_removal_among_comments_keeps_them():
+    text = (
+        '# about a\n[mcp_servers.a] # head\nargs = [\n  [\'#no\'], # why\n]\ns = """\n[b]\n"""\n\n'
+        "# about b\n[b]\nc = 1\n[mcp_servers.'a'.env]\nK = 'v'"
+    )
+    edited = with_entry(text, CLIENTS["codex"], "a", None, among_comments=True)
+    assert edited == "# about a\n# head\n# why\n\n# about b\n[b]\nc = 1\n"

@@ -1,0 +1,1 @@
+"""Putting a client's servers behind the gateway, and giving them back."""
