@@ -15,9 +15,9 @@ from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn, TextIO, cast
 
 import anyio
-from anyio.abc import Process
+from anyio.abc import ObjectSendStream, Process
 from anyio.streams.buffered import BufferedByteReceiveStream
-from anyio.streams.memory import MemoryObjectReceiveStream, MemoryObjectSendStream
+from anyio.streams.memory import MemoryObjectSendStream
 from mcp import MCPError, StdioServerParameters, stdio_client
 from mcp.shared.message import SessionMessage
 from mcp_types import CONNECTION_CLOSED, JSONRPCMessage, jsonrpc_message_adapter
@@ -62,8 +62,7 @@ else:
     @asynccontextmanager
     async def start(endpoint: Endpoint) -> AsyncIterator[Any]:
         to_session, incoming = anyio.create_memory_object_stream[SessionMessage | Exception]()
-        outgoing, from_session = anyio.create_memory_object_stream[SessionMessage]()
-        with to_session, incoming, outgoing, from_session:
+        with to_session, incoming:
             with anyio.CancelScope(shield=True):
                 process = await anyio.open_process(
                     endpoint.command,
@@ -78,8 +77,7 @@ else:
                     tasks.start_soon(_keep_log_tail, process, log)
                     tasks.start_soon(_read, endpoint, process, to_session, log)
                     tasks.start_soon(_watch_for_exit, endpoint, process, log)
-                    tasks.start_soon(_write, process, from_session)
-                    yield incoming, outgoing
+                    yield incoming, _Writer(process)
                     tasks.cancel_scope.cancel()
             finally:
                 with anyio.CancelScope(shield=True):
@@ -169,11 +167,17 @@ async def _read(
             await session.send(SessionMessage(message))
 
 
-async def _write(process: Process, session: MemoryObjectReceiveStream[SessionMessage]) -> None:
-    assert process.stdin
-    async for outgoing in session:
+class _Writer(ObjectSendStream[SessionMessage]):
+    """Writes in the sender's own task. The event loop buffers each line whole, so lines cannot interleave."""
+
+    def __init__(self, process: Process) -> None:
+        assert process.stdin
+        self._stdin = process.stdin
+
+    async def send(self, item: SessionMessage, /) -> None:
         # The reader reports a server that has gone.
         with suppress(anyio.BrokenResourceError, anyio.ClosedResourceError, OSError):
-            await process.stdin.send(
-                outgoing.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n"
-            )
+            await self._stdin.send(item.message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
+
+    async def aclose(self) -> None:
+        """Stopping the server closes its input."""
