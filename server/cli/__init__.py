@@ -17,6 +17,8 @@ SUMMARIES = {
     "call": "Run one tool from the shell",
     "ask": "A terminal agent over the same tools",
     "install": "Add the server to a client's config",
+    "gateway": "Serve other MCP servers through four small tools",
+    "slim": "Put a client's servers behind the gateway",
     "doctor": "Show what is enforced on this machine, by trying it",
     "tokens": "Show what this server's tools cost in tokens",
     "key": "Mint or revoke an agent's key for HTTP",

@@ -109,6 +109,9 @@ CLIENTS: Mapping[str, Client] = MappingProxyType(
 
 def client_of(path: Path, document: Mapping[str, Any]) -> Client | None:
     """The client that a config belongs to, by its name or its servers key; None if several could own it."""
+    # The gateway's file names the client that its entries came from.
+    if named := CLIENTS.get(str(document.get("client"))):
+        return named
     candidates = [client for client in CLIENTS.values() if client.servers_key in document]
     if len(candidates) == 1:
         return candidates[0]

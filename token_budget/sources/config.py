@@ -32,6 +32,11 @@ def config_servers(path: Path, document: dict[str, Any]) -> list[Endpoint | Serv
     return _Config(client, project).servers([document])
 
 
+def config_entries(document: dict[str, Any], project: Path) -> dict[str, Any]:
+    """The enabled entries of one file, as they are written."""
+    return _Config(None, project).entries([document])
+
+
 def client_servers(name: str, project: Path) -> list[Endpoint | Server]:
     """The servers that a client has in `project`: the user's, overridden by the project's that it approves."""
     client = CLIENTS[name]
@@ -64,6 +69,9 @@ class _Config:
     project: Path
 
     def servers(self, documents: list[dict[str, Any]]) -> list[Endpoint | Server]:
+        return [self._server(name, entry) for name, entry in self.entries(documents).items()]
+
+    def entries(self, documents: list[dict[str, Any]]) -> dict[str, Any]:
         # Claude Code keeps a third scope, private to one project, inside the user's file.
         private = project_record(documents[0], self.project)
         entries: dict[str, Any] = {}
@@ -74,7 +82,7 @@ class _Config:
                 raise BudgetError("a config's servers must be an object with one entry for each name")
             entries |= listed
             disabled.update(texts(table(document, "mcp"), "excluded"))
-        return [self._server(name, entry) for name, entry in entries.items() if name not in disabled and _is_on(entry)]
+        return {name: entry for name, entry in entries.items() if name not in disabled and _is_on(entry)}
 
     def _server(self, name: str, entry: object) -> Endpoint | Server:
         try:
