@@ -39,6 +39,8 @@ jobs:
           net use Y: \\localhost\tests
           Add-Content $env:GITHUB_ENV 'WORKSPACE_TOOLS_TEST_SHARE=\\localhost\tests', 'WORKSPACE_TOOLS_TEST_DRIVE=Y:'
       - run: python -m pytest
+      - if: ${{ !cancelled() && runner.os != 'Windows' }}
+        run: workspace-tools doctor . --report
 
   checks:
     runs-on: ubuntu-latest
@@ -51,3 +53,4 @@ jobs:
       - run: .venv/bin/ruff check . && .venv/bin/ruff format --check .
       - run: for platform in linux darwin win32; do .venv/bin/mypy --platform "$platform"; done
       - run: .venv/bin/lint-imports
+      - run: scripts/wheels

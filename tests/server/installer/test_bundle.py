@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from server import VERSION
 from tests.support import StdioServer, text_of
@@ -56,6 +57,11 @@ def test_it_holds_the_source_and_nothing_else(bundle):
 def test_its_libraries_are_pinned(bundle):
     pins = tomllib.loads((bundle / "pyproject.toml").read_text("utf-8"))["tool"]["uv"]["constraint-dependencies"]
     assert any(pin.startswith("mcp==") for pin in pins)
+
+
+def test_it_names_only_pythons_that_have_every_wheel(bundle):
+    allowed = SpecifierSet(tomllib.loads((bundle / "pyproject.toml").read_text("utf-8"))["project"]["requires-python"])
+    assert list(allowed.filter(["3.11.9", "3.13.1", "3.15.0"])) == ["3.13.1"]
 
 
 def test_every_switch_is_off_by_default(bundle):
