@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 from token_budget.counting.claude_tokenizer import ClaudeTokenizer
+from token_budget.errors import BudgetError
 
 # Claude's tokens for one o200k token of tool definitions, fitted against ctok.
 _CLAUDE_PER_O200K = {"3.0": 1.08, "4.7": 1.44, "4.8": 1.44}
@@ -23,7 +24,10 @@ class Tokenizer(Protocol):
 
 class O200k:
     def __init__(self, scale: float = 1.0, estimate: str | None = None) -> None:
-        self._batch_count: Callable[..., list[int]] = importlib.import_module("toktok").batch_count
+        try:
+            self._batch_count: Callable[..., list[int]] = importlib.import_module("toktok").batch_count
+        except ModuleNotFoundError:
+            raise BudgetError("This count needs toktok-rs, which has no build for musl or Windows on ARM.") from None
         self._scale = scale
         self.estimate = estimate
 

@@ -56,7 +56,8 @@ def _answer(request: Message) -> Message:
     except MemoryError:
         return Message(FAILED, wire.TOO_LARGE)
     except ImportError as error:
-        return Message(FAILED, f"a library that converts it did not load ({error}). Reinstall workspace-tools-mcp")
+        remedy = "Windows on ARM has none. Elsewhere, reinstall workspace-tools-mcp"
+        return Message(FAILED, f"a library that converts it did not load ({error}). {remedy}")
     except Exception:
         # Parsers raise all sorts on broken input.
         return Message(FAILED, wire.DAMAGED)
