@@ -20,6 +20,8 @@ _DIGIT_GAP = 0.24
 _LETTER_GAP = 0.5
 CELL_GAP = 0.7
 _NO_GAP = 0.1
+# Text recognition leaves a little room before a decimal point, though less than a space.
+_POINT_GAP = 0.16
 _LINE_STEP = 0.6
 _RAISED = 0.15
 # PDFium's mark for a hyphen and the line break after it.
@@ -132,7 +134,9 @@ class Glyphs:
                     words = []
                 elif (
                     words
-                    and -_DIGIT_GAP * height < word.left - last.right < _NO_GAP * height
+                    and -_DIGIT_GAP * height
+                    < word.left - last.right
+                    < (_POINT_GAP if word.text[0] in ".," else _NO_GAP) * height
                     and abs(word.baseline - last.baseline) < _NO_GAP * height
                     and _WITHIN_NUMBER.fullmatch(last.text[-1] + word.text[0])
                 ):

@@ -83,3 +83,14 @@ async def test_a_scanned_page_can_be_seen(tools, ws):
     assert picture.convert("L").getpixel((picture.width // 2, picture.height // 2)) == 128
     assert "no page 3" in (await tools.read_file(path="a.pdf", page=3)).text
     assert (await tools.search_files(text="cover")).notice == "Left out: 1 only partly searched (a.pdf)."
+
+
+def test_a_glyph_with_no_meaning_is_not_dropped(read):
+    text, notice = read(samples.pdf_drawn(r"BT 40 700 Td (20 \003g) Tj ET"))
+    assert text.splitlines()[1:] == ["20 \ufffdg"]
+    assert "page=1" in notice
+
+
+def test_bold_by_overprinting_is_read_once(read):
+    content = "BT 40 700 Td (Total 55 55) Tj ET BT 40.3 700 Td (Total 55) Tj ET"
+    assert read(samples.pdf_drawn(content)).text.splitlines()[1:] == ["Total 55 55"]
