@@ -142,8 +142,9 @@ class Downstream:
                 call.outcome.append(error)
             self._running.remove(call)
             call.wake.set()
-            # The result waits for the client, which may still be showing a question.
-            await anyio.sleep_forever()
+            if call.unasked or call.questions:
+                # The result waits for the client, which is still to answer a question.
+                await anyio.sleep_forever()
         if call in self._running:
             self._running.remove(call)
         self._paused = {token: other for token, other in self._paused.items() if other is not call}
