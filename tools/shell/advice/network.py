@@ -20,7 +20,8 @@ def explain(report: CommandReport, mode: Mode, plan: Plan, *, was_denied: bool) 
     if not plan["network"] and _NO_ROUTE.search(report.output):
         return (
             "The program went around the sandbox's proxy, the only way out, so no grant would help. Point it at "
-            "$HTTPS_PROXY, or use curl, or an https:// remote for git. Otherwise the user must pass --allow-network."
+            "$HTTPS_PROXY (Node 22: NODE_USE_ENV_PROXY=1; git: an https:// remote), or use curl. "
+            "Otherwise the user must pass --allow-network."
         )
     if is_socket_denied and mode.uses_landlock and not allows_unix_sockets(plan):
         return (

@@ -1,9 +1,18 @@
 """The variables that send programs to the proxy."""
 
+import os
+import re
+import shutil
+import sys
 from collections.abc import Mapping
+from pathlib import Path
+
+assert sys.platform != "win32"
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _DIRECT = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
+# Node's own `fetch` and `http` use a proxy only when asked to, and Node 22 then prints a warning at every start.
+_QUIET_NODE = 24
 
 
 def with_proxy(variables: Mapping[str, str], port: int) -> dict[str, str]:
@@ -21,4 +30,20 @@ def with_proxy(variables: Mapping[str, str], port: int) -> dict[str, str]:
     maven = "-Daether.connector.http.useSystemProperties=true -Daether.transport.apache.useSystemProperties=true"
     for name, options in {"MAVEN_OPTS": f"{java} {maven}", "GRADLE_OPTS": java}.items():
         added[name] = f"{variables.get(name, '')} {options}".lstrip()
+    if _node_version(variables.get("PATH", "")) >= _QUIET_NODE:
+        added["NODE_USE_ENV_PROXY"] = "1"
     return {**variables, **added}
+
+
+def _node_version(search_path: str) -> int:
+    """The major version, or 0. It is read from Node's header, since a command may have put the program there."""
+    if not (node := shutil.which("node", path=search_path)):
+        return 0
+    header = Path(os.path.realpath(node)).parent.parent / "include/node/node_version.h"
+    try:
+        # Without O_NONBLOCK, a FIFO of that name would hang the server.
+        with open(header, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
+            found = re.search(rb"#define NODE_MAJOR_VERSION (\d{1,4})", file.read(65536) or b"")
+    except OSError:
+        return 0
+    return int(found[1]) if found else 0

@@ -6,6 +6,8 @@ import sys
 
 import pytest
 
+from tests.support import COMMAND
+from tests.tools.shell.checks.test_canaries import as_nobody
 from tests.tools.shell.helpers import LINUX_ONLY, needs, output_of, require
 from tests.tools.shell.network.world import python
 
@@ -101,7 +103,7 @@ def test_a_wildcard_listener_hears_only_this_machine(ws, home):
     code = """bound = socket.create_server(('', 0)); unbound = socket.socket(); unbound.listen()
 open('ports', 'w').write(' '.join(str(s.getsockname()[1]) for s in (bound, unbound)))
 while not os.path.exists('tried'): time.sleep(.01)"""
-    call = [sys.executable, "-m", "server", "call", str(ws), "run_command", f"command={python(code)}"]
+    call = [*COMMAND, "call", str(ws), "run_command", f"command={python(code)}"]
     done = subprocess.run(
         ["unshare", "-Urn", "bash", "-c", FROM_ANOTHER_HOST, "-", *call, "--sandbox", "landlock"],
         cwd=ws.parent,
@@ -112,3 +114,18 @@ while not os.path.exists('tried'): time.sleep(.01)"""
     )
     # The first is a listener outside the sandbox, to show that the way is open.
     assert done.stdout.split()[:3] == ["reached", "closed", "closed"], done
+
+
+@needs("unshare", "setpriv", "mount", "curl")
+def test_it_all_works_for_an_ordinary_user(mode, ws, home, site, new_site):
+    if os.geteuid():
+        pytest.skip("the other tests already run as an ordinary user")
+    other, settings = new_site(), ws.parent / "settings.yaml"
+    settings.write_text(f"agent: {{safety: {{allow_hosts: ['localhost:{site.port}']}}}}")
+    own = python("s = socket.create_server(('', 0)); socket.create_connection(s.getsockname()); print('own')")
+    fetches = (f"curl -fs {way} localhost:{port}" for way in ("", "--noproxy ''") for port in (site.port, other.port))
+    call = ["call", ws, "run_command", f"command={own}; {'; '.join(fetches)}", "--sandbox", mode, "--config", settings]
+    done = as_nobody([*COMMAND, *call], home)
+    assert "\nown\nserved\nserved\n" in done.stdout, done
+    assert f"refused a connection to localhost:{other.port}" in done.stdout + done.stderr
+    assert other.connections == 0

@@ -171,3 +171,11 @@ async def test_a_program_that_goes_around_the_proxy_is_told_so(open_shell):
     # Under namespaces there is no route, so nothing is sent.
     result = await open_shell("namespaces").run("curl -sS --noproxy '*' http://site.test")
     assert "$HTTPS_PROXY" in result.notice
+
+
+async def test_connections_past_the_limit_wait_or_are_refused_and_never_hang(shell, user, site, monkeypatch):
+    monkeypatch.setattr("tools.shell.network.links.link.MAX_CONNECTIONS", 4)
+    user.allow_site(site)
+    result = await shell.run(python(f"held = []\nfor _ in range(8): {TO_PROXY.strip()}; held.append(s)"), 20)
+    assert result.text == "exit 0" or "More were refused" in result.notice
+    assert await output_of(shell, f"curl -fs --retry 3 --retry-connrefused {site.url}") == "served\n"

@@ -1,7 +1,10 @@
 """Which grants a name and its address need. Nothing is connected to."""
 
+import sys
+
 import pytest
 
+from tests.tools.shell.helpers import lay
 from tools.base.hosts import Host
 from tools.shell.network.hosts import Allowed, canonical, local_ports
 
@@ -41,3 +44,15 @@ def test_every_spelling_of_this_machine_is_localhost():
     spellings = ("127.1", "2130706433", "0x7f000001", "0", "::", "::1", "::ffff:7f00:1", "app.localhost")
     assert {canonical(Host(name)).name for name in spellings} == {"localhost"}
     assert local_ports(["localhost:5432", "127.0.0.1:6379", "site.test:81"]) == {5432, 6379}
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox")
+@pytest.mark.parametrize(("version", "is_asked"), [(22, False), (24, True)])
+def test_node_is_sent_to_the_proxy_where_it_does_not_warn_of_that(tmp_path, version, is_asked):
+    from tools.shell.network.variables import with_proxy
+
+    lay(tmp_path / "bin/node").chmod(0o755)
+    lay(tmp_path / "include/node/node_version.h", f"#define NODE_MAJOR_VERSION {version}\n")
+    variables = with_proxy({"PATH": str(tmp_path / "bin"), "MAVEN_OPTS": "-Xmx1g"}, 3128)
+    assert ("NODE_USE_ENV_PROXY" in variables) == is_asked
+    assert variables["MAVEN_OPTS"].startswith("-Xmx1g -Dhttp.proxyHost=")

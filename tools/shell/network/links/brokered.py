@@ -14,7 +14,7 @@ from tools.base.hosts import Host
 from tools.shell.network import proxy, sockets
 from tools.shell.network.hosts import LOCALHOST, canonical, local_addresses
 from tools.shell.network.links import linux
-from tools.shell.network.links.link import KeeperLink, Running
+from tools.shell.network.links.link import MAX_CONNECTIONS, KeeperLink, Running
 from tools.shell.runner import network_wire, processes, socket_table
 
 # The command may be killed between our verdict and the keeper's connection.
@@ -61,6 +61,9 @@ class BrokeredLink(KeeperLink):
             if not (port and socket_table.is_loopback(address)):
                 # As under namespaces, where there is no route. Only the proxy leads off this machine.
                 code = errno.ENETUNREACH
+            elif self._tasks.room.locked():
+                # It cannot wait its turn: a program that is held in `connect` never closes its other connections.
+                await caller.tell(f"Commands may hold {MAX_CONNECTIONS} connections at once. More were refused.")
             elif target == Host(LOCALHOST, self.proxy_port):
                 async with self._tasks.room, admit() as client:
                     await proxy.serve(client, self._gate, caller)

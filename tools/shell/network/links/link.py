@@ -10,8 +10,8 @@ from tools.shell.network import proxy, sockets
 from tools.shell.network.callers import Callers
 from tools.shell.network.gate import Gate
 
-# Each takes two of the server's descriptors. Further ones wait their turn.
-MAX_CONNECTIONS = 256
+# Each takes two of the server's descriptors. Many systems give a process 1,024.
+MAX_CONNECTIONS = 384
 
 
 class Running(Protocol):
