@@ -7,8 +7,9 @@ import bisect
 import ctypes
 import math
 import re
+from array import array
 from collections.abc import Iterator
-from itertools import pairwise, repeat
+from itertools import accumulate, pairwise, repeat
 from operator import sub
 from typing import NamedTuple
 
@@ -30,10 +31,11 @@ UNKNOWN = "\ufffd"
 _UNMAPPED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _WORD = re.compile(f"[^\\s{HYPHEN}]+{HYPHEN}?|{HYPHEN}")
 _DIGIT = re.compile(r"\d")
+_NOT_PROSE = re.compile(f"[\\d\ud800-\udfff{HYPHEN}]|[^\\S ]")
 _WITHIN_NUMBER = re.compile(r"\d[\d.,]|[.,]\d")
 
 # With plain addresses for arguments, a call for each glyph is several times cheaper.
-_loose_box = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
+_loose_box = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p)(
     ctypes.cast(raw.FPDFText_GetLooseCharBox, ctypes.c_void_p).value or 0
 )
 
@@ -114,53 +116,62 @@ class Glyphs:
             text = "".join(map(self._character, range(count)))
         # One character for each glyph.
         self._units = _UNMAPPED.sub(UNKNOWN, text)
-        boxes = (ctypes.c_float * (4 * count))()
-        places = range(ctypes.addressof(boxes), ctypes.addressof(boxes) + 16 * count, 16)
-        sum(map(_loose_box, repeat(ctypes.cast(page.raw, ctypes.c_void_p).value), range(count), places))
         # Left, top, right and bottom of each.
-        self._boxes: list[float] = boxes[:]
+        self._boxes = array("f", bytes(16 * count))
+        address, handle = self._boxes.buffer_info()[0], ctypes.cast(page.raw, ctypes.c_void_p)
+        sum(map(_loose_box, repeat(handle), range(count), range(address, address + 16 * count, 16)))
         self._edges: dict[int, _Edges] = {}
         self._origin = ctypes.c_double(), ctypes.c_double()
 
     def lines(self) -> Iterator[Line]:
         """In the order in which they were drawn."""
         for drawn in re.finditer("[^\r\n]+", self._units):
+            if phrase := self._phrase(*drawn.span()):
+                yield Line([phrase])
+                continue
             words: list[Word] = []
             for word in self._words(*drawn.span()):
                 last = words[-1] if words else word
-                height = max(word.height, last.height)
-                if word.turns != last.turns or abs(word.baseline - last.baseline) > _LINE_STEP * height:
+                step = abs(word.baseline - last.baseline)
+                if word.turns != last.turns or step > _LINE_STEP * max(word.height, last.height):
                     yield Line(words)
                     words = []
-                elif (
-                    words
-                    and -_DIGIT_GAP * height
-                    < word.left - last.right
-                    < (_POINT_GAP if word.text[0] in ".," else _NO_GAP) * height
-                    and abs(word.baseline - last.baseline) < _NO_GAP * height
-                    and _WITHIN_NUMBER.fullmatch(last.text[-1] + word.text[0])
-                ):
-                    # Spreadsheets pad a cell with spaces, which may be drawn over the number in it.
+                elif words and _are_one_number(last, word):
                     word = words.pop()._replace(text=last.text + word.text, right=word.right)
                 words.append(word)
             if words:
                 yield Line(words)
 
+    def _phrase(self, start: int, end: int) -> Word | None:
+        """A line of prose as one piece, if it has no digit and no wide gap. Most lines do, and this is far quicker."""
+        text = self._units[start:end].rstrip(" ")
+        end = start + len(text)
+        if len(text) < 2 or text[0] == " " or "  " in text or _NOT_PROSE.search(text):
+            return None
+        turns, edges = self._direction(start)
+        lefts, rights, bottoms, tops, gaps = edges
+        height, baseline, between = tops[start] - bottoms[start], self._baseline(start, turns), gaps[start : end - 1]
+        word_starts = list(accumulate([len(word) + 1 for word in text.split(" ")], initial=start))[1:-1]
+        is_even = (
+            -height < min(between)
+            and max(between) <= _LETTER_GAP * height
+            and max([lefts[at] - rights[at - 2] for at in word_starts], default=0) <= CELL_GAP * height
+            and lefts[start] < rights[end - 1]
+            and abs(self._baseline(end - 1, turns) - baseline) < _NO_GAP * height
+        )
+        return Word(text, lefts[start], rights[end - 1], baseline, height, turns) if is_even else None
+
     def _words(self, start: int, end: int) -> Iterator[Word]:
-        handle = self._page.raw
         for found in _WORD.finditer(self._units, start, end):
             first, last = found.span()
-            turns = round(raw.FPDFText_GetCharAngle(handle, first) / math.pi * 2) % 4
-            edges = self._edges.get(turns) or self._edges.setdefault(turns, self._turned(turns))
+            turns, edges = self._direction(first)
             for a, b, mark in self._pieces(edges, first, last, turns):
                 text = mark + self._units[a:b]
                 if not text.isascii():
                     text = text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "ignore")
                 if text:
-                    height = edges.tops[a] - edges.bottoms[a]
-                    yield Word(
-                        text, min(edges.lefts[a:b]), max(edges.rights[a:b]), self._baseline(a, turns), height, turns
-                    )
+                    left, right = min(edges.lefts[a:b]), max(edges.rights[a:b])
+                    yield Word(text, left, right, self._baseline(a, turns), edges.tops[a] - edges.bottoms[a], turns)
 
     def _pieces(self, edges: _Edges, first: int, last: int, turns: int) -> Iterator[tuple[int, int, str]]:
         """The parts of what PDFium took for one word, each with `^` if it is a digit raised after a number."""
@@ -193,15 +204,26 @@ class Glyphs:
         return (y.value, x.value, -y.value, -x.value)[turns]
 
     def _character(self, index: int) -> str:
-        return (
-            HYPHEN
-            if raw.FPDFText_IsHyphen(self._page.raw, index)
-            else chr(raw.FPDFText_GetUnicode(self._page.raw, index))
-        )
+        handle = self._page.raw
+        return HYPHEN if raw.FPDFText_IsHyphen(handle, index) else chr(raw.FPDFText_GetUnicode(handle, index))
 
-    def _turned(self, turns: int) -> _Edges:
-        sides = [self._boxes[(side + turns) % 4 :: 4] for side in range(4)]
-        for side in ((), (0, 2), (0, 1, 2, 3), (1, 3))[turns]:
-            sides[side] = [-value for value in sides[side]]
-        lefts, tops, rights, bottoms = sides
-        return _Edges(lefts, rights, bottoms, tops, list(map(sub, lefts[1:], rights)))
+    def _direction(self, index: int) -> tuple[int, _Edges]:
+        """The quarter turns of a glyph, and all glyphs' edges as they lie when that one is upright."""
+        turns = round(raw.FPDFText_GetCharAngle(self._page.raw, index) / math.pi * 2) % 4
+        if turns not in self._edges:
+            sides = [self._boxes[(side + turns) % 4 :: 4].tolist() for side in range(4)]
+            for side in ((), (0, 2), (0, 1, 2, 3), (1, 3))[turns]:
+                sides[side] = [-value for value in sides[side]]
+            lefts, tops, rights, bottoms = sides
+            self._edges[turns] = _Edges(lefts, rights, bottoms, tops, list(map(sub, lefts[1:], rights)))
+        return turns, self._edges[turns]
+
+
+def _are_one_number(first: Word, second: Word) -> bool:
+    """Spreadsheets pad a cell with spaces, which may be drawn over the number in it."""
+    height, most = max(first.height, second.height), _POINT_GAP if second.text[0] in ".," else _NO_GAP
+    return (
+        -_DIGIT_GAP * height < second.left - first.right < most * height
+        and abs(second.baseline - first.baseline) < _NO_GAP * height
+        and _WITHIN_NUMBER.fullmatch(first.text[-1] + second.text[0]) is not None
+    )

@@ -44,7 +44,7 @@ def _prose(lines: list[Line]) -> set[Line]:
     long = {
         line
         for line in lines
-        if (line.right - line.left > _PROSE_WIDTH * line.height or len(line.words) >= _PROSE_WORDS)
+        if (line.right - line.left > _PROSE_WIDTH * line.height or line.text.count(" ") + 1 >= _PROSE_WORDS)
         and all(b.left - a.right < TABLE_GAP * line.height for a, b in pairwise(line.cells))
         and sum(map(str.isalpha, line.text)) > len(line.text) / 2
     }
