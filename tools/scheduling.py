@@ -15,14 +15,16 @@ from tools.base import blocking
 from tools.base.errors import ToolError
 from tools.base.limits import CALLS_IN_FLIGHT
 from tools.base.result import Result
-from tools.ordering import CallOrder
+from tools.ordering import Ahead, CallOrder
 from tools.tool import A, Context, Function, Tool, values_of
 from tools.workspace.workspace import Workspace
 
 STALL_SECONDS = 40
 
 # The share of that time which a call may spend waiting for earlier calls.
-_WAITING_SHARE = 0.9
+_WAITING_SHARE = 0.8
+# The share for earlier calls that it can do without, such as a read of the file that it changes.
+_BRIEF_WAITING_SHARE = 0.1
 
 
 class Scheduler:
@@ -36,15 +38,14 @@ class Scheduler:
     async def run(self, tool: Tool[A], function: Function[A], arguments: A, context: Context) -> Result:
         """`function` is the tool's `run` or its `preview`."""
         if inspect.iscoroutinefunction(function):
+            if tool.runs_commands or tool.manages_jobs:
+                await _wait_briefly(self._order.changes())
             return cast(Result, await function(arguments, context))
         work = cast(Callable[[], Result], functools.partial(function, arguments, context))
-        paths = (path for name in tool.paths for path in values_of(arguments, name))
-        if function is tool.run and not tool.hints.read_only:
-            with self._order.change(paths) as ahead:
-                return await self._in_thread(work, ahead, is_change=True)
-        ahead = self._order.before_read(paths)
+        paths = [path for name in tool.paths for path in values_of(arguments, name)]
+        is_change = function is tool.run and not tool.hints.read_only
         # Switching threads costs more than a small read. Workspace code raises NeedsThread before anything slow.
-        if tool.brief and not ahead and self._disks.are_local():
+        if tool.brief and not is_change and not self._order.delays_read(paths) and self._disks.are_local():
             token = blocking.on_event_loop.set(True)
             try:
                 return work()
@@ -52,18 +53,18 @@ class Scheduler:
                 pass
             finally:
                 blocking.on_event_loop.reset(token)
-        return await self._in_thread(work, ahead, is_change=False)
+        with self._order.enter(paths, is_change=is_change) as ahead:
+            return await self._in_thread(work, ahead, is_change=is_change)
 
-    async def _in_thread(
-        self, work: Callable[[], Result], ahead: Sequence[asyncio.Event], *, is_change: bool
-    ) -> Result:
+    async def _in_thread(self, work: Callable[[], Result], ahead: Ahead, *, is_change: bool) -> Result:
         deadline = anyio.current_time() + STALL_SECONDS
-        if ahead:
+        if ahead.required:
             with anyio.move_on_after(STALL_SECONDS * _WAITING_SHARE) as waiting:
-                for ended in ahead:
+                for ended in ahead.required:
                     await ended.wait()
             if waiting.cancelled_caught:
                 raise ToolError("Earlier changes to this path are still running, so nothing was done. Try again.")
+        await _wait_briefly(ahead.preferred)
         abandoned = threading.Event()
 
         def run_until_abandoned() -> Result:
@@ -82,3 +83,10 @@ class Scheduler:
                 abandoned.set()
         stalled = f"The disk did not answer within {STALL_SECONDS} s; a network or cloud folder may have stalled."
         raise ToolError(f"{stalled} The change may still land, so look before you repeat it." if is_change else stalled)
+
+
+async def _wait_briefly(calls: Sequence[asyncio.Event]) -> None:
+    if calls:
+        with anyio.move_on_after(STALL_SECONDS * _BRIEF_WAITING_SHARE):
+            for ended in calls:
+                await ended.wait()
