@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from tools import aliases
 from tools.base.result import Result
 from tools.tool import DESTRUCTIVE, Arguments, Context, Setup, Tool
 
@@ -35,7 +36,7 @@ def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
         tool,
         description=tool.description if online else f"{tool.description} Hosts need the user's grant.",
         hints=tool.hints._replace(open_world=online),
-        hidden=("cwd",) if setup.has_jobs else ("cwd", "background"),
+        hidden=() if setup.has_jobs else ("background",),
     )
 
 
@@ -47,6 +48,8 @@ TOOL = Tool(
     hints=DESTRUCTIVE,
     preview=preview,
     logged=("command", "cwd"),
+    unlisted=("cwd",),
+    aliases=aliases.RUN,
     runs_commands=True,
     adapt=adapt,
 )

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from tools.base.errors import ToolError
 from tools.base.limits import MIB
 from tools.shell.modes.mode import Mode
+from tools.shell.runner.relay_wire import Activity
 
 _UNREAD_INPUT_BYTES = MIB
 
@@ -17,6 +18,7 @@ class State(enum.Enum):
     # Ended at the agent's request, or because its call was cancelled.
     STOPPED = enum.auto()
     TIMED_OUT = enum.auto()
+    OUT_OF_MEMORY = enum.auto()
     # The sandbox failed under it.
     LOST = enum.auto()
 
@@ -31,14 +33,14 @@ class Status(NamedTuple):
 
     @property
     def failed(self) -> bool:
-        return self.state in (State.TIMED_OUT, State.LOST) or (self.state is State.EXITED and self.code != 0)
+        return self.code != 0 if self.state is State.EXITED else self.state not in (State.RUNNING, State.STOPPED)
 
     def __str__(self) -> str:
         if self.state is State.EXITED:
             return f"exit {self.code}"
         if self.state is State.TIMED_OUT:
             return f"timed out after {self.timeout:g} s"
-        return self.state.name.lower()
+        return self.state.name.lower().replace("_", " ")
 
 
 class CommandReport(NamedTuple):
@@ -63,15 +65,28 @@ class ProcessListener(Protocol):
     def on_ports(self, ports: frozenset[int]) -> None:
         """The TCP ports that its processes listen on have changed."""
 
+    def on_activity(self, activity: Activity) -> None:
+        """What a job with a terminal is doing, now that it has been given all input so far."""
+
+    def on_out_of_memory(self, limit_mb: int) -> None:
+        """It is being killed for its use of memory."""
+
     def on_gone(self, failure: str) -> None:
         """No process is left, and all output is delivered. `failure` is a sentence if the sandbox gave way."""
 
 
 class Process(Protocol):
+    @property
+    def has_terminal(self) -> bool: ...
+
     def write(self, data: bytes) -> None:
         """Add to the input of an interactive command, or raise ToolError."""
 
-    def close_input(self) -> None: ...
+    def close_input(self) -> None:
+        """As Ctrl-D does. A terminal can be typed into again afterwards."""
+
+    def interrupt(self) -> None:
+        """As Ctrl-C does, or raise ToolError."""
 
     def stop(self) -> None:
         """End every process of the command. `on_gone` follows."""
@@ -79,7 +94,7 @@ class Process(Protocol):
 
 class Launcher(Protocol):
     def start(self, command: str, listener: ProcessListener, *, interactive: bool) -> Process:
-        """Run `bash -c command`. Input is closed unless it is interactive."""
+        """Run `bash -c command`. If it is interactive it gets a terminal where there is one; if not, no input."""
 
 
 class Backend(Launcher):

@@ -1,6 +1,7 @@
 """How other parts of the server follow the life of each command."""
 
 from collections.abc import Collection
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 from tools.shell.backend import Status
@@ -35,6 +36,9 @@ class Command(Protocol):
         """The last few KB, with secrets blanked. It does not count as read by the agent."""
 
     def stop(self) -> None: ...
+
+    def hold_deadline(self) -> AbstractContextManager[None]:
+        """Keep its timeout from running, as while it waits for the user's answer."""
 
 
 class Hook:

@@ -1,27 +1,30 @@
 """One command, from its start until its last process has gone."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import secrets
 import shlex
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import anyio
 
-from tools.base.result import Progress
 from tools.shell.backend import CommandReport, Launcher, Process, State, Status
 from tools.shell.hooks import Hook
+from tools.shell.job_deadline import Deadline
+from tools.shell.job_input import Keys
 from tools.shell.output import Output
+from tools.shell.runner.relay_wire import IMPLIED_ENTER, Activity
 
 logger = logging.getLogger(__name__)
 
-_PROGRESS_SECONDS = 3.0
-# A process that waits on a stalled disk cannot be killed, and must not hold up the answer.
-STOP_SECONDS = 4.0
+# How long a call waits for a command that it has ended. The command may go on cleaning up after the answer.
+STOP_SECONDS = 1.5
+_PORTS_SHOWN = 5
 _REMEMBERED_INPUTS = 8
 
 
@@ -31,7 +34,7 @@ class Job:
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
-        self._deadline: asyncio.TimerHandle | None = None
+        self._deadline: Deadline | None = None
         self._hooks = hooks
         self._process: Process | None = None
         self.key = secrets.token_hex(4)
@@ -41,8 +44,20 @@ class Job:
         # The task that runs the hooks for its end.
         self.finishing: asyncio.Task[None] | None = None
         self.on_finished: Callable[[], None] = lambda: None
-        self._last_output: float | None = None
-        self.output = Output(output_folder, lambda: [value for hook in hooks for value in hook.secrets()])
+        self._has_printed = False
+        self._reported_ports: frozenset[int] = frozenset()
+        self._memory_limit_mb = 0
+        # Only a job with a terminal reports it.
+        self.activity = Activity.IDLE
+        # When it last printed, took input or changed its ports, and when its activity last changed.
+        self.last_event = self.activity_since = time.monotonic()
+        # Calls in a row that have waited for news and found it still running.
+        self.polls = 0
+        # What the result of its start showed, until the next call on it.
+        self.start_output = ""
+        self.output = Output(
+            output_folder, lambda: [value for hook in hooks for value in hook.secrets()], has_terminal=interactive
+        )
         # Set when the command outlives its call and becomes a job.
         self.id = ""
         self.code: int | None = None
@@ -58,6 +73,7 @@ class Job:
             # On the same line, so that the line numbers in bash's errors are still the command's own.
             script = f"cd -- {shlex.quote(os.path.join('.', os.path.expanduser(self.cwd)))} || exit; {script}"
         self._process = launcher.start(script, self, interactive=self.interactive)
+        self.last_event = time.monotonic()
         return self
 
     @property
@@ -69,21 +85,69 @@ class Job:
         return self.output.recent()
 
     def on_output(self, data: bytes) -> None:
-        is_first = not self.output.has_news
-        self._last_output = self._loop.time()
+        self._has_printed, self.last_event = True, time.monotonic()
         self.output.feed(data)
-        if is_first and self.id:
+
+    def on_activity(self, activity: Activity) -> None:
+        if activity is not self.activity:
+            self.activity, self.activity_since = activity, time.monotonic()
             self._wake()
+
+    def on_out_of_memory(self, limit_mb: int) -> None:
+        self._memory_limit_mb = limit_mb
+        self._end(Status(State.OUT_OF_MEMORY))
+
+    @property
+    def wants_input(self) -> bool:
+        return self.activity >= Activity.POLLING and not self.is_gone
+
+    @property
+    def is_prompting(self) -> bool:
+        """Stricter than `wants_input`, which is also true of a server that stops at a key."""
+        return self.wants_input and self.output.is_mid_line
+
+    @property
+    def has_new_port(self) -> bool:
+        return bool(self.ports - self._reported_ports)
+
+    def type(self, keys: Keys) -> None:
+        if keys.interrupts:
+            self.process.interrupt()
+        if keys.text and self.process.has_terminal:
+            self.process.write(keys.text.encode() + (IMPLIED_ENTER if keys.implies_enter else b""))
+        elif keys.text:
+            self.process.write(keys.line.encode())
+        if keys.text:
+            self.recent_input.append(keys.line)
+        if keys.ends_input:
+            self.process.close_input()
+        self.last_event, self.polls = time.monotonic(), 0
+        if self.process.has_terminal:
+            self.on_activity(Activity.BUSY)
+
+    def take_notice(self) -> str:
+        """What the next result must say of it, beyond its status and output."""
+        if self.status.state is State.OUT_OF_MEMORY:
+            return (
+                f"It was killed: this agent's commands may use {self._memory_limit_mb} MiB of memory together, and "
+                "this one used the most. Use less, or ask the user to raise memory_limit_mb."
+            )
+        if self.ending and not self.is_gone:
+            return "It is still cleaning up, and will be killed if that takes more than a few seconds."
+        opened, self._reported_ports = sorted(self.ports - self._reported_ports), self.ports
+        addresses = ", ".join(f"localhost:{port}" for port in opened[:_PORTS_SHOWN])
+        return f"Listening on {addresses}." if addresses else ""
 
     def on_exit(self, code: int) -> None:
         self.code = code
-        # The timeout does not apply to processes that the shell put in the background.
-        self._cancel_deadline()
+        # A foreground command's timeout is for the call's sake, so it spares what the shell left running.
+        if not self.interactive:
+            self._cancel_deadline()
         self._wake()
 
     def on_ports(self, ports: frozenset[int]) -> None:
         if ports != self.ports:
-            self.ports = ports
+            self.ports, self.last_event = ports, time.monotonic()
             for hook in self._hooks:
                 hook.on_ports(self)
             self._wake()
@@ -114,7 +178,12 @@ class Job:
             self._deadline.cancel()
 
     def limit_to(self, seconds: float) -> None:
-        self._deadline = self._loop.call_later(seconds, self.time_out, seconds)
+        self._deadline = Deadline(seconds, lambda: self.time_out(seconds))
+
+    @contextlib.contextmanager
+    def hold_deadline(self) -> Iterator[None]:
+        with self._deadline.held() if self._deadline else contextlib.nullcontext():
+            yield
 
     def time_out(self, seconds: float) -> None:
         self._end(Status(State.TIMED_OUT, timeout=seconds))
@@ -131,33 +200,18 @@ class Job:
                 self.on_gone("")
             self._wake()
 
-    async def wait(self, is_done: Callable[[], object], seconds: float, progress: Progress | None = None) -> None:
-        started = self._loop.time()
-        next_report = started + _PROGRESS_SECONDS
-        while not (self.is_gone or is_done()) and (now := self._loop.time()) < started + seconds:
-            if now >= next_report:
-                next_report = now + _PROGRESS_SECONDS
-                if progress:
-                    await progress(now - started, "The command is still running")
-                continue
-            with anyio.move_on_after(max(0.001, min(started + seconds, next_report) - now)):
+    async def next_change(self, seconds: float) -> None:
+        """Wait for anything but output, of which there can be too much to wake for."""
+        with anyio.move_on_after(seconds):
+            await self._changed.wait()
+
+    async def wait_until_gone(self, seconds: float) -> None:
+        with anyio.move_on_after(seconds):
+            while not self.is_gone:
                 await self._changed.wait()
 
-    async def wait_until_gone(self, seconds: float | None = None) -> None:
-        await self.wait(lambda: False, STOP_SECONDS if seconds is None else seconds)
-
-    async def gather(self, seconds: float, quiet_seconds: float) -> None:
-        """Wait while output keeps coming: until the end, a pause of `quiet_seconds`, or `seconds` in all."""
-        started = self._loop.time()
-        while not self.is_gone:
-            quiet_since = self._last_output if self.output.has_news and self._last_output else started
-            left = min(started + seconds, quiet_since + quiet_seconds) - self._loop.time()
-            if left <= 0:
-                return
-            await self.wait_until_gone(left)
-
     def report(self, output: str, failed: bool) -> CommandReport:
-        return CommandReport(self.command, output, failed, self.status, has_printed=self._last_output is not None)
+        return CommandReport(self.command, output, failed, self.status, has_printed=self._has_printed)
 
     @property
     def status(self) -> Status:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 BLANK = b"[secret]"
 # Longer values are blanked piece by piece, so that a piece always fits in the output that is still held in memory.
-_PIECE_BYTES = 1024
+PIECE_BYTES = 1024
 # A shorter piece of a longer value, such as the "}" line of a JSON key, would blank ordinary text.
 _SHORTEST_PIECE = 8
 _SHORTEST_PARTIAL = 4
@@ -17,7 +17,7 @@ def _pieces(values: frozenset[str]) -> list[bytes]:
     pieces: set[bytes] = set()
     for value in values:
         lines = [line.strip() for line in value.encode(errors="surrogateescape").splitlines()]
-        parts = [line[at : at + _PIECE_BYTES] for line in lines for at in range(0, len(line), _PIECE_BYTES)]
+        parts = [line[at : at + PIECE_BYTES] for line in lines for at in range(0, len(line), PIECE_BYTES)]
         pieces.update(part for part in parts if len(parts) == 1 or len(part) >= _SHORTEST_PIECE)
     # Text is blanked again each time that more of it arrives, which must leave earlier blanks as they are.
     return sorted((piece for piece in pieces if piece not in BLANK), key=len, reverse=True)

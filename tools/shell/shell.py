@@ -23,7 +23,9 @@ from tools.base.safety import Safety
 from tools.base.wording import clipped
 from tools.shell.backend import Backend, State
 from tools.shell.hooks import Command, Hook
-from tools.shell.job import Job
+from tools.shell.job import STOP_SECONDS, Job
+from tools.shell.job_input import parse_input
+from tools.shell.job_waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Policy
 
@@ -34,20 +36,17 @@ COMMAND_BYTES = 100_000
 DEFAULT_TIMEOUT = 30.0
 MAX_JOBS = 32
 IDLE_SECONDS = 600.0
-END_OF_INPUT = "\x04"
 
 # Longer text is parsed in a thread.
 _INLINE_CHARACTERS = 500
-# How long to wait for a process that outlives its shell by a moment, such as a process substitution.
-_STRAGGLER_SECONDS = 0.1
-_NEWS_SECONDS = 2.0
-_GATHER_SECONDS = 8.0
+# Longer than the runner lets a command clean up. A process that waits on a stalled disk cannot be killed at all.
+_LAST_STOP_SECONDS = 8.0
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 _PATH_CHARACTERS = 4096
 _REMARK_BYTES = 1000
 _REPORTS_SHOWN = 5
 _REPORT_BYTES = 2000
-_ADVICE_BYTES = 400
+_ADVICE_BYTES = 900
 
 
 class Shell:
@@ -124,7 +123,7 @@ class Shell:
         progress: Progress | None = None,
         cwd: str = "",
     ) -> Result:
-        answer_by = time.monotonic() + limits.CALL_SECONDS
+        called_at = time.monotonic()
         await self.check(command, background)
         if "\0" in cwd or _NOT_TEXT.search(cwd) or len(cwd) > _PATH_CHARACTERS:
             raise ToolError("cwd is not the name of a folder.")
@@ -143,97 +142,122 @@ class Shell:
                 if job.is_gone:
                     raise ToolError("The user stopped the command before it started.")
                 job.start(backend)
+                wait = Wait(job, None, progress, called_at)
                 if background:
-                    return await self._run_background(job, timeout)
-                return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, answer_by, progress)
+                    return await self._run_background(job, timeout, wait)
+                return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, wait)
             except BaseException:
                 job.stop()
                 self._jobs.pop(job.id, None)
                 with anyio.CancelScope(shield=True):
-                    await job.wait_until_gone()
+                    await self._await_end(job)
                 raise
 
     def _forget(self, job: Job) -> None:
         del self._unfinished[job.key]
 
-    async def _run_background(self, job: Job, timeout: float | None) -> Result:
+    async def _run_background(self, job: Job, timeout: float | None, wait: Wait) -> Result:
         if timeout:
             job.limit_to(timeout)
         self._register(job)
-        await job.wait_until_gone(_STRAGGLER_SECONDS)
-        if job.status.failed:
-            return await self._report(job, f"job {job.id} {job.status}", failed=True)
-        return Result(f"job {job.id} started")
+        await wait.for_start()
+        return await self._report_job(job, heading="" if job.is_gone or job.ending else "started")
 
-    async def _run_foreground(self, job: Job, timeout: float, answer_by: float, progress: Progress | None) -> Result:
+    async def _run_foreground(self, job: Job, timeout: float, wait: Wait) -> Result:
         job.limit_to(timeout)
-        patience = min(timeout + 1, answer_by - time.monotonic())
-        await job.wait(lambda: job.code is not None or job.ending, patience, progress)
-        if job.code is not None and not job.ending:
-            await job.wait_until_gone(_STRAGGLER_SECONDS)
-        heading, note = f"exit {job.code}", ""
-        if not job.is_gone and not job.ending:
-            if self._has_jobs and self._has_room():
-                self._register(job)
-                if job.code is None:
-                    note = f"It goes on until its timeout of {timeout:g} s. Follow it with manage_job."
-                    return await self._report(job, f"job {job.id} running", note)
-                note = f"What it left running is now job {job.id}. Follow or stop it with manage_job."
-                return await self._report(job, heading, note, failed=job.code != 0)
-            reason = f"{MAX_JOBS} jobs are running already" if self._has_jobs else "there are no jobs here"
-            if job.code is not None:
-                job.stop()
-                await job.wait_until_gone()
-                return await self._report(job, heading, f"What it left running was ended: {reason}.", job.code != 0)
+        await wait.for_exit()
+        if job.is_gone or job.ending:
+            await self._await_end(job)
+            return await self._report(job, str(job.status), self._about_ending(job), job.status.failed)
+        heading, failed = f"exit {job.code}", job.code != 0
+        if self._has_jobs and self._has_room():
+            self._register(job)
+            if job.code is None:
+                note = f"It goes on until its timeout of {timeout:g} s. Follow it with manage_job."
+                return await self._report(job, f"job {job.id} running", note)
+            await wait.for_leftovers()
+            note = f"What it left running is now job {job.id}. Follow or stop it with manage_job."
+            return await self._report(job, heading, note, failed)
+        reason = f"{MAX_JOBS} jobs are running already" if self._has_jobs else "there are no jobs here"
+        if job.code is not None:
+            job.stop()
+            note = f"What it left running was ended: {reason}."
+        else:
             job.time_out(limits.CALL_SECONDS)
+            heading, failed = str(job.status), True
             note = f"One call can wait {limits.CALL_SECONDS:g} s, and {reason}. Split the work into shorter commands."
-        elif job.status.state is State.STOPPED:
-            note = "The user stopped it."
-        elif job.ending:
-            note = f"It was ended. Give it a longer timeout{', or use background' if self._has_jobs else ''}."
-        await job.wait_until_gone()
-        return await self._report(job, str(job.status), note, job.status.failed)
+        await self._await_end(job)
+        return await self._report(job, heading, note, failed)
 
-    async def manage(self, job_id: str, text: str | None = None, stop: bool = False) -> Result:
+    def _about_ending(self, job: Job) -> str:
+        if job.status.state is State.STOPPED:
+            return "The user stopped it."
+        if job.status.state is State.TIMED_OUT:
+            return f"It was ended. Give it a longer timeout{', or use background' if self._has_jobs else ''}."
+        return ""
+
+    async def _await_end(self, job: Job) -> None:
+        """Where there are no jobs, nothing may outlive its call."""
+        await job.wait_until_gone(STOP_SECONDS if self._has_jobs else _LAST_STOP_SECONDS)
+
+    async def manage(
+        self,
+        job_id: str,
+        text: str | None = None,
+        stop: bool = False,
+        until: str | None = None,
+        timeout: float | None = None,
+        progress: Progress | None = None,
+    ) -> Result:
         if not (job := self._jobs.get(job_id.strip().removeprefix("job").strip())):
             running = ", ".join(job.id for job in self._jobs.values() if not job.is_gone)
             raise ToolError(
                 f"There is no job {job_id[:40]!r}. {f'Running: {running}.' if running else 'None is running.'}"
             )
+        pattern = compile_until(until) if until else None
+        wait, note = Wait(job, timeout, progress), ""
+        # Models fill in every argument. An empty line is meant only for a question that the agent has seen.
+        if text == "" and (stop or job.ports or not job.wants_input or job.output.has_news()):
+            text = None
         with self._in_use():
             if text and job.is_gone:
                 return await self._report(job, f"job {job.id} {job.status}", "It has ended, so it took no input.", True)
-            if text:
+            if text is not None:
                 await self._type(job, text)
-                await job.wait(lambda: job.output.has_news, _NEWS_SECONDS)
-                await job.wait_until_gone(_STRAGGLER_SECONDS)
+            if pattern:
+                note = await wait.for_match(pattern)
+            elif text is not None:
+                await wait.for_reply(is_last=stop)
             elif not stop:
-                await job.gather(_GATHER_SECONDS, _NEWS_SECONDS)
+                await wait.for_news()
+            job.start_output = ""
             if stop:
                 job.stop()
-                await job.wait_until_gone()
-            return await self._report(job, f"job {job.id} {job.status}", failed=job.status.failed)
+            return await self._report_job(job, note)
 
     async def _type(self, job: Job, text: str) -> None:
-        closes = text.endswith(END_OF_INPUT)
-        text = text.removesuffix(END_OF_INPUT)
-        if text:
-            # Input is always whole lines, so no word can be smuggled past the blocklist in halves.
-            text += "" if text.endswith("\n") else "\n"
-            await _screen("input", text, self._blocklist.check_input)
+        keys = parse_input(text)
+        if keys.text:
+            await _screen("input", keys.line, self._blocklist.check_input)
             for hook in self.hooks:
                 await hook.before_input(job)
             await self._ready()
             # A command can still span lines, with a backslash or an open quote.
             checked = ""
             while checked != (earlier := "".join(job.recent_input)[-COMMAND_BYTES:]):
-                await asyncio.to_thread(self._blocklist.check_input, earlier + text)
+                await asyncio.to_thread(self._blocklist.check_input, earlier + keys.line)
                 checked = earlier
-            job.process.write(text.encode())
-            job.recent_input.append(text)
-            job.output.has_news = False
-        if closes:
-            job.process.close_input()
+        job.type(keys)
+
+    async def _report_job(self, job: Job, note: str = "", heading: str = "") -> Result:
+        if job.ending:
+            await self._await_end(job)
+        elif job.wants_input and not job.ports and not (job.is_prompting and job.output.has_news()):
+            note = f"{note} It is waiting for input.".strip()
+        result = await self._report(job, f"job {job.id} {heading or job.status}", note, job.status.failed)
+        if heading:
+            job.start_output = result.text.partition("\n")[2]
+        return result
 
     async def _report(self, job: Job, heading: str, note: str = "", failed: bool = False) -> Result:
         assert self._backend is not None
@@ -242,7 +266,13 @@ class Shell:
             await asyncio.shield(job.finishing)
         remarks = [await hook.remark(job, failed) for hook in self.hooks]
         undo_id = next((remark.undo_id for remark in remarks if remark.undo_id), "")
-        notes = [job.failure, note, alert, *(clipped(remark.notice, _REMARK_BYTES) for remark in remarks)]
+        notes = [
+            job.failure,
+            job.take_notice(),
+            note,
+            alert,
+            *(clipped(remark.notice, _REMARK_BYTES) for remark in remarks),
+        ]
         # The advice depends on the excerpt, so room for it is reserved before the excerpt is cut.
         room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
         excerpt = job.output.take(room)
@@ -297,6 +327,10 @@ class Shell:
             self._expiry = None
         if self._backend:
             with anyio.CancelScope(shield=True):
+                running = list(self._unfinished.values())
+                for job in running:
+                    job.stop()
+                await asyncio.gather(*(job.wait_until_gone(STOP_SECONDS) for job in running))
                 await self._backend.aclose()
                 await asyncio.gather(*(job.finishing for job in self._unfinished.values() if job.finishing))
 

@@ -38,10 +38,8 @@ def runner_above(pid):
 
 
 async def test_a_job_takes_input_and_shows_each_piece_of_output_once(shell):
-    assert (
-        await shell.run("printf 'name? '; read a; echo hello $a; cat; exit 4", background=True)
-    ).text == "job 1 started"
-    assert (await shell.manage("1")).text == "job 1 running\nname? "
+    result = await shell.run("printf 'name? '; read a; echo hello $a; cat; exit 4", background=True)
+    assert result.text == "job 1 started\nname? "
     assert (await shell.manage("1", "you")).text == "job 1 running\nhello you\n"
     assert "last\n" in (await shell.manage("1", "last\n\x04")).text
     await follow(shell, "1", "job 1 exit 4")
@@ -49,20 +47,6 @@ async def test_a_job_takes_input_and_shows_each_piece_of_output_once(shell):
     assert "took no input" in (await shell.manage("1", "late")).notice
     with pytest.raises(ToolError, match="no job '7'"):
         await shell.manage("7")
-
-
-async def test_a_poll_gathers_output_while_it_keeps_coming(open_shell, monkeypatch):
-    shell = open_shell("auto")
-    await shell.run("for i in 1 2 3 4; do echo $i; sleep .2; done", background=True)
-    assert (await shell.manage("1")).text == "job 1 exit 0\n1\n2\n3\n4\n"
-    await shell.run("read a; while echo $a; do sleep .05; done", background=True)
-    monkeypatch.setattr(shell_module, "_GATHER_SECONDS", 600)
-    await shell.run("echo once; sleep 60", background=True)
-    with anyio.fail_after(20):
-        assert (await shell.manage("2", "reply")).text.startswith("job 2 running\nreply\n")
-        assert (await shell.manage("3")).text == "job 3 running\nonce\n"
-        monkeypatch.setattr(shell_module, "_GATHER_SECONDS", 0.3)
-        assert (await shell.manage("2")).text.startswith("job 2 running\nreply\n")
 
 
 async def test_what_a_command_leaves_running_becomes_a_job(shell, ws):
@@ -163,10 +147,15 @@ async def test_a_zombie_in_one_job_does_not_keep_other_commands_alive(shell):
 
 
 async def test_a_stopped_command_may_clean_up_first(shell, ws):
-    await shell.run("trap 'rm lock' EXIT; touch lock; sleep 60", background=True)
-    await until((ws / "lock").exists)
-    await shell.manage("1", stop=True)
-    assert not (ws / "lock").exists()
+    clean_up = "until [ -e go ]; do sleep .05; done; echo saved > state"
+    await shell.run(f"trap '{clean_up}; exit' TERM; touch state; sleep 60", background=True)
+    await until((ws / "state").exists)
+    result = await shell.manage("1", stop=True)
+    assert result.text.startswith("job 1 stopped")
+    assert "still cleaning up" in result.notice
+    (ws / "go").touch()
+    await until(lambda: not shell.running())
+    assert (ws / "state").read_text() == "saved\n"
 
 
 async def test_a_runner_that_dies_takes_its_commands_along_and_is_replaced(shell, sleepers):
@@ -219,15 +208,14 @@ async def test_a_blocked_command_typed_into_a_shell_is_blocked(open_shell, piece
     assert "ran" not in (await shell.manage("1", stop=True)).text
 
 
-async def test_input_that_nobody_reads_is_bounded(open_shell, monkeypatch):
-    monkeypatch.setattr(shell_module, "_NEWS_SECONDS", 0)
-    monkeypatch.setattr(shell_module, "_STRAGGLER_SECONDS", 0)
+async def test_input_that_nobody_reads_is_bounded(open_shell):
     shell = open_shell("auto", blocked_commands=())
     await shell.run("sleep 60", background=True)
     for _ in range(10):
-        await shell.manage("1", "x" * 99_000)
+        await shell.manage("1", "x" * 99_000, timeout=0)
     with pytest.raises(ToolError, match="not reading its input"):
-        await asyncio.gather(*(shell.manage("1", "x" * 99_000) for _ in range(2)))
+        await asyncio.gather(*(shell.manage("1", "x" * 99_000, timeout=0) for _ in range(2)))
+    assert (await shell.manage("1", "\x03", until="never")).text == "job 1 exit 130"
 
 
 async def test_commands_leak_no_descriptors(shell):

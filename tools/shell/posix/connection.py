@@ -5,6 +5,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -17,13 +18,15 @@ from tools.shell import runner
 from tools.shell.access.places import interpreter
 from tools.shell.backend import ProcessListener
 from tools.shell.posix.pipes import Pipes
-from tools.shell.runner import wire
+from tools.shell.runner import relay_wire, wire
 
 assert sys.platform != "win32"
 
 _NETWORK_MODULES = ("network_wire", "socket_table", "socket_broker", "network")
 _LINUX_MODULES = ("kernel", "landlock", "seccomp", *_NETWORK_MODULES, "broker", "namespaces")
-_MODULES = ("wire", "paths", "processes", "spawner", *(_LINUX_MODULES if sys.platform == "linux" else ()), "keeper")
+_JOB_MODULES = ("relay_wire", "processes_activity", "processes_ports", "memory", "keyboard", "relay", "spawner")
+# Each comes after those that it imports.
+_MODULES = ("wire", "paths", "processes", *(_LINUX_MODULES if sys.platform == "linux" else ()), *_JOB_MODULES, "keeper")
 _LOADER = """
 import marshal, os, sys
 def read(size):
@@ -39,7 +42,9 @@ for name, code in marshal.loads(read(int.from_bytes(read(4), sys.byteorder))):
 module.main()
 """
 _TIMEOUT_SECONDS = 20
-ACKNOWLEDGE_SECONDS = 3.0
+# How long the runner may stay silent after a stop. It is counted in ticks, which a suspended server does not use up.
+ACKNOWLEDGE_SECONDS = 10.0
+_ACKNOWLEDGE_TICKS = 10
 _LOST = "The process that runs commands died, and the command was ended with it. The next command starts a new one."
 _NOT_STARTED = "The shell could not be started: {}. If many processes are running, stop a job."
 
@@ -58,12 +63,38 @@ def runner_code() -> bytes:
 class RunnerProcess:
     """One command in the runner, from before it starts until its last process has gone."""
 
-    def __init__(self, pipes: Pipes, listener: ProcessListener, stop: Callable[[], None], interactive: bool) -> None:
-        self._pipes = pipes
-        self.listener = listener
-        self.write, self.close_input, self.stop = pipes.write, pipes.close_input, stop
+    def __init__(
+        self, connection: "Connection", number: int, pipes: Pipes, listener: ProcessListener, interactive: bool
+    ) -> None:
+        self._connection, self._pipes = connection, pipes
+        self.number, self.listener = number, listener
+        self.write, self.close_input = pipes.write, pipes.close_input
+        self._ports: frozenset[int] = frozenset()
         # True until the shell of a foreground command exits.
         self.is_foreground = not interactive
+
+    @property
+    def has_terminal(self) -> bool:
+        return self._pipes.has_terminal
+
+    def interrupt(self) -> None:
+        if self.has_terminal:
+            self.write(relay_wire.INTERRUPT)
+        else:
+            self._connection.interrupt(self.number)
+
+    def stop(self) -> None:
+        self._connection.stop(self.number)
+
+    def on_event(self, kind: int, value: int) -> None:
+        if kind == wire.EXITED:
+            self.is_foreground = False
+            self.listener.on_exit(value)
+        elif kind == wire.OUT_OF_MEMORY:
+            self.listener.on_out_of_memory(value)
+        elif kind in (wire.PORT_OPENED, wire.PORT_CLOSED):
+            self._ports = self._ports | {value} if kind == wire.PORT_OPENED else self._ports - {value}
+            self.listener.on_ports(self._ports)
 
     def finish(self, failure: str) -> None:
         self._pipes.drain_and_close()
@@ -82,6 +113,8 @@ class Connection:
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
         self._inbox = b""
         self._unacknowledged: set[int] = set()
+        self._silent_ticks = 0
+        self._watchdog: asyncio.TimerHandle | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
         self.on_finish: Callable[[], None] = lambda: None
         self.commands: dict[int, RunnerProcess] = {}
@@ -127,23 +160,32 @@ class Connection:
     def start(self, script: str, listener: ProcessListener, *, interactive: bool) -> RunnerProcess:
         if not self._loop:
             raise ToolError(_LOST)
-        number, pipes = next(self._numbers), Pipes(self._loop, listener.on_output, interactive)
-        self.commands[number] = command = RunnerProcess(pipes, listener, lambda: self.stop(number), interactive)
+        number, pipes = next(self._numbers), Pipes(self._loop, listener, interactive)
+        self.commands[number] = command = RunnerProcess(self, number, pipes, listener, interactive)
         self._send((number, script.encode(errors="surrogateescape")), pipes.far_ends)
         return command
 
     def stop(self, number: int) -> None:
         if self._loop:
             self._unacknowledged.add(number)
-            self._send((number, None))
-            self._loop.call_later(ACKNOWLEDGE_SECONDS, self._require_acknowledged, number)
+            self._send((number, int(signal.SIGTERM)))
+            if not self._watchdog:
+                self._silent_ticks = 0
+                self._require_acknowledged()
 
-    def _require_acknowledged(self, number: int) -> None:
-        """Under Landlock a command can suspend the runner. If it ignores a stop, the keeper ends everything."""
-        if self._loop:
-            self._take_events()
-            if number in self._unacknowledged:
+    def interrupt(self, number: int) -> None:
+        self._send((number, int(signal.SIGINT)))
+
+    def _require_acknowledged(self) -> None:
+        """Under Landlock a command can suspend the runner. If it answers no stop, the keeper ends everything."""
+        self._watchdog = None
+        if self._loop and self._unacknowledged:
+            self._silent_ticks += 1
+            if self._silent_ticks > _ACKNOWLEDGE_TICKS:
                 self.hang_up()
+            else:
+                tick = ACKNOWLEDGE_SECONDS / _ACKNOWLEDGE_TICKS
+                self._watchdog = self._loop.call_later(tick, self._require_acknowledged)
 
     def _send(self, message: object, descriptors: Sequence[int] = ()) -> None:
         """Queue a message for the runner. The descriptors are closed once they are sent."""
@@ -186,6 +228,7 @@ class Connection:
         if not data:
             self.hang_up()
             return
+        self._silent_ticks = 0
         self._inbox += data
         whole = len(self._inbox) - len(self._inbox) % wire.EVENT.size
         events, self._inbox = self._inbox[:whole], self._inbox[whole:]
@@ -195,13 +238,12 @@ class Connection:
                 continue
             if not (command := self.commands.get(number)):
                 continue
-            if kind != wire.EXITED:
+            if kind in (wire.GONE, wire.NOT_STARTED):
                 del self.commands[number]
                 command.finish(_NOT_STARTED.format(os.strerror(value)) if kind == wire.NOT_STARTED else "")
                 self.on_finish()
             else:
-                command.is_foreground = False
-                command.listener.on_exit(value)
+                command.on_event(kind, value)
 
     def hang_up(self, failure: str = _LOST) -> None:
         """Both the runner and the keeper take this as the order to end every command."""

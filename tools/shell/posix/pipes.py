@@ -3,21 +3,28 @@
 import asyncio
 import os
 import sys
-from collections.abc import Callable
+import time
 
-from tools.shell.backend import check_input
+from tools.shell.backend import ProcessListener, check_input
+from tools.shell.runner import relay_wire
 
 assert sys.platform != "win32"
 
+# What a pipe holds, unless it was enlarged.
 _CHUNK_BYTES = 65536
 # A pipe holds at most 1 MiB. More than that comes from a writer that is no part of the command.
 _LAST_CHUNKS = 32
+_COSTLY_SECONDS = 0.005
 
 
 class Pipes:
-    def __init__(self, loop: asyncio.AbstractEventLoop, deliver: Callable[[bytes], None], interactive: bool) -> None:
+    def __init__(self, loop: asyncio.AbstractEventLoop, listener: ProcessListener, interactive: bool) -> None:
         self._loop = loop
-        self._deliver = deliver
+        self._listener = listener
+        # Known from the relay's first report.
+        self.has_terminal = False
+        self._is_interactive = interactive
+        self._written = self._typed = 0
         self._unsent = b""
         self._closes_when_sent = False
         near: list[int] = []
@@ -34,7 +41,19 @@ class Pipes:
                 os.close(end)
             raise
         self._output, self._input = [*near, None][:2]
-        loop.add_reader(near[0], self._read)
+        self._resume()
+
+    def _resume(self) -> None:
+        if self._output is not None:
+            self._loop.add_reader(self._output, self._on_readable)
+
+    def _on_readable(self) -> None:
+        """Output that is costly to draw, such as a flood of cursor movements, gets only a share of the event loop."""
+        began = time.thread_time()
+        self._read()
+        if (cost := time.thread_time() - began) > _COSTLY_SECONDS and self._output is not None:
+            self._loop.remove_reader(self._output)
+            self._loop.call_later(cost, self._resume)
 
     def _read(self) -> bool:
         if self._output is None:
@@ -49,8 +68,25 @@ class Pipes:
             self._close_output()
         return bool(data)
 
+    def _deliver(self, data: bytes) -> None:
+        # A report is written in one piece, and a read empties the pipe, so none is ever split.
+        last = None
+        if self._is_interactive and (reports := list(relay_wire.REPORT.finditer(data))):
+            self.has_terminal, last = True, reports[-1]
+            data = relay_wire.REPORT.sub(b"", data)
+        if data:
+            self._listener.on_output(data)
+        if last:
+            activity, received, untyped = map(int, last.groups())
+            self._typed = received - untyped
+            if received == self._written:
+                self._listener.on_activity(relay_wire.Activity(activity))
+
     def write(self, data: bytes) -> None:
-        check_input(self._input is not None and not self._closes_when_sent, len(self._unsent) + len(data))
+        waiting = self._written - self._typed if self.has_terminal else len(self._unsent)
+        is_open = self._input is not None and not self._closes_when_sent
+        check_input(is_open, 0 if data == relay_wire.INTERRUPT else waiting + len(data))
+        self._written += len(data)
         self._unsent += data
         self._send()
         # Sending may have shown that the job closed its end.
@@ -73,6 +109,9 @@ class Pipes:
             self._loop.remove_writer(self._input)
 
     def close_input(self) -> None:
+        if self.has_terminal:
+            self.write(relay_wire.END_OF_FILE)
+            return
         self._closes_when_sent = True
         if not self._unsent:
             self._close_input_now()

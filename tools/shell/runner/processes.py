@@ -15,6 +15,8 @@ _RLIMIT_LOCKS = 10
 _FIRST_TAG = 1 << 30
 # The command of a process that has shed its tag and lost its parents.
 STRAY = -1
+# Python, or whatever started the server, may ignore these, and a command must not inherit that.
+RESET_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 
 
 def status(pid: int) -> tuple[int, int, bool] | None:
@@ -43,6 +45,22 @@ def is_descendant(pid: int) -> bool:
         if pid == os.getpid():
             return True
     return False
+
+
+def heeds_sigterm(pid: int) -> bool:
+    """False for a process that ignores it, or has gone. Without /proc, every process is taken to heed it."""
+    try:
+        with open(f"/proc/{pid}/status", "rb") as file:
+            return not int(file.read().partition(b"\nSigIgn:")[2].split()[0], 16) >> (signal.SIGTERM - 1) & 1
+    except (OSError, IndexError):
+        return sys.platform != "linux"
+
+
+def has_leftovers(shell: int) -> bool:
+    """Whether a shell that has ended left anything running. On Linux the caller must adopt orphans."""
+    if sys.platform == "linux":
+        return _has_children()
+    return bool(Groups().members({0: shell}))
 
 
 def send(pid: int, number: int) -> None:

@@ -1,4 +1,4 @@
-"""The runner's loop: start shells, report their ends, and leave nothing behind."""
+"""The runner's loop: start shells, watch them, report their ends, and leave nothing behind."""
 
 import contextlib
 import os
@@ -7,15 +7,25 @@ import signal
 import socket
 import sys
 import time
+from typing import NamedTuple, NoReturn
 
-from tools.shell.runner import processes, wire
+from tools.shell.runner import memory, processes, relay, wire
+from tools.shell.runner.processes_ports import Ports
 
 assert sys.platform != "win32"
 
-# Time to remove lock files between SIGTERM and SIGKILL.
-_GRACE_SECONDS = 0.3
-_POLL_MILLISECONDS = 2
-_IGNORED_BY_PARENTS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
+# Between SIGTERM and SIGKILL. A process that ignores SIGTERM has no cleaning up to do, and gets only the shorter time.
+GRACE_SECONDS, _SHORT_GRACE_SECONDS = 5.0, 0.3
+_SHORTEST_PAUSE = 0.002
+# How often memory and ports are looked at. With very many processes it is less often, to bound the share of a CPU.
+_WATCH_SECONDS, _WATCH_SHARE = 0.1, 0.02
+_LONGEST_WATCH_SECONDS = 1.0
+
+
+class _Stop(NamedTuple):
+    began: float
+    # The processes that did not ignore SIGTERM when it was sent. A handler may ignore it from then on.
+    cleaners: frozenset[int]
 
 
 class Spawner:
@@ -24,12 +34,17 @@ class Spawner:
         self._control.set_inheritable(False)
         self._bash = plan["bash"]
         self._environment = plan["environment"]
+        self._memory_limit = plan["memory_limit_mb"]
         self._tracker = processes.tracker()
+        self._ports = Ports()
         # Each command that still has a process, with the pid of its shell.
         self._shells: dict[int, int] = {}
+        # The command of each of our own children: a shell, or the relay in front of it.
         self._running: dict[int, int] = {}
-        self._kill_at: dict[int, float] = {}
+        self._to_stop: set[int] = set()
+        self._stopping: dict[int, _Stop] = {}
         self._is_unsure = False
+        self._next_watch = 0.0
 
     def serve(self, keeper: socket.socket) -> None:
         """Returns, with every command ended, when the server closes the socket, or it or the keeper dies."""
@@ -46,53 +61,116 @@ class Spawner:
         events.register(keeper, select.POLLIN)
         try:
             with contextlib.suppress(EOFError, ConnectionError):
-                while keeper.fileno() not in (ready := dict(events.poll(self._poll_timeout()))):
+                while keeper.fileno() not in (ready := dict(events.poll(self._poll_milliseconds()))):
                     if self._control.fileno() in ready:
-                        self._handle_request()
+                        self._handle_requests()
                     if woken in ready:
                         os.read(woken, 4096)
-                    if woken in ready or not ready or self._kill_at:
+                    if woken in ready or not ready or self._stopping:
                         self._report_ended()
+                    if self._shells and time.monotonic() >= self._next_watch:
+                        self._watch()
         finally:
             self._tracker.end_all(self._shells)
 
-    def _poll_timeout(self) -> int | None:
-        if self._kill_at or self._is_unsure:
-            return _POLL_MILLISECONDS
-        # Where orphans are not adopted, their end sends no signal.
-        return 1000 if len(self._shells) > len(self._running) else None
+    def _poll_milliseconds(self) -> float | None:
+        if not self._shells and not self._is_unsure:
+            return None
+        now = time.monotonic()
+        pause = 0 if self._is_unsure else self._next_watch - now
+        if self._stopping:
+            # Most commands end at once, so the newest stop is looked at often at first.
+            pause = min(pause, (now - max(stop.began for stop in self._stopping.values())) / 10)
+        return 1000 * max(pause, _SHORTEST_PAUSE)
 
-    def _handle_request(self) -> None:
-        (command, script), descriptors = wire.receive(self._control)
-        if script is not None:
-            self._start(command, script, descriptors)
-            return
-        self._control.sendall(wire.EVENT.pack(wire.STOPPING, command, 0))
-        if command in self._shells and command not in self._kill_at:
-            self._kill_at[command] = time.monotonic() + _GRACE_SECONDS
-            for pid in self._tracker.members(self._shells).get(command, ()):
-                processes.send(pid, signal.SIGTERM)
+    def _send(self, kind: int, command: int, value: int = 0) -> None:
+        self._control.sendall(wire.EVENT.pack(kind, command, value))
+
+    def _handle_requests(self) -> None:
+        """Stops that arrive together share one scan of the processes, or a storm of timeouts would take minutes."""
+        while True:
+            (command, request), descriptors = wire.receive(self._control)
+            if isinstance(request, bytes):
+                self._start(command, request, descriptors)
+            elif request == signal.SIGINT:
+                if command in self._shells:
+                    processes.send(-self._shells[command], signal.SIGINT)
+            else:
+                self._send(wire.STOPPING, command)
+                self._to_stop.add(command)
+            if not select.select([self._control], [], [], 0)[0]:
+                break
+        if self._to_stop:
+            members = self._tracker.members(self._shells)
+            for command in self._to_stop & self._shells.keys() - self._stopping.keys():
+                self._begin_stop(command, members.get(command, []))
+            self._to_stop.clear()
+
+    def _begin_stop(self, command: int, pids: list[int]) -> None:
+        cleaners = frozenset(filter(processes.heeds_sigterm, pids))
+        self._stopping[command] = _Stop(time.monotonic(), cleaners)
+        for pid in pids:
+            processes.send(pid, signal.SIGTERM)
+            # A suspended process would not act on it.
+            processes.send(pid, signal.SIGCONT)
 
     def _start(self, command: int, script: bytes, descriptors: list[int]) -> None:
-        # The output pipe serves as stdout and stderr. An input pipe follows it if the command is interactive.
-        streams = [(descriptors[0], 2), *zip(descriptors, (1, 0), strict=False)]
+        """The first descriptor takes the command's output. A second one brings input, and asks for a terminal."""
+        arguments = [b"bash", b"-c", b"--", script]
+
+        def exec_shell(variables: dict[str, str]) -> NoReturn:
+            for number in (*processes.RESET_SIGNALS, signal.SIGTTOU):
+                signal.signal(number, signal.SIG_DFL)
+            os.execve(self._bash, arguments, variables | self._environment)
+
         try:
             self._tracker.tag_next(command)
-            pid = os.posix_spawn(
-                self._bash,
-                [b"bash", b"-c", b"--", script],
-                self._environment,
-                file_actions=[(os.POSIX_SPAWN_DUP2, source, target) for source, target in streams],
-                setpgroup=0,
-                setsigdef=_IGNORED_BY_PARENTS,
-            )
+            if len(descriptors) > 1:
+                child, shell = relay.start(descriptors[0], descriptors[1], exec_shell)
+            else:
+                child = shell = os.posix_spawn(
+                    self._bash,
+                    arguments,
+                    self._environment,
+                    file_actions=[(os.POSIX_SPAWN_DUP2, descriptors[0], stream) for stream in (1, 2)],
+                    setpgroup=0,
+                    setsigdef=processes.RESET_SIGNALS,
+                )
         except OSError as error:
-            self._control.sendall(wire.EVENT.pack(wire.NOT_STARTED, command, error.errno or 0))
+            self._send(wire.NOT_STARTED, command, error.errno or 0)
         else:
-            self._shells[command] = pid
-            self._running[pid] = command
+            if not self._shells:
+                self._next_watch = time.monotonic() + _WATCH_SECONDS
+            self._shells[command] = shell
+            self._running[child] = command
         for descriptor in descriptors:
             os.close(descriptor)
+
+    def _watch(self) -> None:
+        """Report ports that have opened or closed, and end the command that breaks the memory limit."""
+        began = time.process_time()
+        if sys.platform == "linux":
+            members = self._tracker.members(self._shells)
+            members.pop(processes.STRAY, None)
+            for kind, changes in zip((wire.PORT_OPENED, wire.PORT_CLOSED), self._ports.changes(members), strict=True):
+                for command, port in changes:
+                    self._send(kind, command, port)
+            if self._memory_limit and (greediest := memory.greediest(members, self._memory_limit)):
+                self._send(wire.OUT_OF_MEMORY, greediest, self._memory_limit)
+                # It gets no time to clean up, in which it would go on allocating.
+                self._stopping[greediest] = _Stop(time.monotonic() - GRACE_SECONDS, frozenset())
+                self._report_ended()
+        pause = max(_WATCH_SECONDS, (time.process_time() - began) / _WATCH_SHARE)
+        self._next_watch = time.monotonic() + min(pause, _LONGEST_WATCH_SECONDS)
+
+    def _is_due(self, command: int, pids: list[int]) -> bool:
+        """Whether the time has come to kill what is left of a command."""
+        if not (stop := self._stopping.get(command)):
+            return command == processes.STRAY
+        age = time.monotonic() - stop.began
+        if age < _SHORT_GRACE_SECONDS or age >= GRACE_SECONDS:
+            return age >= GRACE_SECONDS
+        return stop.cleaners.isdisjoint(pids) and not any(map(processes.heeds_sigterm, pids))
 
     def _report_ended(self) -> None:
         events = [
@@ -100,17 +178,17 @@ class Spawner:
             for pid, code in processes.reap()
             if pid in self._running
         ]
-        if self._kill_at or self._is_unsure or len(self._shells) > len(self._running):
-            is_plain = not self._kill_at and self._tracker.has_only(self._running)
+        if self._stopping or self._is_unsure or len(self._shells) > len(self._running):
+            is_plain = not self._stopping and self._tracker.has_only(self._running)
             members = {} if is_plain else self._tracker.members(self._shells)
             self._is_unsure = processes.STRAY in members
-            now = time.monotonic()
-            for command in (processes.STRAY, *(command for command, due in self._kill_at.items() if due <= now)):
-                for pid in members.get(command, ()):
-                    processes.send(pid, signal.SIGKILL)
+            for command, pids in members.items():
+                if self._is_due(command, pids):
+                    for pid in pids:
+                        processes.send(pid, signal.SIGKILL)
             for command in self._shells.keys() - members.keys() - set(self._running.values()):
                 del self._shells[command]
-                self._kill_at.pop(command, None)
+                self._stopping.pop(command, None)
                 events.append(wire.EVENT.pack(wire.GONE, command, 0))
         if events:
             self._control.sendall(b"".join(events))

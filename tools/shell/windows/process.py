@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from tools.base.errors import ToolError
 from tools.base.limits import KIB
 from tools.base.windows_job import JobObject
 from tools.shell.backend import ProcessListener, check_input
@@ -29,6 +30,8 @@ _DRAIN_SECONDS = 2.0
 
 
 class WindowsProcess:
+    has_terminal = False
+
     def __init__(
         self, bash: str, text: str, folder: Path, environment: dict[str, str], listener: ProcessListener
     ) -> None:
@@ -69,6 +72,9 @@ class WindowsProcess:
     def close_input(self) -> None:
         self._takes_input = False
         self._input.put(None)
+
+    def interrupt(self) -> None:
+        raise ToolError("Jobs have no terminal on Windows, so Ctrl-C cannot reach them. Use stop.")
 
     def stop(self) -> None:
         if not self.ended.done():
