@@ -25,7 +25,7 @@ async def run(arguments: ManageJob, context: Context) -> Result:
 
 TOOL = Tool(
     name="manage_job",
-    description="Wait for a job's output, end or until (regex); type input; or stop it.",
+    description="Await a job's output or until (regex), send input, or stop it.",
     arguments=ManageJob,
     run=run,
     hints=DESTRUCTIVE,
