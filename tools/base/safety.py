@@ -51,6 +51,12 @@ class Safety(BaseModel):
         default=(), description="Git settings that name a program and that commands may set, as `KEY=VALUE`"
     )
     pass_env: tuple[str, ...] = Field(default=(), description="More variables that commands inherit")
+    memory_limit_mb: int | None = Field(
+        default=None,
+        ge=0,
+        description="MiB that an agent's commands may use together, on Linux; 0 for no limit. Unset: half of the "
+        "machine's memory, or up to 6 GiB on a small one",
+    )
     sandbox: SandboxName = Field(default="auto", description="How commands are confined")
 
     @field_validator("deny_paths")

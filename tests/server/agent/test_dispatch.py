@@ -19,7 +19,7 @@ CONTRACT = {
     "count_file_types": "path? recursive?",
     "current_time": "timezone?",
     "run_command": "command timeout? background?",
-    "manage_job": "id input? stop?",
+    "manage_job": "id input? stop? until? timeout?",
 }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import COMMAND
-from tests.tools.shell.helpers import LINUX_ONLY, follow, git, needs, output_of, repository, require
+from tests.tools.shell.helpers import LINUX_ONLY, git, needs, output_of, repository, require
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY]
 PYTHON = os.path.realpath(sys.executable)
@@ -139,8 +139,8 @@ async def test_a_here_document_in_zsh(shell):
 async def test_a_dev_server_is_fetched_by_the_next_command(open_shell, mode, ws):
     (ws / "index.html").write_text("served")
     shell = open_shell(mode)
-    await shell.run(f"{PYTHON} -m http.server 0 --bind 127.0.0.1", background=True)
-    port = (await follow(shell, "1", "port ")).partition("port ")[2].split()[0]
+    started = await shell.run(f"{PYTHON} -m http.server 0 --bind 127.0.0.1", background=True)
+    port = started.text.partition("port ")[2].split()[0]
     fetch = f"import urllib.request as r; print(r.build_opener(r.ProxyHandler({{}})).open('http://127.0.0.1:{port}').read())"
     assert await output_of(shell, f'{PYTHON} -c "{fetch}"') == "b'served'\n"
 

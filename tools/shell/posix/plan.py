@@ -13,7 +13,7 @@ from tools.shell.modes import none
 from tools.shell.modes.mode import Mode
 from tools.shell.network.variables import with_proxy
 from tools.shell.policy import Access, Policy
-from tools.shell.runner import landlock
+from tools.shell.runner import landlock, memory
 from tools.shell.runner.paths import within_any
 from tools.shell.runner.wire import Plan
 
@@ -41,6 +41,7 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         raise RefusedError("Commands are refused: bash is not installed. Install it, or put it on the server's PATH.")
     bash = os.path.realpath(bash)
     variables = {"SHELL": bash} | mode.environment(policy, variables) | environment.passed(policy.safety)
+    limit = policy.safety.memory_limit_mb
     plan = Plan(
         has_namespaces=mode.has_namespaces,
         uses_landlock=mode.uses_landlock,
@@ -58,6 +59,7 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         secrets=access.secrets,
         links=access.links,
         banned_programs=[path for path in _programs(policy.banned_programs, fixed) if path != bash],
+        memory_limit_mb=memory.default_limit_mb() if limit is None else limit,
         temp=str(scratch.temp),
         stage=str(scratch.stage),
     )

@@ -12,7 +12,7 @@ assert sys.platform != "win32"
 LENGTH = struct.Struct("=I")
 # Answers never travel as marshal data, which is not safe to take from inside a sandbox.
 EVENT = struct.Struct("=Bqi")  # kind, command number, value
-EXITED, GONE, NOT_STARTED, STOPPING = range(4)
+EXITED, GONE, NOT_STARTED, STOPPING, OUT_OF_MEMORY, PORT_OPENED, PORT_CLOSED = range(7)
 READY = b"ready\n"
 
 # Threads count too.
@@ -43,6 +43,8 @@ class Plan(TypedDict):
     # Links on the way to those places, each with its text.
     links: dict[str, str]
     banned_programs: list[str]
+    # For all commands together; 0 for no limit.
+    memory_limit_mb: int
     temp: str
     stage: str
 
