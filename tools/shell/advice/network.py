@@ -28,6 +28,7 @@ def explain(report: CommandReport, mode: Mode, plan: Plan, *, was_denied: bool) 
             "This kernel cannot tell Unix sockets inside the sandbox from those outside, so all are refused. "
             "They work with --sandbox namespaces and without --allow-network, or on a newer kernel."
         )
-    if is_socket_denied and not plan["network"] and not mode.has_namespaces and "AF_UNIX" not in report.output:
+    is_brokered = mode.uses_landlock and not mode.has_namespaces and not plan["network"]
+    if is_socket_denied and is_brokered and "AF_UNIX" not in report.output:
         return "This sandbox allows only TCP, to granted hosts. For more, the user must pass --allow-network."
     return ""

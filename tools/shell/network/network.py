@@ -9,8 +9,9 @@ from tools.shell.modes.mode import Mode
 from tools.shell.network.callers import Callers
 from tools.shell.network.gate import Gate
 from tools.shell.network.links.brokered import BrokeredLink
-from tools.shell.network.links.link import Link, Running, SharedLink
+from tools.shell.network.links.link import Link, Running
 from tools.shell.network.links.private import PrivateLink
+from tools.shell.network.links.shared import SharedLink
 
 # For one job. A dev server has two or three; a test suite may have hundreds.
 MAX_EXPOSED_PORTS = 16
@@ -70,7 +71,8 @@ class Network(Hook):
 
     async def remark(self, command: Command, failed: bool) -> Remark:
         self._note_missed_services()
-        sentences = [*self._callers.take_sentences(command), self._about_ports(command)]
+        about_denials = self._ask_about_denials(command) if failed else ""
+        sentences = [*self._callers.take_sentences(command), about_denials, self._about_ports(command)]
         return Remark(" ".join(filter(None, sentences)).replace("\n ", "\n").strip())
 
     def _note_missed_services(self) -> None:
@@ -80,6 +82,15 @@ class Network(Hook):
                     # The packet that told us does not say who sent it.
                     commands = [command for command in self._callers.running if command.started_at <= when]
                     self._callers.refuse(commands, service)
+
+    def _ask_about_denials(self, command: Command) -> str:
+        denials = [link.read_denials(command.recent_output()) for link in self._links]
+        for service in {service for some in denials for service in some.services}:
+            if not self._gate.allowed.covers(service):
+                self._callers.refuse([command], service)
+        if any(some.listening for some in denials) and not self._grants.effective().open_ports:
+            return f"Commands cannot listen on a port. {self._grants.request('ports', '', command.command).sentence}"
+        return ""
 
     def _expose_jobs(self) -> None:
         is_granted = self._grants.effective().open_ports

@@ -3,10 +3,10 @@
 import asyncio
 import socket
 from collections.abc import Callable, Mapping
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from tools.base.hosts import Host
-from tools.shell.network import proxy, sockets
+from tools.shell.network import sockets
 from tools.shell.network.callers import Callers
 from tools.shell.network.gate import Gate
 
@@ -17,6 +17,11 @@ MAX_CONNECTIONS = 384
 class Running(Protocol):
     @property
     def listener(self) -> object: ...
+
+
+class Denials(NamedTuple):
+    listening: bool = False
+    services: tuple[Host, ...] = ()
 
 
 class Link:
@@ -52,6 +57,10 @@ class Link:
         """The user's services that commands looked for in vain, and when, if the link could not ask at the time."""
         return {}
 
+    def read_denials(self, output: str) -> Denials:
+        """What a failed command was denied, where nothing but its output tells."""
+        return Denials()
+
     def on_command_end(self) -> None:
         pass
 
@@ -62,21 +71,6 @@ class Link:
         self.on_close()
         await self._tasks.aclose()
         self.close_channel()
-
-
-class SharedLink(Link):
-    """For Seatbelt, whose profile lets commands connect to one port of this machine's loopback."""
-
-    def __init__(self, gate: Gate, callers: Callers) -> None:
-        super().__init__(gate, callers)
-        self._listener = sockets.listen(socket.socket(), "127.0.0.1", 0)
-        self.proxy_port = self._listener.getsockname()[1]
-
-    async def start(self, running: Mapping[int, Running]) -> None:
-        self._tasks.serve(self._listener, lambda client: proxy.serve(client, self._gate, self._callers.unknown()))
-
-    def close_channel(self) -> None:
-        self._listener.close()
 
 
 class KeeperLink(Link):
