@@ -1,5 +1,6 @@
 """Which command made a connection, and what its next result must say of that."""
 
+import contextlib
 import weakref
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
@@ -61,7 +62,14 @@ class Callers:
         return request
 
     async def ask(self, commands: list[Command], wanted: Host, reason: str) -> None:
-        if (request := self.refuse(commands, wanted, reason)) and await self._grants.wait(request):
+        if not (request := self.refuse(commands, wanted, reason)):
+            return
+        # The time that the user takes is not the command's.
+        with contextlib.ExitStack() as held:
+            for command in commands:
+                held.enter_context(command.hold_deadline())
+            is_granted = await self._grants.wait(request)
+        if is_granted:
             for command in commands:
                 self._notes_of(command).refused.pop(request.value, None)
 

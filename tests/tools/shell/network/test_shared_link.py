@@ -1,5 +1,6 @@
 """The server's side of Seatbelt's network, which runs on any POSIX system. The test stands in for the command."""
 
+import contextlib
 import sys
 
 import anyio
@@ -14,6 +15,7 @@ pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform == "win32", rea
 
 class Command:
     command, id, ports, output = "npm test", "", frozenset(), ""
+    hold_deadline = contextlib.nullcontext
 
     def recent_output(self):
         return self.output
