@@ -30,12 +30,10 @@ def in_rows(lines: list[Line]) -> list[Line]:
         bands = _bands(line for line in lines if line.turns == turns)
         for seeds in _clusters(bands, prose):
             rows = [[line for line in row if line not in replaced] for row in _table(seeds, bands, prose, place)]
-            if members := [line for row in rows for line in row]:
+            members = {line for row in rows for line in row}
+            if certain := [line for row in seeds for line in row if line in members]:
                 replaced |= {line: [] for line in members}
-                # Not the first, which may be a page number just below the table.
-                replaced[sorted(members, key=place.__getitem__)[len(members) // 2]] = [
-                    _joined(row) for row in rows if row
-                ]
+                replaced[min(certain, key=place.__getitem__)] = [_joined(row) for row in rows if row]
     return [row for line in lines for row in replaced.get(line, [line])]
 
 
@@ -83,8 +81,32 @@ def _clusters(bands: list[list[Line]], prose: set[Line]) -> Iterator[list[list[L
         aligned = sum(bool(beside) for _, beside in run)
         takes_prose = aligned > 1 and aligned >= _ALIGNED_SHARE * len(run)
         seeds = [cells + beside if takes_prose else cells for cells, beside in run]
-        if len(seeds := [row for row in seeds if _count_cells(row) > 1]) > 1:
+        if len(seeds := [row for row in _without_strays(seeds, prose) if _count_cells(row) > 1]) > 1:
             yield seeds
+
+
+def _without_strays(seeds: list[list[Line]], prose: set[Line]) -> list[list[Line]]:
+    """A short line in a column of prose may happen to stand beside a table's row."""
+    members = {line for row in seeds for line in row}
+    top, bottom = seeds[0][0], seeds[-1][0]
+    reach = ROW_DISTANCE * top.height
+    around = [line for line in prose - members if bottom.baseline - reach < line.baseline < top.baseline + reach]
+
+    def is_stray(line: Line, row: list[Line]) -> bool:
+        others = [other for other in row if other is not line]
+        column = sum(_overlap(line, text) and not any(_overlap(text, other) for other in others) for text in around)
+        return (
+            bool(others)
+            and line not in prose
+            and column > 2
+            and column > sum(_overlap(line, member) for member in members)
+        )
+
+    return [[line for line in row if not is_stray(line, row)] for row in seeds] if around else seeds
+
+
+def _overlap(one: Line, other: Line) -> bool:
+    return one.left < other.right and other.left < one.right
 
 
 def _count_cells(lines: list[Line]) -> int:

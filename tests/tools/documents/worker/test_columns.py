@@ -119,3 +119,10 @@ def test_two_columns_of_prose_are_read_one_after_the_other(converter):
     left = ["The first column has a few lines", "that end.", "It then goes on for a line more", "and stops."]
     right = ["The second column stands beside", "it here.", "It should be read only after it", "is over."]
     assert lines_of(converter, column(left, 40) + column(right, 300)) == left + right
+
+
+def test_prose_beside_a_table_stays_out_of_it(converter):
+    words = ["The column of prose goes on beside", "and on."] + ["the table for a good many lines yet"] * 6
+    prose = "".join(f"BT 300 {697 - 11 * row} Td ({text}) Tj ET\n" for row, text in enumerate(words))
+    lines = lines_of(converter, drawn(LEDGER) + prose)
+    assert (cells_of(lines[:5]), [line.strip() for line in lines[5:]]) == (LEDGER, words)
