@@ -7,14 +7,9 @@ import anyio
 import anyio.to_thread
 
 from server.agent.dispatch import Answer
-from tools.base.errors import RefusedError
 from tools.base.wording import plain
 
 _YES = ("y", "yes", "是")
-_NOBODY = (
-    "This tool needs the user's confirmation, and there is no terminal to ask at, so nothing was done. "
-    "Run it from a terminal, or take the tool out of require_confirmation."
-)
 
 
 def show(text: str, *, err: bool = False, exact: bool = False) -> None:
@@ -31,7 +26,7 @@ async def confirm(question: str) -> Answer:
     """Only a terminal can approve: the one on stdin or, where stdin is a pipe, the one on stderr."""
     terminal = next(filter(os.isatty, (0, 2)), None)
     if terminal is None:
-        raise RefusedError(_NOBODY)
+        return "unanswerable"
     prompt = f"{question}\n\nAllow? [y/N] "
     try:
         _discard_typed_ahead(terminal)
@@ -42,7 +37,7 @@ async def confirm(question: str) -> Answer:
                 screen.write(prompt)
         line = await _read_line(terminal)
     except OSError:
-        raise RefusedError(_NOBODY) from None
+        return "unanswerable"
     if not line:
         return "cancelled"
     return "accepted" if line.decode(errors="replace").strip().lower() in _YES else "declined"

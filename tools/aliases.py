@@ -90,7 +90,7 @@ def _timeout(value: object, sent: Sent) -> Converted:
 
 def _keystrokes(value: object, sent: Sent) -> Converted:
     keys: str = _as(str, value)
-    if keys and keys[-1] not in "\n\x03\x04":
+    if keys and keys.isprintable():
         raise ValueError("a job is sent whole lines. End it with a newline, or use input")
     return Converted({"input": keys} if keys else {})
 

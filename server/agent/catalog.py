@@ -56,6 +56,10 @@ def load_tool(name: str) -> AnyTool:
     return tool
 
 
+def known_tool(name: str) -> AnyTool | None:
+    return load_tool(name) if name in TOOL_NAMES else None
+
+
 def publish(agent: AgentSettings) -> Catalog:
     entries = tool_entries(agent)
     names = [entry.name for entry in entries]

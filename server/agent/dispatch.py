@@ -1,54 +1,29 @@
 """The one path that every call takes, however it came: validate, authorise, confirm, run, audit."""
 
-import contextlib
-import hashlib
 import logging
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any
 
-from server.agent.audit import AuditLog
-from server.agent.catalog import TOOL_NAMES, Published, load_tool, publish
+from server.agent.catalog import Published, known_tool, publish
+from server.agent.journal import Journal
+from server.agent.questions import Answer, Caller, Questions
+from server.agent.runtime import Runtime, sandbox_settings
 from server.agent.validation import translate, validate
 from server.settings.configuration import AgentSettings, Configuration
+from tools.aliases import Converted
 from tools.base.errors import RefusedError, ToolError, cause_of
-from tools.base.grants import Grants, Request
+from tools.base.grants import Grants
 from tools.base.limits import CALLS_IN_FLIGHT, RESULT_BYTES
-from tools.base.protection import Protection
-from tools.base.result import Progress, Result
-from tools.base.wording import clipped, plain, sendable
-from tools.documents.converter import Converter
-from tools.scheduling import Scheduler
-from tools.shell import document_worker
+from tools.base.result import Result
+from tools.base.wording import clipped, sendable
 from tools.shell.shell import Shell
-from tools.tool import AnyTool, Arguments, Context, values_of
+from tools.tool import AnyTool, Arguments
 from tools.workspace.workspace import Workspace
 
+__all__ = ["Agent", "Answer", "Caller"]
+
 logger = logging.getLogger(__name__)
-
-Answer = Literal["accepted", "declined", "cancelled", "unanswerable"]
-# Puts a question to the user.
-Confirm = Callable[[str], Awaitable[Answer]]
-
-_NOT_APPROVED = {
-    "declined": "The user declined this call, so nothing was done. Ask what they would like instead.",
-    "cancelled": "The user cancelled the confirmation, so nothing was done. Ask whether to go on.",
-    "unanswerable": "This tool needs the user's confirmation, and there is no way to ask for it here, so nothing "
-    "was done. Use a client that supports elicitation, or take the tool out of require_confirmation.",
-}
-_AUDITED_CHARACTERS = 4096
-
-
-class AskLater(BaseException):
-    """Ends a call so that the user can be asked. The call is then repeated with their answer."""
-
-
-class Caller(NamedTuple):
-    """What the transport can do for one call."""
-
-    confirm: Confirm | None = None
-    progress: Progress | None = None
-
 
 UNATTENDED = Caller()
 
@@ -59,145 +34,159 @@ class Agent:
     def __init__(self, configuration: Configuration, settings: AgentSettings) -> None:
         self.settings = settings
         self.catalog = publish(settings)
-        safety, state = settings.safety, configuration.state
-        protection = Protection(safety.deny_paths, configuration.own_files)
-        # Hashed, since two names may differ only in a way that the disk ignores.
-        folder = state / "agents" / hashlib.sha256(settings.name.encode()).hexdigest()[:8]
-        jobs, hidden = self.catalog.setup.has_jobs, configuration.others_roots(settings)
-        self.grants = Grants(
-            safety,
-            settings.roots,
-            agent=settings.name,
-            folder=configuration.roots[0],
-            hidden=hidden,
-            own_files=configuration.own_files,
-            on_request=self._log_request,
-        )
-        self.shell = Shell(
-            settings.roots,
-            safety,
-            protection,
-            folder,
-            jobs=jobs,
-            hidden=hidden,
-            log_alert=self._log_alert,
-            grants=self.grants,
-        )
-        converter = Converter(document_worker.command())
-        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder, self.grants, converter)
-        self._context = Context(self.workspace, self.shell, settings.search)
-        self._scheduler = Scheduler(self.workspace)
-        self._audit = AuditLog(state)
-        self._in_flight = 0
+        self._journal = Journal(configuration.state, settings.name)
+        self._runtime = Runtime(configuration, settings, self.catalog.setup.has_jobs, self._journal)
+        self._built_on = sandbox_settings(configuration, settings, self.catalog.setup.has_jobs)
+        # Calls in flight, and those of them that wait for a confirmation.
+        self._in_flight = self._waiting = 0
+        # For the next result.
+        self._news = ""
+        self._closed = False
+        # Called when new settings have changed what `tools/list` gives.
+        self.on_tools_changed: list[Callable[[], Awaitable[None]]] = []
 
     @property
-    def brief_tools(self) -> frozenset[str]:
-        """The tools whose calls end soon and never ask the user anything."""
-        brief = (name for name, published in self.catalog.tools.items() if published.tool.brief)
-        return frozenset(brief).difference(self.settings.safety.require_confirmation)
+    def shell(self) -> Shell:
+        return self._runtime.shell
+
+    @property
+    def workspace(self) -> Workspace:
+        return self._runtime.workspace
+
+    @property
+    def grants(self) -> Grants:
+        return self._runtime.grants
+
+    def is_brief(self, name: str, can_ask: bool) -> bool:
+        """Whether a call of this tool ends soon, and never asks anything of a client that `can_ask` its user."""
+        published = self.catalog.tools.get(name)
+        if not published or not published.tool.brief or name in self.settings.safety.require_confirmation:
+            return False
+        return published.tool.hints.read_only or not can_ask
+
+    async def reconfigure(self, configuration: Configuration, settings: AgentSettings) -> None:
+        """Take on new settings. If they need another sandbox, the commands in the old one end."""
+        catalog = publish(settings)
+        built_on = sandbox_settings(configuration, settings, catalog.setup.has_jobs)
+        old = self._runtime
+        lost_commands = self.catalog.setup.has_commands and not catalog.setup.has_commands
+        if built_on != self._built_on or lost_commands:
+            self._runtime = Runtime(configuration, settings, catalog.setup.has_jobs, self._journal)
+        tools_changed = catalog.definitions != self.catalog.definitions
+        self.settings, self.catalog, self._built_on = settings, catalog, built_on
+        self._runtime.context = self._runtime.context._replace(search=settings.search)
+        self.grants.change_settings(settings.safety)
+        if old is not self._runtime:
+            if old.shell.running():
+                self._news = "The user changed the settings, which ended the commands and jobs that were running."
+            await old.aclose()
+        for callback in self.on_tools_changed if tools_changed else ():
+            await callback()
 
     async def aclose(self) -> None:
-        self.grants.close()
-        await self.shell.aclose()
-        self.workspace.close()
-        self._audit.close()
-
-    def _log_request(self, request: Request) -> None:
-        with contextlib.suppress(OSError):
-            self._audit.record(
-                request.agent, "request", "asked", 0, id=request.id, kind=request.kind, value=_for_log(request.value)
-            )
-
-    def _log_alert(self, alert: str) -> None:
-        """Log what a job did between calls at once, since no later result may come to carry it."""
-        logger.warning("%s", alert)
-        self._record("run_command", {}, Result("", alert=alert), "ok", time.perf_counter())
+        self._closed = True
+        await self._runtime.aclose()
+        self._journal.close()
 
     async def call(self, name: str, sent: Mapping[str, Any], caller: Caller = UNATTENDED) -> Result:
-        """Never fails: a failure is a result that says why. Only cancellation and `AskLater` pass through."""
+        """Never fails: a failure is a result that says why. Only cancellation passes through."""
         started = time.perf_counter()
         self._in_flight += 1
         try:
-            result = await self._run(name, sent, caller)
-            outcome = "failed" if result.failed else "ok"
-        except ToolError as error:
-            result = Result(_bounded(str(error)), failed=True)
-            outcome = "refused" if isinstance(error, RefusedError) else "failed"
+            sent, notice = translate(tool, sent) if (tool := known_tool(name)) else Converted(sent)
+            result, outcome = await self._run_and_ask(name, sent, caller)
+            result = result.with_notice(notice)
         except Exception as error:
-            result, outcome = Result(_bounded(_explain(name, error)), failed=True), "failed"
-        except BaseException as stop:
-            self._record(name, sent, Result(""), "asked" if isinstance(stop, AskLater) else "cancelled", started)
+            result, outcome = _failure(name, error)
+        except BaseException:
+            self._journal.call(name, sent, Result(""), "cancelled", started)
             raise
         finally:
             self._in_flight -= 1
+        result, self._news = result.with_notice(self._news), ""
         result = result._replace(text=sendable(result.text), notice=sendable(result.notice))
-        return self._record(name, sent, result, outcome, started)
+        return self._journal.call(name, sent, result, outcome, started)
 
-    async def _run(self, name: str, sent: Mapping[str, Any], caller: Caller) -> Result:
-        published = self.catalog.tools.get(name)
-        if published is None:
+    async def _run_and_ask(self, name: str, sent: Mapping[str, Any], caller: Caller) -> tuple[Result, str]:
+        """Run the call, and put to the user the requests that come of it."""
+        tool, questions = self._published(name).tool, Questions(self.grants, caller)
+        # While a command runs, one of its connections can wait for an answer.
+        at_once = caller.confirm is not None and (tool.runs_commands or tool.manages_jobs)
+        with self.grants.attended(questions.attendant, at_once):
+            while True:
+                try:
+                    result = await self._run(name, sent, caller, questions)
+                    outcome = "failed" if result.failed else "ok"
+                except ToolError as error:
+                    result, outcome = _failure(name, error)
+                result, allowed = await questions.settle(result)
+                # A refused call has done nothing, so it is safe to repeat. Each request can cause one repeat.
+                if outcome != "refused" or not allowed:
+                    return result, outcome
+
+    def _published(self, name: str) -> Published:
+        if self._closed:
+            raise RefusedError("This agent's access has ended, so nothing was done.")
+        if not self.catalog.tools:
+            raise RefusedError("The settings give this agent no tools.")
+        if name not in self.catalog.tools:
             raise RefusedError(f"There is no tool {name[:80]!r} here. The tools are {', '.join(self.catalog.tools)}.")
-        if self._in_flight > CALLS_IN_FLIGHT:
+        return self.catalog.tools[name]
+
+    async def _run(self, name: str, sent: Mapping[str, Any], caller: Caller, questions: Questions) -> Result:
+        if self._in_flight - self._waiting > CALLS_IN_FLIGHT:
             raise RefusedError(f"Over the limit of {CALLS_IN_FLIGHT} calls in flight per agent. Wait for some to end.")
-        arguments = validate(published, translate(published.tool, sent).arguments)
-        context = self._context._replace(progress=caller.progress) if caller.progress else self._context
-        if self._needs_confirmation(published.tool, arguments):
-            question = await self._question(published, arguments, context)
-            answer = await caller.confirm(question) if caller.confirm else "unanswerable"
-            if answer != "accepted":
-                raise RefusedError(_NOT_APPROVED[answer])
-        return await self._scheduler.run(published.tool, published.tool.run, arguments, context)
+        approved = None
+        # Nothing is locked while the user thinks. So an approval counts only if, afterwards, the settings still
+        # allow the call and the question would still be the same.
+        while True:
+            published, runtime = self._published(name), self._runtime
+            tool, arguments = published.tool, validate(published, sent)
+            if not self._needs_confirmation(tool, arguments):
+                break
+            if (details := await self._preview(tool, arguments)) == approved:
+                break
+            await self._confirm(name, sent, details, questions)
+            approved = details
+        if not tool.hints.read_only:
+            # A call that follows the user's `allow` at once must find the grant in force.
+            runtime.grants.catch_up()
+        context = runtime.context._replace(progress=caller.progress) if caller.progress else runtime.context
+        return await runtime.scheduler.run(tool, tool.run, arguments, context)
 
     def _needs_confirmation(self, tool: AnyTool, arguments: Arguments) -> bool:
         listed = self.settings.safety.require_confirmation
         return bool(listed) and any(name in listed for name in (tool.name, *tool.acts_as(arguments)))
 
-    async def _question(self, published: Published, arguments: Arguments, context: Context) -> str:
-        tool = published.tool
+    async def _preview(self, tool: AnyTool, arguments: Arguments) -> str:
         if tool.preview:
-            details = (await self._scheduler.run(tool, tool.preview, arguments, context)).text
-        else:
-            details = "\n".join(f"{key}: {value}" for key, value in arguments.model_dump(exclude_unset=True).items())
-        # Control characters could redraw the question to hide what is being approved.
-        return plain(f"Allow agent {self.settings.name} to call {tool.name}?\n\n{details}")
+            return (await self._runtime.scheduler.run(tool, tool.preview, arguments, self._runtime.context)).text
+        return "\n".join(f"{key}: {value}" for key, value in arguments.model_dump(exclude_unset=True).items())
 
-    def _record(self, name: str, sent: Mapping[str, Any], result: Result, outcome: str, started: float) -> Result:
-        details = _logged_arguments(name, sent)
-        if result.undo_id:
-            details["undo"] = result.undo_id
-        if result.alert:
-            details["alert"] = _for_log(result.alert)
+    async def _confirm(self, name: str, sent: Mapping[str, Any], details: str, questions: Questions) -> None:
+        if self._waiting >= CALLS_IN_FLIGHT:
+            raise RefusedError(f"Over the limit of {CALLS_IN_FLIGHT} calls waiting for the user. Try later.")
+        self._waiting += 1
         try:
-            self._audit.record(self.settings.name, _for_log(name), outcome, time.perf_counter() - started, **details)
-        except OSError as error:
-            unlogged = f"This call is missing from the audit log, as {cause_of(error)}. Tell the user."
-            return result._replace(notice=f"{result.notice} {unlogged}".strip())
-        return result
+            await questions.confirm(
+                name, sent, details, lambda: self._journal.call(name, sent, Result(""), "asked", time.perf_counter())
+            )
+        finally:
+            self._waiting -= 1
 
 
-def _logged_arguments(name: str, sent: Mapping[str, Any]) -> dict[str, str]:
-    """Also for a tool that this agent does not have: the log should show what the refused call was aimed at."""
-    if name not in TOOL_NAMES:
-        return {}
-    tool = load_tool(name)
-    found = {key: dict.fromkeys(values_of(sent, key)) for key in (*tool.paths, *tool.logged)}
-    return {key: _for_log(", ".join(values)) for key, values in found.items() if values}
-
-
-def _explain(name: str, error: Exception) -> str:
-    if isinstance(error, OSError):
-        return f"{name} failed: {cause_of(error)}."
-    logger.error("%s failed", name, exc_info=error)
-    return f"{name} hit a fault in the server ({type(error).__name__}); its stderr has the details. Try another way."
-
-
-def _bounded(message: str) -> str:
+def _failure(name: str, error: Exception) -> tuple[Result, str]:
+    """The result, and the outcome for the audit log."""
+    if isinstance(error, ToolError):
+        message = str(error)
+    elif isinstance(error, OSError):
+        message = f"{name} failed: {cause_of(error)}."
+    else:
+        logger.error("%s failed", name, exc_info=error)
+        message = (
+            f"{name} hit a fault in the server ({type(error).__name__}); its stderr has the details. Try another way."
+        )
     message = sendable(message)
-    return message if len(message.encode()) <= RESULT_BYTES else f"{clipped(message, RESULT_BYTES - 6)} [cut]"
-
-
-def _for_log(value: object) -> str:
-    text = str(value)
-    if len(text) > _AUDITED_CHARACTERS:
-        text = f"{text[:_AUDITED_CHARACTERS]} [cut]"
-    return sendable(text)
+    if len(message.encode()) > RESULT_BYTES:
+        message = f"{clipped(message, RESULT_BYTES - 6)} [cut]"
+    return Result(message, failed=True), "refused" if isinstance(error, RefusedError) else "failed"

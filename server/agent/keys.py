@@ -43,6 +43,10 @@ class Keys:
             (self.folder / f"{digest}.json").unlink(missing_ok=True)
         return len(digests)
 
+    def agents(self) -> list[str]:
+        """Those that have a key."""
+        return sorted({agent for path in self.folder.glob("*.json") if (agent := self.agent_of(path.stem))})
+
     def digests_of(self, agent: str) -> list[str]:
         names = os.listdir(self.folder) if self.folder.exists() else []
         return [digest for name in names if self.agent_of(digest := name.removesuffix(".json")) == agent]

@@ -15,7 +15,7 @@ from server.agent.dispatch import Agent, Caller
 from server.cli.options import PATH, resolve, settings_options
 from server.settings.configuration import AgentSettings, Flags
 from server.terminal import confirm, show
-from tools.base.errors import ToolError
+from tools.base.errors import ToolError, cause_of
 from tools.base.limits import MESSAGE_BYTES, MIB
 from tools.base.result import Result
 
@@ -82,7 +82,12 @@ def _arguments(pairs: tuple[str, ...], piped: str | None) -> dict[str, str]:
 
 
 def _read_stdin() -> str:
-    data = sys.stdin.buffer.read(MESSAGE_BYTES + 1)
+    if sys.stdin is None:
+        raise ToolError("stdin is closed, so --stdin has nothing to read. Pipe the value in, or give it as NAME=VALUE.")
+    try:
+        data = sys.stdin.buffer.read(MESSAGE_BYTES + 1)
+    except OSError as error:
+        raise ToolError(f"stdin cannot be read, as {cause_of(error)}.") from None
     if len(data) > MESSAGE_BYTES:
         raise ToolError(f"stdin is over the limit of {MESSAGE_BYTES // MIB} MiB for one call. Send it in parts.")
     try:

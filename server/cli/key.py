@@ -7,6 +7,7 @@ import click
 from server.agent.keys import Keys
 from server.cli.options import PATH, agent_name, warn
 from server.settings.configuration import recorded_folder, served_folder
+from server.settings.schema import read_settings
 from tools.base.errors import ToolError, state_errors
 from tools.base.state import state_folder
 from tools.base.wording import counted, readable
@@ -16,12 +17,15 @@ from tools.base.wording import counted, readable
 @click.argument("name", callback=agent_name)
 @click.argument("folder", metavar="DIR", type=PATH)
 @click.option("--revoke", is_flag=True, help="End every key of NAME, with its sessions and jobs.")
-def command(name: str, folder: Path, revoke: bool) -> None:
+@click.option("--config", type=PATH, metavar="FILE", help="Warn if this settings file does not name the agent.")
+def command(name: str, folder: Path, revoke: bool, config: Path | None) -> None:
     """Mint a bearer key for the agent NAME, good only for servers whose first folder is DIR.
 
     The key is printed once; only its hash is kept.
     """
     root = recorded_folder(folder) if revoke else served_folder(folder)
+    if config and (named := read_settings(config.expanduser()).agents) is not None and name not in named:
+        warn(f"{name} is not under `agents:` in {readable(str(config))}, so a server will refuse its key until it is.")
     keys, place = Keys(state_folder(root)), readable(str(root))
     with state_errors(keys.folder):
         if revoke:

@@ -21,7 +21,7 @@ from tools.base.wording import counted, readable
 _OUTCOMES = ("ok", "failed", "refused", "asked", "cancelled")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 # Every other field of a record is an argument of the call.
-_OWN_FIELDS = ("format", "time", "agent", "tool", "outcome", "ms", "undo", "alert")
+_OWN_FIELDS = ("format", "time", "agent", "tool", "outcome", "ms", "us", "chars", "undo", "alert")
 _LABELS = {"path": "", "to": "-> ", "command": "$ ", "id": "job "}
 _POLL_SECONDS = 0.2
 

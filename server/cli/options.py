@@ -1,6 +1,7 @@
 """The flags that every command which runs or describes an agent shares."""
 
 import functools
+import os
 import re
 import typing
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from server.agent.catalog import publish
 from server.settings.configuration import AgentSettings, Configuration, Flags, configure
 from server.settings.schema import AGENT_NAME
 from tools.base.errors import RefusedError, SetupError
-from tools.base.safety import SandboxName
+from tools.base.safety import SANDBOX_MARK, SandboxName
 
 PATH = click.Path(path_type=Path)
 
@@ -43,18 +44,30 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_flags
 
 
-def resolve(folders: Sequence[Path], flags: Flags, agent: str | None) -> tuple[Configuration, AgentSettings]:
+def load(folders: Sequence[Path], flags: Flags) -> Configuration:
+    """The settings, checked for every agent that they name."""
     configuration = configure(folders, flags)
-    warn(*configuration.warnings)
     for named in (configuration.named or {}).values():
         try:
             publish(named)
         except SetupError as error:
             raise SetupError(f"agents.{named.name}: {error}") from None
+    return configuration
+
+
+def resolve(folders: Sequence[Path], flags: Flags, agent: str | None) -> tuple[Configuration, AgentSettings]:
+    configuration = load(folders, flags)
+    warn(*configuration.warnings)
     try:
         return configuration, configuration.agent(agent)
     except RefusedError as error:
         raise SetupError(str(error)) from None
+
+
+def refuse_inside_sandbox(name: str) -> None:
+    """There the real state folder is out of reach, so the command would only seem to work."""
+    if os.environ.get(SANDBOX_MARK):
+        raise RefusedError(f"`workspace-tools {name}` is for the user. Ask them to run it in their own terminal.")
 
 
 def warn(*lines: str) -> None:

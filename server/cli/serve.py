@@ -4,17 +4,22 @@ import contextlib
 import json
 import shlex
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import anyio
 import click
 
 from server import NAME, event_loop
+from server.agent.catalog import publish
 from server.agent.dispatch import Agent
 from server.cli import collector_paused
-from server.cli.options import PATH, resolve, settings_options, warn
+from server.cli.options import PATH, load, resolve, settings_options, warn
 from server.installer.launch import launch_entry
 from server.settings.configuration import AgentSettings, Configuration, Flags
+from server.settings.reload import SettingsWatch
+from tools.base.errors import RefusedError
 from tools.base.wording import readable
 
 
@@ -39,6 +44,7 @@ def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: 
 
 def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> None:
     with collector_paused():
+        watch = _watch(folders, flags)
         configuration, settings = resolve(folders, flags, agent)
         served = Agent(configuration, settings)
         warn(*served.catalog.left_out)
@@ -46,7 +52,20 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
         from server.protocol.adapter import build_server
         from server.transports.stdio import serve_stdio
 
-        server = build_server(served)
+        server = build_server(served, configuration.has_file)
+
+    async def reconfigure(new: Configuration) -> None:
+        try:
+            await served.reconfigure(new, new.agent(agent))
+        except RefusedError as error:
+            warn(f"{error} So it has no tools for now.")
+            await served.reconfigure(new, replace(served.settings, tools=()))
+
+    async def serve() -> None:
+        async with anyio.create_task_group() as tasks:
+            tasks.start_soon(watch.follow, configuration, reconfigure)
+            await serve_stdio(server, served.is_brief, served.on_tools_changed)
+            tasks.cancel_scope.cancel()
 
     async def main() -> None:
         async with contextlib.aclosing(served):
@@ -57,7 +76,7 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
                     "\nThis is waiting for an MCP client on stdin; Ctrl-C stops it. Paste into the client's config:",
                     json.dumps({"mcpServers": {NAME: entry}}, indent=2),
                 )
-            await event_loop.until_signal(lambda: serve_stdio(server, served.brief_tools))
+            await event_loop.until_signal(serve)
 
     event_loop.run(main)
 
@@ -72,6 +91,7 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
         http = HttpFlags(**options)
         if agent and not http.no_auth:
             raise click.UsageError("Over HTTP the key decides the agent; --agent goes with stdio or --no-auth.")
+        watch = _watch(folders, flags)
         configuration, default = resolve(folders, flags, agent)
         keyless = default if http.no_auth else None
         everyone = [default] if keyless or configuration.named is None else list(configuration.named.values())
@@ -80,7 +100,8 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
         warn(*dict.fromkeys(line for served in agents for line in served.catalog.left_out))
         listener = listen(http, [root for settings in everyone for root in settings.roots])
 
-    def announce() -> None:
+    def announce(app: HttpApp) -> None:
+        app.warn_of_unknown_keys()
         if keyless:
             _warn_of_reach(configuration, keyless)
             warn("No key is needed: every user and program on this machine can use these tools.")
@@ -93,9 +114,19 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
             async with contextlib.aclosing(served):
                 if sys.stderr.isatty():
                     warn(f"Agent:    {served.settings.name}", *await describe(served), "")
-        await serve_http(HttpApp(configuration, listener, keyless, SessionLimits()), listener, announce)
+        app = HttpApp(configuration, listener, keyless, SessionLimits())
+        await serve_http(app, listener, lambda: announce(app), lambda: watch.follow(configuration, app.reconfigure))
 
     event_loop.run(main)
+
+
+def _watch(folders: tuple[Path, ...], flags: Flags) -> SettingsWatch:
+    def reload() -> Configuration:
+        configuration = load(folders, flags)
+        publish(configuration.default)
+        return configuration
+
+    return SettingsWatch(flags.config, reload)
 
 
 def _warn_of_reach(configuration: Configuration, settings: AgentSettings) -> None:

@@ -8,46 +8,71 @@ import anyio.to_thread
 import mcp_types as types
 from mcp.server.caching import CacheHint
 from mcp.server.context import ServerRequestContext
-from mcp.server.lowlevel import Server
+from mcp.server.lowlevel import NotificationOptions, Server
+from mcp.server.models import InitializationOptions
 from mcp.shared.exceptions import MCPError
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from server import NAME, VERSION
-from server.agent.dispatch import Agent, Caller, Confirm
+from server.agent.catalog import known_tool
+from server.agent.dispatch import Agent, Caller
+from server.agent.instructions import instructions_for
+from server.protocol.elicitation import SuspendedCalls, ask_in_session, can_ask
 from server.protocol.footprint import footprint
 from tools.base.result import Progress, Result
 
 _FOOTPRINT = types.Resource(
     name="footprint",
+    title="Token footprint",
     uri="workspace-tools://footprint",
     description="What this server's tool definitions cost in tokens",
     mime_type="application/json",
 )
-# Nothing that is listed changes while the server runs.
 _UNCHANGING = CacheHint(ttl_ms=300_000)
+# The tools change when the user saves the settings file.
+_RELOADED = CacheHint(ttl_ms=5_000)
+# Claude Code would otherwise show the model only the names of the tools, until it searches for them.
+_ALWAYS_LOAD = {"anthropic/alwaysLoad": True}
+_RESOURCE_NOT_FOUND = -32002
 
 Request = ServerRequestContext[Any]
 
 
-def build_server(agent: Agent) -> Server[Any]:
-    catalog = agent.catalog
-    confirmations = None
-    if agent.settings.safety.require_confirmation:
-        from server.protocol.confirmation import Confirmations
+class _ReloadingServer(Server[Any]):
+    def create_initialization_options(self, *options: Any, **named: Any) -> InitializationOptions:
+        """The transports tell sessions of a change of the tools."""
+        return super().create_initialization_options(NotificationOptions(tools_changed=True))
 
-        confirmations = Confirmations()
+
+def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
+    """`reloads` says that the agent follows a settings file."""
+    suspended = SuspendedCalls()
 
     async def list_tools(request: Request, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
-        return types.ListToolsResult.model_validate({"tools": catalog.definitions})
-
-    async def attempt(request: Request, params: types.CallToolRequestParams, confirm: Confirm | None) -> Result:
-        return await agent.call(params.name, params.arguments or {}, Caller(confirm, _progress_of(request)))
+        tools = [
+            {**definition, "title": definition["name"].replace("_", " ").capitalize(), "_meta": _ALWAYS_LOAD}
+            for definition in agent.catalog.definitions
+        ]
+        return types.ListToolsResult.model_validate({"tools": tools})
 
     async def call_tool(
         request: Request, params: types.CallToolRequestParams
     ) -> dict[str, Any] | types.InputRequiredResult:
-        if confirmations is None:
-            return _on_the_wire(await attempt(request, params, None))
-        result = await confirmations.around(functools.partial(attempt, request, params), request, params)
+        run, progress = functools.partial(agent.call, params.name, params.arguments or {}), _progress_of(request)
+        if not known_tool(params.name):
+            # The agent logs the attempt. A tool that the settings withhold is a refusal, which the model should read.
+            raise MCPError(code=types.INVALID_PARAMS, message=(await run()).text)
+        result: Result | types.InputRequiredResult
+        if not can_ask(request.session.client_capabilities):
+            result = await run(Caller(None, progress))
+        elif request.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
+            result = await run(Caller(functools.partial(ask_in_session, request), progress, times_out=True))
+        elif suspended.has_forgotten(params) and params.name not in agent.settings.safety.require_confirmation:
+            result = Result(
+                "The question has lapsed, and the call may have run. Look before you repeat it.", failed=True
+            )
+        else:
+            result = await suspended.serve(params, run, progress)
         return _on_the_wire(result) if isinstance(result, Result) else result
 
     async def list_resources(
@@ -62,15 +87,19 @@ def build_server(agent: Agent) -> Server[Any]:
 
     async def read_resource(request: Request, params: types.ReadResourceRequestParams) -> types.ReadResourceResult:
         if params.uri != _FOOTPRINT.uri:
-            raise MCPError(code=types.INVALID_PARAMS, message=f"The only resource is {_FOOTPRINT.uri}.")
-        text = await anyio.to_thread.run_sync(footprint, catalog.definitions)
+            old_era = request.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
+            code = _RESOURCE_NOT_FOUND if old_era else types.INVALID_PARAMS
+            raise MCPError(code=code, message=f"The only resource is {_FOOTPRINT.uri}.", data={"uri": params.uri})
+        text = await anyio.to_thread.run_sync(footprint, agent.catalog.definitions)
         contents = types.TextResourceContents(uri=params.uri, mime_type=_FOOTPRINT.mime_type, text=text)
         return types.ReadResourceResult(contents=[contents])
 
-    server: Server[Any] = Server(
+    server: Server[Any] = (_ReloadingServer if reloads else Server)(
         NAME,
         version=VERSION,
-        cache_hints={"tools/list": _UNCHANGING, "resources/list": _UNCHANGING},
+        title="Workspace tools",
+        instructions=instructions_for(agent.settings, agent.catalog),
+        cache_hints={"tools/list": _RELOADED if reloads else _UNCHANGING, "resources/list": _UNCHANGING},
         # The SDK wants a schema only to find arguments that are mirrored in headers, and no tool has one.
         get_tool_input_schema=lambda name: None,
         on_list_tools=list_tools,
@@ -82,6 +111,11 @@ def build_server(agent: Agent) -> Server[Any]:
     server.add_request_handler("tools/call", types.CallToolRequestParams, call_tool)
     # The only default is tracing, which costs each call and has no exporter here.
     server.middleware.clear()
+
+    async def renew_instructions() -> None:
+        server.instructions = instructions_for(agent.settings, agent.catalog)
+
+    agent.on_tools_changed.append(renew_instructions)
     return server
 
 

@@ -54,6 +54,7 @@ class Configuration:
     # The settings file and the server's own program, which no agent may change.
     own_files: tuple[Path, ...]
     warnings: tuple[str, ...]
+    has_file: bool = False
 
     @property
     def state(self) -> Path:
@@ -115,7 +116,7 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
         _refuse_nesting(named)
     default = resolve(DEFAULT_AGENT, shared, served)
     every_root = [root for agent in (default, *(named or {}).values()) for root in agent.roots]
-    return Configuration(served, default, named, _own_files(config, every_root), tuple(warnings))
+    return Configuration(served, default, named, _own_files(config, every_root), tuple(warnings), config is not None)
 
 
 def served_folder(folder: Path) -> Path:

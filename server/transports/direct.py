@@ -4,7 +4,7 @@ The SDK still checks the request, runs the handler and shapes the result. The ca
 whose task, progress stream and watch for disconnects together cost as much as reading a small file.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -22,16 +22,25 @@ from pydantic_core import to_json
 
 from server.transports.framing import encode
 
+# Takes a tool's name, and whether the server could put a question to this client.
+IsBrief = Callable[[str, bool], bool]
+
+
+def may_be_asked(initialize: types.JSONRPCRequest) -> bool:
+    """Whether a session's client offers to show questions, which the short cut has no way to send."""
+    capabilities = (initialize.params or {}).get("capabilities")
+    return isinstance(capabilities, dict) and capabilities.get("elicitation") is not None
+
 
 class DirectCalls:
-    def __init__(self, server: Server[Any], brief_tools: frozenset[str]) -> None:
+    def __init__(self, server: Server[Any], is_brief: IsBrief) -> None:
         self._server = server
-        self._tools = brief_tools
+        self._is_brief = is_brief
         self._last: tuple[InboundModernRoute, ServerRunner[Any]] | None = None
 
-    def takes(self, request: types.JSONRPCRequest) -> bool:
+    def takes(self, request: types.JSONRPCRequest, may_be_asked: bool = False) -> bool:
         name = request.params.get("name") if request.params else None
-        return request.method == "tools/call" and isinstance(name, str) and name in self._tools
+        return request.method == "tools/call" and isinstance(name, str) and self._is_brief(name, may_be_asked)
 
     def runner(self, version: str, client: object = None, capabilities: object = None) -> ServerRunner[Any]:
         return ServerRunner(self._server, Connection.from_envelope(version, client, capabilities), {})

@@ -17,9 +17,17 @@ _PLAIN_MEMBER = rb'\s*"(?:jsonrpc|method)"\s*:\s*"[^"]*"\s*'
 _ID_AT_START = re.compile(rb"\s*\{(?:%b,)*\s*%b[,}]" % (_PLAIN_MEMBER, _ID))
 _ID_AT_END = re.compile(rb"\}\s*,(?:%b,)*\s*%b(?:,%b)*\}\s*\Z" % (_PLAIN_MEMBER, _ID, _PLAIN_MEMBER))
 
+TOOLS_CHANGED = types.JSONRPCNotification(jsonrpc="2.0", method="notifications/tools/list_changed")
+
 
 class Rejected(NamedTuple):
     reply: types.JSONRPCError
+
+
+class Batch(NamedTuple):
+    """A line that holds a JSON array."""
+
+    line: bytes
 
 
 def encode(message: types.JSONRPCMessage) -> bytes:
@@ -33,7 +41,7 @@ class Framer:
         # While a line over the limit is being dropped, only its two ends are kept.
         self._too_long = False
 
-    def feed(self, data: bytes) -> Iterator[types.JSONRPCMessage | Rejected]:
+    def feed(self, data: bytes) -> Iterator[types.JSONRPCMessage | Rejected | Batch]:
         *lines, rest = data.split(b"\n")
         for line in lines:
             if self._partial or len(line) > self._limit:
@@ -60,7 +68,7 @@ def reject_too_long(ends: bytes, limit: int) -> Rejected:
     return _reject(ends, types.INVALID_REQUEST, reason)
 
 
-def parse_message(line: bytes) -> types.JSONRPCMessage | Rejected:
+def parse_message(line: bytes) -> types.JSONRPCMessage | Rejected | Batch:
     try:
         # Nearly every line is a request, and trying all four shapes costs several times as much.
         return types.JSONRPCRequest.model_validate_json(line, by_name=False)
@@ -72,6 +80,8 @@ def parse_message(line: bytes) -> types.JSONRPCMessage | Rejected:
         except UnicodeDecodeError as error:
             return _reject(line, types.PARSE_ERROR, f"The message is not valid UTF-8, at byte {error.start}.")
         return _reject(line, types.PARSE_ERROR, f"{problem['msg']}. Send one JSON-RPC message, on one line.")
+    if line.lstrip().startswith(b"["):
+        return Batch(line)
     try:
         message = types.jsonrpc_message_adapter.validate_json(line, by_name=False)
         # A request with a bad id would pass as a notification, and never be answered.

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 import anyio
@@ -12,23 +13,30 @@ from mcp.server.lowlevel import Server
 from mcp.server.runner import ServerRunner
 from mcp.shared.message import SessionMessage
 
-from server.transports import direct
-from server.transports.framing import Framer, Rejected, encode
+from server.transports import batches, direct
+from server.transports.framing import TOOLS_CHANGED, Batch, Framer, Rejected, encode
 from server.transports.pipes import Pipes, claim_standard_streams
 
 # The SDK cancels what is in flight when input ends, but a script may close its end right after asking.
 _GRACE_SECONDS = 2
 
 
-async def serve_stdio(server: Server[Any], brief_tools: frozenset[str]) -> None:
+async def serve_stdio(
+    server: Server[Any],
+    is_brief: direct.IsBrief = lambda name, may_be_asked: False,
+    on_tools_changed: list[Callable[[], Awaitable[None]]] | None = None,
+) -> None:
+    """`on_tools_changed` gains a callback that tells the client."""
     pipes = await claim_standard_streams()
-    wire = _Wire(pipes, direct.DirectCalls(server, brief_tools))
+    wire = _Wire(pipes, direct.DirectCalls(server, is_brief))
+    if on_tools_changed is not None:
+        on_tools_changed.append(wire.announce_tools)
     try:
         await server.run(wire, wire, server.create_initialization_options())
     finally:
         with anyio.move_on_after(_GRACE_SECONDS, shield=True):
             if wire.direct_tasks:
-                await asyncio.wait(wire.direct_tasks)
+                await asyncio.wait(list(wire.direct_tasks))
             await pipes.flush()
 
 
@@ -37,13 +45,16 @@ class _Wire(ObjectReceiveStream[SessionMessage]):
 
     def __init__(self, pipes: Pipes, calls: direct.DirectCalls) -> None:
         self._pipes, self._direct = pipes, calls
-        self.direct_tasks: set[asyncio.Task[None]] = set()
+        # The short cut's calls, each with its request's id and the scope that cancels it.
+        self.direct_tasks: dict[asyncio.Task[None], tuple[types.RequestId, anyio.CancelScope]] = {}
         # The client's first request settles the era, once the SDK has accepted it.
         self._opening: types.JSONRPCRequest | None = None
         self._handshake_runner: ServerRunner[Any] | None = None
-        self._is_new_era = False
+        self._is_new_era = self._may_be_asked = False
+        self._version: str | None = None
+        self._batches: dict[types.RequestId | None, batches.Answers] = {}
         self._framer = Framer()
-        self._ready: Iterator[types.JSONRPCMessage | Rejected] = iter(())
+        self._ready: Iterator[types.JSONRPCMessage | Rejected | Batch] = iter(())
         self._ended = False
         self._unanswered: set[types.RequestId | None] = set()
 
@@ -54,9 +65,11 @@ class _Wire(ObjectReceiveStream[SessionMessage]):
             message = next(self._ready, None)
             if isinstance(message, Rejected):
                 await self.send(SessionMessage(message.reply))
+            elif isinstance(message, Batch):
+                await self._open_batch(message)
             elif message is not None:
                 is_taken = isinstance(message, types.JSONRPCRequest) and self._start_direct(message)
-                self._track(message)
+                await self._track(message)
                 if not is_taken:
                     return SessionMessage(message)
             elif self._ended:
@@ -69,9 +82,36 @@ class _Wire(ObjectReceiveStream[SessionMessage]):
                 self._ended = not data
                 self._ready = self._framer.feed(data or b"\n")
 
+    async def announce_tools(self) -> None:
+        """Protocol 2026-07-28 sends nothing unasked: there the list expires instead."""
+        if self._version:
+            # A client that does not read must not hold up the next reload.
+            with anyio.move_on_after(_GRACE_SECONDS), contextlib.suppress(anyio.BrokenResourceError):
+                await self.send(SessionMessage(TOOLS_CHANGED))
+
+    async def _open_batch(self, batch: Batch) -> None:
+        messages = batches.unpack(batch, self._version)
+        if isinstance(messages, Rejected):
+            await self.send(SessionMessage(messages.reply))
+            return
+        answers = batches.Answers(messages)
+        self._batches.update(dict.fromkeys(answers.awaited, answers))
+        self._ready = itertools.chain([one for one in messages if not isinstance(one, Rejected)], self._ready)
+        if joined := answers.joined():
+            await self._pipes.write(joined + b"\n")
+
+    async def _finish(self, request_id: types.RequestId | None, answer: bytes | None) -> None:
+        """Send a request's answer, alone or with the rest of its batch. A cancelled request has none."""
+        self._unanswered.discard(request_id)
+        if answers := self._batches.pop(request_id, None):
+            answers.add(request_id, answer)
+            answer = answers.joined()
+        if answer:
+            await self._pipes.write(answer + b"\n")
+
     def _start_direct(self, request: types.JSONRPCRequest) -> bool:
         """Take the short cut only when nothing else is in flight, or this call could overtake an earlier one."""
-        if self._unanswered or not request.params or not self._direct.takes(request):
+        if self._unanswered or not request.params or not self._direct.takes(request, self._may_be_asked):
             return False
         if self._is_new_era:
             runner = self._direct.runner_for(request)
@@ -79,43 +119,52 @@ class _Wire(ObjectReceiveStream[SessionMessage]):
             meta = request.params.get("_meta", {})
             runner = self._handshake_runner if isinstance(meta, dict) and meta.keys() <= {"progressToken"} else None
         if runner:
-            task = asyncio.create_task(self._answer_direct(runner, request))
-            self.direct_tasks.add(task)
-            task.add_done_callback(self.direct_tasks.discard)
+            scope = anyio.CancelScope()
+            task = asyncio.create_task(self._answer_direct(runner, request, scope))
+            self.direct_tasks[task] = request.id, scope
+            task.add_done_callback(self.direct_tasks.pop)
         return runner is not None
 
-    async def _answer_direct(self, runner: ServerRunner[Any], request: types.JSONRPCRequest) -> None:
-        answer = await direct.answer(runner, request)
+    async def _answer_direct(
+        self, runner: ServerRunner[Any], request: types.JSONRPCRequest, scope: anyio.CancelScope
+    ) -> None:
+        answer = None
+        with scope:
+            answer = await direct.answer(runner, request)
         if answer is None:
             error = types.ErrorData(code=types.INVALID_PARAMS, message="Invalid request parameters")
             answer = encode(types.JSONRPCError(jsonrpc="2.0", id=request.id, error=error))
         if request.id in self._unanswered:
-            self._unanswered.discard(request.id)
             with contextlib.suppress(anyio.BrokenResourceError):
-                await self._pipes.write(answer + b"\n")
+                await self._finish(request.id, answer)
 
-    def _track(self, message: types.JSONRPCMessage) -> None:
+    async def _track(self, message: types.JSONRPCMessage) -> None:
         if isinstance(message, types.JSONRPCRequest):
             self._opening = self._opening or message
             self._unanswered.add(message.id)
         elif isinstance(message, types.JSONRPCNotification) and message.method == "notifications/cancelled":
             cancelled = (message.params or {}).get("requestId")
             if isinstance(cancelled, str | int):
-                self._unanswered.discard(cancelled)
+                for request_id, scope in self.direct_tasks.values():
+                    if request_id == cancelled:
+                        scope.cancel()
+                await self._finish(cancelled, None)
 
     async def send(self, item: SessionMessage, /) -> None:
         message = item.message
-        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
-            self._unanswered.discard(message.id)
         if isinstance(message, types.JSONRPCResponse) and self._opening and message.id == self._opening.id:
             self._settle_era(self._opening, message)
-        await self._pipes.write(encode(message) + b"\n")
+        if isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
+            await self._finish(message.id, encode(message))
+        else:
+            await self._pipes.write(encode(message) + b"\n")
 
     def _settle_era(self, opening: types.JSONRPCRequest, reply: types.JSONRPCResponse) -> None:
         if opening.method != "initialize":
             self._is_new_era = self._direct.runner_for(opening) is not None
         elif version := reply.result.get("protocolVersion"):
             self._handshake_runner = self._direct.runner(version)
+            self._version, self._may_be_asked = version, direct.may_be_asked(opening)
 
     async def aclose(self) -> None:
         """The descriptors belong to the process, and close with it."""

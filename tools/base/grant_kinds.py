@@ -76,6 +76,8 @@ KINDS: dict[KindName, Kind] = {
 
 
 def action_of(kind: KindName, value: str) -> str:
+    # The value of a call is the tool's name and a hash of the call.
+    value = value.partition(" ")[0] if kind == "call" else value
     return KINDS[kind].action.format(readable(value))
 
 

@@ -24,6 +24,8 @@ from tools.base.wording import readable
 FORMAT = 1
 # For each agent. Past it, the oldest open request makes way.
 OPEN_REQUESTS = 50
+# After this long, the approval of one call lapses, and so does the request for it.
+CALL_SECONDS = 600.0
 # The review page renews its mark more often than this.
 PRESENCE_SECONDS = 5.0
 
@@ -80,7 +82,7 @@ class Request:
         if self.obstacle:
             return f"No grant can allow {self.action}: {self.obstacle}."
         if self.denied:
-            return f"The user chose not to allow {self.action}. Do without it."
+            return f"The user said no to allowing {self.action}. Only they can change that, with: {self.command}"
         return f"To allow {self.action}, ask the user to run in their own terminal: {self.command}"
 
 
@@ -100,7 +102,7 @@ class _Records(Generic[R]):
         known, parsed = self._parsed, {}
         for name, info in self._files():
             version = name, info.st_mtime_ns, info.st_size
-            if record := known.get(version) or self.get(name):
+            if (record := known.get(version) or self.get(name)) and not self._drop_if_lapsed(record):
                 parsed[version] = record
         self._parsed = parsed
         return sorted(parsed.values(), key=lambda record: (record.time, record.name))
@@ -111,7 +113,13 @@ class _Records(Generic[R]):
             record = self._type(**fields["record"]) if fields["format"] == FORMAT else None
         except (FileNotFoundError, NotADirectoryError, ValueError, TypeError, KeyError):
             return None
-        return record if record and record.kind in KINDS and record.name == name else None
+        is_sound = record and record.kind in KINDS and record.name == name
+        return record if record and is_sound and not self._drop_if_lapsed(record) else None
+
+    def _drop_if_lapsed(self, record: R) -> bool:
+        if lapsed := record.kind == "call" and time.time() - record.time > CALL_SECONDS:
+            self.remove(record)
+        return lapsed
 
     def put(self, record: R) -> None:
         draft = make_private(self._folder) / f"{secrets.token_hex(8)}.tmp"
@@ -153,22 +161,30 @@ class GrantStore:
     def grants(self) -> list[Grant]:
         return [*self._everywhere.all(), *self._here.all()]
 
+    def standing(self) -> list[Grant]:
+        """The grants that hold until they are revoked."""
+        return [grant for grant in self.grants() if KINDS[grant.kind].key]
+
+    def use_up(self, approval: Grant) -> bool:
+        """Whether the user has approved this one call. Only the first to ask is told yes."""
+        return self._here.get(approval.name) is not None and self._here.remove(approval)
+
     def requests(self) -> list[Request]:
         """The open ones and the denied ones."""
         return self._requests.all()
 
     def current(self, request: Request) -> Request | None:
         """The stored request about the same thing, if there is one."""
-        return self._requests.get(request.name)
+        try:
+            return self._requests.get(request.name)
+        except OSError:
+            return None
 
     def add(self, request: Request) -> None:
         waiting = [other for other in self.requests() if other.agent == request.agent and not other.denied]
         for oldest in waiting[: 1 - OPEN_REQUESTS]:
             self._requests.remove(oldest)
         self._requests.put(request)
-
-    def withdraw(self, request: Request) -> bool:
-        return self._requests.remove(request)
 
     def deny(self, request: Request) -> None:
         self._requests.put(replace(request, denied=True, time=time.time()))
@@ -177,7 +193,9 @@ class GrantStore:
         """Also closes the requests that it answers."""
         self._records_of(grant).put(replace(grant, time=time.time()))
         for request in self.requests():
-            alike = grant.kind == request.kind and grant.agent in (None, request.agent)
+            # A denied file is either used or found empty, so one answer settles both requests.
+            kinds = ("use", "empty") if grant.kind in ("use", "empty") else (grant.kind,)
+            alike = request.kind in kinds and grant.agent in (None, request.agent)
             if alike and covers(grant.kind, grant.value, request.value, self.folder):
                 self._requests.remove(request)
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import secrets
 import threading
 import time
@@ -25,7 +26,10 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 # How long `wait` waits for a user who is there but does not answer.
 ANSWER_SECONDS = 120.0
-_TRIED_CHARACTERS = 20_000
+# Room for the longest command, since a confirmation must show all of it.
+_TRIED_CHARACTERS = 110_000
+_REMEMBERED = 256
+_ID = re.compile(r"\b[0-9a-f]{8}\b")
 
 
 @dataclass(eq=False)
@@ -34,9 +38,8 @@ class Attendant:
 
     # Asks the user, and stores their answer. It returns without one if they give none.
     ask: Callable[[Request], Awaitable[None]]
-    # The requests that were made while the call ran, by id, and those that it has asked about.
-    made: dict[str, Request] = field(default_factory=dict)
-    asked: set[str] = field(default_factory=set)
+    # The requests that it has asked about, by id.
+    asked: dict[str, Request] = field(default_factory=dict)
 
 
 class Grants:
@@ -61,6 +64,7 @@ class Grants:
         self._lock = threading.RLock()
         self._callbacks: list[Callable[[], object]] = []
         self._timer: asyncio.TimerHandle | None = None
+        self._made: dict[str, Request] = {}
         self._attendants: list[Attendant] = []
         self._questions: dict[str, asyncio.Future[None]] = {}
 
@@ -93,8 +97,19 @@ class Grants:
 
     def change_settings(self, safety: Safety) -> None:
         self._settings = safety
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Read the stored grants now, and tell the `on_change` callbacks of any change. Call it on the event loop."""
         self.refresh()
-        self.announce()
+        if (current := self.effective()) is self._announced:
+            return
+        self._announced = current
+        for callback in list(self._callbacks):
+            try:
+                callback()
+            except Exception:
+                logger.exception("A change of rights could not be applied")
 
     def allows(self, kind: KindName, value: str = "") -> bool:
         """Whether a setting or a grant of this kind covers `value`. A path is absolute, or starts at the served DIR."""
@@ -114,23 +129,12 @@ class Grants:
 
         return unsubscribe
 
-    def announce(self) -> None:
-        """Tell the `on_change` callbacks now of a change that they have not heard of. Call it on the event loop."""
-        if (current := self.effective()) is self._announced:
-            return
-        self._announced = current
-        for callback in list(self._callbacks):
-            try:
-                callback()
-            except Exception:
-                logger.exception("A change of rights could not be applied")
-
-    def request(self, kind: KindName, value: str, tried: str) -> Request:
+    def request(self, kind: KindName, value: str, tried: str, denied: bool = False) -> Request:
         """Ask for something, from any thread. It never raises: the request's `sentence` says what stands in the way."""
         folder = self.store.folder
-        request = Request(
-            secrets.token_hex(4), self.agent, kind, value[:200], tried[:_TRIED_CHARACTERS], str(folder), time.time()
-        )
+        if len(tried) > _TRIED_CHARACTERS:
+            tried = f"{tried[:_TRIED_CHARACTERS]} [cut]"
+        request = Request(secrets.token_hex(4), self.agent, kind, value[:200], tried, str(folder), time.time(), denied)
         try:
             whole = str(self._roots[0] / value) if value and KINDS[kind].is_path else value
             request = replace(request, value=normal_value(kind, whole, folder))
@@ -143,62 +147,83 @@ class Grants:
                     request = earlier
                 else:
                     self.store.add(request)
-                    self._on_request(request)
+                    if not denied:
+                        self._on_request(request)
+                self._made.pop(request.id, None)
+                self._made[request.id] = request
+                if len(self._made) > _REMEMBERED:
+                    del self._made[next(iter(self._made))]
         except ValueError as error:
             return replace(request, obstacle=str(error))
         except OSError as error:
             return replace(
                 request, obstacle=f"the request cannot be stored in {self.store.state}, as {cause_of(error)}"
             )
-        for attendant in list(self._attendants):
-            attendant.made[request.id] = request
         return request
+
+    def mentioned_in(self, text: str) -> list[Request]:
+        """This agent's recent requests for a grant whose sentence is in `text`."""
+        if not self._made:
+            return []
+        found = (self._made.get(word) for word in dict.fromkeys(_ID.findall(text)))
+        return [request for request in found if request and KINDS[request.kind].key]
 
     async def wait(self, request: Request, seconds: float = ANSWER_SECONDS) -> bool:
         """Whether the user allows it. It waits only while a client shows the question or the review page is open."""
         deadline = time.monotonic() + seconds
-        if not request.obstacle and self.is_open(request) and self._attendants:
-            self.ask(request, self._attendants[-1])
-        while not request.obstacle and self.is_open(request) and time.monotonic() < deadline:
+        if self._attendants and KINDS[request.kind].key:
+            self._start_question(request, self._attendants[-1])
+        while self.is_open(request) and time.monotonic() < deadline:
             if question := self._questions.get(request.id):
                 await asyncio.wait([question], timeout=POLL_SECONDS)
-            elif self.store.user_is_present():
+            # A request that the user has left open for long must not hold up every further try.
+            elif self.store.user_is_present() and time.time() - request.time < ANSWER_SECONDS:
                 await asyncio.sleep(POLL_SECONDS)
             else:
                 break
         return self.is_granted(request)
 
+    async def ask(self, request: Request, attendant: Attendant) -> None:
+        """Put the request to the user, and return once it is answered, there or anywhere else."""
+        self._start_question(request, attendant)
+        while (question := self._questions.get(request.id)) and self.is_open(request):
+            await asyncio.wait([question], timeout=POLL_SECONDS)
+
     def is_open(self, request: Request) -> bool:
-        try:
-            current = self.store.current(request)
-        except OSError:
+        if request.obstacle:
             return False
+        current = self.store.current(request)
         return current is not None and not current.denied
 
     def is_granted(self, request: Request) -> bool:
         """When it is, the `on_change` callbacks have been told. Call it on the event loop."""
-        self.refresh()
-        self.announce()
-        return not request.obstacle and self.allows(request.kind, request.value)
+        self.catch_up()
+        if request.obstacle or not KINDS[request.kind].key:
+            return False
+        # A protected file can lie inside a place that is allowed, and still need an answer of its own.
+        unanswered = KINDS[request.kind].is_path and self.store.current(request) is not None
+        return not unanswered and self.allows(request.kind, request.value)
 
     @contextlib.contextmanager
-    def attended(self, attendant: Attendant) -> Iterator[None]:
-        self._attendants.append(attendant)
+    def attended(self, attendant: Attendant, at_once: bool) -> Iterator[None]:
+        """For the length of a call. With `at_once`, `wait` may ask through it. Its questions end with it."""
+        if at_once:
+            self._attendants.append(attendant)
         try:
             yield
         finally:
-            self._attendants.remove(attendant)
+            if at_once:
+                self._attendants.remove(attendant)
             for request_id in attendant.asked:
                 if question := self._questions.get(request_id):
                     question.cancel()
 
-    def ask(self, request: Request, attendant: Attendant) -> asyncio.Future[None] | None:
-        """The question that is on the user's screen, if any. One call asks about a request only once."""
-        if request.id not in self._questions and request.id not in attendant.asked:
-            attendant.asked.add(request.id)
+    def _start_question(self, request: Request, attendant: Attendant) -> None:
+        """A request is on the screen once at a time, and one call asks about it only once."""
+        if request.id not in self._questions and request.id not in attendant.asked and self.is_open(request):
+            attendant.asked[request.id] = request
             self._questions[request.id] = question = asyncio.ensure_future(attendant.ask(request))
             question.add_done_callback(lambda _: self._questions.pop(request.id))
-        return self._questions.get(request.id)
 
     def _keep_polling(self) -> None:
         if self._callbacks and self._timer is None:
@@ -208,8 +233,7 @@ class Grants:
 
     def _poll(self) -> None:
         self._timer = None
-        self.refresh()
-        self.announce()
+        self.catch_up()
 
     def _merge(self, stored: list[Grant]) -> Safety:
         added: dict[str, object] = {}

@@ -21,6 +21,9 @@ class Result(NamedTuple):
     undo_id: str = ""
     alert: str = ""
 
+    def with_notice(self, sentence: str) -> "Result":
+        return self._replace(notice=f"{self.notice} {sentence}".strip()) if sentence else self
+
 
 # Reports progress to the client. Takes the seconds waited so far and a short message.
 Progress = Callable[[float, str], Awaitable[None]]

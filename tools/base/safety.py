@@ -8,6 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 from tools.base.hosts import parse_host
 
 SandboxName = Literal["auto", "namespaces", "landlock", "seatbelt", "none"]
+# A variable that is set for every command of an agent.
+SANDBOX_MARK = "WORKSPACE_TOOLS_COMMAND"
 
 
 def git_setting(text: str) -> str:

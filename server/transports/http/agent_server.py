@@ -29,11 +29,11 @@ _STARTS_PER_TURN = 16
 
 
 class AgentServer:
-    def __init__(self, agent: Agent, limits: SessionLimits) -> None:
-        self._agent, self._limits = agent, limits
-        self._server = build_server(agent)
+    def __init__(self, agent: Agent, limits: SessionLimits, reloads: bool) -> None:
+        self.agent, self._limits = agent, limits
+        self._server = build_server(agent, reloads)
         self._manager = StreamableHTTPSessionManager(self._server, max_request_body_size=MESSAGE_BYTES)
-        self._direct = direct.DirectCalls(self._server, agent.brief_tools)
+        self._direct = direct.DirectCalls(self._server, agent.is_brief)
         self._start_limiter = _StartLimiter()
         self._requests: dict[anyio.CancelScope, Exchange] = {}
         self._ending: HttpError | None = None
@@ -48,6 +48,7 @@ class AgentServer:
         try:
             async with self._manager.run(), anyio.create_task_group() as tasks:
                 self._sessions = Sessions(self._server, self._direct, tasks, self._limits)
+                self.agent.on_tools_changed.append(self._sessions.announce_tools)
                 task_status.started()
                 await self._ended.wait()
                 tasks.cancel_scope.cancel()
@@ -57,9 +58,9 @@ class AgentServer:
                 while self._requests:
                     await anyio.sleep(0.01)
                 try:
-                    await self._agent.aclose()
+                    await self.agent.aclose()
                 except Exception:  # It must not take the other agents down with it.
-                    logger.exception("Could not clean up after %s", self._agent.settings.name)
+                    logger.exception("Could not clean up after %s", self.agent.settings.name)
 
     def end(self, reason: HttpError) -> None:
         self._ending = self._ending or reason

@@ -7,7 +7,8 @@ import anyio
 import mcp_types as types
 from starlette.types import Message, Receive, Scope, Send
 
-from server.transports.framing import Rejected, encode, parse_message, reject_too_long
+from server.transports import batches
+from server.transports.framing import Batch, Rejected, encode, parse_message, reject_too_long
 from tools.base.limits import MESSAGE_BYTES
 
 Headers = Iterable[tuple[bytes, bytes]]
@@ -39,7 +40,12 @@ def event(data: bytes, name: bytes = b"message") -> bytes:
 
 
 def message_in(body: bytes) -> types.JSONRPCMessage:
-    message = parse_message(body)
+    return single(parse_message(body))
+
+
+def single(message: types.JSONRPCMessage | Rejected | Batch) -> types.JSONRPCMessage:
+    if isinstance(message, Batch):
+        raise HttpError(400, batches.WRONG_REVISION)
     if isinstance(message, Rejected):
         raise HttpError(400, message)
     return message

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 
 import anyio
 import uvicorn
@@ -18,7 +18,9 @@ _KEEP_ALIVE_SECONDS = 120
 _DESCRIPTORS = 16384
 
 
-async def serve_http(app: HttpApp, listener: Listener, announce: Callable[[], None]) -> None:
+async def serve_http(
+    app: HttpApp, listener: Listener, announce: Callable[[], None], meanwhile: Callable[[], Awaitable[None]]
+) -> None:
     """Serve until a signal says to stop."""
     _allow_more_descriptors()
     config = uvicorn.Config(
@@ -41,6 +43,7 @@ async def serve_http(app: HttpApp, listener: Listener, announce: Callable[[], No
 
     async def announce_and_wait() -> None:
         announce()
+        await meanwhile()
         await anyio.sleep_forever()
 
     async with app.running(), anyio.create_task_group() as tasks:

@@ -24,15 +24,16 @@ from mcp.server.runner import ServerRunner, serve_loop
 from mcp.server.streamable_http import REQUEST_CANCELLED
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
-from server.transports import direct
-from server.transports.framing import encode
-from server.transports.http.exchange import Events, Exchange, Headers, HttpError, event, message_in
+from server.transports import batches, direct
+from server.transports.framing import TOOLS_CHANGED, Batch, Rejected, encode, parse_message
+from server.transports.http.exchange import Events, Exchange, Headers, HttpError, event, message_in, single
 from tools.base.limits import CALLS_IN_FLIGHT
 
 logger = logging.getLogger(__name__)
 
 MESSAGES_PATH = "/messages"
 _SESSION_HEADER = b"mcp-session-id"
+_ID_IN_USE = "A request with this id is still in flight in this session. Use a new id."
 
 
 class SessionLimits(NamedTuple):
@@ -43,12 +44,19 @@ class SessionLimits(NamedTuple):
 
 
 class _Call:
-    """A request on /mcp that has not been answered."""
+    """A request on /mcp, or a batch of them, that has not been answered."""
 
-    def __init__(self) -> None:
+    def __init__(self, batch: batches.Answers | None = None) -> None:
+        self._batch = batch
         # The answer, or None once there are events to send ahead of it.
         self.answer: asyncio.Future[bytes | None] = asyncio.get_running_loop().create_future()
         self.events: Events | None = None
+
+    def finish(self, request_id: types.RequestId | None, answer: bytes) -> None:
+        if self._batch:
+            self._batch.add(request_id, answer)
+        if whole := self._batch.joined() if self._batch else answer:
+            self.deliver(whole, last=True)
 
     def deliver(self, data: bytes, last: bool) -> None:
         if not self.answer.done():
@@ -75,6 +83,8 @@ class _Session(ObjectSendStream[SessionMessage]):
         self.stream: Events | None = None
         # For calls of brief tools, once the handshake has settled the protocol version.
         self.runner: ServerRunner[Any] | None = None
+        self.version: str | None = None
+        self.may_be_asked = False
         self.last_used = time.monotonic()
 
     @property
@@ -87,7 +97,7 @@ class _Session(ObjectSendStream[SessionMessage]):
         if isinstance(message, types.JSONRPCRequest):
             request_id = message.id
             if request_id in self.unanswered:
-                raise HttpError(400, "A request with this id is still in flight in this session. Use a new id.")
+                raise HttpError(400, _ID_IN_USE)
             self.unanswered[request_id] = call
             metadata = ServerMessageMetadata(on_request_unanswered=lambda: self._cancelled(request_id))
         self._inbox.send_nowait(SessionMessage(message, metadata))
@@ -123,8 +133,10 @@ class _Session(ObjectSendStream[SessionMessage]):
             self.last_used = time.monotonic()
         else:
             call = self.unanswered.get(about)
-        if call:
-            call.deliver(encode(message), last)
+        if call and isinstance(message, types.JSONRPCResponse | types.JSONRPCError):
+            call.finish(message.id, encode(message))
+        elif call:
+            call.deliver(encode(message), last=False)
         elif self.stream and (self.sse or not last):
             self.stream.put_nowait(event(encode(message)))
 
@@ -154,6 +166,11 @@ class Sessions:
     @property
     def busy(self) -> bool:
         return any(session.unanswered for session in self._open.values())
+
+    async def announce_tools(self) -> None:
+        for session in self._open.values():
+            if session.stream:
+                session.stream.put_nowait(event(encode(TOOLS_CHANGED)))
 
     async def streamable(self, exchange: Exchange) -> None:
         exchange.require_method("POST", "GET", "DELETE")
@@ -190,8 +207,11 @@ class Sessions:
         await exchange.respond(202)
 
     async def _post(self, exchange: Exchange) -> None:
-        message = message_in(await exchange.body())
-        named = exchange.header(_SESSION_HEADER)
+        parsed, named = parse_message(await exchange.body()), exchange.header(_SESSION_HEADER)
+        if isinstance(parsed, Batch) and named:
+            await self._post_batch(exchange, self._find(named, sse=False), parsed)
+            return
+        message = single(parsed)
         if not isinstance(message, types.JSONRPCRequest):
             self._find(named, sse=False).submit(message)
             await exchange.respond(202)
@@ -199,7 +219,9 @@ class Sessions:
         exchange.require_accept(b"application/json")
         opening = message.method == "initialize" and not named
         session = self._start(sse=False) if opening else self._find(named, sse=False)
-        if session.runner and self._direct.takes(message):
+        if opening:
+            session.may_be_asked = direct.may_be_asked(message)
+        if session.runner and self._direct.takes(message, session.may_be_asked):
             session.last_used = time.monotonic()
             if answer := await direct.answer(session.runner, message):
                 await exchange.respond(200, answer)
@@ -213,12 +235,30 @@ class Sessions:
         elif answer:
             await exchange.respond(200, answer, self._after_handshake(session, answer) if opening else ())
 
+    async def _post_batch(self, exchange: Exchange, session: _Session, batch: Batch) -> None:
+        messages = batches.unpack(batch, session.version)
+        if isinstance(messages, Rejected):
+            raise HttpError(400, messages)
+        answers = batches.Answers(messages)
+        if not answers.awaited.isdisjoint(session.unanswered):
+            raise HttpError(400, _ID_IN_USE)
+        call, exchange.awaited = _Call(answers), list(answers.awaited)
+        for message in messages:
+            if not isinstance(message, Rejected):
+                session.submit(message, call)
+        answer = await call.answer if answers.awaited else answers.joined()
+        if call.events:
+            await exchange.stream(call.events.get_nowait() or b"", call.events)
+        else:
+            await exchange.respond(200 if answer else 202, answer or b"")
+
     def _after_handshake(self, session: _Session, answer: bytes) -> Headers:
         reply = message_in(answer)
         if not isinstance(reply, types.JSONRPCResponse):
             self._end(session)
             return ()
-        session.runner = self._runner(reply.result["protocolVersion"])
+        session.version = reply.result["protocolVersion"]
+        session.runner = self._runner(session.version)
         return [(_SESSION_HEADER, session.id.encode())]
 
     def _find(self, session_id: str, sse: bool) -> _Session:

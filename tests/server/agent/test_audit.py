@@ -88,8 +88,8 @@ def test_a_line_torn_anywhere_costs_no_other(ws, state, log):
     line = file.read_bytes()
     for cut in range(1, len(line)):
         file.write_bytes(line + line[:cut])
-        log.record("b", "read_file", "ok", 0)
-        assert [entry["agent"] for entry in audited(ws)] == ["a", "b"]
+        log.record("a", "edit_file", "ok", 0)
+        assert [entry["tool"] for entry in audited(ws)] == ["read_file", "edit_file"]
     shown = cli("log", ws)
     assert (shown.returncode, len(shown.stdout.splitlines()), shown.stderr) == (0, 2, "Skipped 1 damaged line.\n")
 

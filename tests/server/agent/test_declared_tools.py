@@ -10,7 +10,7 @@ from typing import Literal
 import anyio
 import pytest
 
-from server.agent import catalog, dispatch
+from server.agent import catalog
 from server.agent.dispatch import Caller
 from tests.support import cli, open_tools
 from tools.base.result import Result
@@ -49,8 +49,7 @@ def stamp(arguments, context):
 def declared(monkeypatch):
     tool = Tool("stamp", "Change case", Stamp, stamp, DESTRUCTIVE, paths=("targets",), logged=("pairs.key",))
     monkeypatch.setitem(sys.modules, "tools.stamp", types.SimpleNamespace(TOOL=tool))
-    for module in (catalog, dispatch):
-        monkeypatch.setattr(module, "TOOL_NAMES", (*module.TOOL_NAMES, "stamp"))
+    monkeypatch.setattr(catalog, "TOOL_NAMES", (*catalog.TOOL_NAMES, "stamp"))
 
 
 async def test_lists_and_enums_are_published(tools):

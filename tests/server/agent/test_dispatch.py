@@ -10,12 +10,12 @@ from tools.base.limits import CALLS_IN_FLIGHT, RESULT_BYTES
 pytestmark = pytest.mark.anyio
 
 CONTRACT = {
-    "read_file": "path offset? limit?",
+    "read_file": "path offset? limit? outline?",
     "write_file": "path content append?",
     "edit_file": "path old new replace_all?",
     "move_file": "path to",
     "list_files": "path? recursive? include_hidden?",
-    "search_files": "pattern? text? path? max_results? include_hidden?",
+    "search_files": "pattern? text? path? max_results? include_hidden? context?",
     "count_file_types": "path? recursive?",
     "current_time": "timezone?",
     "run_command": "command timeout? background?",
@@ -38,17 +38,17 @@ async def test_the_default_tools_have_flat_schemas_and_all_four_hints(tools):
     assert signatures == CONTRACT
 
 
-async def test_the_default_tools_cost_at_most_900_tokens(tools):
+async def test_the_default_tools_cost_at_most_1000_tokens(tools):
     instructions = build_server(tools.agent).instructions or ""
     cost = token_budget.count_tools(tools.agent.catalog.definitions, "claude-sonnet-4-6", instructions=instructions)
     assert len(cost.servers[0].tools) == 10
-    assert cost.tokens <= 900
+    assert cost.tokens <= 1000
 
 
 @pytest.mark.parametrize(
     ("name", "arguments", "said"),
     [
-        ("read_file", {"file": "a"}, "no argument 'file'. It takes path, offset (optional), limit (optional)."),
+        ("read_file", {"file": "a"}, "no argument 'file'. It takes path, offset (optional), limit (optional),"),
         ("read_file", {"path": None}, "needs the argument 'path'"),
         ("read_file", {"path": "a", "limit": "many"}, "'limit' for read_file: Input should be a valid integer"),
         ("read_file", {"path": "a", "limit": -1}, "'limit'"),

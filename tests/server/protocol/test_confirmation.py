@@ -6,7 +6,7 @@ import mcp_types as types
 import pytest
 from mcp import Client, StdioServerParameters
 
-from server.protocol import confirmation
+from server.agent import questions
 from server.protocol.adapter import build_server
 from tests.http_support import WIRES, HttpServer, audited, next_event, official_client
 from tests.support import COMMAND, open_tools, text_of
@@ -14,6 +14,7 @@ from tests.support import COMMAND, open_tools, text_of
 pytestmark = pytest.mark.anyio
 
 SETTINGS = {"agent": {"safety": {"require_confirmation": ["write_file", "edit_file", "run_command"]}}}
+YES = {"action": "accept", "content": {"allow": True}}
 WRITE = {"path": "a.txt", "content": "new words\n"}
 
 
@@ -24,11 +25,15 @@ class User:
         self._actions, self._meanwhile, self.questions = iter(actions), meanwhile, []
 
     async def __call__(self, context, params):
-        assert params.requested_schema["properties"] == {}
+        assert params.requested_schema["required"] == ["allow"]
         self.questions.append(params.message)
         self._meanwhile()
         action = next(self._actions)
-        return types.ErrorData(code=-32603, message="no") if action == "error" else types.ElicitResult(action=action)
+        if action == "error":
+            return types.ErrorData(code=-32603, message="no")
+        if isinstance(action, dict):
+            return types.ElicitResult(action="accept", content=action)
+        return types.ElicitResult(action=action, content={"allow": True} if action == "accept" else None)
 
 
 @pytest.fixture
@@ -105,7 +110,7 @@ async def test_a_file_that_changes_meanwhile_is_asked_about_again(server, ws):
 
 
 def approve(client, ticket, tool, arguments):
-    answer = {"requestState": ticket, "inputResponses": {"confirm": {"action": "accept"}}}
+    answer = {"requestState": ticket, "inputResponses": {"confirm": YES}}
     return client.request("tools/call", name=tool, arguments=arguments, **answer)["result"]
 
 
@@ -144,7 +149,7 @@ def test_an_answer_in_a_session_cannot_be_replayed_or_given_by_another_agent(ser
     for wire in ("old", "sse"):
         with server.client(wire, server.key("one"), capabilities={"elicitation": {}}) as client:
             first = client.messages("tools/call", name="write_file", arguments=WRITE)
-            yes = {"id": next(first)["id"], "result": {"action": "accept"}}
+            yes = {"id": next(first)["id"], "result": YES}
             assert client.post(yes, other).status == 404
             client.post(yes)
             assert not next(first)["result"]["isError"]
@@ -158,10 +163,10 @@ def test_an_answer_in_a_session_cannot_be_replayed_or_given_by_another_agent(ser
             assert not list(ws.iterdir())
 
 
-@pytest.mark.parametrize(("mode", "said"), [("auto", "declined"), ("legacy", "did not answer")])
-async def test_a_late_approval_counts_for_nothing(ws, monkeypatch, mode, said):
-    monkeypatch.setattr(confirmation, "ANSWER_SECONDS", 0.05)
-    user = User("accept", "decline")
+@pytest.mark.parametrize("mode", ["auto", "legacy"])
+async def test_a_late_approval_counts_for_nothing(ws, monkeypatch, mode):
+    monkeypatch.setattr(questions, "ANSWER_SECONDS", 0.05)
+    user = User("accept")
 
     async def slow_user(context, params):
         await anyio.sleep(0.5)
@@ -171,7 +176,7 @@ async def test_a_late_approval_counts_for_nothing(ws, monkeypatch, mode, said):
         open_tools(ws, settings=SETTINGS) as tools,
         Client(build_server(tools.agent), mode=mode, elicitation_callback=slow_user) as client,
     ):
-        assert said in (await client.call_tool("write_file", WRITE)).content[0].text
+        assert "did not answer" in (await client.call_tool("write_file", WRITE)).content[0].text
     assert not list(ws.iterdir())
 
 
@@ -193,9 +198,9 @@ def test_a_question_past_the_cap_lapses_the_oldest(server):
 
 def test_a_question_past_the_cap_is_refused_in_a_session(server):
     with server.client("sse", server.key(), capabilities={"elicitation": {}}) as client:
-        questions = [next(client.messages("tools/call", name="write_file", arguments=WRITE)) for _ in range(256)]
-        assert {question["method"] for question in questions} == {"elicitation/create"}
+        asked = [next(client.messages("tools/call", name="write_file", arguments=WRITE)) for _ in range(256)]
+        assert {question["method"] for question in asked} == {"elicitation/create"}
         assert "limit of 256 calls waiting" in text_of(client.call("write_file", **WRITE))
-        client.post({"id": questions[0]["id"], "result": {"action": "decline"}})
+        client.post({"id": asked[0]["id"], "result": {"action": "decline"}})
         assert "declined" in next_event(client.stream)
         assert next(client.messages("tools/call", name="write_file", arguments=WRITE))["method"] == "elicitation/create"

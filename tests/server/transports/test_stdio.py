@@ -55,7 +55,7 @@ async def test_the_python_client_works_in_both_eras(ws, mode, version):
         (b'{"jsonrpc":"2.0","id":5,"method":"ping","params":' + b"[" * 100_000, 5, "recursion"),
         (b'{"jsonrpc":"2.0","id":5,"method":7}', 5, "method"),
         (b'{"jsonrpc":"2.0","id":1.5,"method":"ping"}', None, "id"),
-        (b"[]", None, "Not a JSON-RPC request"),
+        (b"[]", None, "one JSON-RPC message at a time"),
     ],
     ids=["malformed", "not-utf8", "surrogate", "deep", "bad-method", "bad-id", "batch"],
 )

@@ -1,0 +1,83 @@
+"""What the user can do about requests and grants. The client's form, `allow` and the review page all come here."""
+
+from pathlib import Path
+
+from server.agent.audit import for_log, log_user_action
+from tools.base.errors import ToolError, state_errors
+from tools.base.grant_kinds import KINDS, KindName, action_of, normal_value, real_path
+from tools.base.grant_store import Grant, GrantStore, Request
+from tools.base.state import state_home
+from tools.base.wording import is_within
+
+
+def find_request(store: GrantStore, request_id: str) -> Request:
+    with state_errors(store.state):
+        found = [request for request in store.requests() if request.id == request_id]
+    if not found:
+        raise ToolError(f"There is no request {request_id[:80]!r} for {store.folder}. It may have been answered.")
+    return found[0]
+
+
+def answer(store: GrantStore, request: Request, allowed: bool, via: str, everywhere: bool = False) -> str:
+    """An approval holds for the agent that asked; with `everywhere`, for every agent in every workspace."""
+    if allowed:
+        if everywhere and not KINDS[request.kind].key:
+            raise ToolError("A confirmation covers one call, so it cannot hold everywhere.")
+        return grant(store, Grant(request.kind, request.value, None if everywhere else request.agent, everywhere), via)
+    with state_errors(store.state):
+        store.deny(request)
+    log_user_action(store.state, "deny", kind=request.kind, value=for_log(request.value), of=request.agent, via=via)
+    return f"Did not allow {request.action}, for agent {request.agent}."
+
+
+def named_grant(folder: Path, kind: KindName, value: str, agent: str | None, everywhere: bool) -> Grant:
+    """A grant as the user typed it. Raises ValueError."""
+    whole_path = everywhere and KINDS[kind].is_path and Path(value).is_absolute()
+    stored = normal_value(kind, value, folder)
+    # Everywhere, a relative path means that file in each workspace, which a whole path must not turn into.
+    return Grant(kind, str(folder / stored) if whole_path else stored, agent, everywhere)
+
+
+def grant(store: GrantStore, given: Grant, via: str) -> str:
+    if KINDS[given.kind].is_path and is_within(
+        real_path(given.kind, str(store.folder / given.value)), str(state_home())
+    ):
+        raise ToolError("No grant opens the state folder, where keys and grants are kept.")
+    with state_errors(store.state):
+        store.grant(given)
+    _log(store, "allow", given, via)
+    return f"Allowed {describe(given)}."
+
+
+def revoke(store: GrantStore, named: Grant, via: str, exactly: bool = False) -> str:
+    """With no agent named, it ends that grant for each agent that has it, unless `exactly` is set."""
+    with state_errors(store.state):
+        alike = [one for one in store.grants() if (one.kind, one.value) == (named.kind, named.value)]
+        ended = [
+            one
+            for one in alike
+            if one.everywhere == named.everywhere
+            and (one.agent == named.agent or (named.agent is None and not exactly))
+            and store.revoke(one)
+        ]
+    for one in ended:
+        _log(store, "revoke", one, via)
+    lines = [f"No longer allowed: {describe(one)}." for one in ended]
+    lines += [f"Still allowed: {describe(one)}." for one in alike if one not in ended]
+    if not ended:
+        raise ToolError(" ".join([f"There is no grant for {describe(named)}, so nothing was revoked.", *lines]))
+    return "\n".join(lines)
+
+
+def describe(given: Grant) -> str:
+    return f"{action_of(given.kind, given.value)}, {scope_of(given)}"
+
+
+def scope_of(given: Grant) -> str:
+    who = f"agent {given.agent}" if given.agent else "every agent"
+    return f"for {who} in every workspace" if given.everywhere else f"for {who}"
+
+
+def _log(store: GrantStore, what: str, given: Grant, via: str) -> None:
+    scope = {"of": given.agent or "", "where": "everywhere" if given.everywhere else ""}
+    log_user_action(store.state, what, kind=given.kind, value=for_log(given.value), **scope, via=via)

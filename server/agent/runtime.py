@@ -1,0 +1,65 @@
+"""What one agent's tools run on: its grants, shell and workspace, put together from its settings."""
+
+import hashlib
+
+from server.agent.journal import Journal
+from server.agent.running import RunningCommands
+from server.settings.configuration import AgentSettings, Configuration
+from tools.base.grant_kinds import KINDS
+from tools.base.grants import Grants
+from tools.base.protection import Protection
+from tools.documents.converter import Converter
+from tools.scheduling import Scheduler
+from tools.shell import document_worker
+from tools.shell.shell import Shell
+from tools.tool import Context
+from tools.workspace.workspace import Workspace
+
+# These keys of `safety` are read afresh at each use. A change of any other needs a new sandbox.
+_LIVE_KEYS = frozenset(["require_confirmation", *(kind.key for kind in KINDS.values())])
+
+
+def sandbox_settings(configuration: Configuration, settings: AgentSettings, has_jobs: bool) -> object:
+    """All that a `Runtime` is built on. While it stays equal, a reload of the settings can keep the jobs running."""
+    fixed = settings.safety.model_dump(exclude=set(_LIVE_KEYS))
+    return fixed, settings.roots, configuration.others_roots(settings), configuration.own_files, has_jobs
+
+
+class Runtime:
+    def __init__(self, configuration: Configuration, settings: AgentSettings, has_jobs: bool, journal: Journal) -> None:
+        safety, state = settings.safety, configuration.state
+        protection = Protection(safety.deny_paths, configuration.own_files)
+        # Hashed, since two names may differ only in a way that the disk ignores.
+        folder = state / "agents" / hashlib.sha256(settings.name.encode()).hexdigest()[:8]
+        hidden = configuration.others_roots(settings)
+        self.grants = Grants(
+            safety,
+            settings.roots,
+            agent=settings.name,
+            folder=configuration.roots[0],
+            hidden=hidden,
+            own_files=configuration.own_files,
+            on_request=journal.request,
+        )
+        self.shell = Shell(
+            settings.roots,
+            safety,
+            protection,
+            folder,
+            jobs=has_jobs,
+            hidden=hidden,
+            log_alert=journal.alert,
+            grants=self.grants,
+        )
+        converter = Converter(document_worker.command())
+        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder, self.grants, converter)
+        self.context = Context(self.workspace, self.shell, settings.search)
+        self.scheduler = Scheduler(self.workspace)
+        self._running = RunningCommands(state, settings.name, journal)
+        self.shell.hooks.append(self._running)
+
+    async def aclose(self) -> None:
+        self.grants.close()
+        await self.shell.aclose()
+        self._running.close()
+        self.workspace.close()

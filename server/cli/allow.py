@@ -1,0 +1,118 @@
+"""workspace-tools allow"""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import click
+
+from server.agent import answers
+from server.cli.options import PATH, agent_name, refuse_inside_sandbox
+from server.settings.configuration import recorded_folder
+from server.terminal import show
+from tools.base.errors import state_errors
+from tools.base.grant_kinds import KINDS
+from tools.base.grant_store import Grant, GrantStore, Request, shell_word
+from tools.base.wording import readable
+
+_STANDING = {name: kind for name, kind in KINDS.items() if kind.key}
+_KINDS_HELP = "\b\nKINDs:\n" + "\n".join(
+    f"  {f'{name} {kind.value}':18}Allow {kind.action.format(kind.value)}" for name, kind in _STANDING.items()
+)
+_TRIED_CHARACTERS = 300
+
+
+@click.command("allow", epilog=_KINDS_HELP)
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.argument("what", metavar="[ID | KIND", required=False)
+@click.argument("value", metavar="[VALUE]]", default="")
+@click.option("--deny", is_flag=True, help="Say no to the request ID.")
+@click.option("--revoke", is_flag=True, help="End the grant.")
+@click.option("--agent", metavar="NAME", callback=agent_name, help="For this agent only.")
+@click.option("--everywhere", is_flag=True, help="For every workspace.")
+@click.option("--json", "as_json", is_flag=True, help="List as JSON.")
+def command(
+    folder: Path,
+    what: str | None,
+    value: str,
+    deny: bool,
+    revoke: bool,
+    agent: str | None,
+    everywhere: bool,
+    as_json: bool,
+) -> None:
+    """List DIR's open requests and standing grants, answer the request ID, or grant a KIND ahead of time.
+
+    A relative path starts at DIR. Running servers follow within a second.
+    """
+    refuse_inside_sandbox("allow")
+    store = GrantStore(recorded_folder(folder))
+    kind = next((name for name in _STANDING if name == what), None)
+    if what is None:
+        if deny or revoke or everywhere:
+            raise click.UsageError("Name a request's ID, or a KIND.")
+        _list(store, agent, as_json)
+    elif as_json:
+        raise click.UsageError("--json goes with the list: give DIR alone.")
+    elif kind:
+        if deny:
+            raise click.UsageError("--deny answers a request's ID. To end a grant, use --revoke.")
+        try:
+            value = os.path.expanduser(value) if KINDS[kind].is_path else value
+            named = answers.named_grant(store.folder, kind, value, agent, everywhere)
+        except ValueError as error:
+            raise click.UsageError(f"{error}.") from None
+        show(answers.revoke(store, named, "allow") if revoke else answers.grant(store, named, "allow"))
+        if not revoke:
+            show(KINDS[kind].risk)
+    elif value or not re.fullmatch(r"[0-9a-f]+", what):
+        raise click.UsageError(f"{what[:80]!r} is neither a request's ID nor one of {', '.join(_STANDING)}.")
+    elif revoke or agent or (deny and everywhere):
+        raise click.UsageError("A request's ID takes only --deny or --everywhere. --revoke and --agent go with a KIND.")
+    else:
+        request = answers.find_request(store, what)
+        show(answers.answer(store, request, not deny, "allow", everywhere))
+        if not deny:
+            show(f"{request.tried}\n{request.risk}" if request.kind == "call" else request.risk)
+
+
+def _list(store: GrantStore, agent: str | None, as_json: bool) -> None:
+    with state_errors(store.state):
+        requests = [request for request in store.requests() if agent in (None, request.agent)]
+        grants = [grant for grant in store.standing() if agent is None or grant.agent in (None, agent)]
+    waiting = [request for request in requests if not request.denied]
+    denied = [request for request in requests if request.denied and request.kind != "call"]
+    if as_json:
+        lists = {"requests": map(_request_json, waiting), "denied": map(_request_json, denied)}
+        print(json.dumps({**{name: list(items) for name, items in lists.items()}, "grants": list(map(_json, grants))}))
+        return
+    allow = f"workspace-tools allow {shell_word(str(store.folder))}"
+    lines = ["Waiting for you:" if waiting else "No request is waiting."]
+    for request in waiting:
+        # A confirmation is about exactly what is shown, so none of it may be left out.
+        tried = request.tried.split("\n") if request.kind == "call" else [f"Tried: {_shortened(request.tried)}"]
+        lines += [f"  {request.id}  Allow {request.action}, for agent {request.agent}?"]
+        lines += [f"            {readable(line)}" for line in (*tried, request.risk)]
+    if waiting:
+        lines.append(f"Answer with: {allow} ID [--deny]")
+    if denied:
+        lines += ["", "Denied:", *(f"  {one.id}  {one.action}, for agent {one.agent}" for one in denied)]
+    lines += ["", "Allowed:" if grants else "Nothing is granted beyond the settings."]
+    lines += [f"  {f'{one.kind} {readable(one.value)}':40}  {answers.scope_of(one)}" for one in grants]
+    if grants:
+        lines.append(f"End one with: {allow} KIND [VALUE] --revoke")
+    show("\n".join(lines))
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _TRIED_CHARACTERS else f"{text[:_TRIED_CHARACTERS]} [cut]"
+
+
+def _request_json(request: Request) -> dict[str, Any]:
+    return {name: getattr(request, name) for name in ("id", "agent", "kind", "value", "tried", "risk", "time")}
+
+
+def _json(grant: Grant) -> dict[str, Any]:
+    return {name: getattr(grant, name) for name in ("kind", "value", "agent", "everywhere", "time")}

@@ -1,0 +1,66 @@
+"""Following the settings file while a server runs."""
+
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+import anyio
+import anyio.to_thread
+
+from server.settings.configuration import Configuration
+from tools.base.errors import SetupError
+from tools.base.wording import plain
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.2
+
+Stamp = tuple[int, int, int] | None
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        info = os.stat(path)
+    except OSError:
+        return None
+    return info.st_ino, info.st_mtime_ns, info.st_size
+
+
+class SettingsWatch:
+    """Make it before the settings are first read, so that a save in between is not missed."""
+
+    def __init__(self, path: Path | None, load: Callable[[], Configuration]) -> None:
+        self._path, self._load = path.expanduser().absolute() if path else None, load
+        self._real = os.path.realpath(self._path) if self._path else ""
+        self._applied = _stamp(self._path) if self._path else None
+
+    async def follow(self, first: Configuration, apply: Callable[[Configuration], Awaitable[None]]) -> None:
+        """Pass each saved version to `apply`, until cancelled. A version that cannot be used changes nothing."""
+        seen = self._applied
+        while self._path:
+            await anyio.sleep(_POLL_SECONDS)
+            before, seen = seen, await anyio.to_thread.run_sync(_stamp, self._path, abandon_on_cancel=True)
+            # An editor may still be writing, and the first half of a file can be valid and allow more than the whole.
+            if seen != before or seen == self._applied:
+                continue
+            self._applied = seen
+            try:
+                configuration = await anyio.to_thread.run_sync(self._checked, first, abandon_on_cancel=True)
+                if _stamp(self._path) == seen:
+                    await apply(configuration)
+                    logger.warning("The settings were reloaded.")
+            except (SetupError, OSError) as error:
+                logger.warning("%s", plain(f"The settings stay as they were: {error}"))
+
+    def _checked(self, first: Configuration) -> Configuration:
+        assert self._path
+        if not self._path.stat().st_size:
+            raise SetupError(f"{self._path} is empty. To return to the defaults, write {{}} in it.")
+        # Only the file itself is protected. A link or folder on the way to it may lie where an agent can change it.
+        if os.path.realpath(self._path) != self._real:
+            raise SetupError(f"{self._path} now leads to another file. Restart the server to use that one.")
+        configuration = self._load()
+        if configuration.roots[0] != first.roots[0] or not set(configuration.roots) <= set(first.roots):
+            raise SetupError("a served folder now leads somewhere else. Restart the server.")
+        return configuration
