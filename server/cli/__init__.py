@@ -22,6 +22,8 @@ SUMMARIES = {
     "doctor": "Show what is enforced on this machine, by trying it",
     "tokens": "Show what this server's tools cost in tokens",
     "key": "Mint or revoke an agent's key for HTTP",
+    "allow": "Answer an agent's requests, and grant or revoke rights",
+    "jobs": "Show or stop the commands that run now",
     "log": "Show who did what",
     "undo": "Take back a change made by a file tool",
 }

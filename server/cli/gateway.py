@@ -45,7 +45,7 @@ def command(file: Path) -> None:
         async with anyio.create_task_group() as tasks:
             fleet = Fleet(configs, tasks)
             try:
-                await serve_stdio(GatewayServer(fleet), frozenset())
+                await serve_stdio(GatewayServer(fleet))
             finally:
                 fleet.drop_index()
                 tasks.cancel_scope.cancel()

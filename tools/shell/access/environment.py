@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from tools.base.safety import Safety
+from tools.base.safety import SANDBOX_MARK, Safety
 
 # Each names the folder of one toolchain, which commands may read.
 TOOLCHAIN_VARIABLES = (
@@ -24,6 +24,7 @@ _IDENTITY = (
 _ADDRESSES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _UNATTENDED = {
     "TERM": "dumb",
+    SANDBOX_MARK: "1",
     "PAGER": "cat",
     "GIT_PAGER": "cat",
     "GIT_EDITOR": "true",
