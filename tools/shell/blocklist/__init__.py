@@ -15,13 +15,13 @@ _LINE_ENDS = re.compile(r"\r\n?|[\x03\x04\x15]")
 
 
 class Blocklist:
-    """Holds no state between checks, so threads may share one. Raises ValueError for a rule that makes no sense."""
+    """Holds no state between checks, so threads may share one. Raises ValueError for a malformed rule."""
 
     def __init__(self, rules: Iterable[str]) -> None:
         self._rules = tuple(map(parse_rule, rules))
         whole = [rule.program for rule in self._rules if rule.bans_whole_program and "*" not in rule.program]
         self.whole_programs: tuple[str, ...] = tuple(dict.fromkeys(whole))
-        # One group for each rule, in order.
+        # Group N of the pattern matches the program of rule N, which `_rule_mentioned_in` relies on.
         names = "|".join(f"({re.escape(max(rule.program.split('*'), key=len))})" for rule in self._rules)
         self._banned_names = re.compile(rf"(?<![\w-])(?:{names})(?![\w-])", re.IGNORECASE)
 
@@ -32,27 +32,27 @@ class Blocklist:
         except LimitError as limit:
             raise _too_complex("command", limit) from None
         for script in unparsed:
-            if rule := self._mentioned(script):
+            if rule := self._rule_mentioned_in(script):
                 raise RefusedError(
                     f'Blocked by the rule "{rule.text}": this command mentions {rule.program} and is not valid shell, '
                     "so what it would run cannot be told. Close its quotes and brackets, and try again."
                 )
 
     def check_input(self, text: str) -> None:
-        """The same for text typed into a job. The job may not be a shell, so bad syntax alone is no reason."""
+        """Like `check`, for text typed into a job. The job may not be a shell, so bad syntax is not refused."""
         try:
             self._judge(_LINE_ENDS.sub("\n", text), typed=True)
         except LimitError as limit:
-            if self._mentioned(text):
+            if self._rule_mentioned_in(text):
                 raise _too_complex("input", limit) from None
 
     def _judge(self, text: str, *, typed: bool) -> list[str]:
-        """Gives the scripts in `text` that did not parse."""
+        """Returns the scripts in `text` that did not parse."""
         if not self._rules:
             return []
         judge = Judge(self._rules, self._banned_names, typed=typed)
         try:
-            # A shell drops a NUL that it reads, and an argument ends at one.
+            # Check both readings of a NUL: a shell that reads one drops it, but one in an argument ends the text.
             judge.script(text.replace("\0", ""))
             if "\0" in text:
                 judge.script(text.partition("\0")[0])
@@ -60,14 +60,14 @@ class Blocklist:
             raise _refusal(violation) from None
         return judge.unparsed
 
-    def _mentioned(self, text: str) -> Rule | None:
+    def _rule_mentioned_in(self, text: str) -> Rule | None:
         found = self._banned_names.search(text)
         return self._rules[found.lastindex - 1] if found and found.lastindex else None
 
 
 def _refusal(violation: ViolationError) -> RefusedError:
     rule = violation.rule
-    if not violation.named:
+    if not violation.is_name_known:
         advice = "The program's name is computed and may be that one. If it is another, write its name out"
     elif rule.bans_whole_program:
         advice = f"Do the work without {rule.program}, or ask the user to run it"

@@ -55,7 +55,7 @@ def _read(arguments: Sequence[str], stdin: list[str], variables: Variables, budg
     options, names = split_options(arguments, ("-a", "-d", "-i", "-n", "-N", "-p", "-t", "-u"))
     separators = "".join(variables.get("IFS")[-1][:1])[:8]
     rows = []
-    for (line,) in variables.thinned((line,) for lines in _lines(stdin, budget) for line in lines):
+    for (line,) in variables.pruned((line,) for lines in _lines(stdin, budget) for line in lines):
         for separator in separators:
             line = line.replace(separator, " ")
         rows.append(line.split() if separators else [line])

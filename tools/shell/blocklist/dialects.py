@@ -1,4 +1,4 @@
-"""The other ways in which well-known programs let their arguments be spelled."""
+"""Equivalent spellings of well-known programs' arguments, so that a rule on `rm -rf` also covers `rm -R --force`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 class Dialect:
     # From a flag to the flags that it stands for. Long flags that are listed can be abbreviated.
     flags: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # The options that take a value.
     valued: frozenset[str] = frozenset()
     # From a whole argument, or a flag joined to its value, to its usual spelling.
     synonyms: Mapping[str, str] = field(default_factory=dict)
     has_subcommands: bool = True
-    # Whether `flags` lists all that the program has, so that any other flag tells of another program.
-    is_complete: bool = False
+    # If so, a command with a computed name and any other flag cannot be this program.
+    lists_all_flags: bool = False
     # False where `-abc` is one flag and not three.
     clusters: bool = True
 
@@ -59,7 +60,7 @@ DIALECTS: Mapping[str, Dialect] = {
         f"{_RECURSIVE} {_FORCE} -d,--dir -v,--verbose -i,--interactive -I -P -W -x "
         "--one-file-system --preserve-root --no-preserve-root",
         has_subcommands=False,
-        is_complete=True,
+        lists_all_flags=True,
     ),
     "cp": _dialect(f"{_RECURSIVE} {_FORCE} -a,--archive=-a+-r", "-t -S", has_subcommands=False),
     **dict.fromkeys(["mv", "ln", "cat", "dd", "shred", "tee", "touch", "truncate", "rmdir"], _FILES),

@@ -1,4 +1,4 @@
-"""Turns words into the arguments that they may become."""
+"""Word expansion: all the arguments that a word may expand to."""
 
 import re
 from collections.abc import Callable
@@ -23,12 +23,12 @@ from tools.shell.blocklist.variables import ARGUMENTS, BLANKS, UNKNOWN_VALUE, Va
 _INDEX = re.compile(r"-?\d{1,4}", re.ASCII)
 _ELEMENT_KEY = re.compile(r"\A\[[^]]*\]=")
 
-# What one part of a word gave, and whether that is then split at IFS.
+# The expansion of one part of a word, and whether field splitting applies to it.
 _Piece = tuple[Value, bool]
 
 
 class Expander:
-    """Each method gives every result that is possible. `substitute` judges commands and gives what they may print."""
+    """Methods return all possible results. `substitute` checks a substitution's commands and returns their output."""
 
     def __init__(self, variables: Variables, budget: Budget, substitute: Callable[[Substitution], list[str]]) -> None:
         self._variables = variables
@@ -45,7 +45,7 @@ class Expander:
     def fields(self, word: Word) -> list[Value]:
         if len(word) == 1 and isinstance(word[0], str) and "{" not in word[0]:
             return [(word[0],)]
-        return self.joined([self._split(braced) for braced in expand_braces(word, self._budget)])
+        return self.joined([self._split_word(braced) for braced in expand_braces(word, self._budget)])
 
     def joined(self, choices: list[list[Value]]) -> list[Value]:
         results = []
@@ -55,9 +55,9 @@ class Expander:
         return list(dict.fromkeys(results))
 
     def texts(self, word: Word) -> list[str]:
-        """As in an assignment: no braces and no splitting."""
+        """Expand as in an assignment: with no brace expansion and no field splitting."""
         picks = self._budget.combinations([self._pieces(part) for part in word])
-        return list(dict.fromkeys("".join(" ".join(value) for value, _ in self._paid(pieces)) for pieces in picks))
+        return list(dict.fromkeys("".join(" ".join(value) for value, _ in self._charged(pieces)) for pieces in picks))
 
     def assign(self, assignment: Assignment) -> None:
         old = self._variables.get(assignment.name)
@@ -71,26 +71,28 @@ class Expander:
         if keys == ["0"] and not assignment.appends:
             old = list(dict.fromkeys(("", *array[1:]) for array in old))
         values = []
-        for array, (key,), (text,) in self._budget.combinations([old, _plain(keys), _plain(texts)]):
+        for array, (key,), (text,) in self._budget.combinations([old, _as_values(keys), _as_values(texts)]):
             index = int(key) if _INDEX.fullmatch(key) else len(array)
             start = "".join(array[index:][:1]) if assignment.appends else ""
             self._budget.spend(0, len(start) + len(array))
             values.append((*array[:index], start + text, *array[index:][1:]))
         self._variables.set(assignment.name, values)
 
-    def _paid(self, pieces: tuple[_Piece, ...]) -> tuple[_Piece, ...]:
+    def _charged(self, pieces: tuple[_Piece, ...]) -> tuple[_Piece, ...]:
         for value, _ in pieces:
             self._budget.spend(len(value) // 4, sum(map(len, value)))
         return pieces
 
-    def _split(self, word: Word, *, splits_text: bool = False) -> list[Value]:
+    def _split_word(self, word: Word, *, splits_text: bool = False) -> list[Value]:
         choices = [[((part,), splits_text)] if isinstance(part, str) else self._pieces(part) for part in word]
         separators = dict.fromkeys("".join(value[:1]).replace(UNKNOWN, BLANKS) for value in self._variables.get("IFS"))
         picks = self._budget.combinations(choices)
         self._budget.spend((len(separators) - 1) * len(picks) * len(word))
-        return list(dict.fromkeys(self._cut(self._paid(pieces), ifs[:8]) for pieces in picks for ifs in separators))
+        return list(
+            dict.fromkeys(self._split_at_ifs(self._charged(pieces), ifs[:8]) for pieces in picks for ifs in separators)
+        )
 
-    def _cut(self, pieces: tuple[_Piece, ...], separators: str) -> Value:
+    def _split_at_ifs(self, pieces: tuple[_Piece, ...], separators: str) -> Value:
         fields: list[list[str]] = [[]]
         for value, splits in pieces:
             for index, element in enumerate(value):
@@ -108,7 +110,7 @@ class Expander:
         unknown = UNKNOWN_OR_ABSENT if all(splits for _, splits in pieces) else UNKNOWN
         texts = map("".join, filter(None, fields))
         if len(pieces) == 1 and not pieces[0][1]:
-            return tuple(texts)  # An array's element that may be absent stays so.
+            return tuple(texts)  # Unchanged, so that an UNKNOWN_OR_ABSENT element of an array keeps that mark.
         return tuple(unknown if text and not text.strip(UNKNOWN) else text for text in texts)
 
     def _pieces(self, part: Part) -> list[_Piece]:
@@ -129,7 +131,7 @@ class Expander:
         if operator.lstrip(":") in ("-", "=", "+", "?"):
             return self._with_default(parameter, values)
         if operator or parameter.argument:
-            picks = self._budget.combinations([values, _plain(self.texts(parameter.argument))])
+            picks = self._budget.combinations([values, _as_values(self.texts(parameter.argument))])
             values = [
                 slice_of(value, argument)
                 if is_list and operator == ":"
@@ -140,7 +142,7 @@ class Expander:
 
     def _with_default(self, parameter: Parameter, values: list[Value]) -> list[_Piece]:
         sign = parameter.operator[-1]
-        defaults = self._split(parameter.argument, splits_text=True)
+        defaults = self._split_word(parameter.argument, splits_text=True)
         empty_counts = parameter.operator[0] == ":"
         present = [value for value in values if any(value) or not empty_counts]
         may_be_set = bool(present)
@@ -167,16 +169,16 @@ class Expander:
         if is_list:
             values = [array[name == ARGUMENTS and parameter.operator != ":" :] for array in arrays]
             if keys[0] == "*" and parameter.quoted and parameter.operator != ":":
-                self._paid(tuple((value, False) for value in values))
+                self._charged(tuple((value, False) for value in values))
                 values = [(" ".join(value),) for value in values]
             return values, True
         values = [(element,) for array in arrays for key in keys for element in _elements(array, key)]
         if parameter.prefix:
             values = [array[:1] for (target,) in values for array in self._variables.get(target)]
-        return self._variables.thinned(values), False
+        return self._variables.pruned(values), False
 
 
-def _plain(texts: list[str]) -> list[Value]:
+def _as_values(texts: list[str]) -> list[Value]:
     return [(text,) for text in texts]
 
 

@@ -1,4 +1,4 @@
-"""Holds each program that may run against the rules, then follows what that program would start."""
+"""Checks each program that a script may run against the rules, and then whatever that program would start."""
 
 import re
 import shlex
@@ -15,21 +15,22 @@ from tools.shell.blocklist.rules import Rule
 from tools.shell.blocklist.walker import Texts, Walker
 from tools.shell.blocklist.wrappers import SHELLS, WRAPPERS, Launch, PerItem, Program, Script, ScriptFile
 
-_UNSURE_NAME = re.compile(r"[\0*?]|\[.")
+_COMPUTED_NAME = re.compile(r"[\0*?]|\[.")
 _PYTHON_VERSION = re.compile(r"(?<=^python3)\.\d+$")
-_ITEM_ENDS = re.compile(r"[\n\0]")
-# These run text as code, or move text or a program to a name from which it may be run.
-_CODE_CARRIERS = frozenset({"eval", "trap", "source", ".", "alias", "hash", "cat", "tee", "cp", "ln"})
+_ITEM_SEPARATORS = re.compile(r"[\n\0]")
+# These run text as code (eval, source), or put text or a program under a name that may be run later (tee, ln, alias).
+_INDIRECT_RUNNERS = frozenset({"eval", "trap", "source", ".", "alias", "hash", "cat", "tee", "cp", "ln"})
 
 
 class ViolationError(Exception):
-    def __init__(self, rule: Rule, *, named: bool) -> None:
+    def __init__(self, rule: Rule, *, is_name_known: bool) -> None:
         self.rule = rule
-        self.named = named
+        # False if the program's name is computed, and only might be the banned one.
+        self.is_name_known = is_name_known
 
 
 class Judge(Walker):
-    """Serves one check. `unparsed` gathers the scripts that had bad syntax."""
+    """The state of one check; raises ViolationError. `unparsed` collects the scripts that had bad syntax."""
 
     def __init__(self, rules: Sequence[Rule], banned_names: re.Pattern[str], *, typed: bool) -> None:
         super().__init__(banned_names)
@@ -37,28 +38,28 @@ class Judge(Walker):
         self._rules = rules
         self._typed = typed
         self._aliases: dict[str, str] = {}
-        self._entered: set[tuple[str, str]] = set()
+        self._in_progress: set[tuple[str, str]] = set()
 
     def script(self, text: str) -> Texts:
         self.budget.spend(len(text) // 3)
         parser = Parser(text, self.budget)
         body = parser.commands()
-        if parser.broken:
+        if parser.has_syntax_error:
             self.unparsed.append(text)
         return self.walk(body)
 
-    def cares_for(self, path: str) -> bool:
+    def needs_arguments(self, path: str) -> bool:
         name = _name(path)
         return (
             name in WRAPPERS
             or name in BUILTINS
-            or name in _CODE_CARRIERS
+            or name in _INDIRECT_RUNNERS
             or (self.captured and name in PRINTERS)
             or path in self.functions
             or path in self._aliases
             or (bool(self.files) and "/" in path)
-            or _UNSURE_NAME.search(name) is not None
-            or any(rule.names(program_name(path)) for rule in self._rules)
+            or _COMPUTED_NAME.search(name) is not None
+            or any(rule.matches_name(program_name(path)) for rule in self._rules)
         )
 
     def run(self, argv: Sequence[str]) -> Texts:
@@ -73,7 +74,7 @@ class Judge(Walker):
                 present = [word for word in argv if word != UNKNOWN_OR_ABSENT]
                 output += [UNKNOWN, *self.run(present)] if present else []
             if path in self._aliases:
-                output += self._once(
+                output += self._without_recursion(
                     "alias", path, partial(self.script, f"{self._aliases[path]} {shlex.join(arguments)}")
                 )
             if path in self.functions:
@@ -81,38 +82,39 @@ class Judge(Walker):
             if "/" in path:
                 scripts = list(filter(_is_shell_script, self.read_file(path)))
                 output += self._script_file(ScriptFile(path, argv), scripts)
-            for name in self._meanings(_name(path)):
+            for name in self._matching_wrappers(_name(path)):
                 output += self._follow(name, arguments)
         return self.distinct(output) or [UNKNOWN]
 
     def _judge(self, name: str, arguments: Sequence[str]) -> None:
         if self._typed and arguments and arguments[0] in ("=", "==", "+=", ":="):
-            return  # A variable in some other language.
+            return  # Typed at another language's prompt, as in Python's `sudo = True`.
         if has_wildcard(name):
             self.budget.spend(min(len(name), 64) * 4)
         for rule in self._rules:
             if rule.is_broken_by(name, arguments):
-                raise ViolationError(rule, named=UNKNOWN not in name)
+                raise ViolationError(rule, is_name_known=UNKNOWN not in name)
 
-    def _meanings(self, name: str) -> list[str]:
+    def _matching_wrappers(self, name: str) -> list[str]:
+        """The wrappers that a glob such as `ba?h` may name. Any other name stands for itself."""
         name = name.replace(UNKNOWN, "")
         if name != "[" and has_wildcard(name) and name.strip("*?"):
             self.budget.spend(len(WRAPPERS) // 4)
             return [known for known in WRAPPERS if glob_matches(known, name)]
         return [name]
 
-    def _once(self, kind: str, name: str, action: Callable[[], Texts]) -> Texts:
-        """Follows an alias or a file's text, but not into itself."""
-        if (kind, name) in self._entered:
+    def _without_recursion(self, kind: str, name: str, action: Callable[[], Texts]) -> Texts:
+        """Run `action` to follow an alias or a script file, unless that one is already being followed."""
+        if (kind, name) in self._in_progress:
             return []
-        self._entered.add((kind, name))
+        self._in_progress.add((kind, name))
         output = action()
-        self._entered.remove((kind, name))
+        self._in_progress.remove((kind, name))
         return output
 
     def _follow(self, name: str, arguments: Sequence[str]) -> Texts:
-        if name in _CODE_CARRIERS:
-            return self._carry(name, arguments)
+        if name in _INDIRECT_RUNNERS:
+            return self._follow_indirect(name, arguments)
         if builtin := BUILTINS.get(name):
             builtin(arguments, self.stdin, self.variables, self.budget)
         if name in WRAPPERS and (launches := list(WRAPPERS[name](arguments))):
@@ -122,7 +124,7 @@ class Judge(Walker):
             return PRINTERS[name](arguments, self.stdin, self.budget)
         return []
 
-    def _carry(self, name: str, arguments: Sequence[str]) -> Texts:
+    def _follow_indirect(self, name: str, arguments: Sequence[str]) -> Texts:
         options, operands = split_options(arguments, ("-p",) if name == "hash" else ())
         if name == "eval":
             return self.script(" ".join(operands))
@@ -137,7 +139,7 @@ class Judge(Walker):
         elif name == "hash" and (program := options.get("-p")):
             self._aliases.update(dict.fromkeys(operands, shlex.quote(program)))
         elif name in ("cp", "ln") and len(operands) == 2:
-            # To run the new name is to run the old one.
+            # Record the copy as a script that runs the original, so that `cp /bin/rm x; ./x -rf` is caught.
             self.write_file(operands[1], [f'{shlex.quote(operands[0])} "$@"'], appends=False)
         elif name == "alias":
             for alias, _, text in (operand.partition("=") for operand in operands if "=" in operand):
@@ -152,7 +154,7 @@ class Judge(Walker):
             return self.with_arguments(launch.argv, partial(self.script, launch.text))
         if isinstance(launch, ScriptFile):
             texts = self.read_file(launch.path)
-            # A script that comes from stdin has used it up.
+            # A script read from stdin has consumed it, so its commands do not read the same text again.
             stdin = [UNKNOWN] if texts is self.stdin else self.stdin
             return self.with_streams(stdin, self.captured, partial(self._script_file, launch, texts))
         if isinstance(launch, PerItem):
@@ -162,20 +164,22 @@ class Judge(Walker):
             )
         if not launch.argv:
             return []
-        with self.variables.preserved(*[setting.partition("=")[0] for setting in launch.settings]):
-            declare(launch.settings, self.stdin, self.variables, self.budget)
+        with self.variables.preserved(*[setting.partition("=")[0] for setting in launch.assignments]):
+            declare(launch.assignments, self.stdin, self.variables, self.budget)
             return self.run(launch.argv)
 
     def _script_file(self, file: ScriptFile, texts: Texts) -> Texts:
         output = []
         for text in texts:
             if text != UNKNOWN:
-                output += self._once("file", text, partial(self._launch, Script(text, file.argv)))
+                output += self._without_recursion("file", text, partial(self._launch, Script(text, file.argv)))
         return output
 
     def _per_item(self, launch: PerItem) -> list[Launch]:
         self.budget.spend(0, 0 if launch.items else sum(map(len, self.stdin)) * 16)
-        lines = launch.items or [line.strip() or UNKNOWN for text in self.stdin for line in _ITEM_ENDS.split(text)]
+        lines = launch.items or [
+            line.strip() or UNKNOWN for text in self.stdin for line in _ITEM_SEPARATORS.split(text)
+        ]
         items = self.distinct([*lines])
         size = sum(map(len, launch.argv))
         markers = sum(word.count(launch.marker) for word in launch.argv) if launch.marker else 0

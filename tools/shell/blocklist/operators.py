@@ -1,4 +1,4 @@
-"""What `${name#pattern}` and its kin make of a known value."""
+"""The operators of parameter expansion, such as `${name#pattern}`, applied to a known value."""
 
 import re
 from fnmatch import fnmatchcase

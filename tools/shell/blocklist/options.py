@@ -1,4 +1,4 @@
-"""Program names and options, read the way the disk and getopt read them."""
+"""Normalises program names, and parses options as getopt does."""
 
 from collections.abc import Collection, Sequence
 
@@ -19,7 +19,7 @@ def is_option(argument: str) -> bool:
     return argument.startswith("-") and argument != "-"
 
 
-def complete(flag: str, known: Collection[str]) -> str:
+def expand_abbreviation(flag: str, known: Collection[str]) -> str:
     """The long option that `flag` abbreviates, or else `flag`."""
     if flag in known or len(flag) < 3:
         return flag
@@ -32,7 +32,7 @@ def read_option(arguments: Sequence[str], index: int, valued: Collection[str]) -
     following = arguments[index + 1] if index + 1 < len(arguments) else ""
     if argument.startswith("--") or argument in valued:
         flag, equals, value = argument.partition("=")
-        flag = complete(flag.replace(UNKNOWN, ""), valued)
+        flag = expand_abbreviation(flag.replace(UNKNOWN, ""), valued)
         if equals or flag not in valued:
             return [(flag, value if equals else None)], index + 1
         return [(flag, following)], index + 2

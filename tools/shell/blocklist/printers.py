@@ -1,4 +1,4 @@
-"""What the few programs with foreseeable output print, since a shell may go on to run it."""
+"""Predicts the output of simple programs such as echo, since it may be run: `echo sudo id | sh`."""
 
 import base64
 import re
@@ -14,7 +14,7 @@ from tools.shell.blocklist.options import is_option
 _ECHO_OPTION = re.compile(r"-[neE]+")
 _CONVERSION = re.compile(r"%[-+ #\d.]{0,16}([A-Za-z%])")
 
-# Gives what a program may print, from its arguments and what its input may be.
+# From a program's arguments and its possible inputs to its possible outputs.
 Printer = Callable[[Sequence[str], list[str], Budget], list[str]]
 
 

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from tools.shell.blocklist.bash.syntax import UNKNOWN, UNKNOWN_OR_ABSENT
 from tools.shell.blocklist.dialects import DIALECTS, ORDINARY, Dialect
 from tools.shell.blocklist.operators import glob_matches, has_wildcard
-from tools.shell.blocklist.options import complete, is_option, program_name, read_option
+from tools.shell.blocklist.options import expand_abbreviation, is_option, program_name, read_option
 
 _PROGRAM = re.compile(r"[\w.+@*\[][\w .+@*-]*")
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
 _SHELL_SYNTAX = re.compile(r"[|&;<>()`\n]|\$(?!HOME\b|\{HOME\})")
 _HOME = re.compile(r"\$HOME\b|\$\{HOME\}")
-# Too long to be meant as a cluster of letters, as in `terraform apply -auto-approve`.
+# A long option with one dash, too long to be a cluster of short flags, as in `terraform apply -auto-approve`.
 _LONG_WITH_ONE_DASH = re.compile(r"-[a-z][a-z-]{5,}(=.*)?")
 _VERSIONED = re.compile(r"(python|pip)[\d.]+")
 _SCRIPT_SUFFIXES = (".sh", ".py", ".js", ".ts", ".rb", ".pl")
-# Nearly every program that has these long flags has these letters for them. The reverse is not so.
-_USUAL_LETTERS = {"--force": ("-f",), "--recursive": ("-r", "-R"), "--all": ("-a",), "--yes": ("-y",)}
+# A long flag is taken to imply its usual short one. Not the reverse, since -f and -a often mean something else.
+_USUAL_SHORT_FLAGS = {"--force": ("-f",), "--recursive": ("-r", "-R"), "--all": ("-a",), "--yes": ("-y",)}
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class Rule:
     def bans_whole_program(self) -> bool:
         return not (self.subcommand or self.flags or self.words)
 
-    def names(self, name: str) -> bool:
-        """Whether `name` is this program, one of its family (`mkfs.ext4`), or a glob that finds it."""
+    def matches_name(self, name: str) -> bool:
+        """Whether `name` is this program, one of its family (`mkfs.ext4`), or a glob that matches it."""
         if name == self.program:
             return True
         if has_wildcard(self.program):
@@ -49,16 +49,16 @@ class Rule:
         return self.program == stem or (versioned is not None and self.program == versioned[1])
 
     def is_broken_by(self, name: str, arguments: Sequence[str]) -> bool:
-        if self.names(name.replace(UNKNOWN, "")):
-            return self.bans_whole_program or self._is_completed_by(arguments, surely_named=True)
+        if self.matches_name(name.replace(UNKNOWN, "")):
+            return self.bans_whole_program or self._matches_arguments(arguments, is_name_known=True)
         may_be_named = (UNKNOWN in name or "*" in name or "?" in name) and not self.bans_whole_program
         return (
             may_be_named
             and glob_matches(self.program, name.replace(UNKNOWN, "*"))
-            and self._is_completed_by(arguments, surely_named=False)
+            and self._matches_arguments(arguments, is_name_known=False)
         )
 
-    def _is_completed_by(self, arguments: Sequence[str], *, surely_named: bool) -> bool:
+    def _matches_arguments(self, arguments: Sequence[str], *, is_name_known: bool) -> bool:
         dialect = DIALECTS.get(self.program, ORDINARY)
         arguments = [dialect.synonyms.get(argument, argument.rstrip("\r")) for argument in arguments]
         flags: set[str] = set()
@@ -66,19 +66,19 @@ class Rule:
             index = _find_subcommand(arguments, self.subcommand, dialect)
             if index is None:
                 return False
-            flags = _read(arguments[:index], dialect)[0]
+            flags = _flags_and_words(arguments[:index], dialect)[0]
             arguments = arguments[index + 1 :]
             dialect = DIALECTS.get(f"{self.program} {self.subcommand}", dialect)
-        found, words = _read(arguments, dialect)
+        found, words = _flags_and_words(arguments, dialect)
         # `"$PYTHON" -m pytest -rf` is not rm, which has no -m.
-        if not surely_named and dialect.is_complete and not found <= dialect.flags.keys():
+        if not is_name_known and dialect.lists_all_flags and not found <= dialect.flags.keys():
             return False
         flags |= found
         if (self.program, self.subcommand) == ("git", "push"):
             flags |= {{"+": "-f", ":": "-d"}.get(word[:1], "") for word in words if len(word) > 1}
             words += [word.rpartition(":")[2].lstrip("+").removeprefix("refs/heads/") for word in words]
         if not dialect.flags:
-            flags.update(*[_USUAL_LETTERS.get(complete(flag, _USUAL_LETTERS), ()) for flag in flags])
+            flags.update(*[_USUAL_SHORT_FLAGS.get(expand_abbreviation(flag, _USUAL_SHORT_FLAGS), ()) for flag in flags])
             flags.update(["-" + argument.partition("=")[0] for argument in arguments if is_option(argument)])
         return all(_has_flag(wanted, flags, dialect) for wanted in self.flags) and all(
             any(_is_same_word(wanted, word) for word in words) for wanted in self.words
@@ -105,7 +105,7 @@ def parse_rule(text: str) -> Rule:
         dialect = DIALECTS.get(f"{program} {subcommand}", dialect)
     if dialect is ORDINARY:
         arguments = ["-" + word if _LONG_WITH_ONE_DASH.fullmatch(word) else word for word in arguments]
-    flags, words = _read(arguments, dialect)
+    flags, words = _flags_and_words(arguments, dialect)
     return Rule(text.strip(), program.removesuffix(".*"), subcommand, frozenset(flags), tuple(filter(None, words)))
 
 
@@ -127,8 +127,8 @@ def _find_subcommand(arguments: Sequence[str], wanted: str, dialect: Dialect) ->
     return None
 
 
-def _read(arguments: Sequence[str], dialect: Dialect) -> tuple[set[str], list[str]]:
-    """Flags in their usual spelling, and all other words, the values of options included."""
+def _flags_and_words(arguments: Sequence[str], dialect: Dialect) -> tuple[set[str], list[str]]:
+    """Flags in their canonical spelling, and all other words, the values of options included."""
     flags: set[str] = set()
     words: list[str] = []
     index = 0
@@ -142,7 +142,7 @@ def _read(arguments: Sequence[str], dialect: Dialect) -> tuple[set[str], list[st
         elif dialect.clusters or argument in dialect.valued:
             options, index = read_option(arguments, index, dialect.valued)
             for flag, value in options:
-                flags.update(dialect.flags.get(complete(flag, dialect.flags), (flag,)))
+                flags.update(dialect.flags.get(expand_abbreviation(flag, dialect.flags), (flag,)))
                 if value:
                     words.append(dialect.synonyms.get(flag + value, value))
         else:
@@ -154,7 +154,7 @@ def _read(arguments: Sequence[str], dialect: Dialect) -> tuple[set[str], list[st
 def _has_flag(wanted: str, flags: set[str], dialect: Dialect) -> bool:
     if wanted in flags:
         return True
-    # An abbreviation, unless it ends where a word does: `--force` is an option beside `--force-reinstall`.
+    # Accept an abbreviation, but not one that stops at a hyphen: `--force` is not short for `--force-reinstall`.
     return wanted.startswith("--") and any(
         wanted[:length] in flags and wanted[length] != "-" and wanted[:length] not in dialect.flags
         for length in range(3, len(wanted))
@@ -169,7 +169,7 @@ def _is_same_word(wanted: str, word: str) -> bool:
     wanted, word = _plain_path(wanted), _plain_path(word)
     if has_wildcard(wanted):
         return word == wanted or (word.count("/") == wanted.count("/") and glob_matches(word, wanted))
-    # Everything in a folder is as good as the folder.
+    # A rule on `dir` also covers `dir/*`.
     return word in (wanted, _plain_path(wanted + "/*"))
 
 

@@ -28,7 +28,7 @@ class Variables:
             "IFS": [(BLANKS,)],
             "SHELL": [("sh",)],
         }
-        # For each branch that is open, every value that a variable had before it or took inside it.
+        # For each open branch, the values that each variable had before the branch or was given inside it.
         self._branches: list[dict[str, list[Value]]] = []
         self.references: dict[str, str] = {}
         self.changes = 0
@@ -38,14 +38,14 @@ class Variables:
 
     def set(self, name: str, values: Iterable[Value]) -> None:
         name = self.references.get(name, name)
-        kept = self.thinned(values)
+        kept = self.pruned(values)
         if self._branches:
             self._branches[-1].setdefault(name, [*self.get(name)]).extend(kept)
         self._values[name] = kept
         self.changes += 1
 
     def open_branch(self) -> None:
-        """Starts code that may not run, may stop early, or runs in a subshell: older values outlive it."""
+        """Enter code that may be skipped, cut short or run in a subshell. Earlier values stay possible after it."""
         self._branches.append({})
 
     def close_branch(self) -> None:
@@ -73,8 +73,8 @@ class Variables:
         self._branches.pop()
         self._values = before
 
-    def thinned(self, values: Iterable[Value]) -> list[Value]:
-        """Distinct values. Of too many, those that mention a banned name stay, and then the first and the last."""
+    def pruned(self, values: Iterable[Value]) -> list[Value]:
+        """Drop duplicates. Above MAX_VALUES, keep the first few, the last few and those that mention a banned name."""
         distinct = list(dict.fromkeys(values))
         self._budget.spend(0, sum(map(len, distinct)) * 4)
         if len(distinct) <= MAX_VALUES:

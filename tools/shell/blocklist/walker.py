@@ -1,4 +1,4 @@
-"""Walks every branch of a script, following values and text, down to each command that may run."""
+"""Interprets a script without running it: takes every branch, tracks values and files, and finds each command."""
 
 import posixpath
 import re
@@ -25,19 +25,19 @@ from tools.shell.blocklist.variables import ARGUMENTS, Variables
 _STDIN_PATHS = ("-", "/dev/stdin", "/dev/fd/0", "/proc/self/fd/0")
 _WRITING = (">", ">>", ">|", "&>", "&>>")
 
-# The texts that a stream or a file may hold.
+# The alternatives for what a stream or a file holds. Each is one whole text.
 Texts = list[str]
 
 
 class Walker(ABC):
-    """Each walk gives what the commands may print, which is worked out only while `captured`."""
+    """Methods return what the commands may print. That is computed only while the output is `captured` for use."""
 
     def __init__(self, banned_names: re.Pattern[str]) -> None:
         self.budget = Budget()
         self.variables = Variables(banned_names, self.budget)
         self.expander = Expander(self.variables, self.budget, self._substitute)
         self.functions: dict[str, list[Node]] = {}
-        # What the text itself has written, process substitutions included.
+        # The files that the script itself has written, process substitutions included.
         self.files: dict[str, Texts] = {}
         self.stdin: Texts = [UNKNOWN]
         self.captured = False
@@ -50,8 +50,8 @@ class Walker(ABC):
     def run(self, argv: Sequence[str]) -> Texts: ...
 
     @abstractmethod
-    def cares_for(self, path: str) -> bool:
-        """Whether the arguments of this program can matter."""
+    def needs_arguments(self, path: str) -> bool:
+        """Whether the verdict can depend on this program's arguments. If not, they are not expanded."""
 
     def walk(self, body: Sequence[Node]) -> Texts:
         with self.budget:
@@ -71,7 +71,7 @@ class Walker(ABC):
         return output
 
     def call(self, argv: Sequence[str]) -> Texts:
-        """Follows a function, but not into itself, nor again for a call that another function repeats."""
+        """Walk a shell function. Recursion is skipped, and repeated calls within one outer call are cached."""
         name = argv[0]
         if name in self._active_functions:
             return []
@@ -97,7 +97,7 @@ class Walker(ABC):
         return output
 
     def distinct(self, texts: Texts) -> Texts:
-        return texts if len(texts) < 2 else [text for (text,) in self.variables.thinned(zip(texts))]
+        return texts if len(texts) < 2 else [text for (text,) in self.variables.pruned(zip(texts))]
 
     def concatenated(self, outputs: list[Texts]) -> Texts:
         results = []
@@ -128,7 +128,7 @@ class Walker(ABC):
         return self._function(node)
 
     def _function(self, function: Function) -> Texts:
-        # The body is judged even if nothing calls it, but without the functions that it calls in turn.
+        # The body is judged even if nothing calls it, but the functions that it calls are not followed.
         known, self.functions = self.functions, {}
         with self.variables.discarded():
             self.with_arguments(["bash", UNKNOWN], partial(self.walk, [function.body]))
@@ -151,7 +151,7 @@ class Walker(ABC):
         outermost = group.repeats and not self._in_loop
         self._in_loop |= outermost
         output: Texts = []
-        # A second round shows the start of a loop what its end has assigned.
+        # Walk a loop twice, since its start may use a value that its end assigns.
         for _ in range(1 + outermost):
             self.variables.open_branch()
             if group.variable:
@@ -190,12 +190,12 @@ class Walker(ABC):
             return self._run_each(argvs)
         first = command.words[0] if command.words else []
         declares = len(first) == 1 and isinstance(first[0], str) and first[0] in DECLARING_BUILTINS
-        refers = declares and ["-n"] in command.words
+        is_nameref = declares and ["-n"] in command.words
         names = [assignment.name for assignment in command.assignments]
         # Assignments before a program's name hold for that program alone.
         with nullcontext() if declares or not all(argvs) else self.variables.preserved(*names):
             for assignment in command.assignments:
-                if refers and not assignment.is_array:
+                if is_nameref and not assignment.is_array:
                     self.variables.references[assignment.name] = self.expander.texts(assignment.words[0])[0]
                 else:
                     self.expander.assign(assignment)
@@ -205,7 +205,7 @@ class Walker(ABC):
         if not command.words:
             return [()]
         starts = self.expander.fields(command.words[0])
-        if any(not start or self.cares_for(start[0]) for start in starts):
+        if any(not start or self.needs_arguments(start[0]) for start in starts):
             return self.expander.joined([starts, *map(self.expander.fields, command.words[1:])])
         for word in command.words[1:]:
             self.expander.visit(word)

@@ -14,14 +14,14 @@ from tools.shell.blocklist.options import is_option, read_option, split_options
 
 STDIN = "-"
 SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"})
-_SETTING = re.compile(r"[^=/]*=|-$")
+_ASSIGNMENT = re.compile(r"[^=/]*=|-$")
 # bash takes its long options with one dash as well.
 _SHELL_LONG_OPTION = re.compile(r"--|-(login|norc|noprofile|noediting|posix|rcfile|init-file|restricted|verbose)$")
 
 
 class Program(NamedTuple):
     argv: Sequence[str]
-    settings: Sequence[str] = ()
+    assignments: Sequence[str] = ()
 
 
 class Script(NamedTuple):
@@ -49,14 +49,15 @@ Unwrap = Callable[[Sequence[str]], Iterator[Launch]]
 
 @dataclass(frozen=True)
 class _Wrapper:
-    """`wrapper [options] [verb] [operands] command...`. Each text field is a list with spaces between."""
+    """`wrapper [options] [verb] [operands] command...`. Text fields are space-separated lists."""
 
+    # Options that take a value.
     valued: str = ""
     operands: int = 0
     verbs: str = ""
     # Options whose value is a script, and options with which nothing is run.
     scripts: str = ""
-    inert: str = ""
+    no_run: str = ""
     # Whether the command's words are joined and given to a shell.
     joins: bool = False
     # Whether it starts a shell when given no command.
@@ -70,21 +71,21 @@ class _Wrapper:
         for _ in range(self.operands + bool(self.verbs)):
             later, rest = split_options(rest[1:], valued)
             options |= later
-        if any(flag in options for flag in self.inert.split()):
+        if any(flag in options for flag in self.no_run.split()):
             return
         scripts = [Script(text) for flag in self.scripts.split() if (text := options.get(flag))]
         yield from scripts
         if self.joins:
             yield Script(" ".join(rest))
         if rest:
-            yield _with_settings(rest)
+            yield _with_assignments(rest)
         elif self.opens_shell and not scripts:
             yield ScriptFile(STDIN)
 
 
-def _with_settings(words: Sequence[str]) -> Program:
-    settings = list(takewhile(_SETTING.match, words))
-    return Program(words[len(settings) :], settings)
+def _with_assignments(words: Sequence[str]) -> Program:
+    assignments = list(takewhile(_ASSIGNMENT.match, words))
+    return Program(words[len(assignments) :], assignments)
 
 
 def _env(arguments: Sequence[str]) -> Iterator[Launch]:
@@ -96,7 +97,7 @@ def _env(arguments: Sequence[str]) -> Iterator[Launch]:
         if value and flag in ("-S", "--split-string"):
             yield Script("env " + value.replace("\\_", " ") + " " + shlex.join(arguments[index:]))
             return
-    yield _with_settings(arguments[index:])
+    yield _with_assignments(arguments[index:])
 
 
 def _shell(arguments: Sequence[str]) -> Iterator[Launch]:
@@ -124,7 +125,7 @@ def _shell(arguments: Sequence[str]) -> Iterator[Launch]:
 
 
 def _command_option(arguments: Sequence[str]) -> Iterator[Launch]:
-    """su, runuser and script: `-c` may stand anywhere."""
+    """su, runuser and script: `-c` may come after the operands."""
     scripts = ("-c", "--command", "--session-command")
     options, operands = split_options(arguments, (*scripts, "-u", "--user", "-s", "--shell", "-g"), anywhere=True)
     if script := next(filter(None, map(options.get, scripts)), None):
@@ -208,13 +209,15 @@ def _python(arguments: Sequence[str]) -> Iterator[Launch]:
 
 
 _runner = partial(_Wrapper, "-n --name -p --prefix --python --with --project --directory --package --extra --group")
-_PLAIN = "builtin nohup setsid busybox toybox unbuffer fakeroot valgrind chronic eatmydata noglob winpty uvx bunx"
+_PLAIN_WRAPPERS = (
+    "builtin nohup setsid busybox toybox unbuffer fakeroot valgrind chronic eatmydata noglob winpty uvx bunx"
+)
 _SUDO_VALUED = "-u -g -C -D -h -p -R -r -T -t -U --user --group --chdir --host --prompt --chroot"
 _TIMEOUT = _Wrapper("-s -k --signal --kill-after", operands=1)
 
 WRAPPERS: Mapping[str, Unwrap] = {
     **dict.fromkeys(SHELLS, _shell),
-    **dict.fromkeys(_PLAIN.split(), _Wrapper()),
+    **dict.fromkeys(_PLAIN_WRAPPERS.split(), _Wrapper()),
     **dict.fromkeys(["su", "runuser", "script"], _command_option),
     **dict.fromkeys(["sudo", "doas", "pkexec"], _Wrapper(_SUDO_VALUED, opens_shell=True)),
     **dict.fromkeys(["uv", "poetry", "pipenv", "pdm", "hatch", "pipx", "pixi"], _runner(verbs="run")),
@@ -226,23 +229,23 @@ WRAPPERS: Mapping[str, Unwrap] = {
     **dict.fromkeys(["strace", "ltrace"], _Wrapper("-o -e -p -s -u -E -a -b -I -O -P -S -X --output")),
     "caffeinate": _Wrapper("-t -w"),
     "chroot": _Wrapper("--userspec --groups", operands=1, opens_shell=True),
-    "chrt": _Wrapper("-T -P -D", operands=1, inert="-p"),
-    "command": _Wrapper(inert="-v -V"),
+    "chrt": _Wrapper("-T -P -D", operands=1, no_run="-p"),
+    "command": _Wrapper(no_run="-v -V"),
     "env": _env,
     "exec": _Wrapper("-a"),
     "find": _find,
     "flock": _Wrapper("-w -E --wait --timeout --conflict-exit-code", operands=1, scripts="-c --command"),
     "git": _git,
-    "ionice": _Wrapper("-c -n --class --classdata", inert="-p"),
+    "ionice": _Wrapper("-c -n --class --classdata", no_run="-p"),
     "nice": _Wrapper("-n --adjustment"),
     "npx": _runner(scripts="-c --call"),
     "nsenter": _Wrapper("-t -S -G --target", opens_shell=True),
     "parallel": _parallel,
-    "prlimit": _Wrapper("-o --output", inert="-p --pid"),
+    "prlimit": _Wrapper("-o --output", no_run="-p --pid"),
     "setpriv": _Wrapper("--reuid --regid --groups --inh-caps --bounding-set"),
     "stdbuf": _Wrapper("-i -o -e --input --output --error"),
     "systemd-run": _Wrapper("-u -p -E --unit --property --setenv"),
-    "taskset": _Wrapper(operands=1, inert="-p"),
+    "taskset": _Wrapper(operands=1, no_run="-p"),
     "time": _Wrapper("-f -o --format --output"),
     "unshare": _Wrapper("-R -w -S -G --root --wd --setuid --setgid", opens_shell=True),
     "watch": _Wrapper("-n -q --interval --equexit", joins=True),

@@ -1,4 +1,4 @@
-"""Brace expansion, without recursion and with the cost paid before the work."""
+"""Brace expansion. It does not recurse, and charges the budget before it builds a result, however large."""
 
 import re
 from itertools import chain, product
@@ -8,8 +8,8 @@ from tools.shell.blocklist.bash.syntax import Word
 
 _SIGNS = re.compile(r"([{},])")
 _RANGE = re.compile(r"(?:(-?\d{1,18})\.\.(-?\d{1,18})|([A-Za-z])\.\.([A-Za-z]))(?:\.\.-?(\d{1,18}))?", re.ASCII)
-# `{1..1000000}` is ordinary, and its later numbers spell nothing that the first ones do not.
-_NUMBERS_KEPT = 10
+# `{1..1000000}` is ordinary, and its later numbers cannot form a banned command that the first ones do not.
+_RANGE_NUMBERS_KEPT = 10
 
 # The pieces of a word in order, each with the forms that it can take.
 _Pieces = list[list[Word]]
@@ -53,7 +53,7 @@ def _members(bounds: re.Match[str]) -> list[str]:
     direction = 1 if first <= last else -1
     members = range(first, last + direction, direction * (int(bounds[5] or 1) or 1))
     if bounds[1]:
-        return [*map(str, members[:-1][:_NUMBERS_KEPT]), str(members[-1])]
+        return [*map(str, members[:-1][:_RANGE_NUMBERS_KEPT]), str(members[-1])]
     return [*map(chr, members)]
 
 

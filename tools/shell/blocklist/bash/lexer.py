@@ -21,7 +21,7 @@ from tools.shell.blocklist.bash.syntax import (
 
 
 class Context(NamedTuple):
-    """How text is read in one place. `opener` nests with the first of `stops`."""
+    """The lexing rules inside one construct, such as double quotes. Each `opener` is closed by `stops[0]`."""
 
     plain: re.Pattern[str]
     stops: str
@@ -58,14 +58,14 @@ _QUOTING = re.compile(r"""\$?'([^']*)'|\$?"([^"]*)"|\\(.)""", re.DOTALL)
 
 
 class Lexer(ABC):
-    """Never fails on bad syntax: it sets `broken` and reads on, since a shell runs the lines before an error."""
+    """On bad syntax it sets `has_syntax_error` and reads on, since a shell runs the lines before an error."""
 
     def __init__(self, text: str, budget: Budget) -> None:
         self.text = text
         self.position = 0
-        self.broken = False
+        self.has_syntax_error = False
         self.budget = budget
-        self._awaited_documents: list[tuple[Redirect, str]] = []
+        self._pending_documents: list[tuple[Redirect, str]] = []
         self._open_substitutions = 0
 
     @abstractmethod
@@ -80,7 +80,7 @@ class Lexer(ABC):
 
     def require(self, expected: str) -> None:
         if not self.take(expected):
-            self.broken = True
+            self.has_syntax_error = True
 
     def scan(self, pattern: re.Pattern[str]) -> str:
         found = pattern.match(self.text, self.position)
@@ -100,33 +100,33 @@ class Lexer(ABC):
 
     def arithmetic(self) -> Word | None:
         """Reads `((...))`, or nothing where the two parentheses turn out to open subshells."""
-        start, broken, awaited = self.position, self.broken, len(self._awaited_documents)
+        start, broken, pending = self.position, self.has_syntax_error, len(self._pending_documents)
         if not self.take("(("):
             return None
         expression = self._enclosed(_ARITHMETIC)
         if self.take(")"):
             return [Arithmetic(expression)]
         self.budget.spend(self.position - start)
-        self.position, self.broken = start, broken
-        del self._awaited_documents[awaited:]
+        self.position, self.has_syntax_error = start, broken
+        del self._pending_documents[pending:]
         return None
 
     def redirect(self, operator: str) -> Redirect:
         start = self.position
         redirect = Redirect(operator, self.word())
-        self.broken |= not redirect.target
+        self.has_syntax_error |= not redirect.target
         if operator in ("<<", "<<-"):
-            self._awaited_documents.append((redirect, self.text[start : self.position].replace("\\\n", "")))
+            self._pending_documents.append((redirect, self.text[start : self.position].replace("\\\n", "")))
         return redirect
 
     def here_documents(self) -> None:
-        """Reads the bodies that start on this line."""
-        awaited, self._awaited_documents = self._awaited_documents, []
-        for redirect, spelled in awaited:
-            delimiter = _QUOTING.sub(r"\1\2\3", spelled)
-            expands = delimiter == spelled
+        """Reads the bodies of the here-documents that the previous line opened."""
+        pending, self._pending_documents = self._pending_documents, []
+        for redirect, as_written in pending:
+            delimiter = _QUOTING.sub(r"\1\2\3", as_written)
+            expands = delimiter == as_written
             body = self._lines_before(delimiter, expands=expands, strips_tabs=redirect.operator == "<<-")
-            redirect.target = self._inner(body)._parts(_HERE_DOCUMENT) if expands else [Quoted(body)]
+            redirect.target = self._sublexer(body)._parts(_HERE_DOCUMENT) if expands else [Quoted(body)]
 
     def _lines_before(self, delimiter: str, *, expands: bool, strips_tabs: bool) -> str:
         lines = []
@@ -142,7 +142,7 @@ class Lexer(ABC):
             lines.append(line + "\n")
         return "".join(lines)
 
-    def _inner(self, text: str) -> Self:
+    def _sublexer(self, text: str) -> Self:
         self.budget.spend(len(text) // 8)
         return type(self)(text, self.budget)
 
@@ -182,27 +182,28 @@ class Lexer(ABC):
         if sign == "`":
             return [self._backticks(context)]
         if sign == "'":
-            return [Quoted(self._through(_SINGLE_QUOTED, "'"))]
+            return [Quoted(self._read_through(_SINGLE_QUOTED, "'"))]
         if sign == '"' and context is not _HERE_DOCUMENT:
             return self._enclosed(_DOUBLE_QUOTES) or [Quoted("")]
         return [Quoted(sign) if context.quoted else sign]
 
     def _backticks(self, context: Context) -> Substitution:
         escape = _QUOTED_BACKTICK_ESCAPE if context is _DOUBLE_QUOTES else _BACKTICK_ESCAPE
-        text = escape.sub(r"\1", self._through(_BACKTICKED, "`"))
-        inner = self._inner(text)
+        text = escape.sub(r"\1", self._read_through(_BACKTICKED, "`"))
+        inner = self._sublexer(text)
         body = inner.commands()
-        self.broken |= inner.broken
-        # For brace expansion, a quote in here ends the quotes outside, so bash may expand this text before reading it.
+        self.has_syntax_error |= inner.has_syntax_error
+        # To bash's brace expansion, a quote inside these backticks closes the outer quotes. It may therefore expand
+        # braces in this text before parsing it, so each variant is checked too.
         if context is _QUOTED_ARGUMENT:
             exposed: Word = [piece if n % 2 else Quoted(piece) for n, piece in enumerate(re.split('(?=")', text))]
             variants = expand_braces(exposed, self.budget)
             for variant in variants if len(variants) > 1 else []:
                 pieces = [part.text if isinstance(part, Quoted) else str(part) for part in variant]
-                body.append(Group(self._inner("".join(pieces)).commands()))
+                body.append(Group(self._sublexer("".join(pieces)).commands()))
         return Substitution("$", body, context.quoted)
 
-    def _through(self, body: re.Pattern[str], closer: str) -> str:
+    def _read_through(self, body: re.Pattern[str], closer: str) -> str:
         text = self.scan(body)
         self.require(closer)
         return text
@@ -220,7 +221,7 @@ class Lexer(ABC):
         if (old_arithmetic := self.subscript()) is not None:
             return [Arithmetic(old_arithmetic)]
         if not context.quoted and self.take("'"):
-            return [Quoted(unescape(self._through(_ANSI_QUOTED, "'")).partition("\0")[0])]
+            return [Quoted(unescape(self._read_through(_ANSI_QUOTED, "'")).partition("\0")[0])]
         if not context.quoted and self.take('"'):
             return self._after('"', context)
         return [Quoted("$")]
@@ -232,17 +233,17 @@ class Lexer(ABC):
         prefix = head[0] if len(head) > 1 and head[0] in "!#" else ""
         subscript = self.subscript()
         operator = self.scan(_OPERATOR)
-        # A pattern reads quotes afresh; a default value inherits the double quotes around it.
+        # In "${x#pattern}" the outer double quotes do not apply to the pattern; in "${x:-default}" they do.
         inherits = quoted and operator.lstrip(":") in ("-", "=", "+", "")
         argument = self._enclosed(_QUOTED_ARGUMENT if inherits else _ARGUMENT)
         return Parameter(head.removeprefix(prefix), quoted, prefix, subscript, operator, argument)
 
     def _substitution(self, kind: str, closer: str, *, quoted: bool) -> Substitution:
-        outer, self._awaited_documents = self._awaited_documents, []
+        outer, self._pending_documents = self._pending_documents, []
         self._open_substitutions += 1
         body = self.commands(closer)
         self._open_substitutions -= 1
         self.require(closer)
-        outer += self._awaited_documents
-        self._awaited_documents = outer
+        outer += self._pending_documents
+        self._pending_documents = outer
         return Substitution(kind, body, quoted)

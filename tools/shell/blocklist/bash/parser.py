@@ -48,7 +48,7 @@ class Parser(Lexer):
                 if token in closers:
                     break
                 if token in _CLOSERS or (self._kind == "operator" and token != "("):
-                    self.broken = True
+                    self.has_syntax_error = True
                     self._advance()
                     continue
                 chain = self._chain()
@@ -88,7 +88,7 @@ class Parser(Lexer):
 
     def _expect(self, token: str) -> None:
         if not self._accept(token):
-            self.broken = True
+            self.has_syntax_error = True
 
     def _block(self, closer: str) -> list[Node]:
         body = self.commands(closer)
@@ -106,7 +106,7 @@ class Parser(Lexer):
         return list(iter(self._next_word, None))
 
     def _chain(self) -> list[Node]:
-        """`a && b || c`. What may be skipped goes into groups; a run of `&&` shares one."""
+        """`a && b || c`. Commands that may be skipped go into groups, one for each run of `&&`."""
         chain = [self._pipeline()]
         branch: list[Node] = []
         previous = ""
@@ -133,7 +133,7 @@ class Parser(Lexer):
             self._advance()
             self.scan(_COPROCESS_NAME if token == "coproc" else _TIME_OPTIONS)
             if token == "time" and _OPTION.match(self.text, self.position):
-                self.position = start  # Options that only the program of that name has.
+                self.position = start  # The keyword has no such option, so this is /usr/bin/time.
                 break
         if self.take("!("):  # A negated subshell; anywhere else it is a pattern.
             self.position -= 1
@@ -184,7 +184,7 @@ class Parser(Lexer):
         if len(command.words) == 1 and self.scan(_EMPTY_PARENTHESES):
             return self._function(str(command.words[0][0]) if command.words[0] else "")
         # A call in some other language, such as `print(x)`. A shell runs no part of it.
-        self.broken = True
+        self.has_syntax_error = True
         self._compound("(")
         return Group([])
 
@@ -232,7 +232,7 @@ class Parser(Lexer):
             words = self._words() if self._accept("in") else [type(self)('"$@"', self.budget).word()]
         self._accept(";")
         closer = "}" if self._peek_past_lines() == "{" else "done"
-        self.broken |= not self._accept("do", "{")
+        self.has_syntax_error |= not self._accept("do", "{")
         return Group(self._block(closer), words, variable, repeats=True)
 
     def _test(self) -> Group:

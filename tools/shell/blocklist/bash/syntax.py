@@ -1,11 +1,11 @@
-"""The shape of parsed shell, reduced to what decides which programs may run."""
+"""The syntax tree of a script, reduced to what decides which programs may run."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-# Stands for text that only running the command would tell. No shell word can hold a NUL of its own.
+# A placeholder for text that is known only at run time. It is NUL because no shell word can contain one.
 UNKNOWN = "\0"
 # An unknown word that was not quoted, and so may turn out to be no word at all.
 UNKNOWN_OR_ABSENT = UNKNOWN * 2
