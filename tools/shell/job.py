@@ -65,6 +65,7 @@ class Job:
         # Why we ended it, if we did.
         self.ending: Status | None = None
         self.failure = ""
+        self.typing = asyncio.Lock()
         self.recent_input: deque[str] = deque(maxlen=_REMEMBERED_INPUTS)
 
     def start(self, launcher: Launcher) -> "Job":

@@ -223,7 +223,9 @@ class Shell:
             if text and job.is_gone:
                 return await self._report(job, f"job {job.id} {job.status}", "It has ended, so it took no input.", True)
             if text is not None:
-                await self._type(job, text)
+                # Inputs that were sent together must arrive in order, however long each takes to check.
+                async with job.typing:
+                    await self._type(job, text)
             if pattern:
                 note = await wait.for_match(pattern)
             elif text is not None:

@@ -1,5 +1,6 @@
 """Jobs that wait properly, and real interactive programs with no flags."""
 
+import asyncio
 import hashlib
 import re
 
@@ -73,6 +74,12 @@ async def test_long_input_arrives_whole(auto, text):
 async def test_answers_sent_together_survive_prompts_that_discard_typing_ahead(auto):
     await auto.run("python3 -c 'from getpass import getpass as g; print(g(), g(), g())'", background=True)
     assert (await reply(auto, "one\ntwo\nthree")).endswith("one two three\n")
+
+
+async def test_inputs_sent_together_arrive_in_order(auto):
+    await auto.run("cut -c1 | tr -d '\\n'", background=True)
+    await asyncio.gather(*(auto.manage("1", text, timeout=0) for text in ("a " * 20_000, "b", "c " * 300, "d")))
+    assert await reply(auto, "\x04", until="d") == "abcd"
 
 
 async def test_a_key_that_answers_one_question_does_not_answer_the_next(auto):

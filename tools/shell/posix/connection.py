@@ -67,7 +67,7 @@ class RunnerProcess:
         self, connection: "Connection", number: int, pipes: Pipes, listener: ProcessListener, interactive: bool
     ) -> None:
         self._connection, self._pipes = connection, pipes
-        self.number, self.listener = number, listener
+        self._number, self.listener = number, listener
         self.write, self.close_input = pipes.write, pipes.close_input
         self._ports: frozenset[int] = frozenset()
         # True until the shell of a foreground command exits.
@@ -81,10 +81,10 @@ class RunnerProcess:
         if self.has_terminal:
             self.write(relay_wire.INTERRUPT)
         else:
-            self._connection.interrupt(self.number)
+            self._connection.interrupt(self._number)
 
     def stop(self) -> None:
-        self._connection.stop(self.number)
+        self._connection.stop(self._number)
 
     def on_event(self, kind: int, value: int) -> None:
         if kind == wire.EXITED:

@@ -17,9 +17,8 @@ assert sys.platform != "win32"
 # Between SIGTERM and SIGKILL. A process that ignores SIGTERM has no cleaning up to do, and gets only the shorter time.
 GRACE_SECONDS, _SHORT_GRACE_SECONDS = 5.0, 0.3
 _SHORTEST_PAUSE = 0.002
-# How often memory and ports are looked at. With very many processes it is less often, to bound the share of a CPU.
-_WATCH_SECONDS, _WATCH_SHARE = 0.1, 0.02
-_LONGEST_WATCH_SECONDS = 1.0
+# Memory and ports are looked at most often just after a start, and less and less often while nothing new starts.
+_WATCH_SECONDS, _LONGEST_WATCH_SECONDS = 0.1, 0.5
 
 
 class _Stop(NamedTuple):
@@ -44,7 +43,7 @@ class Spawner:
         self._to_stop: set[int] = set()
         self._stopping: dict[int, _Stop] = {}
         self._is_unsure = False
-        self._next_watch = 0.0
+        self._next_watch = self._last_start = 0.0
 
     def serve(self, keeper: socket.socket) -> None:
         """Returns, with every command ended, when the server closes the socket, or it or the keeper dies."""
@@ -139,8 +138,9 @@ class Spawner:
         except OSError as error:
             self._send(wire.NOT_STARTED, command, error.errno or 0)
         else:
-            if not self._shells:
-                self._next_watch = time.monotonic() + _WATCH_SECONDS
+            self._last_start = time.monotonic()
+            soon = self._last_start + _WATCH_SECONDS
+            self._next_watch = min(self._next_watch, soon) if self._shells else soon
             self._shells[command] = shell
             self._running[child] = command
         for descriptor in descriptors:
@@ -148,7 +148,6 @@ class Spawner:
 
     def _watch(self) -> None:
         """Report ports that have opened or closed, and end the command that breaks the memory limit."""
-        began = time.process_time()
         if sys.platform == "linux":
             members = self._tracker.members(self._shells)
             members.pop(processes.STRAY, None)
@@ -160,8 +159,8 @@ class Spawner:
                 # It gets no time to clean up, in which it would go on allocating.
                 self._stopping[greediest] = _Stop(time.monotonic() - GRACE_SECONDS, frozenset())
                 self._report_ended()
-        pause = max(_WATCH_SECONDS, (time.process_time() - began) / _WATCH_SHARE)
-        self._next_watch = time.monotonic() + min(pause, _LONGEST_WATCH_SECONDS)
+        now = time.monotonic()
+        self._next_watch = now + min(max(_WATCH_SECONDS, (now - self._last_start) / 10), _LONGEST_WATCH_SECONDS)
 
     def _is_due(self, command: int, pids: list[int]) -> bool:
         """Whether the time has come to kill what is left of a command."""
