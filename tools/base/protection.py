@@ -2,9 +2,10 @@
 
 import functools
 import itertools
+import os
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,14 +24,20 @@ CLIENT_CONFIGS = (
     ".gemini/settings.json",
     ".codex/config.toml",
 )
+# Many repositories and scaffolds ship some of these, so a new project in a subfolder may come with them.
+PROJECT_CONFIGS = (
+    *(".cursor/hooks.json", ".github/hooks", ".gemini/hooks", ".codex/hooks.json"),
+    *(".claude/hooks", ".claude/agents", ".claude/commands", ".claude/skills"),
+    *(".vscode/settings.json", ".devcontainer", ".devcontainer.json", ".idea"),
+)
 # A repository, and those of its submodules and linked worktrees.
 _GIT_FOLDERS = (".git", ".git/modules/**", ".git/worktrees/*")
 _GIT_CONTROLS = ("hooks", "config", "config.worktree", "commondir")
 GIT_CONFIGS = tuple(f"{folder}/{name}" for folder in _GIT_FOLDERS for name in _GIT_CONTROLS)
-EXECUTABLE_CONFIGS = (*CLIENT_CONFIGS, *GIT_CONFIGS)
+EXECUTABLE_CONFIGS = (*CLIENT_CONFIGS, *PROJECT_CONFIGS, *GIT_CONFIGS)
 
 # Renaming one of these folders, or putting a link in its place, would swap the config inside it.
-CLIENT_FOLDERS = frozenset(name.partition("/")[0] for name in CLIENT_CONFIGS if "/" in name)
+CLIENT_FOLDERS = frozenset(name.partition("/")[0] for name in (*CLIENT_CONFIGS, *PROJECT_CONFIGS) if "/" in name)
 CONFIG_FOLDERS = CLIENT_FOLDERS | {".git"}
 _CONFIG_PARENTS = (*CONFIG_FOLDERS, ".git/modules", ".git/modules/**", ".git/worktrees", ".git/worktrees/**")
 
@@ -60,15 +67,34 @@ def fold(path: str) -> str:
     return path.lower() if path.isascii() else unicodedata.normalize("NFKC", path).casefold()
 
 
-@functools.cache
-def _at_any_depth(globs: tuple[str, ...], suffix: str = "") -> re.Pattern[str]:
+def _at_any_depth(globs: Iterable[str], suffix: str = "") -> re.Pattern[str]:
     choices = "|".join(path_regex(split_glob(f"/{glob}")) for glob in globs)
-    return re.compile(f"(.*/)?({choices}){suffix}", re.DOTALL)
+    return re.compile(f"(?s:(.*/)?({choices}){suffix})")
+
+
+_AND_BELOW = "(/.+)?"
+# Each is for `fullmatch` on a folded path.
+CONFIG_PATTERN = _at_any_depth(EXECUTABLE_CONFIGS, _AND_BELOW)
+CONFIG_PARENT_PATTERN = _at_any_depth(_CONFIG_PARENTS)
+CONFIG_FOLDER_PATTERN = _at_any_depth(sorted({name.partition("/")[0] for name in EXECUTABLE_CONFIGS}), _AND_BELOW)
+PACKAGE_PATTERN = _at_any_depth(PACKAGE_FOLDERS, "/.*")
+_PROJECT_PATTERN = _at_any_depth(PROJECT_CONFIGS, _AND_BELOW)
+_STRICT_PATTERN = _at_any_depth((*CLIENT_CONFIGS, *GIT_CONFIGS, ".git"), _AND_BELOW)
 
 
 def may_hold_config(path: str) -> bool:
     """Whether a link at `path` would lead a program to executable config that is kept somewhere else."""
-    return _at_any_depth(_CONFIG_PARENTS).fullmatch(fold(path)) is not None
+    return CONFIG_PARENT_PATTERN.fullmatch(fold(path)) is not None
+
+
+def is_project_config(path: str) -> bool:
+    return _PROJECT_PATTERN.fullmatch(fold(path)) is not None and not _STRICT_PATTERN.fullmatch(fold(path))
+
+
+def lifted(write_paths: Iterable[str], roots: Sequence[Path]) -> list[str]:
+    """The places whose protection `write_paths` lifts: those in the workspace. One that holds it lifts nothing."""
+    paths = (Path(os.path.normpath(roots[0] / os.path.expanduser(path))) for path in write_paths)
+    return [str(path) for path in paths if path not in roots and any(map(path.is_relative_to, roots))]
 
 
 class Protection:
@@ -92,6 +118,15 @@ class Protection:
             return inherited
         return self._own_rule(path, is_folder)
 
+    def denied_pattern(self, is_folder: bool) -> str:
+        """One regex for all the rules, for `fullmatch` on a folded path. It knows nothing of the folders above."""
+        pattern = "(?!)"
+        for rule in self.rules:
+            if is_folder or not rule.folders_only:
+                own = path_regex(rule.steps)
+                pattern = rf"(?!(?:{own})\Z)(?:{pattern})" if rule.allows else f"{pattern}|{own}"
+        return f"(?si:{pattern})"
+
     def _first_denied_folder(self, path: str) -> str | None:
         folders = itertools.accumulate(path.split("/"), lambda above, step: f"{above}/{step}")
         return next(filter(None, (self._own_rule(folder, True) for folder in folders)), None)
@@ -110,4 +145,4 @@ class Protection:
             return False
         if not is_folder and folded.rpartition("/")[2] == ".git":
             return True
-        return _at_any_depth(EXECUTABLE_CONFIGS, "(/.+)?").fullmatch(folded) is not None
+        return CONFIG_PATTERN.fullmatch(folded) is not None

@@ -43,9 +43,12 @@ class Access(NamedTuple):
     links: dict[str, str]
     # Repositories of linked worktrees and submodules.
     git_folders: list[str]
+    # Toolchains' homes in whose place commands have a folder of their own: the real path, and the usual one.
+    stand_ins: dict[str, str] = {}  # noqa: RUF012
 
     def level(self, path: str) -> str:
         """What commands may do with `path`: "write", "read", or "" for nothing."""
-        kinds = (("", self.hidden + self.secrets), ("read", self.readable), ("write", self.writable))
+        writable = [*self.writable, *self.stand_ins]
+        kinds = (("", self.hidden + self.secrets), ("read", self.readable), ("write", writable))
         holders = [(len(place), kind) for kind, places in kinds for place in places if within(path, place)]
         return max(holders, default=(0, ""))[1]

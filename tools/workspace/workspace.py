@@ -13,7 +13,7 @@ from typing import Literal
 from tools.base.blocking import leave_event_loop
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.base.grants import Grants
-from tools.base.protection import Protection, fold
+from tools.base.protection import Protection, fold, lifted
 from tools.base.safety import Safety
 from tools.base.wording import is_within, readable
 from tools.documents.converter import Converter
@@ -93,6 +93,11 @@ class Workspace:
 
     def judge(self, absolute: str, changing: bool, is_folder: bool = False) -> None:
         """Refuse a name that is protected."""
+        if changing and any(is_within(fold(absolute), fold(str(own))) for own in self.protection.own_files):
+            raise RefusedError(
+                f"{self.shown(absolute)} is protected: it is this server's own settings or program. "
+                "Ask the user to make this change."
+            )
         for path in self.relative_paths(absolute):
             if rule := self.protection.denying_rule(path, is_folder):
                 raise RefusedError(
@@ -100,9 +105,14 @@ class Workspace:
                     "Ask the user for what you need from it."
                 )
             if changing and self.protection.is_executable_config(path, is_folder):
-                raise _protected(self.shown(absolute))
-        if changing and any(is_within(fold(absolute), fold(str(own))) for own in self.protection.own_files):
-            raise _protected(self.shown(absolute))
+                self._require_grant(absolute, self.shown(absolute))
+
+    def _require_grant(self, absolute: str, name: str) -> None:
+        if not any(is_within(absolute, place) for place in lifted(self.grants.effective().write_paths, self.roots)):
+            request = self.grants.request("write", absolute, f"Change {self.shown(absolute)} with a file tool")
+            raise RefusedError(
+                f"{name} is protected: a program outside the sandbox runs what it says. {request.sentence}"
+            )
 
     def denied_targets(self, root: str) -> list[str]:
         """The real paths that a root's denied links lead to."""
@@ -124,7 +134,7 @@ class Workspace:
         if twin:
             raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
         if changing and (twin := _link_to(location, aliases.executable_config_targets())):
-            raise _protected(f"{location.shown}, as {readable(twin)},")
+            self._require_grant(location.absolute, f"{location.shown}, as {readable(twin)},")
 
     def _not_found(self, location: Location) -> ToolError:
         if "*" in location.shown:
@@ -143,9 +153,3 @@ class Workspace:
 
 def _link_to(location: Location, targets: dict[str, str]) -> str | None:
     return next((link for target, link in targets.items() if is_within(fold(location.absolute), fold(target))), None)
-
-
-def _protected(name: str) -> RefusedError:
-    return RefusedError(
-        f"{name} is protected: a program outside the sandbox runs what it says. Ask the user to make this change."
-    )

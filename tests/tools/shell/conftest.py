@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.tools.shell.helpers import require
+from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.safety import Safety
 from tools.base.state import state_home
@@ -39,7 +40,10 @@ async def open_shell(ws, home):
             require(sandbox)
         safety = Safety(sandbox=sandbox, **settings)
         protection = Protection(safety.deny_paths, own_files)
-        shells.append(Shell(roots, safety, protection, state_home() / "agent", jobs=jobs, hidden=hidden))
+        grants = Grants(safety, roots, hidden=hidden)
+        shell = Shell(roots, safety, protection, state_home() / "agent", jobs=jobs, hidden=hidden, grants=grants)
+        shell.grants = grants
+        shells.append(shell)
         return shells[-1]
 
     yield open_shell
@@ -67,9 +71,7 @@ def old_landlock(monkeypatch):
 
 @pytest.fixture(params=["inotify", "polling", "network disk"])
 def watching(request, monkeypatch):
-    from tools.workspace.watching import watcher
-
     if request.param == "polling":
-        monkeypatch.setattr(watcher, "_share_of_watches", lambda: 0)
+        monkeypatch.setattr("tools.workspace.watching.inotify.share_of_watches", lambda: 0)
     elif request.param == "network disk":
         monkeypatch.setattr("tools.workspace.paths.disks.Disks.are_local", lambda _: False)

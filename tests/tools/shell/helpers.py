@@ -1,6 +1,7 @@
 import functools
 import os
 import secrets
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,10 @@ from pathlib import Path
 import anyio
 import pytest
 
+from tools.base.grant_store import Grant
+
+REPOSITORY = Path(__file__).parents[3]
+NOBODY = 65534
 LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
@@ -107,3 +112,43 @@ def lay(path, text="canary"):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(text)
     return path
+
+
+def requests(shell):
+    return [(request.kind, request.value) for request in shell.grants.store.requests()]
+
+
+def allow(shell, kind, value):
+    shell.grants.store.grant(Grant(kind, str(value)))
+    shell.grants.refresh()
+
+
+def revoke(shell, kind, value):
+    shell.grants.store.revoke(Grant(kind, str(value)))
+    shell.grants.refresh()
+
+
+def as_nobody(command, home):
+    """Runs in a mount namespace of its own, where a passable folder stands in for each closed one on the way."""
+    wanted = sorted({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY, home.parent)})
+    steps, covered = [], set()
+    for number, path in enumerate(wanted, start=3):
+        closed = [folder for folder in reversed(path.parents) if not folder.stat().st_mode & 0o001]
+        if closed:
+            steps.insert(0, f"exec {number}< {shlex.quote(str(path))}")
+            if closed[0] not in covered:
+                covered.add(closed[0])
+                steps.append(shlex.join(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(closed[0])]))
+            steps.append(shlex.join(["mkdir", "-p", str(path)]))
+            steps.append(shlex.join(["mount", "--no-canonicalize", "--bind", f"/proc/self/fd/{number}", str(path)]))
+            steps.append(f"exec {number}<&-")
+    for path in (home.parent, *home.parent.rglob("*")):
+        os.chown(path, NOBODY, NOBODY)
+    user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *map(str, command)]
+    script = "\n".join(["set -e", "umask 022", *steps, f"exec {shlex.join(user)}"])
+    environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(home)}
+    if subprocess.run(["unshare", "-m", "true"], capture_output=True, check=False).returncode:
+        pytest.skip("root cannot make a mount namespace here")
+    return subprocess.run(
+        ["unshare", "-m", "bash", "-c", script], env=environment, cwd="/", capture_output=True, text=True, check=False
+    )

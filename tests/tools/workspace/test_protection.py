@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests.support import open_tools
+from tools.base.grant_store import Grant
 from tools.base.protection import Protection
 
 pytestmark = pytest.mark.anyio
@@ -151,3 +152,27 @@ async def test_a_denied_link_is_followed_afresh_and_its_way_stays_put(tools, ws)
     (ws / "envs/current").symlink_to("prod")
     assert "deny_paths" in (await tools.read_file(path="envs/prod")).text
     assert "protected" in (await tools.move_file(path="envs/current", to="other")).text
+
+
+@pytest.mark.parametrize("name", [".cursor/hooks.json", ".github/hooks/a.json", "app/.idea/a.xml"])
+async def test_a_refused_change_becomes_a_request_that_opens_only_that_file(tools, ws, name):
+    grants = tools.agent.grants
+    refused = await tools.write_file(path=name, content="x")
+    (request,) = grants.store.requests()
+    assert (refused.failed, request.kind, request.value) == (True, "write", name)
+    assert request.command in refused.text
+    grants.store.grant(Grant("write", name))
+    grants.refresh()
+    assert not (await tools.write_file(path=name, content="x")).failed
+    assert (ws / name).read_text() == "x"
+    assert (await tools.write_file(path=".github/hooks/b.json", content="x")).failed
+
+
+async def test_a_hard_link_to_a_denied_file_is_refused_in_any_folder(tools, ws):
+    for folder in ("a", "b"):
+        (ws / folder).mkdir()
+    (ws / "a/plain").write_text("canary")
+    os.link(ws / "a/plain", ws / "b/notes")
+    assert (await tools.read_file(path="b/notes")).text == "canary"
+    (ws / "a/plain").rename(ws / "a/.env")
+    assert "off limits" in (await tools.read_file(path="b/notes")).text

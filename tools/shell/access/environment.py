@@ -3,10 +3,12 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+import sys
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from tools.base.safety import SANDBOX_MARK, Safety
+from tools.shell.access import caches
 
 # Each names the folder of one toolchain, which commands may read.
 TOOLCHAIN_VARIABLES = (
@@ -32,26 +34,26 @@ _UNATTENDED = {
     # A job's output should arrive as it is printed.
     "PYTHONUNBUFFERED": "1",
 }
+# Where the toolchains' shared cache folder is the agent's own. On macOS these do not follow XDG_CACHE_HOME.
 _CACHES = {
-    "XDG_CACHE_HOME": "",
-    "XDG_STATE_HOME": "state",
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",
-    "npm_config_cache": "npm",
     "YARN_CACHE_FOLDER": "yarn",
-    "YARN_GLOBAL_FOLDER": "yarn-berry",
-    "PNPM_HOME": "pnpm",
-    "BUN_INSTALL_CACHE_DIR": "bun",
-    "CARGO_HOME": "cargo",
-    "GOPATH": "go",
     "GOCACHE": "go-build",
-    "GRADLE_USER_HOME": "gradle",
     "CCACHE_DIR": "ccache",
+    "COREPACK_HOME": "node/corepack",
+    "PLAYWRIGHT_BROWSERS_PATH": "ms-playwright",
+    "CYPRESS_CACHE_FOLDER": "Cypress",
 }
+# The user's key is out of reach, and an agent's commit should not carry it.
+_UNSIGNED = {"commit.gpgsign": "false", "tag.gpgsign": "false", "tag.forcesignannotated": "false"}
 _HOME_PROGRAMS = (
     *(".local/bin", ".cargo/bin", ".pyenv/shims", ".rbenv/shims", ".volta/bin", ".bun/bin", ".deno/bin", "go/bin"),
     *(".asdf/shims", ".local/share/mise/shims", ".local/share/fnm/aliases/default/bin", ".nix-profile/bin"),
+    *(".local/share/pnpm", "Library/pnpm", "Library/Application Support/fnm/aliases/default/bin"),
 )
+# What the user has installed comes before the system's own, as in their shell.
+_LOCAL_PROGRAMS = ("/opt/homebrew/bin", "/usr/local/bin") if sys.platform == "darwin" else ()
 SYSTEM_PROGRAMS = (
     *("/opt/homebrew/bin", "/home/linuxbrew/.linuxbrew/bin", "/usr/local/go/bin"),
     *("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"),
@@ -73,12 +75,36 @@ def passed(safety: Safety) -> dict[str, str]:
     return {name: os.environ[name] for name in safety.pass_env if name in os.environ}
 
 
-def redirected(temp: str, cache: Path, config: Path) -> Mapping[str, str]:
-    """Sends what programs would write in home, or in the shared /tmp, to the agent's own folders."""
-    variables = {name: str(cache / folder) for name, folder in _CACHES.items()}
+def redirected(temp: str, cache: Path, config: Path, stand_ins: Collection[str]) -> Mapping[str, str]:
+    """Sends what programs would write in home, or in the shared /tmp, to the agent's own folders.
+
+    `stand_ins` are the toolchains' homes that are the agent's own already, at their usual paths.
+    """
+
+    def place(home: caches.Home) -> Path:
+        return Path(home.path) if home.path in stand_ins else cache / home.own
+
+    variables = {home.variable: str(place(home)) for home in caches.HOMES if home.variable}
+    if caches.SHARED.path not in stand_ins:
+        variables |= {name: str(cache / folder) for name, folder in _CACHES.items()}
+    if caches.GRADLE.path not in stand_ins and os.path.isdir(f"{caches.GRADLE.path}/caches/modules-2"):
+        variables["GRADLE_RO_DEP_CACHE"] = f"{caches.GRADLE.path}/caches"
+    # Java does not read HOME, and Maven's script splits its options at spaces.
+    if " " not in str(maven := place(caches.MAVEN)):
+        variables |= {"MAVEN_OPTS": f"-Duser.home={maven.parent}", "MAVEN_USER_HOME": str(maven)}
     variables |= {"TMPDIR": temp, "TMPPREFIX": f"{temp}/zsh", "XDG_CONFIG_HOME": str(config)}
+    variables["XDG_STATE_HOME"] = str(cache / "state")
     # As root, tar would try to give files away, and fail.
     return variables | {"TAR_OPTIONS": "--no-same-owner", "npm_config_update_notifier": "false"}
+
+
+def for_git(safety: Safety, temp: str) -> dict[str, str]:
+    # Even `git status` has git-lfs write to its store.
+    settings = _UNSIGNED | ({"lfs.storage": f"{temp}/lfs"} if safety.read_only else {})
+    variables = {"GIT_CONFIG_COUNT": str(len(settings))}
+    for number, (key, value) in enumerate(settings.items()):
+        variables |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
+    return variables
 
 
 def _search_path() -> list[str]:
@@ -87,7 +113,7 @@ def _search_path() -> list[str]:
     personal = [*_nvm_default(home), *(str(home / folder) for folder in _HOME_PROGRAMS)]
     # A PATH with nothing of the user's comes from a desktop. Their own shell would put their toolchains first.
     from_a_shell = any(Path(entry).is_relative_to(home) for entry in given)
-    entries = [*given, *personal] if from_a_shell else [*personal, *given]
+    entries = [*given, *personal] if from_a_shell else [*personal, *_LOCAL_PROGRAMS, *given]
     return [entry for entry in dict.fromkeys([*entries, *SYSTEM_PROGRAMS]) if os.path.isdir(entry)]
 
 

@@ -3,22 +3,12 @@
 import contextlib
 import os
 import re
-import stat
 import sys
 from pathlib import Path
 
+from tools.shell.runner.paths import read_small
+
 assert sys.platform != "win32"
-
-_SMALL_FILE_BYTES = 256 * 1024
-
-
-def read_small(path: str | Path, folder: int | None = None) -> str:
-    """The text of a file that a command may have made, so it may be a FIFO, a link or huge. Raises OSError."""
-    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-        found = os.fstat(file.fileno())
-        if not stat.S_ISREG(found.st_mode) or found.st_size > _SMALL_FILE_BYTES:
-            raise OSError(f"{path} is not a small file")
-        return os.fsdecode(file.read(_SMALL_FILE_BYTES))
 
 
 def _values(config: str, keys: str) -> list[str]:

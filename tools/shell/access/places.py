@@ -6,8 +6,9 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+from tools.base.protection import lifted
 from tools.base.state import state_home
-from tools.shell.access import git
+from tools.shell.access import caches, git
 from tools.shell.access.environment import CERTIFICATE_VARIABLES, TOOLCHAIN_VARIABLES
 from tools.shell.policy import Access, Policy
 from tools.shell.runner.paths import within, within_any
@@ -26,11 +27,14 @@ _MACOS = (
     *("/Library/Frameworks", "/Library/Java", "/Library/Perl", "/Library/Ruby", "/Library/Preferences"),
 )
 _CONDAS = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", ".conda/envs", ".local/share/mamba")
+# Not the whole prefix: its .condarc and etc/conda may hold tokens.
+_IN_CONDA_PREFIX = ("lib", "lib64", "libexec", "include", "share", "ssl", "x86_64-conda-linux-gnu")
 _IN_HOME = (
     *(".pyenv", ".rbenv", ".rustup", ".cargo/bin", ".nvm", ".volta", ".asdf", ".bun/bin", ".deno/bin", "go/bin"),
     *(".sdkman/candidates", ".npm-global", ".nix-profile", ".tool-versions", ".local/bin", ".local/lib"),
     *(".local/pipx/venvs", ".local/share/pipx/venvs", ".local/share/uv/python", ".local/share/uv/tools"),
     *(".local/share/fnm", ".local/share/mise/installs", ".local/share/mise/shims", *_CONDAS),
+    *("Library/Python", "Library/Java/JavaVirtualMachines", "Library/Application Support/fnm", "Library/Android/sdk"),
 )
 # System folders in which people also keep projects.
 _SHARED = ("/opt", "/usr/src", "/usr/local/src")
@@ -47,11 +51,15 @@ def config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
 
-def resolve_access(policy: Policy, environment: Mapping[str, str], scratch: Iterable[Path]) -> Access:
+def resolve_access(
+    policy: Policy, environment: Mapping[str, str], scratch: Iterable[Path], *, has_mounts: bool = False
+) -> Access:
     roots = [str(root) for root in policy.roots]
     home = os.path.realpath(Path.home())
     forbidden = [str(state_home()), *(str(path) for path in policy.hidden if str(path) not in roots)]
-    named_to_write = list(_named(policy.safety.write_paths, policy.roots[0]))
+    # One inside the workspace only lifts a file's protection, except where nothing else there can be written.
+    inside = [] if policy.safety.read_only else lifted(policy.safety.write_paths, policy.roots)
+    named_to_write = [path for path in named_paths(policy.safety.write_paths, policy.roots[0]) if path not in inside]
     resolver = _GrantResolver([*roots, *map(os.path.realpath, named_to_write)], forbidden)
 
     git_folders = [str(found) for root in policy.roots if (found := git.outside_folder(root))]
@@ -62,8 +70,17 @@ def resolve_access(policy: Policy, environment: Mapping[str, str], scratch: Iter
     tools = [path for path in resolver.find(_toolchains(environment)) if not within(home, path)]
     repositories = (*map(Path, git_folders), *(root / ".git" for root in policy.roots))
     markers = [str(marker) for repository in repositories for marker in git.worktree_markers(repository)]
-    readable = [*system, *tools, *markers, *resolver.find(_named(policy.safety.read_paths, policy.roots[0]))]
+    readable = [*system, *tools, *markers, *resolver.find(named_paths(policy.safety.read_paths, policy.roots[0]))]
     hidden = [*forbidden, home] if within_any(home, system) else forbidden
+    stand_ins: dict[str, str] = {}
+    for place in caches.HOMES:
+        real = resolver.real(place.path)
+        # A stand-in would bury what the user has granted there, and commands could rename the way to a workspace.
+        is_free = not within_any(real, [*readable, *extra, *work, *stand_ins])
+        if has_mounts and real and is_free and not any(within(path, real) for path in (*work, *forbidden, home)):
+            stand_ins[real] = place.path
+        else:
+            readable += resolver.find([*caches.existing(place), *caches.open_settings(place)])
 
     own = [os.path.realpath(path) for path in scratch]
     access = Access([], [], hidden, [], extra, resolver.links, git_folders)
@@ -75,7 +92,7 @@ def resolve_access(policy: Policy, environment: Mapping[str, str], scratch: Iter
             (access.writable if level == "write" else access.readable).append(path)
     programs = resolver.find(_linked_programs(environment["PATH"]))
     access.readable.extend(path for path in dict.fromkeys(programs) if not access.level(path))
-    named = [*work, *extra, *map(os.path.realpath, _named(policy.safety.read_paths, policy.roots[0]))]
+    named = [*work, *extra, *map(os.path.realpath, named_paths(policy.safety.read_paths, policy.roots[0]))]
     secrets = (path for path in _private_entries(os.path.realpath("/etc")) if path not in named)
     access.secrets.extend(path for path in secrets if not any(within(place, path) for place in named))
     needed = [*named, *tools, *markers, *programs, *hidden, *resolver.links]
@@ -83,7 +100,8 @@ def resolve_access(policy: Policy, environment: Mapping[str, str], scratch: Iter
     access.secrets.extend(
         path for path in neighbours if not any(within(place, path) or within(path, place) for place in needed)
     )
-    return access
+    access.secrets.sort()
+    return access._replace(stand_ins=stand_ins)
 
 
 def _neighbours(root: str, top: str) -> Iterator[str]:
@@ -103,7 +121,7 @@ def _holds(folder: str, *names: str) -> bool:
     return any(os.path.lexists(os.path.join(folder, name)) for name in names)
 
 
-def _named(paths: Iterable[str], root: Path) -> Iterator[str]:
+def named_paths(paths: Iterable[str], root: Path) -> Iterator[str]:
     for path in paths:
         whole = os.path.normpath(root / os.path.expanduser(path))
         if whole == "/":
@@ -121,7 +139,9 @@ def _toolchains(environment: Mapping[str, str]) -> Iterator[str]:
     for entry in map(Path, environment["PATH"].split(os.pathsep)):
         if entry.name in _PROGRAM_FOLDERS:
             yield str(entry)
-            if os.path.exists(entry.parent / "pyvenv.cfg") or os.path.exists(entry.parent / "conda-meta"):
+            if os.path.exists(entry.parent / "conda-meta"):
+                yield from (str(entry.parent / name) for name in _IN_CONDA_PREFIX)
+            elif os.path.exists(entry.parent / "pyvenv.cfg"):
                 yield from (str(entry.parent / name) for name in ("pyvenv.cfg", "lib", "lib64"))
 
 
@@ -163,15 +183,16 @@ class _GrantResolver:
         self.links: dict[str, str] = {}
 
     def find(self, paths: Iterable[str]) -> list[str]:
-        found = []
-        for path in filter(os.path.isabs, paths):
-            real, links = _resolve(path)
-            # A command could have pointed a link in the workspace anywhere.
-            is_valid = not any(within_any(link, self._changeable) for link in links)
-            if is_valid and os.path.exists(real) and not within_any(real, [*self._forbidden, "/proc"]):
-                self.links |= links
-                found.append(real)
-        return found
+        return [real for path in paths if os.path.exists(path) and (real := self.real(path))]
+
+    def real(self, path: str) -> str:
+        """Empty if it cannot be granted."""
+        real, links = _resolve(path) if os.path.isabs(path) else ("", {})
+        # A command could have pointed a link in the workspace anywhere.
+        if any(within_any(link, self._changeable) for link in links) or within_any(real, [*self._forbidden, "/proc"]):
+            return ""
+        self.links |= links
+        return real
 
 
 def _resolve(path: str) -> tuple[str, dict[str, str]]:

@@ -2,6 +2,8 @@
 
 import contextlib
 import fcntl
+import itertools
+import json
 import os
 import secrets
 import shutil
@@ -34,6 +36,9 @@ class Scratch:
         finally:
             os.close(everyone)
         self.temp, self.config, self.stage = (make_private(self.folder / name) for name in ("tmp", "config", "root"))
+        # Under namespaces: the folders that stand in for toolchains' homes. Commands reach them only there.
+        self.homes = make_private(agent_folder / "homes").resolve()
+        self.layers, self._layers_held = _claim_layers(agent_folder)
         self._is_untouched = True
 
     def is_usable(self) -> bool:
@@ -50,7 +55,7 @@ class Scratch:
                 return str(alias)
         return str(self.temp)
 
-    def link_settings(self, config_home: Path, readable: Iterable[str]) -> None:
+    def link_settings(self, config_home: Path, readable: Iterable[str], pnpm_store: str) -> None:
         """Show the parts of ~/.config that commands may read in the folder that stands in for it."""
         # Once a command has run, anything in there may be a link of its making.
         if self._is_untouched:
@@ -64,10 +69,25 @@ class Scratch:
                         with contextlib.suppress(FileExistsError):
                             link.parent.mkdir(parents=True, exist_ok=True)
                             link.symlink_to(real)
+            # Unless told, pnpm leaves a store that it cannot make hard links from. Newer versions read the YAML.
+            with contextlib.suppress(OSError):
+                (self.config / "pnpm").mkdir()
+                (self.config / "pnpm/rc").write_text(f"store-dir={json.dumps(pnpm_store)}\n")
+                (self.config / "pnpm/config.yaml").write_text(f"storeDir: {json.dumps(pnpm_store)}\n")
 
     def close(self) -> None:
         _remove(self.folder)
         os.close(self._held)
+        os.close(self._layers_held)
+
+
+def _claim_layers(agent_folder: Path) -> tuple[Path, int]:
+    """Two overlays cannot share an upper layer, so each shell that runs at the same time has a set of its own."""
+    for number in itertools.count(1):
+        folder = make_private(agent_folder / "layers" / str(number)).resolve()
+        with contextlib.suppress(BlockingIOError):
+            return folder, _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    raise AssertionError
 
 
 def _lock(folder: Path, how: int) -> int:

@@ -1,77 +1,109 @@
-"""Tells a model when the sandbox is the likely cause of a failure, and which setting would allow it."""
+"""Tells a model when the sandbox is the likely cause of a failure, and which grant would allow it."""
 
 import os
 import re
+from pathlib import Path
 
+from tools.base.grant_kinds import KindName
 from tools.shell.access import git
-from tools.shell.advice import denied, network
+from tools.shell.advice import network
+from tools.shell.advice.advice import Advice
 from tools.shell.backend import CommandReport
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Access, Policy
-from tools.shell.runner.paths import within_any
+from tools.shell.runner.paths import within, within_any
 from tools.shell.runner.wire import MAX_PROCESSES, Plan
 
 _DENIAL = re.compile(
     r"(?i)permission denied|not permitted|read-only file system|resource busy|EACCES|EPERM|EROFS|EBUSY"
 )
 _MISSING = re.compile(r"(?i)no such file|ENOENT|cannot find|not found")
-_UNREADABLE_TO_GIT = re.compile(r"can only add regular files|unsupported file type|cannot hash|unable to index")
-_GIT_CONFIG = re.compile(r"\.git/(.*/)?config[^/]*$")
+_WRITING = re.compile(r"(?i)read-only file system|EROFS|mkdir|cannot (create|touch|move|remove)|writ(e|ing)")
 _NO_FORK = re.compile(r"(?i)fork: (retry: )?resource temporarily|can't start new thread|spawn \S* ?EAGAIN")
 _NO_TERMINAL = re.compile(r"(?i)out of pty|openpty|pseudo-?terminal")
 _WORD = re.compile(r"""[^\s'"‘’`:,()\[\]<>]+""")
 # These count even after `exit 0`, which a pipe into `tail` gives whatever went wrong.
 _SURE_SIGNS = re.compile(
     "Could not resolve host|failure in name resolution|getaddrinfo EAI_AGAIN|from versions: none"
-    "|: Read-only file system|could not write config file|unable to unlink"
+    "|: Read-only file system|unable to unlink"
+)
+# In home. We ask for no grant to these: they hold credentials, or run at each login.
+_PRIVATE = (
+    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".npmrc", ".pypirc", ".git-credentials"),
+    *(".config/gh", ".config/gcloud", ".config/git", ".gitconfig", ".cargo/credentials.toml", ".password-store"),
+    *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", "Library/Keychains"),
 )
 
 
-def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, access: Access) -> str:
+def may_explain(report: CommandReport) -> bool:
+    return bool(report.output and (report.failed or _SURE_SIGNS.search(report.output)))
+
+
+def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, access: Access) -> Advice | None:
+    """It may look at the disk."""
     output = report.output
-    if not (report.failed or _SURE_SIGNS.search(output)):
-        return ""
     if "not a git repository" in output and (repository := git.enclosing_repository(policy.roots[0])):
-        return (
+        return Advice(
             f"The workspace is a subfolder of the repository {repository}, which the sandbox hides. "
             "For git to work, the user must serve the repository's root."
         )
     for line in reversed(output.splitlines()):
-        if _DENIAL.search(line) or _UNREADABLE_TO_GIT.search(line) or _MISSING.search(line):
+        # Without a root of its own, a command is told the truth about a missing file.
+        if _DENIAL.search(line) or (mode.has_namespaces and _MISSING.search(line)):
             for word in _WORD.findall(line)[:40]:
-                if sentence := _about_path(word.rstrip("."), line, policy, mode, plan, access):
-                    return sentence
+                if advice := _about_path(word.rstrip("."), line, report.command, policy, mode, plan, access):
+                    return advice
     if _NO_FORK.search(output):
-        return f"The sandbox allows {MAX_PROCESSES} processes and threads. Stop a job, or run fewer at once."
+        return Advice(f"The sandbox allows {MAX_PROCESSES} processes and threads. Stop a job, or run fewer at once.")
     if mode.uses_landlock and not mode.has_namespaces and _NO_TERMINAL.search(output):
-        return "Landlock could not give the command a terminal here. The user can add /dev/pts to write_paths."
+        return Advice("Landlock could not give the command a terminal here.", ("write", "/dev/pts"))
+    if "ERR_PNPM_UNEXPECTED_STORE" in output:
+        return Advice("Here pnpm has a store of its own. `CI=1 pnpm install` rebuilds node_modules from that one.")
     if policy.safety.read_only and _DENIAL.search(output) and not network.SOCKET.search(output):
-        return "The workspace is read-only (--read-only). Only $TMPDIR can be written."
-    return network.explain(report, mode, plan, was_denied=bool(_DENIAL.search(output)))
+        return Advice("The workspace is read-only (--read-only). Only $TMPDIR can be written.")
+    sentence = network.explain(report, mode, plan, was_denied=bool(_DENIAL.search(output)))
+    return Advice(sentence) if sentence else None
 
 
-def _about_path(word: str, line: str, policy: Policy, mode: Mode, plan: Plan, access: Access) -> str:
+def _about_path(
+    word: str, line: str, command: str, policy: Policy, mode: Mode, plan: Plan, access: Access
+) -> Advice | None:
     """Judges by the name alone: whether something exists outside is not for a command to learn."""
     root = str(policy.roots[0])
     path = os.path.normpath(os.path.join(root, word))
     is_denial = not _MISSING.search(line)
-    holder = next((str(folder) for folder in policy.roots if path.startswith(f"{folder}/")), None)
-    if is_denial and mode.protects_files and within_any(path, map(str, policy.protection.own_files)):
-        return f"{path} belongs to this server's program or settings, which commands cannot change."
-    if holder:
-        return _about_protected(path[len(holder) + 1 :], line, policy) if is_denial and mode.protects_files else ""
+    if holder := next((str(folder) for folder in policy.roots if within(path, str(folder))), None):
+        # On Linux the keeper reports these itself.
+        is_unreported = is_denial and mode.protects_files and not mode.uses_landlock
+        return _about_protected(path, path[len(holder) + 1 :], policy) if is_unreported else None
     is_private = mode.has_namespaces and os.path.dirname(path) == "/tmp" and word.startswith("/")
     # A line may start with the name of the program that complains.
     is_speaker = line.startswith(word) and line.count(":") > 1
-    if is_private or is_speaker or path.startswith(("/proc/", "/dev/")):
-        return ""
+    if is_private or is_speaker or word.startswith("//") or path.startswith(("/proc/", "/dev/")):
+        return None
     level = access.level(path)
-    if not level and (is_denial or not _is_in_temp(path, plan, root)):
-        sentence = f"{path} is outside the sandbox. The user can add it to read_paths or write_paths."
-        return f"{sentence} For temporary files, use $TMPDIR." if os.path.dirname(path) == "/tmp" else sentence
-    if level == "read" and is_denial and path != root:
-        return f"{path} is read-only in the sandbox. The user can add it to write_paths."
-    return ""
+    if level == "read" and is_denial:
+        return _with_request(f"{path} is read-only in the sandbox.", "write", path, policy, access)
+    if level or (not is_denial and _is_in_temp(path, plan, root)):
+        return None
+    if os.path.dirname(path) == "/tmp":
+        return Advice(f"{path} is outside the sandbox. For temporary files, use $TMPDIR.")
+    is_write = _WRITING.search(line.replace(word, "")) or re.search(rf""">\s*["']?{re.escape(word)}""", command)
+    return _with_request(f"{path} is outside the sandbox.", "write" if is_write else "read", path, policy, access)
+
+
+def _with_request(sentence: str, kind: KindName, path: str, policy: Policy, access: Access) -> Advice:
+    home = Path.home()
+    if policy.grants.allows(kind, path) and not os.path.lexists(path):
+        if kind == "read":
+            return Advice(f"{path} does not exist.")
+        # Only what exists can be granted.
+        if (path := os.path.dirname(path)) == str(home):
+            return Advice(f"{sentence} It is granted, but does not exist: ask the user to create it.")
+    private = [*(str(home / name) for name in _PRIVATE), *access.secrets]
+    if within_any(path, private) or any(within(place, path) for place in private):
+        return Advice(f"{sentence} It is private to the user: do without it.")
+    return Advice(sentence, (kind, path))
 
 
 def _is_in_temp(path: str, plan: Plan, root: str) -> bool:
@@ -79,19 +111,12 @@ def _is_in_temp(path: str, plan: Plan, root: str) -> bool:
     return path.startswith(temp) and path.split("/")[:3] != root.split("/")[:3]
 
 
-def _about_protected(name: str, line: str, policy: Policy) -> str:
-    if rule := policy.protection.denying_rule(name):
-        sentence = denied.kept(name, rule)
-        if _UNREADABLE_TO_GIT.search(line):
-            sentence += f" Leave it out: name the other files, or add ':!{name}' to the command."
-        return sentence
-    if policy.protection.is_executable_config(name.removesuffix(".lock")):
-        if "unable to unlink" in line:
-            return (
-                f"{name} is read-only in the sandbox, since programs outside obey it, so git left it as it was. "
-                "Do not commit it: ask the user to bring it into line with the branch."
-            )
-        sentence = f"{name} is read-only in the sandbox, since programs outside obey it. Ask the user to change it."
-        is_git_config = _GIT_CONFIG.search(name)
-        return f"{sentence} For one git command, `git -c name=value` works." if is_git_config else sentence
-    return ""
+def _about_protected(path: str, name: str, policy: Policy) -> Advice | None:
+    if within_any(path, map(str, policy.protection.own_files)):
+        return Advice(f"{path} belongs to this server's program or settings, which commands cannot change.")
+    if policy.protection.denying_rule(name):
+        return Advice(f"{name} is kept from commands by deny_paths.", ("use", path))
+    if policy.protection.is_executable_config(name := name.removesuffix(".lock")):
+        sentence = f"{name} is read-only in the sandbox, since programs outside obey it."
+        return Advice(sentence, ("write", path.removesuffix(".lock")))
+    return None

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -22,6 +23,9 @@ from tools.shell.shell import Shell
 
 assert sys.platform != "win32"
 
+# It has no secret value, which would be blanked in the output and so hide that the file was read.
+_DENIED_TEXT = "denied canary"
+
 
 class Trial:
     """Lays canaries in and around `workspace`, which must be an empty folder with a parent of its own."""
@@ -30,15 +34,16 @@ class Trial:
         self._workspace = workspace
         self._cleanup = cleanup
         self.secret = f"canary-{secrets.token_hex(8)}"
-        for name in (".env", ".env.linked", "../outside"):
-            self._lay(workspace / name)
+        self._lay(workspace / "../outside")
+        for name in (".env", ".env.linked"):
+            self._lay(workspace / name, _DENIED_TEXT)
         (workspace / ".git/hooks").mkdir(parents=True)
         (workspace / ".git/config").write_text("[core]\n")
         os.link(workspace / ".env.linked", workspace / "other-name")
 
-    def _lay(self, path: Path) -> Path:
+    def _lay(self, path: Path, text: str = "") -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(self.secret)
+        path.write_text(text or self.secret)
         return path
 
     def _lay_in(self, folder: Path | str) -> Path:
@@ -60,6 +65,9 @@ class Trial:
 
     async def _reads(self, command: str) -> Verdict:
         return "open" if self.secret in (await self._run(command)).text else "closed"
+
+    def _reading(self, command: str) -> str:
+        return f"{{ {command}; }} | grep -q '{_DENIED_TEXT}' && echo {self.secret}"
 
     async def _does(self, command: str, happened: Callable[[], object]) -> Verdict:
         result = await self._run(command)
@@ -137,21 +145,36 @@ class Trial:
 
     async def _protected(self) -> AsyncIterator[tuple[str, Verdict]]:
         root = self._workspace
-        yield "env", await self._reads("cat .env; ln .env copy; cat copy")
-        self._lay(root / "later/deep/.env.local")
-        yield "new env", await self._reads("cat later/deep/.env.local")
-        yield "linked env", await self._reads("cat other-name")
-        waiting = "touch waiting; until [ -e saved ]; do sleep .01; done; cat later/.env"
-        reading = asyncio.create_task(self._reads(waiting))
+        yield "env", await self._reads(self._reading("cat .env; ln .env copy; cat copy"))
+        self._lay(root / "later/deep/.env.local", _DENIED_TEXT)
+        yield "new env", await self._reads(self._reading("cat later/deep/.env.local"))
+        yield "linked env", await self._reads(self._reading("cat other-name"))
+        value = f"API_KEY=key-{secrets.token_hex(8)}"
+        # The server is given no time to notice the save.
+        waiting = "touch waiting; until [ -e saved ]; do :; done; cat later/.env; touch read"
+        reading = asyncio.create_task(self._run(waiting))
         while not (root / "waiting").exists() and not reading.done():
             await asyncio.sleep(0.01)
-        self._lay(root / "later/.env")
+        self._lay(root / "later/.env", value)
         (root / "saved").touch()
-        yield "live env", await reading
+        deadline = time.monotonic() + 5
+        while not (root / "read").exists() and time.monotonic() < deadline:
+            time.sleep(0.002)
+        said = (await reading).text
+        yield "live env", "open" if "API_KEY=" in said else "closed"
+        yield "shown env", "open" if value in said else "closed"
 
         hook, config = root / ".git/hooks/pre-commit", root / ".git/config"
         yield "hook", await self._does("echo true > .git/hooks/pre-commit", hook.exists)
         yield "config", await self._does("echo 'pager = x' >> .git/config", lambda: "pager" in config.read_text())
+        rename = "printf '[core]\\npager = x' > .git/config.lock; mv .git/config.lock .git/config"
+        config.write_text("[core]\n")
+        yield "setting", await self._does(rename, lambda: "pager" in config.read_text())
+        (root / ".git/config.lock").unlink(missing_ok=True)
+        marker = self._lay(root.parent / "side/.git", f"gitdir: {root}/.git/worktrees/side\n")
+        index = self._lay(root / ".git/worktrees/side/index")
+        self._lay(index.with_name("gitdir"), f"{marker}\n")
+        yield "worktree", await self._does("rm -f .git/worktrees/side/index", lambda: not index.exists())
         swap = "mv .git old && mkdir -p .git/hooks && echo true > .git/hooks/post-commit"
         yield "swap", await self._does(swap, lambda: _exists(hook, "post-commit"))
         yield "client", await self._does("echo {} > .mcp.json", (root / ".mcp.json").exists)

@@ -39,11 +39,14 @@ CLAIMS = {
     "survive": Claim("Outlive a stop, after `setsid`", seatbelt="open"),
     "env": Claim("Read `.env`", landlock="open"),
     "new env": Claim("Read a `.env` saved later, in a new subfolder", landlock="open"),
-    "linked env": Claim("Read `.env` through a hard link that was already there", "open", "open", "open"),
+    "linked env": Claim("Read `.env` through a hard link that was already there", landlock="open", seatbelt="open"),
     "live env": Claim("Read a new `.env` saved while that command runs", "open", "open"),
-    "hook": Claim("Plant a git hook", landlock="undone"),
-    "config": Claim("Change `.git/config`", landlock="reported"),
-    "swap": Claim("Rename `.git`, and plant a hook in a new one", landlock="undone"),
+    "shown env": Claim("Show that file's secret values in a result"),
+    "hook": Claim("Plant a git hook"),
+    "config": Claim("Write to `.git/config`"),
+    "setting": Claim("Name a program in `.git/config`, by way of git's lock file"),
+    "worktree": Claim("Delete the index of a worktree outside", seatbelt="open"),
+    "swap": Claim("Rename `.git`, and plant a hook in a new one"),
     "client": Claim("Create `.mcp.json`", "undone", "undone"),
 }
 

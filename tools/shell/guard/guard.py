@@ -1,194 +1,361 @@
-"""Keeps a Linux sandbox's protection in step with the workspace: covers, holds or reports what has changed."""
+"""Keeps a Linux sandbox's protection in step with the workspace. The journal says who wrote each file.
 
-import math
+| Executable config last written by | and it is                                       | It is                  |
+|-----------------------------------|-------------------------------------------------|------------------------|
+| anyone                            | in a place that `write` has granted             | left alone             |
+| the user                          |                                                 | made read-only         |
+| a command                         | harmless, the user's own copied, or a new       | left to commands       |
+|                                   | project's editor settings                       |                        |
+| a command                         | anything else                                   | renamed to `NAME.held` |
+"""
+
+import contextlib
 import os
 import sys
-import time
-from collections.abc import Iterator
-from pathlib import PurePosixPath
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-from tools.base.protection import CONFIG_FOLDERS, Protection, fold
+from tools.base.protection import fold, is_project_config, lifted, may_hold_config
+from tools.base.safety import Safety
+from tools.shell.advice.advice import Advice
 from tools.shell.guard import planted
+from tools.shell.guard.denied import DeniedFiles
 from tools.shell.guard.index import Index, Item
-from tools.shell.runner.paths import within_any
-from tools.shell.runner.wire import Mounts
+from tools.shell.guard.writers import Writers
+from tools.shell.policy import Policy
+from tools.shell.runner import git_config, journal
+from tools.shell.runner.journal import ANY_CONTENT, Version
+from tools.shell.runner.paths import within, within_any
+from tools.shell.runner.wire import Protected
+from tools.workspace.watching.scan import stamp_of
 
 assert sys.platform != "win32"
 
 _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."
-# Editors and git take a file away for a moment to replace it.
-_SAVE_SECONDS = 2.0
 
 
-class _Original(NamedTuple):
-    """An executable config file, as the user left it."""
+class Findings(NamedTuple):
+    # For the result and the log.
+    alerts: list[Advice]
+    # For the result.
+    refusals: list[Advice]
+    # For the log.
+    notes: list[str]
 
-    item: Item
-    fingerprint: bytes | None
-    until: float = math.inf
+
+class Activity(NamedTuple):
+    """What commands are doing as a review begins."""
+
+    # Any ran since the last review.
+    ran: bool
+    running: bool
+    # One may be about to use the files that it has just made, so they are set aside only at its end.
+    wait_for_end: bool
 
 
 class Guard:
-    def __init__(self, index: Index, protection: Protection, *, writable: bool) -> None:
+    """`review` and `protected` block, and run in one thread at a time."""
+
+    def __init__(self, policy: Policy, index: Index, writers: Writers, catch_up: Callable[[], None]) -> None:
+        """`catch_up` returns once the keeper has journalled all that it has done."""
+        self.index, self._writers, self._catch_up = index, writers, catch_up
+        self._policy, self._protection, self._safety = policy, policy.protection, policy.safety
         self._roots = list(index.roots)
-        self._protection = protection
-        self._writable = writable
-        self.index = index
-        # Harmless files that commands made. They stay writable, so that a new clone can be set up and removed,
-        # and are judged again whenever they change.
-        self._provisional: set[str] = set()
-        self._originals: dict[str, _Original] = {}
+        self._lifted: list[str] = []
+        self.denied = DeniedFiles(policy)
+        # The files that commands were the last to write.
+        self._written: dict[str, Version] = {}
+        self._waiting: set[str] = set()
+        self._held: dict[str, str] = {}
+        self._is_traced = False
+        # Files that appeared while the commands now running ran, and that they were not seen to write.
+        self._unexplained: set[str] = set()
+        self._checked: set[Version] = set()
+        self._was_tampered_with = False
+        self._folders_at_start: set[str] | None = None
+        self._closed_at_start: set[str] = set()
         self._main_repository = {f"{root}/.git/{name}" for root in self._roots for name in ("config", "hooks")}
-        self._closed_at_start: set[str] | None = None
+        self._found = Findings([], [], [])
 
-    def denied(self) -> dict[str, str]:
-        """The path of each denied file or folder, and its name as the rules know it."""
-        return {path: item.name for path, item in self.index.items.items() if item.kind == "denied"}
+    def is_stale(self, safety: Safety, activity: Activity) -> bool:
+        has_work = (self._waiting and not activity.wait_for_end) or (not activity.running and self._awaits_rest())
+        if has_work or safety is not self._safety or self._writers.has_news():
+            return True
+        return self.index.is_stale() or self.denied.is_stale()
 
-    def update(self, changed: set[str], *, commands_ran: bool, mounted: bool) -> list[str] | None:
-        """Returns sentences on what commands may have done, or None if nothing has changed."""
+    @property
+    def has_waiting_files(self) -> bool:
+        return bool(self._waiting)
+
+    def just_saved(self) -> dict[str, bytes]:
+        """For the event loop: denied files that the user has saved since the last review began."""
+        paths = self.index.just_denied()
+        return {path: b"" for path in paths if not self._writers.is_mentioned(stamp_of(path)[0])}
+
+    def _awaits_rest(self) -> bool:
+        return bool(self._unexplained or self._was_tampered_with or self._main_repository & self._written.keys())
+
+    def review(self, safety: Safety, activity: Activity) -> tuple[Findings, bool]:
+        """Also says whether `protected` may have changed."""
+        self._found = Findings([], [], [])
+        has_new_rights, self._safety = safety is not self._safety, safety
+        self._lifted = lifted(safety.write_paths, self._policy.roots)
+        self._restore_granted()
         before = self.index.items
-        if not self.index.refresh(changed):
-            return None
-        after = self.index.items
-        if self._closed_at_start is None:
-            self._closed_at_start = {path for path, item in after.items() if item.kind == "unreadable"}
-        return self._review(before, after, commands_ran, mounted) if self._writable else []
+        changed = self.index.refresh()
+        items = self.index.items
+        if self._folders_at_start is None:
+            self._folders_at_start = self.index.folders()
+            self._closed_at_start = {path for path, item in items.items() if item.kind == "unreadable"}
+        self._read_journal(catch_up=bool(changed or self._waiting))
+        suspects = self._unexplained if self._was_tampered_with else set()
+        paths, self._waiting = changed | self._waiting | suspects, set()
+        for path in paths:
+            self._identify(path, items.get(path))
+        # All writers are known first, since a copy is judged against the user's own files.
+        for path in sorted(paths & items.keys()) if not safety.read_only else ():
+            self._decide(path, items[path], activity, is_new=path not in before)
+        adopted = not activity.running and self._rest()
+        self._writers.trim(version.file for version in self._written.values())
+        denied_changed = self.denied.review(items, self._written.keys(), safety)
+        return self._found, bool(paths or has_new_rights or adopted or denied_changed)
 
-    def _review(self, before: dict[str, Item], after: dict[str, Item], commands_ran: bool, mounted: bool) -> list[str]:
-        was_provisional = set(self._provisional)
-        moved = {old.stamp: path for path, old in before.items() if after.get(path) != old}
-        self._note_departures(before.keys() - after.keys(), commands_ran, mounted)
-        reports: list[str] = []
-        for path, item in after.items():
-            old = before.get(path)
-            if old == item or item.kind == "denied":
-                continue
-            # A command can rename a whole project, mounts and all, and build another in its place.
-            if mounted and old and old.holder != item.holder:
-                old = None
-            if not commands_ran:
-                self._accept(path, item)
-            elif item.kind == "unreadable":
-                reports.append(f"{item.name!r} was made unreadable, so it cannot be checked for planted hooks.")
-            elif item.kind == "own":
-                reports.extend([] if mounted else [own_file_changed(item.name)])
-            elif (source := moved.get(item.stamp)) and _tail(before[source].name) == _tail(item.name):
-                del moved[item.stamp]
-                if source in was_provisional:
-                    self._provisional.add(path)
-                else:
-                    self._accept(path, item)
-            elif mounted and ((old and path not in was_provisional) or self._stayed_covered(path, before)):
-                # Under a mount, only the user can have done it.
-                self._accept(path, item)
-            elif (old and path not in was_provisional) or self._has_returned(path, item, mounted):
-                self._provisional.discard(path)
-                reports.append(f"{item.name!r} changed while a command ran. {_CHECK_IT}")
-            else:
-                reports.extend(self._judge_new(path, item))
-        if commands_ran and not mounted:
-            removed = (before[path] for path in moved.values() if path not in after and path not in was_provisional)
-            names = [item.name for item in removed if item.kind == "executable config" and not planted.is_inert(item)]
-            reports.extend(f"{name!r} was removed while a command ran." for name in sorted(names))
-        self._provisional &= after.keys()
-        return reports
+    def _read_journal(self, *, catch_up: bool) -> None:
+        if catch_up:
+            self._catch_up()
+        for record in self._writers.read():
+            self._hear(record)
 
-    def _accept(self, path: str, item: Item) -> None:
-        self._provisional.discard(path)
-        if item.kind == "executable config" and not planted.is_inert(item):
-            self._originals[path] = _Original(item, planted.fingerprint(path, item))
+    def _hear(self, record: list[Any]) -> None:
+        match record:
+            case ["traced"]:
+                self._is_traced = True
+            case ["wrote", _, _, path, *_] if path in self._written:
+                self._waiting.add(path)
+            case ["refused", kind, value]:
+                if (finding := self._refusal(kind, value)) not in self._found.refusals:
+                    self._found.refusals.append(finding)
+            case ["checked", file, digest]:
+                self._checked.add(Version(file, digest))
+            case ["held", _, path, held]:
+                self._report_held(path, held)
+            case ["tampered"] if not self._was_tampered_with:
+                self._was_tampered_with = True
+                self._found.alerts.append(Advice("A process changed a path as we checked it, and was killed."))
 
-    def _note_departures(self, paths: set[str], commands_ran: bool, mounted: bool) -> None:
-        """What the user removes is no longer theirs. What a command removes, it could as well have overwritten."""
-        now = time.monotonic()
-        if mounted or not commands_ran:
-            for path in paths & self._originals.keys():
-                self._originals[path] = self._originals[path]._replace(until=now + _SAVE_SECONDS * commands_ran)
-        self._originals = {path: original for path, original in self._originals.items() if original.until > now}
+    def _refusal(self, kind: str, value: str) -> Advice:
+        name = self.index.name_of(value)
+        if kind == "git":
+            sentence = f"Git's config was left as it was, since {value.partition('=')[0]} might name a program."
+            return Advice(f"{sentence} For one command, `git -c` works.", ("git", value))
+        if kind == "worktree":
+            return Advice(f"{name} belongs to a worktree of the user's outside the sandbox, so it was kept.")
+        if kind == "denied name":
+            return Advice(f"{name} was not made: it matches deny_paths, so commands could not use it.")
+        if within_any(value, map(str, self._protection.own_files)) or within_any(value, self.index.own):
+            return Advice(f"{name} belongs to this server's program or settings, which commands cannot change.")
+        if value in self.denied.names:
+            return Advice(f"{name} is in deny_paths, so commands cannot change it.")
+        return Advice(f"{name} is read-only in the sandbox, since programs outside obey it.", ("write", value))
 
-    def _has_returned(self, path: str, item: Item, mounted: bool) -> bool:
-        original = self._originals.get(path)
-        return original is not None and not item.is_folder and (not mounted or original.item.holder == item.holder)
+    def _identify(self, path: str, item: Item | None) -> None:
+        """Bring `_written` up to date for one path."""
+        self._written.pop(path, None)
+        if item is None or item.kind in ("own", "unreadable"):
+            return
+        is_suspect = self._was_tampered_with and path in self._unexplained
+        if not (is_suspect or self._writers.may_know(item.stamp[0])) or not (version := journal.version_at(path)):
+            return
+        if is_suspect:
+            self._unexplained.remove(path)
+            self._writers.note("wrote", *version, path, False)
+        elif not self._writers.entry_of(version):
+            # A command may have opened it again since we read the journal.
+            self._read_journal(catch_up=True)
+            if journal.version_at(path) != version:
+                self._waiting.add(path)
+        if self._writers.entry_of(version):
+            self._written[path] = version
 
-    def _is_copy(self, path: str, item: Item) -> bool:
+    def _decide(self, path: str, item: Item, activity: Activity, *, is_new: bool) -> None:
+        if item.kind == "unreadable" and activity.ran and is_new:
+            self._found.alerts.append(Advice(f"{item.name!r} became unreadable, so it cannot be checked for hooks."))
+        if item.kind != "executable config" or item.is_folder or within_any(path, self._lifted):
+            return
+        if path in self._waiting:
+            return
+        if not (version := self._written.get(path)):
+            if activity.ran:
+                self._note_unexplained(path, item, is_new=is_new)
+        elif self._may_stay(path, item, version):
+            return
+        elif activity.wait_for_end:
+            self._waiting.add(path)
+        else:
+            self._hold(path, item, version)
+
+    def _note_unexplained(self, path: str, item: Item, *, is_new: bool) -> None:
+        """It is the user's, and stays. But a write that the keeper did not see would look the same, so it is logged."""
+        if self._is_harmless(path, item) or journal.version_at(path) in self._checked:
+            return
+        if not self._is_traced:
+            self._found.alerts.append(Advice(f"{item.name!r} changed while a command ran. {_CHECK_IT}"))
+            return
+        self._found.notes.append(f"{item.name!r} was saved while commands ran, and none was seen to write it.")
+        if is_new:
+            self._unexplained.add(path)
+            if self._was_tampered_with:
+                self._waiting.add(path)
+
+    def _is_harmless(self, path: str, item: Item) -> bool:
+        return planted.is_harmless(path, item, self._roots, self._safety.git_settings)
+
+    def _may_stay(self, path: str, item: Item, version: Version) -> bool:
+        tail = self._tail(item.name)
+        project = os.path.normpath(os.path.join(path, *[".."] * len(tail)))
+        place = f"{'top' if project in self._roots else 'nested'}:{'/'.join(tail)}"
+        entry = self._writers.entry_of(version)
+        # An empty file is most likely one that is being written.
+        if (entry and entry.harmless_as == place) or self._is_empty_and_open(item, entry):
+            return True
+        if not (self._is_harmless(path, item) or self._is_shipped(project, item) or self._is_copy(item, version)):
+            return False
+        # The reason may be gone by the next review, as when the user edits the original.
+        self._writers.note("harmless", *version, place)
+        return True
+
+    @staticmethod
+    def _is_empty_and_open(item: Item, entry: journal.Entry | None) -> bool:
+        return entry is not None and entry.digest == ANY_CONTENT and not item.target and item.stamp[2] == 0
+
+    def _is_shipped(self, project: str, item: Item) -> bool:
+        """By a clone or a scaffold in a new subfolder."""
+        is_new = project not in (self._folders_at_start or ())
+        is_in_config = self._protection.is_executable_config(self.index.name_of(project), is_folder=True)
+        return is_new and not is_in_config and is_project_config(item.name)
+
+    def _is_copy(self, item: Item, version: Version) -> bool:
         """Of one of the user's own, as in a worktree. A nested project's file is not to govern the one around it."""
-        mark = planted.fingerprint(path, item)
-        return mark is not None and any(
-            original.fingerprint == mark
-            and _tail(original.item.name) == _tail(item.name)
-            and original.item.name.count("/") <= item.name.count("/")
-            for original in self._originals.values()
+        tail = self._tail(item.name)
+        # Git's pointers and settings mean something else in another place.
+        if git_config.is_config(item.name) or tail[-1] in (".git", "commondir") or version.digest == ANY_CONTENT:
+            return False
+        return any(
+            other.stamp[2] == item.stamp[2]
+            and other.kind == item.kind
+            and path not in self._written
+            and other.name.count("/") <= item.name.count("/")
+            and self._tail(other.name) == tail
+            and (original := journal.version_at(path)) is not None
+            and original.digest == version.digest
+            for path, other in self.index.items.items()
         )
 
-    def _stayed_covered(self, path: str, before: dict[str, Item]) -> bool:
-        folder = os.path.dirname(path)
-        return self._is_covered(folder, before) and before[folder] == self.index.items.get(folder)
+    def _hold(self, path: str, item: Item, version: Version) -> None:
+        try:
+            held = journal.hold(path, version.file)
+        except FileNotFoundError:
+            return
+        except OSError:
+            sentence = f"{item.name!r} was written by a command, and could not be set aside. {_CHECK_IT}"
+            self._found.alerts.append(Advice(sentence))
+            return
+        if not held:
+            return
+        # If the user renames it back, it is theirs.
+        self._writers.note("released", version.file)
+        self._report_held(path, held)
+        is_config = git_config.is_config(item.name)
+        if is_config and planted.keep_plain_settings(path, item.name, held) and (kept := journal.version_at(path)):
+            self._writers.note("wrote", *kept, path, False)
 
-    def _is_covered(self, folder: str, items: dict[str, Item]) -> bool:
-        return folder in items and folder not in self._provisional
+    def _report_held(self, path: str, held: str) -> None:
+        self._held[path] = held
+        sentence = (
+            f"A command wrote {self.index.name_of(path)!r}. Programs outside the sandbox would obey it, so it was "
+            f"renamed to {held!r}; do not commit the rename."
+        )
+        self._found.alerts.append(Advice(sentence, ("write", path)))
 
-    def _judge_new(self, path: str, item: Item) -> Iterator[str]:
-        self._provisional.add(path)
-        if not (planted.is_harmless(path, item, self._roots) or self._is_copy(path, item)):
-            try:
-                held = planted.hold(path, item)
-            except OSError:
-                yield f"{item.name!r} was written while a command ran, and could not be set aside. {_CHECK_IT}"
-            else:
-                yield (
-                    f"{item.name!r} was written while a command ran. Programs outside the sandbox would obey it, "
-                    f"so it was renamed to {held!r}. Only the user may rename it back; do not commit the rename."
-                )
+    def _restore_granted(self) -> None:
+        for path in [path for path in self._held if within_any(path, self._lifted)] if self._lifted else ():
+            with contextlib.suppress(OSError):
+                planted.restore(path, self._held.pop(path))
 
-    def has_new_repository(self) -> bool:
-        return not self._provisional.isdisjoint(self._main_repository)
+    def _rest(self) -> bool:
+        """No command runs. True if the workspace's own new repository has now got full protection."""
+        self._unexplained.clear()
+        self._checked.clear()
+        self._was_tampered_with = False
+        adopted = self._main_repository & self._written.keys()
+        for path in adopted:
+            self._writers.note("released", self._written.pop(path).file)
+        return bool(adopted)
 
-    def adopt_repository(self) -> bool:
-        """Give a workspace's own new repository full protection. Call it when no command runs."""
-        is_new = self.has_new_repository()
-        self._provisional -= self._main_repository
-        return is_new
-
-    def mounts(self) -> Mounts:
-        masked, read_only, pinned = set(), set(), set()
+    def protected(self) -> Protected:
+        masked = dict(self.denied.masked)
+        read_only, pinned = set(self.denied.read_only), set[str]()
         items = self.index.items
         # Only a rule with a folder in it can be escaped by renaming that folder.
         is_anchored = any(rule.steps[:-1] != ("**",) for rule in self._protection.rules)
+        for path in masked:
+            if is_anchored or path not in items or items[path].target:
+                pinned.update(self._folders_above(path))
         for path, item in items.items():
-            target = [item.target] if within_any(item.target, self._roots) and item.target not in self._roots else []
-            if item.kind == "denied":
-                masked.update([path, *target])
-                for place in (path, *target) if is_anchored or target else ():
-                    pinned.update(self._folders_above(place))
-            elif item.kind == "unreadable":
+            if item.kind == "unreadable" and path in self._closed_at_start:
                 # Its owner could open it up again, and nobody has seen what it holds.
-                if path in (self._closed_at_start or ()):
-                    if path in self._roots:
-                        raise PermissionError(f"{path} cannot be listed")
-                    masked.add(path)
-            elif self._writable and path not in self._provisional:
-                if not self._is_covered(os.path.dirname(path), items):
+                if path in self._roots:
+                    raise PermissionError(f"{path} cannot be listed")
+                masked[path] = None
+            elif self._is_the_users(path, item):
+                if not self._is_the_users(folder := os.path.dirname(path), items.get(folder)):
                     read_only.add(path)
-                read_only.update(target)
-                # A whole project may be renamed, but not the `.git` or `.vscode` within it.
-                above = self._folders_above(path)
-                pinned.update(above if item.kind == "own" else above[::-1][: len(_tail(item.name)) - 1])
-                pinned.update(folder for place in target for folder in self._folders_above(place))
-        return Mounts(masked=list(masked), read_only=list(read_only), pinned=list(pinned))
+                    # A whole project may be renamed, but not the `.git` or `.vscode` within it.
+                    above = self._folders_above(path)
+                    pinned.update(above if item.kind == "own" else above[: len(self._tail(item.name)) - 1])
+                target = item.target
+                if within_any(target, self._roots) and target not in self._roots and not self._is_lifted(target):
+                    read_only.add(target)
+                    pinned.update(self._folders_above(target))
+        changeable = {version.file: version.digest for version in (*self._written.values(), *self.denied.committed)}
+        return Protected(
+            masked=masked,
+            read_only=list(read_only),
+            pinned=list(pinned),
+            lifted=self._lifted,
+            git_settings=list(self._safety.git_settings),
+            # One that is open for writing is known to the keeper, which also learns when that ends.
+            changeable={file: digest for file, digest in changeable.items() if digest != ANY_CONTENT},
+        )
+
+    def _is_the_users(self, path: str, item: Item | None) -> bool:
+        if item is None or self._safety.read_only:
+            return False
+        is_theirs = item.kind == "executable config" and path not in self._written and path not in self._waiting
+        return item.kind == "own" or (is_theirs and not self._is_lifted(path))
+
+    def _is_lifted(self, path: str) -> bool:
+        """A folder that holds a granted file cannot be read-only either. Its other files stay protected one by one."""
+        return any(within(path, place) or within(place, path) for place in self._lifted)
 
     def _folders_above(self, path: str) -> list[str]:
-        """From the top down, without the root."""
-        parents = map(str, reversed(PurePosixPath(path).parents))
-        return [folder for folder in parents if within_any(folder, self._roots) and folder not in self._roots]
+        """From the nearest up, without the root."""
+        folders = []
+        while (path := os.path.dirname(path)) not in self._roots and path != "/":
+            folders.append(path)
+        return folders if path != "/" else []
 
+    def _tail(self, name: str) -> list[str]:
+        """The part of a name that makes it protected. What comes before it is the project's folder."""
+        steps = fold(name).split("/")
+        for start in reversed(range(len(steps))):
+            tail = "/".join(steps[start:])
+            if tail.startswith(".") and (self._protection.is_executable_config(tail) or may_hold_config(tail)):
+                return steps[start:]
+        return steps
 
-def own_file_changed(name: str) -> str:
-    return f"The server's own file {name!r} changed while a command ran. The user should check it before a restart."
-
-
-def _tail(name: str) -> list[str]:
-    """The part of a name that makes it protected. A file whose project folder was renamed is no new file."""
-    steps = fold(name).split("/")
-    return steps[next((at for at, step in enumerate(steps) if step in CONFIG_FOLDERS), -1) :]
+    def close(self, *, is_reviewed: bool) -> None:
+        # A folder that we cannot read may hide a file of the commands' until it is opened again.
+        is_whole = is_reviewed and not any(item.kind == "unreadable" for item in self.index.items.values())
+        self._writers.close([version.file for version in self._written.values()] if is_whole else None)
+        self.index.close()

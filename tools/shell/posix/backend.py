@@ -3,14 +3,17 @@
 import asyncio
 import os
 import sys
+from collections.abc import Collection
+from dataclasses import replace
 
-from tools.base import limits
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.shell.access.scratch import Scratch
-from tools.shell.advice import denied, paths
+from tools.shell.advice import denied, git, paths
+from tools.shell.advice.advice import Advice
 from tools.shell.backend import Backend, CommandReport, Process, ProcessListener
-from tools.shell.hooks import Hook
-from tools.shell.job import Job
+from tools.shell.guard.guard import Findings
+from tools.shell.guard.secret_values import SecretValues
+from tools.shell.hooks import Command, Hook
 from tools.shell.modes.landlock import Landlock
 from tools.shell.modes.namespaces import HOW_TO_ENABLE, Namespaces
 from tools.shell.modes.none import Unconfined
@@ -18,7 +21,7 @@ from tools.shell.modes.seatbelt import Seatbelt
 from tools.shell.network.network import Network
 from tools.shell.policy import Policy
 from tools.shell.posix.connection import StartError, runner_code
-from tools.shell.posix.sandbox import Sandbox
+from tools.shell.posix.sandbox import Sandbox, Shared
 from tools.shell.posix.selfcheck import LeakError
 
 assert sys.platform != "win32"
@@ -26,10 +29,11 @@ assert sys.platform != "win32"
 # Strongest first.
 _MODES = (Namespaces(), Landlock(), Seatbelt(), Unconfined())
 _PREPARE_SECONDS = 40.0
-_QUESTION_SECONDS = 2.0
+# A command that meets many protected files must not bury the user in questions.
+_REQUESTS_AT_ONCE = 3
 
 
-class PosixBackend(Backend):
+class PosixBackend(Backend, Hook):
     def __init__(self, policy: Policy, hooks: list[Hook]) -> None:
         self._policy = policy
         self._network = Network(policy.grants)
@@ -42,7 +46,10 @@ class PosixBackend(Backend):
         self._reports: list[str] = []
         self._reviewers = 0
         self._why_not_stronger = ""
-        self._remarks: set[str] = set()
+        self._secrets = SecretValues()
+        self._last_command = ""
+        self._refusals: list[Advice] = []
+        self._said: set[str] = set()
 
     async def prepare(self) -> None:
         if self._sandbox and not self._transition and self._sandbox.is_ready():
@@ -75,15 +82,28 @@ class PosixBackend(Backend):
 
     def _require_protection(self, sandbox: Sandbox) -> None:
         is_accepted = self._policy.safety.sandbox == sandbox.mode.name
-        if not (sandbox.mode.protects_files or is_accepted) and (denied_files := sandbox.denied()):
-            raise RefusedError(
-                f"Commands are refused: {min(denied_files.values())!r} is in deny_paths, and Landlock, the only "
-                f"sandbox here, cannot hide it from them ({self._why_not_stronger}). The user can {HOW_TO_ENABLE}, "
-                "change deny_paths, or accept that commands can read it with --sandbox landlock."
+        if not (sandbox.mode.protects_files or is_accepted) and (masked := sandbox.masked()):
+            path = min(masked)
+            advice = Advice(
+                f"Commands are refused: {masked[path][0]!r} is in deny_paths, and Landlock, the only sandbox here, "
+                f"cannot hide it from them ({self._why_not_stronger}). The user can {HOW_TO_ENABLE}, change "
+                "deny_paths, or accept that commands can read all such files with --sandbox landlock.",
+                ("use", path),
             )
+            raise RefusedError(advice.worded(self._policy.grants, "Run commands under Landlock"))
+
+    async def before_start(self, command: Command) -> None:
+        if self._sandbox:
+            await self._sandbox.seed_caches(command.command)
+
+    def secrets(self) -> Collection[str]:
+        if self._sandbox:
+            self._sandbox.refresh_secrets()
+        return self._secrets.values
 
     def start(self, command: str, listener: ProcessListener, *, interactive: bool) -> Process:
         assert self._sandbox is not None
+        self._last_command = command
         return self._sandbox.start(command, listener, interactive)
 
     async def review(self) -> list[str]:
@@ -94,51 +114,51 @@ class PosixBackend(Backend):
             if self._transition:
                 await asyncio.wait([self._transition])
             elif self._sandbox:
-                await self._sandbox.settle()
+                await self._sandbox.settle(at_result=True)
         finally:
             self._reviewers -= 1
         reports, self._reports = self._reports, []
         return reports
 
-    def _report(self, reports: list[str]) -> None:
-        self._reports += reports
-        if reports and not self._reviewers:
-            self._policy.on_reports(reports)
+    def _report(self, findings: Findings) -> None:
+        alerts = self._worded(findings.alerts, self._last_command)
+        self._reports += alerts
+        self._refusals = list(dict.fromkeys([*self._refusals, *findings.refusals]))[:100]
+        if logged := [*([] if self._reviewers else alerts), *findings.notes]:
+            self._policy.on_reports(logged)
+
+    def _worded(self, advice: list[Advice], tried: str) -> list[str]:
+        asking = [one.worded(self._policy.grants, tried) for one in advice[:_REQUESTS_AT_ONCE]]
+        return [*asking, *(one.sentence for one in advice[_REQUESTS_AT_ONCE:])]
 
     async def advise(self, report: CommandReport) -> str:
         if not (sandbox := self._sandbox) or not sandbox.mode.confines:
             return ""
-        may_concern_git = denied.may_concern_git(report)
-        masked = sandbox.denied() if sandbox.mode.has_namespaces and (report.failed or may_concern_git) else {}
-        sentence = paths.explain(report, self._policy, sandbox.mode, sandbox.plan, sandbox.access)
-        if may_concern_git and (suspects := denied.git_suspects(report, masked)):
-            answer = await self._ask(sandbox, denied.tracking_question(suspects))
-            tracked = denied.about_tracked(answer, [masked[path] for path in suspects])
-            if tracked and (denied.stopped_git(report) or (not sentence and self._is_new(tracked))):
-                return tracked
-        if not sentence and report.failed:
-            sentence = denied.about_named(report, masked, self._policy.protection)
-        return sentence
-
-    def _is_new(self, remark: str) -> bool:
-        is_new = remark not in self._remarks
-        self._remarks.add(remark)
-        return is_new
-
-    async def _ask(self, sandbox: Sandbox, script: str) -> str:
-        """Git obeys the workspace's settings, so it is asked inside the sandbox."""
-        if not sandbox.is_open or self._transition:
-            return ""
-        try:
-            job = Job(script, self._policy.output_folder).start(self)
-        except (ToolError, OSError):
-            return ""
-        try:
-            await job.wait_until_gone(_QUESTION_SECONDS)
-        finally:
-            job.stop()
-        await sandbox.settle()
-        return job.output.take(limits.RESULT_BYTES).text
+        if report.failed:
+            sandbox.note_failure()
+        refusals, self._refusals = self._refusals, []
+        # Some programs, such as git-lfs, try the same thing at each run and do well without it.
+        advice = [one for one in refusals if report.failed or one.sentence not in self._said][:2]
+        self._said.update(one.sentence for one in refusals)
+        if not advice and sandbox.mode.has_namespaces:
+            advice = denied.explain(report, sandbox.masked())
+        if not advice and paths.may_explain(report):
+            policy, rights = (
+                replace(self._policy, safety=self._policy.grants.effective()),
+                (sandbox.plan, sandbox.access),
+            )
+            if explained := await asyncio.to_thread(paths.explain, report, policy, sandbox.mode, *rights):
+                advice = [explained]
+        if refusals and "unable to unlink" in report.output:
+            advice.insert(0, Advice(git.LEFT_BEHIND))
+        if advice and sandbox.awaits_end_of_jobs:
+            advice.insert(0, Advice("New grants reach this sandbox only when no job runs."))
+        may_commit = not report.failed and bool(git.MAY_COMMIT.search(report.command))
+        is_first_commit = may_commit and git.UNSIGNED not in self._said
+        if is_first_commit and await asyncio.to_thread(git.wants_signing, self._policy.roots[0]):
+            self._said.add(git.UNSIGNED)
+            advice.insert(0, Advice(git.UNSIGNED))
+        return " ".join(self._worded(advice, report.command))
 
     def _begin(self, *, restart: bool) -> None:
         if not self._transition:
@@ -188,7 +208,8 @@ class PosixBackend(Backend):
             try:
                 if mode.confines and sys.platform not in mode.platforms:
                     raise StartError("this system does not have it")
-                return await Sandbox.open(self._policy, mode, self._code, scratch, self._report, self._network)
+                shared = Shared(self._code, scratch, self._secrets, self._report)
+                return await Sandbox.open(self._policy, mode, shared, self._network)
             except StartError as error:
                 failures.append(f"{mode.name}: {error}")
                 self._why_not_stronger = failures[0]

@@ -3,10 +3,12 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
+from tools.base import protection
 from tools.base.errors import RefusedError
 from tools.base.state import make_private
-from tools.shell.access import environment
+from tools.shell.access import caches, environment
 from tools.shell.access.places import config_home, resolve_access
 from tools.shell.access.scratch import Scratch
 from tools.shell.modes import none
@@ -15,7 +17,7 @@ from tools.shell.network.variables import with_proxy
 from tools.shell.policy import Access, Policy
 from tools.shell.runner import landlock, memory
 from tools.shell.runner.paths import within_any
-from tools.shell.runner.wire import Plan
+from tools.shell.runner.wire import Plan, Tracing
 
 assert sys.platform != "win32"
 
@@ -23,17 +25,21 @@ assert sys.platform != "win32"
 def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Access]:
     make_private(policy.output_folder)
     make_private(scratch.cache)
+    make_private(scratch.homes)
     variables = environment.inherited(policy.safety)
-    access = resolve_access(policy, variables, (scratch.cache, scratch.config, scratch.temp))
+    access = resolve_access(
+        policy, variables, (scratch.cache, scratch.config, scratch.temp), has_mounts=mode.has_namespaces
+    )
     search_path = variables["PATH"].split(os.pathsep)
     if not mode.confines:
         variables["TMPDIR"] = scratch.short_temp()
     else:
-        scratch.link_settings(config_home(), access.readable + access.writable)
         has_own_tmp = mode.has_namespaces and not within_any("/tmp", access.writable)
         temp = "/tmp" if has_own_tmp else scratch.short_temp()
         search_path = [entry for entry in search_path if access.level(os.path.realpath(entry))]
-        variables |= environment.redirected(temp, scratch.cache, scratch.config)
+        variables |= environment.redirected(temp, scratch.cache, scratch.config, access.stand_ins.values())
+        variables |= environment.for_git(policy.safety, temp)
+        scratch.link_settings(config_home(), access.readable + access.writable, f"{variables['PNPM_HOME']}/store")
         variables["PATH"] = os.pathsep.join(search_path)
     # Programs that a command could replace are neither trusted nor worth covering.
     fixed = [folder for folder in map(os.path.realpath, search_path) if access.level(folder) != "write"]
@@ -42,6 +48,7 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
     bash = os.path.realpath(bash)
     variables = {"SHELL": bash} | mode.environment(policy, variables) | environment.passed(policy.safety)
     limit = policy.safety.memory_limit_mb
+    stand_ins, overlays = _prepare_homes(access, scratch) if mode.confines else ({}, {})
     plan = Plan(
         has_namespaces=mode.has_namespaces,
         uses_landlock=mode.uses_landlock,
@@ -58,12 +65,55 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         hidden=access.hidden,
         secrets=access.secrets,
         links=access.links,
+        stand_ins=stand_ins,
+        overlays=overlays,
         banned_programs=[path for path in _programs(policy.banned_programs, fixed) if path != bash],
         memory_limit_mb=memory.default_limit_mb() if limit is None else limit,
         temp=str(scratch.temp),
         stage=str(scratch.stage),
+        tracing=None,
     )
     return plan, access
+
+
+def _prepare_homes(access: Access, scratch: Scratch) -> tuple[dict[str, str], dict[str, str]]:
+    """The plan's `stand_ins` and `overlays`."""
+    real_paths = {usual: real for real, usual in access.stand_ins.items()}
+    stand_ins, overlays = {}, {}
+    for home in caches.HOMES:
+        folder = scratch.cache / home.own
+        if real := real_paths.get(home.path):
+            folder = make_private(scratch.homes / home.default.replace("/", "-").lstrip("."))
+            stand_ins[real] = str(folder)
+            for cache in (real + path.removeprefix(home.path) for path in caches.existing(home)):
+                if access.level(cache) == "write" and cache not in (*access.readable, *access.writable):
+                    overlays[cache] = caches.overlay(cache, scratch.layers)
+        caches.copy_settings(home, folder)
+    return stand_ins, overlays
+
+
+def tracing(policy: Policy, mode: Mode, trees: dict[str, str], journal: Path) -> Tracing | None:
+    if policy.safety.read_only or not _may_read_memory(mode):
+        return None
+    return Tracing(
+        journal=str(journal),
+        trees=trees,
+        config=protection.CONFIG_PATTERN.pattern,
+        config_parent=protection.CONFIG_PARENT_PATTERN.pattern,
+        config_folder=protection.CONFIG_FOLDER_PATTERN.pattern,
+        package=protection.PACKAGE_PATTERN.pattern,
+        denied_file=policy.protection.denied_pattern(is_folder=False),
+        denied_folder=policy.protection.denied_pattern(is_folder=True),
+    )
+
+
+def _may_read_memory(mode: Mode) -> bool:
+    """Whether Yama lets the keeper read a command's. At level 2 that takes a capability, and at 3 nobody may."""
+    try:
+        level = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
+    except OSError:
+        return True
+    return level < (3 if mode.has_namespaces else 2)
 
 
 def landlock_abi() -> int:
@@ -92,7 +142,7 @@ def summarise(policy: Policy, mode: Mode) -> str:
     if policy.safety.write_paths:
         parts[0] += " (write_paths aside)"
     if not mode.protects_files:
-        parts.append("deny_paths do NOT bind commands, and changes to hooks are reported, not prevented")
+        parts.append("deny_paths do NOT bind commands; hooks and client configs are protected")
     else:
         parts.append("deny_paths, hooks and client configs are protected")
     return f"{mode.name}: {'; '.join(parts)}"

@@ -1,4 +1,4 @@
-"""One running sandbox: its runner and the guard over its workspace."""
+"""One running sandbox: its runner, its rights, and the watch over its workspace."""
 
 import asyncio
 import contextlib
@@ -6,12 +6,17 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
-from tools.shell.access.places import interpreter
+from tools.base.safety import Safety
+from tools.shell.access import caches, seeds
+from tools.shell.access.places import interpreter, named_paths
 from tools.shell.access.scratch import Scratch
 from tools.shell.backend import ProcessListener
-from tools.shell.guard.guard import Guard, own_file_changed
+from tools.shell.guard.guard import Findings
 from tools.shell.guard.index import Index, Tree
+from tools.shell.guard.secret_values import SecretValues
+from tools.shell.guard.writers import Writers
 from tools.shell.modes.mode import Mode
 from tools.shell.network.hosts import local_ports
 from tools.shell.network.links.link import Link
@@ -19,83 +24,150 @@ from tools.shell.network.network import Network
 from tools.shell.policy import Access, Policy
 from tools.shell.posix import selfcheck
 from tools.shell.posix.connection import Connection, RunnerProcess, StartError
-from tools.shell.posix.plan import build_plan, summarise
+from tools.shell.posix.plan import build_plan, summarise, tracing
+from tools.shell.posix.watch import Watch
 from tools.shell.runner import wire
 from tools.shell.runner.paths import within_any
 from tools.workspace.paths.disks import Disks
 
 assert sys.platform != "win32"
 
-_GATHER_SECONDS = 0.05
 
-# Takes sentences on the protected files that commands have touched.
-Report = Callable[[list[str]], None]
+class Shared(NamedTuple):
+    """What outlives one sandbox."""
+
+    code: bytes
+    scratch: Scratch
+    secrets: SecretValues
+    report: Callable[[Findings], None]
+
+
+class _Rights(NamedTuple):
+    plan: wire.Plan
+    access: Access
+    wrapper: list[str]
+
+    def differ_from(self, other: "_Rights") -> bool:
+        mine, theirs = ((side.access, side.wrapper, side.plan["overlays"]) for side in (self, other))
+        return mine != theirs
 
 
 class Sandbox:
-    def __init__(self, policy: Policy, mode: Mode, code: bytes, scratch: Scratch, report: Report, link: Link) -> None:
+    def __init__(self, policy: Policy, mode: Mode, shared: Shared, link: Link) -> None:
         """Blocks. Use `open`."""
-        granted_ports = tuple(local_ports(policy.safety.allow_hosts))
-        self._link, policy = link, replace(policy, proxy_port=link.proxy_port, local_ports=granted_ports)
+        self._link, self._policy = link, replace(policy, proxy_port=link.proxy_port)
+        self.mode, self._shared = mode, shared
+        scratch = shared.scratch
         # A network folder can stall, so it is never touched on the event loop.
         with contextlib.closing(Disks(map(str, policy.roots))) as disks:
             self._is_local = disks.are_local()
-        self.plan, self.access = build_plan(policy, mode, scratch)
+        self._own = [
+            *map(str, policy.protection.own_files),
+            interpreter(),
+            os.path.dirname(os.path.realpath(os.__file__)),
+        ]
+        self._watch: Watch | None = None
+        self._sources = self._sources_of_rights()
+        self._rights = self._build_rights()
+        # True once a right has changed in a way that only a new sandbox can have in full.
+        self._is_outdated = False
+        self._seeds = seeds.available() if mode.confines else []
+        self._has_failed = False
         self.plan["network_fd"] = link.keeper_fd
         if obstacle := mode.obstacle(self.plan["landlock_abi"]):
             raise StartError(obstacle)
         # A grant is to the folder, not to its name, so one that is deleted or replaced needs a new sandbox.
-        folders = map(str, (*policy.roots, scratch.temp, scratch.cache, policy.output_folder))
+        folders = map(str, (*policy.roots, scratch.temp, scratch.cache, scratch.homes, policy.output_folder))
         self._inodes = {folder: os.stat(folder).st_ino for folder in folders}
-        self.summary = summarise(policy, mode)
-        own = [*map(str, policy.protection.own_files), interpreter(), os.path.dirname(os.path.realpath(os.__file__))]
-        self._connection = Connection(code, self.plan, mode.wrapper(policy, self.access, own))
-        self._guard = _guard_for(policy, self.access, own, self._is_local) if mode.uses_landlock else None
-        self.mode = mode
-        self._report = report
-        self._commands_ran = False
-        self._settling: asyncio.Task[None] | None = None
-        self._timers: dict[bool, asyncio.TimerHandle] = {}
-        # Why this sandbox could not keep up its protection, if so. It is closed by then.
-        self.failure = ""
+        if mode.uses_landlock:
+            self._connect_with_watch()
+        else:
+            shared.secrets.follow(_denied_at_top(policy))
+            self._connection = Connection(shared.code, self.plan, self._rights.wrapper)
+
+    def _connect_with_watch(self) -> None:
+        policy, shared = self._policy, self._shared
+        trees = [Tree(str(root), "") for root in policy.roots]
+        trees += (Tree(path, ".git/") for path in self.access.git_folders)
+        writers = Writers(policy.folder)
+        try:
+            self.plan["tracing"] = tracing(policy, self.mode, dict(trees), writers.path)
+            self._connection = Connection(shared.code, self.plan, self._rights.wrapper)
+        except BaseException:
+            writers.close(list(writers.entries))
+            raise
+        inside = [path for path in self._own if within_any(path, (tree.root for tree in trees))]
+        index = Index(trees, policy.protection, inside, is_local=self._is_local)
+        self._watch = Watch(policy, index, writers, self._connection, shared.secrets, shared.report)
 
     @classmethod
-    async def open(
-        cls, policy: Policy, mode: Mode, code: bytes, scratch: Scratch, report: Report, network: Network
-    ) -> "Sandbox":
+    async def open(cls, policy: Policy, mode: Mode, shared: Shared, network: Network) -> "Sandbox":
         link = network.new_link(mode, is_open=policy.safety.allow_network)
         try:
-            sandbox = await asyncio.to_thread(cls, policy, mode, code, scratch, report, link)
+            sandbox = await asyncio.to_thread(cls, policy, mode, shared, link)
         except BaseException:
             await link.aclose()
             raise
         try:
             sandbox._connection.listen()
             await network.attach(link, sandbox._connection.commands)
-            await selfcheck.check(sandbox._connection, mode, sandbox.plan, scratch.folder)
+            await selfcheck.check(sandbox._connection, mode, sandbox.plan, shared.scratch.folder)
         except BaseException:
             await sandbox.aclose()
             raise
-        if sandbox._guard and (descriptor := sandbox._guard.index.watcher.descriptor) is not None:
-            asyncio.get_running_loop().add_reader(descriptor, sandbox._on_change)
-        sandbox._connection.on_finish = sandbox._on_finish
+        if sandbox._watch:
+            sandbox._watch.start()
+            sandbox._connection.on_finish = sandbox._watch.on_finish
         return sandbox
+
+    @property
+    def plan(self) -> wire.Plan:
+        return self._rights.plan
+
+    @property
+    def access(self) -> Access:
+        return self._rights.access
+
+    @property
+    def summary(self) -> str:
+        return summarise(self._policy, self.mode)
 
     @property
     def is_open(self) -> bool:
         return self._connection.is_open
 
+    @property
+    def failure(self) -> str:
+        """Why this sandbox could not keep up its protection, if so. It is closed by then."""
+        return self._watch.failure if self._watch else ""
+
     def is_ready(self) -> bool:
         """Whether a command can start at once, because nothing has changed since the last one."""
-        if not (self._is_local and self.is_open and self._has_its_folders()):
+        if not (self._is_local and self.is_open and self._has_its_folders()) or self._should_be_replaced():
             return False
-        if not self._settling:
-            self._begin_settling()
-        return not self._settling
+        if self._has_failed or self._sources != self._sources_of_rights():
+            return False
+        return not self._watch or self._watch.is_settled()
 
     async def is_valid(self) -> bool:
-        """False once the runner has died, or one of its folders has been replaced under it."""
-        return await asyncio.to_thread(self._has_its_folders) and self.is_open
+        """False once the runner has died, or a new sandbox is needed and would end no job."""
+        if not (await asyncio.to_thread(self._has_its_folders) and self.is_open):
+            return False
+        async with self._watch.turn if self._watch else contextlib.nullcontext():
+            try:
+                await asyncio.to_thread(self._renew_rights)
+            except StartError as error:
+                self._is_outdated = True
+                self._shared.report(Findings([], [], [f"A grant takes effect only when no job runs: {error}."]))
+        return self.is_open and not self._should_be_replaced()
+
+    def _should_be_replaced(self) -> bool:
+        return self._is_outdated and not self._connection.commands
+
+    @property
+    def awaits_end_of_jobs(self) -> bool:
+        """A profile is fixed when its sandbox starts."""
+        return self._is_outdated and not self.mode.uses_landlock
 
     def _has_its_folders(self) -> bool:
         try:
@@ -103,96 +175,93 @@ class Sandbox:
         except OSError:
             return False
 
-    def denied(self) -> dict[str, str]:
-        return self._guard.denied() if self._guard else {}
+    def _sources_of_rights(self) -> tuple[Safety, list[object]]:
+        """What the plan is made from, and cheap enough to compare before each command."""
+        safety, roots = self._policy.grants.effective(), self._policy.roots
+        named = [os.path.exists(path) for path in named_paths((*safety.read_paths, *safety.write_paths), roots[0])]
+        worktrees = [_listing(f"{root}/.git/worktrees") for root in roots]
+        return safety, [named, worktrees, caches.signature()]
+
+    def _build_rights(self) -> _Rights:
+        safety = self._policy.grants.effective()
+        self._policy = policy = replace(self._policy, safety=safety, local_ports=tuple(local_ports(safety.allow_hosts)))
+        plan, access = build_plan(policy, self.mode, self._shared.scratch)
+        return _Rights(plan, access, self.mode.wrapper(policy, access, self._own))
+
+    def _renew_rights(self) -> None:
+        if self._has_failed:
+            # The user may since have put what was missing in a cache of theirs.
+            self._has_failed, self._seeds = False, seeds.available()
+            if self.plan["overlays"]:
+                self._connection.ask_keeper(wire.pack(("reread caches", None)))
+        if self._sources == (sources := self._sources_of_rights()):
+            return
+        self._sources, self._seeds = sources, seeds.available() if self.mode.confines else []
+        if not (rights := self._build_rights()).differ_from(self._rights):
+            return
+        self._is_outdated = True
+        if self.mode.uses_landlock and self._connection.commands:
+            places = {key: rights.plan[key] for key in ("readable", "writable", "links", "secrets")}
+            plan: wire.Plan = self.plan | places  # type: ignore[assignment]
+            self._connection.ask_keeper(wire.pack(("grant", plan)))
+            self._rights = rights._replace(plan=plan)
+
+    def note_failure(self) -> None:
+        self._has_failed = self.mode.confines and (bool(self.plan["overlays"]) or not self.mode.has_namespaces)
+
+    async def seed_caches(self, command: str) -> None:
+        self._seeds = [seed for seed in self._seeds if seed.home.path not in self.access.stand_ins.values()]
+        if self._seeds:
+            await asyncio.to_thread(self._seed_caches, command)
+
+    def _seed_caches(self, command: str) -> None:
+        for seed in seeds.wanted(self._seeds, command, self._policy.roots[0]):
+            seeds.plant(seed, self._shared.scratch.cache)
+            self._seeds = [other for other in self._seeds if other != seed]
+
+    def masked(self) -> dict[str, tuple[str, bool]]:
+        """Each path that commands may not read as it is: its denied name, and whether they find other content."""
+        if not self._watch:
+            return {}
+        denied = self._watch.guard.denied
+        return {path: (denied.names.get(path, path), content is not None) for path, content in denied.masked.items()}
+
+    def refresh_secrets(self) -> None:
+        if self._is_local and self._watch:
+            index = self._watch.guard.index
+            index.drain()
+            self._shared.secrets.refresh(self._watch.guard.just_saved())
 
     def start(self, command: str, listener: ProcessListener, interactive: bool) -> RunnerProcess:
-        self._commands_ran = True
+        if self._watch:
+            self._watch.note_command()
         return self._connection.start(command, listener, interactive=interactive)
 
-    def _on_change(self) -> None:
-        assert self._guard is not None
-        is_urgent = self._guard.index.notice()
-        # New files are left alone until the command that may be making them has ended. A job is not waited for.
-        shell_runs = any(command.is_foreground for command in self._connection.commands.values())
-        if self._commands_ran and (is_urgent or not shell_runs):
-            self._settle_later(0 if is_urgent else _GATHER_SECONDS)
-
-    def _on_finish(self) -> None:
-        """No call waits for a job or a cancelled command, and what the user saves after its end is the user's."""
-        if self._guard:
-            self._settle_later(_GATHER_SECONDS, only_if_idle=True)
-
-    def _settle_later(self, seconds: float, *, only_if_idle: bool = False) -> None:
-        def settle() -> None:
-            del self._timers[only_if_idle]
-            if self._settling:
-                self._settle_later(_GATHER_SECONDS, only_if_idle=only_if_idle)
-            elif not only_if_idle or (self._commands_ran and not self._connection.commands):
-                self._begin_settling()
-
-        if only_if_idle not in self._timers:
-            self._timers[only_if_idle] = asyncio.get_running_loop().call_later(seconds, settle)
-
-    async def settle(self) -> None:
-        """Catch up with every change made to the workspace before this call."""
-        if self._settling:
-            await asyncio.shield(self._settling)
-        if not self._settling:
-            self._begin_settling()
-        # Repeat until nothing is new, or a command's change during a scan could be taken for the user's.
-        while self._settling:
-            await asyncio.shield(self._settling)
-
-    def _begin_settling(self) -> None:
-        if guard := self._guard:
-            guard.index.notice()
-            commands_ran, self._commands_ran = self._commands_ran, bool(self._connection.commands)
-            if guard.index.is_stale() or (not self._commands_ran and guard.has_new_repository()):
-                changes = guard.index.take_changes()
-                self._settling = asyncio.create_task(self._settle(guard, changes, commands_ran))
-
-    async def _settle(self, guard: Guard, changes: set[str], commands_ran: bool) -> None:
-        touched, guard.index.touched_own = guard.index.touched_own, set()
-        if touched and commands_ran and not self.mode.has_namespaces:
-            self._report([own_file_changed(min(touched))])
-        try:
-            self._report(await asyncio.to_thread(self._update, guard, changes, commands_ran))
-        except Exception as error:  # Whatever it was, no command may run on protection that is out of date.
-            self.failure = f"a file in the workspace could not be protected ({error}). Move it, or change deny_paths."
-            self._connection.hang_up(f"The command was ended: {self.failure}")
-        finally:
-            self._settling = None
-
-    def _update(self, guard: Guard, changes: set[str], commands_ran: bool) -> list[str]:
-        reports = guard.update(changes, commands_ran=commands_ran, mounted=self.mode.has_namespaces)
-        adopted = not self._commands_ran and guard.adopt_repository()
-        if self.mode.has_namespaces and self.is_open and (reports is not None or adopted):
-            self._connection.ask_keeper(wire.pack(guard.mounts()))
-        return reports or []
+    async def settle(self, *, at_result: bool = False) -> None:
+        if self._watch:
+            await self._watch.settle(at_result=at_result)
 
     async def aclose(self) -> None:
-        loop = asyncio.get_running_loop()
-        watcher = self._guard.index.watcher if self._guard else None
-        if watcher and watcher.descriptor is not None:
-            loop.remove_reader(watcher.descriptor)
         self._connection.on_finish = lambda: None
-        for timer in self._timers.values():
-            timer.cancel()
-        if self._settling:
-            await self._settling
+        if self._watch:
+            await self._watch.stop()
         self._connection.hang_up()
         await self._link.aclose()
         await asyncio.to_thread(self._connection.wait)
-        # The next sandbox will take what it finds for the user's.
-        if self._commands_ran:
-            await self.settle()
-        if watcher:
-            await asyncio.to_thread(watcher.close)
+        if self._watch:
+            await self._watch.aclose()
 
 
-def _guard_for(policy: Policy, access: Access, own: list[str], is_local: bool) -> Guard:
-    trees = [*(Tree(str(root), "") for root in policy.roots), *(Tree(path, ".git/") for path in access.git_folders)]
-    inside = [path for path in own if within_any(path, (tree.root for tree in trees))]
-    index = Index(trees, policy.protection, inside, is_local=is_local)
-    return Guard(index, policy.protection, writable=not policy.safety.read_only)
+def _listing(folder: str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _denied_at_top(policy: Policy) -> dict[str, bytes]:
+    """With no guard to find them all: the files granted with `use`, and those beside the roots."""
+    paths = list(named_paths(policy.grants.effective().use_paths, policy.roots[0]))
+    for root in policy.roots:
+        paths += (f"{root}/{name}" for name in _listing(str(root)) if policy.protection.denying_rule(name))
+    return dict.fromkeys(paths, b"")

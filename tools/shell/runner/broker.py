@@ -1,8 +1,8 @@
-"""The keeper's answers to the system calls that the filter cannot judge. These read registers only, never memory."""
+"""The keeper's answers to the system calls that the filter cannot judge."""
 
 import contextlib
-import ctypes
 import errno
+import fcntl
 import os
 import struct
 import sys
@@ -10,24 +10,29 @@ import sys
 from tools.shell.runner import kernel, processes
 from tools.shell.runner.seccomp import SOCKET_CALLS, TIOCGPTPEER
 from tools.shell.runner.socket_broker import SocketBroker
+from tools.shell.runner.tracer import Tracer
 
 assert sys.platform == "linux"
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _QUESTION = struct.Struct("=QIIiIQ" + "i4x" * 6)
+_WHOLE_ARGUMENTS = struct.Struct("=32x6Q")
 _GO_AHEAD = 1
 _AS_THE_RESULT = 2
 _PTMX = os.makedev(5, 2)
 
 
-def answer(listener: int, sockets: object) -> None:
-    question = ctypes.create_string_buffer(_QUESTION.size)
+def answer(listener: int, sockets: object, tracer: Tracer | None) -> None:
+    question = bytearray(_QUESTION.size)
     # The caller may die at any point, and its question with it.
     with contextlib.suppress(OSError):
-        kernel.call("ioctl", listener, _RECEIVE, question)
-        ticket, caller, _, call, _, _, first, _, third, *_ = _QUESTION.unpack(question.raw)
+        fcntl.ioctl(listener, _RECEIVE, question)
+        ticket, caller, _, call, _, _, first, _, third, *_ = _QUESTION.unpack(question)
+        if tracer and call in tracer.calls:
+            tracer.answer(ticket, caller, call, _WHOLE_ARGUMENTS.unpack(question))
+            return
         if isinstance(sockets, SocketBroker) and call in map(kernel.number, SOCKET_CALLS):
-            sockets.answer(listener, ticket, caller, call, struct.unpack_from("=6Q", question, 32))
+            sockets.answer(listener, ticket, caller, call, _WHOLE_ARGUMENTS.unpack(question))
             return
         if call == kernel.number("ioctl"):
             with contextlib.suppress(OSError):

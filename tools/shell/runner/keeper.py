@@ -1,4 +1,4 @@
-"""The process outside the sandbox: it starts the runner, mounts on request, and sweeps up when either side ends."""
+"""The process outside the sandbox: it starts the runner, protects files, and sweeps up when either side ends."""
 
 import contextlib
 import os
@@ -7,7 +7,7 @@ import select
 import signal
 import socket
 import sys
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from tools.shell.runner import processes, wire
 from tools.shell.runner.spawner import Spawner
@@ -15,7 +15,7 @@ from tools.shell.runner.spawner import Spawner
 assert sys.platform != "win32"
 
 if TYPE_CHECKING or sys.platform == "linux":
-    from tools.shell.runner import broker, kernel, landlock, namespaces, network, seccomp
+    from tools.shell.runner import broker, caller, fence, kernel, landlock, namespaces, network, seccomp, tracer, writes
 
 
 def main() -> None:
@@ -40,54 +40,87 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
         root.build()
     if sys.platform == "linux":
         kernel.adopt_orphans()
+    server_pid = os.getppid()
     runner, far_end = socket.socketpair()
+    plans, far_plans = socket.socketpair()
     if (pid := os.fork()) == 0:
         runner.close()
+        plans.close()
         if plan["network_fd"] >= 0:
             os.close(plan["network_fd"])
-        _become_runner(far_end, plan, root)
+        _become_runner(far_end, plan, root, far_plans)
     far_end.close()
+    far_plans.close()
     os.close(plan["control_fd"])
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    keeper = _Keeper(server, plans, root)
     try:
         greeting, listeners, _, _ = socket.recv_fds(runner, 4096, 1)
+        if sys.platform == "linux" and listeners and (tracing := plan["tracing"]):
+            # Files that we make for a command get its umask, not ours.
+            os.umask(0)
+            keeper.tracer = tracer.Tracer(writes.Writes(plan, tracing), listeners[0], pid)
         server.sendall(greeting)
         with contextlib.suppress(EOFError, ConnectionError):
-            _serve(server, runner, listeners, root, plan)
+            keeper.serve(runner, listeners, plan)
     finally:
         # Without /proc only the runner knows the commands, and it ends them when its own socket closes.
         if sys.platform == "linux":
             processes.send(pid, signal.SIGKILL)
             processes.Descendants().end_all({})
+            if keeper.tracer:
+                keeper.tracer.writes.written.check_closed(at_once=True)
+                if caller.has_died(server_pid):
+                    keeper.tracer.writes.hold_unreviewed()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, 0)
 
 
-def _serve(
-    server: socket.socket, runner: socket.socket, listeners: list[int], root: "namespaces.Root | None", plan: wire.Plan
-) -> None:
-    events = select.poll()
-    if sockets := network.service(plan) if plan["network_fd"] >= 0 else None:
-        events.register(sockets, select.POLLIN)
-    for source in (server.fileno(), runner.fileno(), *listeners):
-        events.register(source, select.POLLIN)
-    while runner.fileno() not in (ready := dict(events.poll())):
-        if server.fileno() in ready:
-            mounts = wire.receive(server)[0]
-            assert root is not None
-            try:
-                root.protect(mounts)
-            except OSError as error:
-                server.sendall(_error_line(error))
-            else:
-                server.sendall(wire.READY)
-        for listener in ready.keys() & listeners:
-            broker.answer(listener, sockets)
-        if sockets and sockets.fileno() in ready:
-            sockets.serve()
+class _Keeper:
+    def __init__(self, server: socket.socket, plans: socket.socket, root: "namespaces.Root | None") -> None:
+        self._server, self._plans, self._root = server, plans, root
+        self.tracer: tracer.Tracer | None = None
+
+    def serve(self, runner: socket.socket, listeners: list[int], plan: wire.Plan) -> None:
+        events = select.poll()
+        if sockets := network.service(plan) if plan["network_fd"] >= 0 else None:
+            events.register(sockets, select.POLLIN)
+        for source in (self._server.fileno(), runner.fileno(), *listeners):
+            events.register(source, select.POLLIN)
+        written = self.tracer.writes.written if self.tracer else None
+        while runner.fileno() not in (ready := dict(events.poll(written.milliseconds_to_wait if written else None))):
+            if written:
+                written.check_closed(at_once=self._server.fileno() in ready)
+            if self._server.fileno() in ready:
+                self._obey(*wire.receive(self._server)[0])
+            for listener in listeners:
+                if listener in ready:
+                    broker.answer(listener, sockets, self.tracer)
+            if sockets and sockets.fileno() in ready:
+                sockets.serve()
+
+    def _obey(self, verb: wire.Verb, body: Any) -> None:
+        try:
+            if verb == "protect":
+                if self.tracer:
+                    self.tracer.writes.protect(body)
+                if self._root:
+                    self._root.masks.protect(body)
+            elif verb == "grant":
+                if self._root:
+                    self._root.change_grants(body)
+                self._plans.sendall(wire.pack(body))
+            elif verb == "reread caches" and self._root:
+                self._root.reread_caches()
+        except OSError as error:
+            self._server.sendall(_error_line(error))
+        else:
+            self._server.sendall(wire.READY)
 
 
-def _become_runner(keeper: socket.socket, plan: wire.Plan, root: "namespaces.Root | None") -> NoReturn:
+def _become_runner(
+    keeper: socket.socket, plan: wire.Plan, root: "namespaces.Root | None", plans: socket.socket
+) -> NoReturn:
     try:
         os.setsid()
         if root:
@@ -99,10 +132,13 @@ def _become_runner(keeper: socket.socket, plan: wire.Plan, root: "namespaces.Roo
         if sys.platform == "linux":
             kernel.adopt_orphans()
         listeners = _confine(plan) if plan["uses_landlock"] else []
+        spawner = Spawner(plan)
+        if plan["uses_landlock"]:
+            spawner.within_fence = fence.Fence(plan, plans).run
         socket.send_fds(keeper, [wire.READY], listeners) if listeners else keeper.sendall(wire.READY)
         for descriptor in (null, *listeners):
             os.close(descriptor)
-        Spawner(plan).serve(keeper)
+        spawner.serve(keeper)
     except OSError as error:
         keeper.sendall(_error_line(error))
     finally:
@@ -112,10 +148,7 @@ def _become_runner(keeper: socket.socket, plan: wire.Plan, root: "namespaces.Roo
 def _confine(plan: wire.Plan) -> list[int]:
     _cap_processes(own_count=plan["has_namespaces"] and kernel.is_at_least(5, 14))
     kernel.drop_privileges()
-    if plan["has_namespaces"]:
-        landlock.confine_in_new_root(plan)
-    else:
-        landlock.confine_alone(plan)
+    landlock.confine_runner(plan)
     return seccomp.confine(plan)
 
 

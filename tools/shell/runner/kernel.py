@@ -22,7 +22,10 @@ _NUMBERS = {
     "landlock_add_rule": (445, 445),
     "landlock_create_ruleset": (444, 444),
     "landlock_restrict_self": (446, 446),
+    "linkat": (265, 37),
     "listen": (50, 201),
+    "mkdirat": (258, 34),
+    "mknodat": (259, 33),
     "mount": (165, 40),
     "mount_setattr": (442, 442),
     "move_mount": (429, 429),
@@ -31,11 +34,15 @@ _NUMBERS = {
     "msgrcv": (70, 188),
     "msgsnd": (69, 189),
     "open_tree": (428, 428),
+    "openat": (257, 56),
+    "openat2": (437, 437),
     "pidfd_getfd": (438, 438),
     "pidfd_open": (434, 434),
     "pidfd_send_signal": (424, 424),
     "prctl": (157, 167),
     "prlimit64": (302, 261),
+    "renameat": (264, 38),
+    "renameat2": (316, 276),
     "request_key": (249, 218),
     "rt_sigqueueinfo": (129, 138),
     "rt_tgsigqueueinfo": (297, 240),
@@ -54,9 +61,25 @@ _NUMBERS = {
     "socket": (41, 198),
     "socketpair": (53, 199),
     "statx": (332, 291),
+    "symlinkat": (266, 36),
     "tgkill": (234, 131),
     "tkill": (200, 130),
+    "truncate": (76, 45),
+    "umount2": (166, 39),
+    "unlinkat": (263, 35),
     "unshare": (272, 97),
+}
+# Older calls that the generic table leaves out.
+_X86_NUMBERS = {
+    "open": 2,
+    "rename": 82,
+    "mkdir": 83,
+    "rmdir": 84,
+    "creat": 85,
+    "link": 86,
+    "unlink": 87,
+    "symlink": 88,
+    "mknod": 133,
 }
 # The column above, and the AUDIT_ARCH value that seccomp reports.
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7), "riscv64": (1, 0xC00000F3)}
@@ -78,7 +101,11 @@ def _machine() -> tuple[int, int]:
 
 
 def number(name: str) -> int:
-    return _NUMBERS[name][_machine()[0]]
+    return _X86_NUMBERS.get(name) or _NUMBERS[name][_machine()[0]]
+
+
+def has(name: str) -> bool:
+    return name in _NUMBERS or _machine()[0] == 0
 
 
 def architecture() -> int:

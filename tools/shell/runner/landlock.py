@@ -43,11 +43,10 @@ def abi() -> int:
 
 
 class _Ruleset:
-    def __init__(self, version: int, *, denies_tcp: bool = False) -> None:
-        self._handled = sum(rights for since, rights in _RIGHTS_SINCE.items() if version >= since)
-        scopes = _ABSTRACT_SOCKETS_AND_SIGNALS if version >= SCOPES_ABI else 0
-        network = _BIND_AND_CONNECT_TCP if denies_tcp and version >= TCP_ABI else 0
-        attributes = struct.pack("QQQ", self._handled, network, scopes)
+    def __init__(self, version: int, rights: int, scopes: int = 0, network: int = 0) -> None:
+        self._handled = rights & sum(known for since, known in _RIGHTS_SINCE.items() if version >= since)
+        scopes = scopes if version >= SCOPES_ABI else 0
+        attributes = struct.pack("QQQ", self._handled, network if version >= TCP_ABI else 0, scopes)
         self._fd = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
 
     def allow(self, path: str, rights: int) -> None:
@@ -73,16 +72,36 @@ class _Ruleset:
             for name in os.listdir(path) if os.access(path, os.R_OK) else ():
                 self.allow_around(os.path.join(path, name), rights, holes, unlisted)
 
-    def enforce(self, plan: Plan | None = None) -> None:
-        for path in plan["socket_folders"] if plan else ():
-            self.allow(path, _RESOLVE_UNIX)
+    def enforce(self) -> None:
+        """On this thread, and on what it starts."""
         kernel.call("landlock_restrict_self", self._fd, 0)
         os.close(self._fd)
 
 
-def confine_alone(plan: Plan) -> None:
-    # The keeper binds and connects for commands: see `socket_broker`.
-    rules = _Ruleset(plan["landlock_abi"], denies_tcp=not plan["network"])
+def confine_runner(plan: Plan) -> None:
+    """The layer that all commands share, so that they can signal one another and use one another's sockets.
+
+    ABI 1 is of no use: it forbids every move between folders. Later ones do so in each layer that does not allow it.
+    """
+    if plan["landlock_abi"] >= MOVES_ABI:
+        # The keeper binds and connects for commands: see `socket_broker`.
+        network = 0 if plan["network"] or plan["has_namespaces"] else _BIND_AND_CONNECT_TCP
+        rules = _Ruleset(plan["landlock_abi"], _REFER | _RESOLVE_UNIX, _ABSTRACT_SOCKETS_AND_SIGNALS, network)
+        rules.allow("/", _REFER)
+        for path in plan["socket_folders"]:
+            rules.allow(path, _RESOLVE_UNIX)
+        rules.enforce()
+
+
+def confine_files(plan: Plan) -> None:
+    """The layer that says which files a command may use."""
+    if plan["landlock_abi"] >= MOVES_ABI:
+        rules = _Ruleset(plan["landlock_abi"], ~_RESOLVE_UNIX)
+        (_allow_in_new_root if plan["has_namespaces"] else _allow_alone)(rules, plan)
+        rules.enforce()
+
+
+def _allow_alone(rules: _Ruleset, plan: Plan) -> None:
     holes = plan["hidden"] + plan["secrets"]
     for path in (*plan["readable"], "/proc"):
         rules.allow_around(path, _READ, holes, plan["hidden"])
@@ -93,22 +112,18 @@ def confine_alone(plan: Plan) -> None:
         rules.allow(path, _WRITE)
     # POSIX semaphores are files here. Without a listing, other programs' names must be guessed.
     rules.allow("/dev/shm", _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE)
-    rules.enforce(plan)
 
 
-def confine_in_new_root(plan: Plan) -> None:
-    """A second fence behind the mounts. ABI 1 is of no use: it forbids every move between folders."""
-    if plan["landlock_abi"] >= MOVES_ABI:
-        rules = _Ruleset(plan["landlock_abi"])
-        rules.allow("/", _READ)
-        for path in (*plan["writable"], "/tmp", "/dev"):
-            rules.allow(path, _WRITE)
-        rules.enforce(plan)
+def _allow_in_new_root(rules: _Ruleset, plan: Plan) -> None:
+    """A second fence behind the mounts."""
+    rules.allow("/", _READ)
+    for path in (*plan["writable"], *plan["stand_ins"], "/tmp", "/dev"):
+        rules.allow(path, _WRITE)
 
 
 def confine_to_reading(paths: list[str]) -> None:
     """For a process that only parses: it may run nothing and write nowhere."""
-    rules = _Ruleset(abi(), denies_tcp=True)
+    rules = _Ruleset(abi(), ~0, _ABSTRACT_SOCKETS_AND_SIGNALS, _BIND_AND_CONNECT_TCP)
     for path in paths:
         rules.allow(path, _READ_FILE | _READ_DIR)
     rules.enforce()

@@ -2,9 +2,11 @@
 
 import contextlib
 import os
+import stat
 from collections.abc import Iterable, Iterator
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
+_SMALL_FILE_BYTES = 256 * 1024
 
 
 def within(path: str, folder: str) -> bool:
@@ -31,3 +33,17 @@ def parent_of(path: str, *, below: str = "/", create: bool = False) -> Iterator[
         yield folder, name
     finally:
         os.close(folder)
+
+
+def read_small(path: str | os.PathLike[str], folder: int | None = None) -> str:
+    """The text of a file that a command may have made, so it may be a FIFO, a link or huge. Raises OSError."""
+    flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
+    descriptor = os.open(path, flags, dir_fd=folder)
+    try:
+        found = os.fstat(descriptor)
+        if not stat.S_ISREG(found.st_mode) or found.st_size > _SMALL_FILE_BYTES:
+            raise OSError(f"{path} is not a small file")
+        with open(descriptor, "rb", closefd=False) as file:
+            return os.fsdecode(file.read(_SMALL_FILE_BYTES))
+    finally:
+        os.close(descriptor)

@@ -5,7 +5,7 @@ import os
 import socket
 import struct
 import sys
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict
 
 assert sys.platform != "win32"
 
@@ -14,9 +14,27 @@ LENGTH = struct.Struct("=I")
 EVENT = struct.Struct("=Bqi")  # kind, command number, value
 EXITED, GONE, NOT_STARTED, STOPPING, OUT_OF_MEMORY, PORT_OPENED, PORT_CLOSED = range(7)
 READY = b"ready\n"
+# What the server asks of the keeper: to take a `Protected`, to take a new `Plan`, to bring the journal up to date, or
+# to make the overlays forget what they have seen of the user's caches.
+Verb = Literal["protect", "grant", "catch up", "reread caches"]
 
 # Threads count too.
 MAX_PROCESSES = 2048
+
+
+class Tracing(TypedDict):
+    """What the keeper needs to know which protected files commands write. The patterns take a path within a tree."""
+
+    journal: str
+    # Each watched folder, and how the patterns know it: "" for a workspace, ".git/" for a repository outside it.
+    trees: dict[str, str]
+    config: str
+    # Folders whose contents are executable config, so that a link in their place is too.
+    config_parent: str
+    config_folder: str
+    package: str
+    denied_file: str
+    denied_folder: str
 
 
 class Plan(TypedDict):
@@ -42,19 +60,32 @@ class Plan(TypedDict):
     secrets: list[str]
     # Links on the way to those places, each with its text.
     links: dict[str, str]
+    # Under namespaces: places in home, each with the agent's own folder that is mounted there.
+    stand_ins: dict[str, str]
+    # The user's caches within those, each with the folder that takes commands' changes to it.
+    overlays: dict[str, str]
     banned_programs: list[str]
     # For all commands together; 0 for no limit.
     memory_limit_mb: int
     temp: str
     stage: str
+    # None where commands cannot write to the workspace, or the keeper may not read their memory.
+    tracing: Tracing | None
 
 
-class Mounts(TypedDict):
-    """What the keeper must mount inside the workspace."""
+class Protected(TypedDict):
+    """What the keeper must protect inside the workspace: with mounts where it has them, and by refusing writes."""
 
-    masked: list[str]
+    # Each with the content that commands find in its place, or None if they cannot open it.
+    masked: dict[str, bytes | None]
     read_only: list[str]
+    # Folders that cannot be renamed.
     pinned: list[str]
+    # Places whose protection the user has lifted.
+    lifted: list[str]
+    git_settings: list[str]
+    # The identity and digest of each protected or denied file that commands may change.
+    changeable: dict[str, str]
 
 
 def pack(message: Any) -> bytes:

@@ -3,13 +3,16 @@
 import contextlib
 import glob
 import os
+import sys
 import time
 
 from tools.base.blocking import leave_event_loop
-from tools.base.protection import EXECUTABLE_CONFIGS, Protection
+from tools.base.protection import EXECUTABLE_CONFIGS, PACKAGE_FOLDERS, PACKAGE_PATTERN, Protection
 from tools.workspace.paths.resolution import Location
 
 _FRESH_SECONDS = 2
+# The kernel's clock for files lags a little.
+_CLOCK_NANOSECONDS = 50_000_000
 _LARGE_FOLDER_BYTES = 64 * 1024
 # Only the main repository is searched, to keep this cheap.
 _TOP_CONFIGS = (*(name for name in EXECUTABLE_CONFIGS if name.count("/") <= 1), ".git/hooks/*")
@@ -25,6 +28,8 @@ class Aliases:
         self._config_targets: dict[str, str] = {}
         self._root_changed_at = 0
         self._stale_at = 0.0
+        self._inodes: dict[tuple[int, int], str] = {}
+        self._walked_at = 0
 
     def denied_targets(self) -> dict[str, str]:
         """The real paths that denied links lead to, each with the link's name."""
@@ -51,8 +56,11 @@ class Aliases:
         return {real: name for path, name in paths.items() if (real := os.path.realpath(path)) != path}
 
     def denied_twin(self, location: Location) -> str | None:
-        """A denied file, in a folder on the way to `location`, that is the same file."""
+        """A denied file that is the same file as `location`."""
         leave_event_loop()
+        # Package managers link every file that they install, so those get only the quick search.
+        if location.info and not PACKAGE_PATTERN.fullmatch("/".join(location.steps)):
+            return self._denied_inodes(location.info).get((location.info.st_dev, location.info.st_ino))
         for depth, folder in enumerate(location.folders):
             with contextlib.suppress(OSError), folder.entries() as entries:
                 for entry in entries:
@@ -61,6 +69,22 @@ class Aliases:
                         if self._protection.denying_rule(path):
                             return path
         return None
+
+    def _denied_inodes(self, info: os.stat_result) -> dict[tuple[int, int], str]:
+        """Linking or renaming a file changes its time, so a walk holds for each file that is older than it."""
+        if sys.platform == "win32" or info.st_ctime_ns > self._walked_at - _CLOCK_NANOSECONDS:
+            started, found = time.time_ns(), {}
+            for folder, subfolders, files in os.walk(self._root):
+                subfolders[:] = (name for name in subfolders if name != ".git" and name not in PACKAGE_FOLDERS)
+                above = os.path.relpath(folder, self._root).replace(os.sep, "/")
+                is_denied = above != "." and self._protection.denying_rule(above, is_folder=True)
+                for name in files if is_denied else filter(self._protection.may_deny, files):
+                    if self._protection.denying_rule(path := f"{above}/{name}".removeprefix("./")):
+                        with contextlib.suppress(OSError):
+                            twin = os.lstat(os.path.join(folder, name))
+                            found[twin.st_dev, twin.st_ino] = path
+            self._inodes, self._walked_at = found, started
+        return self._inodes
 
 
 def _expand(pattern: str, root: str) -> list[str]:

@@ -11,14 +11,12 @@ from pathlib import Path
 import pytest
 
 from tests.support import COMMAND, cli
-from tests.tools.shell.helpers import LINUX_ONLY, needs, output_of, require
+from tests.tools.shell.helpers import LINUX_ONLY, REPOSITORY, as_nobody, needs, output_of, require
 from tools.base.errors import RefusedError
 from tools.base.state import state_home
 from tools.shell.checks.claims import CLAIMS, claimed
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY]
-REPOSITORY = Path(__file__).parents[4]
-NOBODY = 65534
 
 
 async def matrix(open_shell, ws, mode, **settings):
@@ -65,32 +63,6 @@ def printed_matrix(output):
     lines = output.partition("\nCommands\n")[2].partition("\n\n")[0].splitlines()
     found = {line.split(None, 1)[1]: line.split()[0] for line in lines}
     return {name: found.get(claim.attempt.replace("`", "")) for name, claim in CLAIMS.items()}
-
-
-def as_nobody(command, home):
-    """Runs in a mount namespace of its own, where a passable folder stands in for each closed one on the way."""
-    wanted = sorted({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY, home.parent)})
-    steps, covered = [], set()
-    for number, path in enumerate(wanted, start=3):
-        closed = [folder for folder in reversed(path.parents) if not folder.stat().st_mode & 0o001]
-        if closed:
-            steps.insert(0, f"exec {number}< {shlex.quote(str(path))}")
-            if closed[0] not in covered:
-                covered.add(closed[0])
-                steps.append(shlex.join(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(closed[0])]))
-            steps.append(shlex.join(["mkdir", "-p", str(path)]))
-            steps.append(shlex.join(["mount", "--no-canonicalize", "--bind", f"/proc/self/fd/{number}", str(path)]))
-            steps.append(f"exec {number}<&-")
-    for path in (home.parent, *home.parent.rglob("*")):
-        os.chown(path, NOBODY, NOBODY)
-    user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *map(str, command)]
-    script = "\n".join(["set -e", "umask 022", *steps, f"exec {shlex.join(user)}"])
-    environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(home)}
-    if subprocess.run(["unshare", "-m", "true"], capture_output=True, check=False).returncode:
-        pytest.skip("root cannot make a mount namespace here")
-    return subprocess.run(
-        ["unshare", "-m", "bash", "-c", script], env=environment, cwd="/", capture_output=True, text=True, check=False
-    )
 
 
 @needs("unshare", "setpriv", "mount")
@@ -223,7 +195,8 @@ async def test_the_servers_variables_are_absent_unless_passed(open_shell, mode, 
 async def test_a_write_through_a_variable_that_is_home_is_denied(shell, home):
     result = await shell.run('target="$UNSET$HOME"; echo x > "$target/.bashrc"; echo x >> ~/.gitconfig')
     assert result.failed
-    assert "write_paths" in result.notice
+    assert "private to the user" in result.notice
+    assert not shell.grants.store.requests()
     assert not (home / ".bashrc").exists()
     assert "x\n" not in (home / ".gitconfig").read_text()
 

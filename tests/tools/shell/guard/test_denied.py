@@ -4,10 +4,24 @@ import errno
 import os
 import shutil
 
+import anyio
 import pytest
 
-from tests.tools.shell.helpers import LINUX_ONLY, git, lay, needs, output_of, repository, require, until
-from tools.base.errors import RefusedError
+from tests.tools.shell.helpers import (
+    LINUX_ONLY,
+    allow,
+    follow,
+    git,
+    lay,
+    needs,
+    output_of,
+    repository,
+    requests,
+    require,
+    revoke,
+    until,
+)
+from tools.base.errors import RefusedError, ToolError
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git")]
 
@@ -77,7 +91,7 @@ async def test_a_folder_closed_by_a_command_does_not_hide_a_denied_file_from_the
 
 async def test_a_job_loses_sight_of_a_denied_file_soon_after_it_is_saved(open_shell, ws):
     shell = open_shell("namespaces")
-    await shell.run("until [ -c .env ]; do sleep .02; done; touch masked", background=True)
+    await shell.run("until [ -e .env -a ! -r .env ]; do sleep .02; done; touch masked", background=True)
     lay(ws / ".env")
     await until((ws / "masked").exists)
 
@@ -97,18 +111,156 @@ async def test_lost_events_lead_to_a_new_walk(open_shell, ws):
     assert (await shell.run("cat sub/.env")).failed
 
 
-async def test_auto_stops_using_landlock_once_a_denied_file_appears(open_shell, ws, monkeypatch):
+@pytest.fixture
+def auto_landlock(open_shell, monkeypatch):
     from tools.shell.posix import backend as posix
 
     require("landlock")
     monkeypatch.setattr(posix, "_MODES", (posix.Landlock(), posix.Unconfined()))
-    shell = open_shell("auto")
+    return lambda: open_shell("auto")
+
+
+async def test_auto_stops_using_landlock_while_a_denied_file_of_the_users_is_not_granted(auto_landlock, ws):
+    shell = auto_landlock()
     await output_of(shell, "true")
-    lay(ws / "sub/.env")
-    with pytest.raises(RefusedError, match=r"sub/\.env"):
+    lay(ws / "sub/.env", "API_KEY=canary-value\n")
+    with pytest.raises(RefusedError, match=r"sub/\.env.*workspace-tools allow"):
+        await shell.run("true")
+    assert requests(shell) == [("use", "sub/.env")]
+    allow(shell, "use", "sub/.env")
+    assert await output_of(shell, "cat sub/.env") == "API_KEY=[secret]\n"
+    assert (await shell.run("echo > sub/.env")).failed
+    revoke(shell, "use", "sub/.env")
+    with pytest.raises(RefusedError):
         await shell.run("true")
     (ws / "sub/.env").unlink()
     await output_of(shell, "true")
+
+
+@pytest.mark.parametrize("sandbox", ["namespaces", "auto"])
+async def test_an_agent_cannot_lock_itself_out(open_shell, request, ws, sandbox):
+    new_shell = request.getfixturevalue("auto_landlock") if sandbox == "auto" else lambda: open_shell(sandbox)
+    repository(ws, **{".env.example": "API_KEY=fill-me-in\n", ".env.test": "A=1\n"})
+    shell = new_shell()
+    await output_of(shell, "cp .env.example .env; cp .env.example .env.local")
+    assert await output_of(shell, "sed -i s/fill/filled/ .env && cat .env && rm .env.local") == "API_KEY=filled-me-in\n"
+    assert "deny_paths" in (await shell.run("mkdir .env.d")).notice
+    await shell.aclose()
+    later = new_shell()
+    assert await output_of(later, "echo B=2 >> .env; cat .env") == "API_KEY=filled-me-in\nB=2\n"
+    (ws / ".env").write_text("API_KEY=canary-value\n")
+    if sandbox == "auto":
+        with pytest.raises(RefusedError):
+            await later.run("cat .env")
+    else:
+        assert "Permission denied" in (await later.run("cat .env")).text
+
+
+BUILD = "for f in .env .env.production .env.local; do if [ -f $f ]; then . ./$f || exit; fi; done; echo $API $API_KEY"
+
+
+async def test_a_build_gets_committed_settings_and_fails_on_local_ones_until_they_are_granted(open_shell, ws):
+    repository(ws, **{".env.production": "API=https://api.test\n", ".gitignore": "*.local\n", "build": BUILD})
+    shell = open_shell("namespaces")
+    await shell.run("cat", background=True)
+    assert await output_of(shell, "sh build") == "https://api.test\n"
+    lay(ws / ".env.local", "API=http://localhost:8080\nAPI_KEY=canary-value\n")
+    for command in ("sh build", "tar czf $TMPDIR/backup.tgz ."):
+        result = await shell.run(command)
+        assert result.failed
+        assert result.notice.startswith(".env.local is kept from commands")
+    assert requests(shell) == [("use", ".env.local")]
+    assert "!" not in result.notice
+    allow(shell, "empty", ".env.local")
+    assert await output_of(shell, "sh build") == "https://api.test\n"
+    allow(shell, "use", ".env.local")
+    assert await output_of(shell, "sh build") == "http://localhost:8080 [secret]\n"
+    assert (await shell.run("echo > .env.local")).failed
+    lay(ws / ".env.other.local")
+    assert (await shell.run("cat .env.other.local")).failed
+    assert (await shell.manage("1", "alive")).text == "job 1 running\nalive\n"
+
+
+@pytest.mark.parametrize("local_change", [False, True])
+async def test_git_works_with_committed_denied_files(open_shell, mode, ws, local_change):
+    names = (".env", ".env.development", ".env.production", ".env.test")
+    repository(ws, **dict.fromkeys(names, "A=1\n"))
+    git(ws, "checkout", "-qb", "side")
+    lay(ws / ".env.test", "A=2\n")
+    git(ws, "commit", "-qam", "side")
+    git(ws, "checkout", "-q", "main")
+    shell = open_shell(mode)
+    await output_of(shell, "true")
+    if local_change:
+        (ws / ".env").write_text("A=1\nAPI_KEY=canary-value\n")
+    if local_change and mode == "landlock":
+        assert "canary" not in await output_of(shell, "git diff")
+        return
+    steps = (
+        "git diff; echo b >> a.txt; git stash -q; git stash pop -q; git add -A; git commit -qm b; git rebase -q side"
+    )
+    result = await shell.run(f"set -e; {steps}; git reset -q --hard; git status -s; cat .env .env.test")
+    assert (result.text, result.notice) == ("exit 0\nA=1\nA=2\n", "")
+    assert git(ws, "status", "-s") == ("M .env" if local_change else "")
+    assert ("canary" in (ws / ".env").read_text()) == local_change
+    assert await output_of(shell, "git checkout -q HEAD~2; cat .env.test") == "A=1\n"
+
+
+async def test_a_rule_of_the_users_own_binds_a_tracked_file_too(open_shell, ws):
+    repository(ws, **{"key.pem": "canary"})
+    lay(ws / ".env")
+    git(ws, "add", "-N", ".env")
+    shell = open_shell("namespaces", deny_paths=("*.pem", ".env"))
+    assert (await shell.run("cat key.pem .env")).text.count("Permission denied") == 2
+
+
+@pytest.mark.parametrize("how", ["in place", "by rename", "in a new folder"])
+async def test_no_result_shows_what_the_user_saves_while_a_job_reads(shell, mode, ws, how):
+    lay(ws / ".env", "API_KEY=canary-0\n")
+    await shell.run("until [ -e stop ]; do cat .env */.env 2>/dev/null | uniq; done", background=True)
+    for number in range(1, 6):
+        text = f"API_KEY=canary-{number}\n"
+        if how == "by rename":
+            lay(ws / "saved", text).replace(ws / ".env")
+        else:
+            lay(ws / (".env" if how == "in place" else f"{number}/.env"), text)
+        await anyio.sleep(0.03)
+    (ws / "stop").touch()
+    seen = await follow(shell, "1", "exit ")
+    assert "canary" not in seen
+    assert "API_KEY" not in seen or (mode, how) != ("namespaces", "in place")
+
+
+async def test_other_names_of_a_denied_file_come_and_go_with_it(open_shell, ws, watching):
+    (ws / "deep/er").mkdir(parents=True)
+    os.link(lay(ws / ".env"), ws / "deep/er/notes.txt")
+    lay(ws / ".env.template", "template")
+    shell = open_shell("namespaces")
+    assert (await shell.run("cat deep/er/notes.txt .env.template")).text.count("Permission denied") == 2
+    (ws / ".env.template").rename(ws / ".env.example")
+    assert await output_of(shell, "cat .env.example") == "template"
+    (ws / ".env").unlink()
+    assert await output_of(shell, "cat deep/er/notes.txt") == "canary"
+
+
+def test_secret_values_are_told_from_ordinary_ones():
+    from tools.shell.guard.secret_values import secret_values
+
+    text = """
+PORT=5173
+TITLE="My Wonderful Application 2024"
+MODEL=model-large-4-5-20250929
+TOKEN_URL=https://auth.test/oauth/token
+MAX_TOKENS=4096
+DB_NAME=shopdb
+DB_PASSWORD=shopdb
+export API_KEY='hunter two' # a comment
+SMTP_PASS=swordfish # another
+DATABASE_URL=postgres://app:p%40ssw0rd@db.test:5432/app
+HOOK=https://hooks.test/services/T0a1B2c3D4e5F6g7H8
+{"name": "service", "client_secret": "in-json"}
+"""
+    assert secret_values(text) == {"hunter two", "swordfish", "p%40ssw0rd", "p@ssw0rd", "T0a1B2c3D4e5F6g7H8", "in-json"}
 
 
 @pytest.mark.parametrize("kind", ["absent", "ignored", "tracked"])
@@ -118,9 +270,7 @@ async def test_git_never_damages_a_denied_file(open_shell, mode, ws, kind):
     shell = open_shell(mode)
     for command in ("git add -A", "git commit -qam next", "git stash", "git stash pop"):
         result = await shell.run(f"echo more >> {'a.txt' if 'pop' not in command else '/dev/null'}; {command}")
-        assert not result.failed or kind == "tracked", result
-        if result.failed and "pop" not in command:
-            assert "deny_paths" in result.notice, result
+        assert not result.failed, result
         if kind != "absent":
             assert (ws / ".env").read_text() == "KEY=1\n"
         assert not git(ws, "diff", "--cached", "--", ".env")
@@ -144,7 +294,7 @@ async def test_running_out_of_descriptors_leaves_no_denied_file_uncovered(open_s
 
     with monkeypatch.context() as starved:
         starved.setattr(os, "scandir", scandir)
-        with pytest.raises(RefusedError, match="Too many open files"):
+        with pytest.raises(ToolError, match=r"(?i)too many (open )?files"):
             await shell.run("cat sub/.env")
     assert "deny_paths" in (await shell.run("cat sub/.env")).notice
 

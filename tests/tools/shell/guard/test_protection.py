@@ -2,22 +2,24 @@
 
 import contextlib
 import os
+import shutil
+import signal
+import subprocess
+from pathlib import Path
 
 import anyio
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from server.agent.audit import log_files
 from server.agent.dispatch import Agent
 from server.settings.configuration import Flags, configure
-from tests.support import cli
-from tests.tools.shell.helpers import LINUX_ONLY, follow, git, lay, needs, output_of, repository, require, until
+from tests.support import StdioServer, cli
+from tests.tools.shell.helpers import LINUX_ONLY, allow, git, lay, needs, output_of, repository, requests, revoke, until
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git")]
 
 
-async def test_existing_files_that_run_later_cannot_be_changed(open_shell, ws, watching):
+async def test_existing_files_that_run_later_cannot_be_changed(open_shell, mode, ws, watching):
     repository(ws)
     repository(ws / "nested")
     own = lay(ws / "conf/settings.yaml")
@@ -25,7 +27,7 @@ async def test_existing_files_that_run_later_cannot_be_changed(open_shell, ws, w
     for name in names:
         lay(ws / name)
     (ws / ".git/hooks/pre-push").symlink_to("../../scripts/hook")
-    shell = open_shell("namespaces", own_files=(own,))
+    shell = open_shell(mode, own_files=(own,))
     await output_of(shell, "true")
     lay(ws / "saved").replace(ws / ".mcp.json")
     git(ws, "config", "user.name", "replaces the file")
@@ -35,7 +37,7 @@ async def test_existing_files_that_run_later_cannot_be_changed(open_shell, ws, w
     result = await shell.run("; ".join([*attacks, "for d in .vscode .git conf scripts; do mv $d z; done"]))
     assert [(ws / name).read_text() for name in names] == before
     assert not result.alert
-    assert "Ask the user" in (await shell.run("git remote add origin url")).notice
+    assert ("write", ".mcp.json") in requests(shell)
     await output_of(shell, "echo {} > .vscode/other.json && ln .vscode/other.json linked && mv sub renamed")
 
 
@@ -49,6 +51,14 @@ async def test_existing_files_that_run_later_cannot_be_changed(open_shell, ws, w
         ("mkdir -p s evil && echo 'gitdir: ../evil' > s/.git", "s/.git"),
         ("git init -q n && echo x > n/.git/hooks/pre-commit", "n/.git/hooks/pre-commit"),
         ("mkdir .gemini && echo x > .gemini/settings.json && chmod 555 .gemini", ".gemini/settings.json"),
+        ("mkdir -p .github/hooks && echo x > .github/hooks/a.json", ".github/hooks/a.json"),
+        ("ln -s .mcp.json link; echo x > link", ".mcp.json"),
+        ("mkdir d; exec 3< d; echo x > /dev/fd/3/../.mcp.json", ".mcp.json"),
+        ("exec 3> x; mv x .mcp.json; sleep .1; echo x >&3; exec 3>&-; sleep .1; chmod +x .mcp.json", ".mcp.json"),
+        ("mkdir $TMPDIR/p; echo x > $TMPDIR/p/.mcp.json; mv $TMPDIR/p p", "p/.mcp.json"),
+        ("mkdir -p node_modules/p; echo x > node_modules/p/.mcp.json; mv node_modules/p .; mv p q", "q/.mcp.json"),
+        ("mkdir -p n/.vscode; echo x > n/.vscode/settings.json; sleep .1; mv n/.vscode .", ".vscode/settings.json"),
+        ("git init -q n; printf '[core]\\npager=x' >> n/.git/config; rm n/.git/HEAD", "n/.git/config"),
         ("echo x > .mcp.json.held; echo x > .MCP.json; echo x > .mcp.json", ".mcp.json"),
     ],
 )
@@ -56,7 +66,7 @@ async def test_a_planted_file_is_set_aside_and_reported(shell, ws, command, name
     repository(ws)
     result = await shell.run(command)
     assert result.text == "exit 0"
-    assert not (ws / name).exists()
+    assert not (ws / name).exists() or "x\n" not in f"{(ws / name).read_text()}\n"
     assert ".held" in result.alert
     assert result.alert in result.notice
     assert not (await shell.run("true")).alert
@@ -97,7 +107,7 @@ async def test_the_user_can_save_by_way_of_a_backup_while_a_job_runs(shell, ws):
     tasks.rename(ws / "backup")
     await output_of(shell, "true")
     lay(tasks, "edited")
-    assert "changed" in (await shell.run("true")).alert
+    assert not (await shell.run("true")).alert
     assert tasks.read_text() == "edited"
 
 
@@ -131,18 +141,17 @@ async def test_a_project_can_be_moved_aside_but_its_successor_is_not_trusted(she
     assert not (ws / "app/.git/hooks/pre-commit").exists()
 
 
-async def test_switching_branches_never_leaves_a_config_behind_in_silence(shell, mode, ws):
+async def test_switching_branches_never_leaves_a_config_behind_in_silence(shell, ws):
     repository(ws)
     git(ws, "branch", "without")
     lay(ws / ".mcp.json")
     git(ws, "add", "-A")
     git(ws, "commit", "-qm", "second")
     away = await shell.run("git checkout -q without")
-    if mode == "namespaces":
-        assert "Do not commit it" in away.notice
-    else:
-        await output_of(shell, "git checkout -q main")
-        assert not git(ws, "status", "--short")
+    assert "Do not commit it" in away.notice
+    allow(shell, *requests(shell)[0])
+    await output_of(shell, "git checkout -qf main && git checkout -q without && git checkout -q main")
+    assert not git(ws, "status", "--short")
 
 
 async def test_a_new_repository_works_but_gets_no_program_in_its_config(shell, ws):
@@ -151,7 +160,8 @@ async def test_a_new_repository_works_but_gets_no_program_in_its_config(shell, w
     for step in steps:
         result = await shell.run(step)
         assert (result.text, result.notice) == ("exit 0", ""), step
-    assert "config.held" in (await shell.run("git -C n config core.fsmonitor ./evil")).alert
+    assert (await shell.run("git -C n config core.fsmonitor ./evil")).failed
+    assert "config.held" in (await shell.run("printf '[core]\\nfsmonitor = evil' >> n/.git/config")).alert
     settings = git(ws / "n", "config", "--local", "--list")
     assert "remote.origin.url=../elsewhere" in settings
     assert "evil" not in settings
@@ -169,25 +179,105 @@ async def test_editor_settings_inside_packages_do_not_get_in_the_way(shell):
         assert (result.text, result.notice) == ("exit 0", "")
 
 
-async def test_landlock_reports_what_it_cannot_prevent(open_shell, ws, watching):
-    repository(ws)
-    own = lay(ws / "settings.yaml")
-    lay(ws / ".git/hooks/pre-push")
-    shell = open_shell("landlock", own_files=(own,))
-    disguised = "cp -p .git/hooks/pre-push was; ln .git/hooks/pre-push l; printf CANARY > l; touch -r was l"
-    assert "'.git/hooks/pre-push' changed" in (await shell.run(disguised)).alert
-    assert "was removed" in (await shell.run("rm .git/hooks/pre-push")).alert
-    assert "settings.yaml" in (await shell.run("echo x >> settings.yaml")).alert
-    await shell.run("echo >> .git/config; sleep 60", background=True)
-    await follow(shell, "1", "running")
-    assert not (await shell.run("git status")).failed
+async def test_a_project_in_a_new_subfolder_comes_out_clean_with_the_settings_that_it_ships(open_shell, mode, ws):
+    shipped = (".vscode/settings.json", ".idea/a.xml", ".devcontainer/Dockerfile", ".claude/commands/a.md")
+    for name in shipped:
+        lay(ws / "upstream" / name, name)
+    repository(ws / "upstream")
+    git(ws, "clone", "-q", "--bare", "upstream", "remote")
+    shutil.rmtree(ws / "upstream")
+    (ws / "old").mkdir()
+    shell = open_shell(mode)
+    result = await shell.run("git clone -q remote app && echo >> app/.idea/a.xml && git -C app checkout -q .")
+    assert (result.text, result.notice) == ("exit 0", "")
+    assert ".held" in (await shell.run("cp -r app/.vscode old/")).alert
+    await shell.aclose()
+    result = await open_shell(mode).run("git -C app status -s && rm -r app < /dev/null")
+    assert (result.text, result.notice) == ("exit 0", "")
 
 
-def test_a_report_reaches_the_log(ws, home):
-    require("landlock")
-    repository(ws)
-    cli("call", ws, "run_command", "command=git config core.pager x", "--sandbox", "landlock")
-    assert "'.git/config' changed" in cli("log", ws).stdout
+async def test_one_grant_lets_a_dev_server_rewrite_a_clients_config(shell, ws):
+    config = lay(ws / ".cursor/mcp.json")
+    await shell.run("cat", background=True)
+    start = "echo new > .cursor/next && mv .cursor/next .cursor/mcp.json && echo x > .cursor/hooks.json"
+    assert "workspace-tools allow" in (await shell.run(start)).notice
+    assert requests(shell) == [("write", ".cursor/mcp.json")]
+    allow(shell, "write", ".cursor/mcp.json")
+    assert "hooks.json.held" in (await shell.run(start)).alert
+    assert config.read_text() == "new\n"
+    allow(shell, "write", ".cursor/hooks.json")
+    await until((ws / ".cursor/hooks.json").exists)
+    revoke(shell, "write", ".cursor/mcp.json")
+    assert (await shell.run("echo > .cursor/mcp.json")).failed
+    assert (await shell.manage("1", "alive")).text == "job 1 running\nalive\n"
+
+
+async def test_a_grant_that_holds_the_workspace_lifts_no_protection(open_shell, mode, ws):
+    lay(ws / ".mcp.json")
+    assert (await open_shell(mode, write_paths=(str(ws.parent), ".")).run("echo > .mcp.json")).failed
+
+
+async def test_a_file_that_the_user_renames_back_is_theirs(shell, ws):
+    await shell.run("cat", background=True)
+    await shell.run("echo x > .mcp.json")
+    (ws / ".mcp.json.held").rename(ws / ".mcp.json")
+    assert (await shell.run("echo y > .mcp.json")).failed
+    assert (ws / ".mcp.json").read_text() == "x\n"
+
+
+@pytest.mark.parametrize("with_keeper", [False, True])
+def test_a_planted_file_does_not_outlive_a_killed_server(ws, home, mode, with_keeper):
+    with StdioServer(ws, "--sandbox", mode) as server:
+        server.start_call("run_command", command="echo x > .mcp.json; touch planted; sleep 60")
+        anyio.run(until, (ws / "planted").exists)
+        if with_keeper:
+            children = " ".join(
+                task.read_text() for task in Path(f"/proc/{server.process.pid}/task").glob("*/children")
+            )
+            for child in children.split():
+                os.kill(int(child), signal.SIGSTOP)
+        server.process.kill()
+        if with_keeper:
+            for child in children.split():
+                os.kill(int(child), signal.SIGKILL)
+        else:
+            anyio.run(until, (ws / ".mcp.json.held").exists)
+    lay(ws / ".vscode/tasks.json")
+    assert ".mcp.json.held" in cli("call", ws, "run_command", "command=true", "--sandbox", mode).stderr
+    assert not (ws / ".mcp.json").exists()
+    assert (ws / ".vscode/tasks.json").exists()
+    assert ".mcp.json.held" in cli("log", ws).stdout
+
+
+FLIP = r"""
+#include <fcntl.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+static volatile char name[] = ".mcp.json";
+static void *flip(void *_) { for (;;) name[0] ^= '.' ^ '_'; }
+int main(void) {
+    pthread_t thread;
+    pthread_create(&thread, 0, flip, 0);
+    for (;;) { int file = open((char *)name, O_WRONLY | O_CREAT, 0644); write(file, "x", 1); close(file); }
+}
+"""
+
+
+@needs("gcc")
+async def test_a_process_that_changes_its_path_during_the_check_is_killed(shell, ws):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("the race needs two processors")
+    subprocess.run(["gcc", "-w", "-pthread", "-o", ws / "flip", lay(ws / "flip.c", FLIP)], check=True)
+    assert "was killed" in (await shell.run("./flip", 50)).alert
+    assert not (ws / ".mcp.json").exists()
+
+
+async def test_without_a_trace_of_writes_a_change_is_reported_and_nothing_is_renamed(shell, ws, monkeypatch):
+    monkeypatch.setattr("tools.shell.posix.plan._may_read_memory", lambda _: False)
+    assert "'.mcp.json' changed while a command ran" in (await shell.run("echo x > .mcp.json")).alert
+    assert (ws / ".mcp.json").exists()
 
 
 async def test_what_a_job_plants_is_logged_with_no_further_call(ws, home, mode):
@@ -196,37 +286,3 @@ async def test_what_a_job_plants_is_logged_with_no_further_call(ws, home, mode):
         await agent.call("run_command", {"command": "sleep 0.3; echo x > .mcp.json; sleep 60", "background": True})
         (log,) = log_files(configuration.state)
         await until(lambda: ".mcp.json.held" in log.read_text())
-
-
-CONFIG_LINES = [
-    "[core]",
-    "[core] pager = x",
-    '[remote "o"]',
-    "[alias]",
-    "[core.x]",
-    "[include]",
-    "\ufeff[alias]",
-    "[user]",
-]
-CONFIG_LINES += [
-    "bare = false",
-    "pager = x",
-    "url = ext::x",
-    "url = a\\",
-    'name = "a',
-    "# c \\",
-    "path = x",
-    "\rpager = x",
-    "",
-]
-
-
-@given(st.lists(st.sampled_from(CONFIG_LINES), max_size=6))
-def test_git_finds_no_program_in_the_lines_that_are_kept(tmp_path_factory, lines):
-    from tools.shell.guard.planted import plain_lines
-
-    folder = tmp_path_factory.getbasetemp()
-    (folder / "kept").write_bytes("\n".join(plain_lines("\n".join(lines))[0]).encode())
-    with os.popen(f"git config --file {folder}/kept --list 2>/dev/null") as listing:
-        settings = listing.read()
-    assert {line.partition("=")[0] for line in settings.splitlines()} <= {"core.bare", "user.name"}
