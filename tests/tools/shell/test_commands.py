@@ -108,9 +108,9 @@ async def test_bad_commands_are_refused_with_the_cause(open_shell, ws):
 
 
 async def test_commands_recover_when_the_caches_or_the_state_folder_are_deleted(shell):
-    cache = await output_of(shell, 'touch "$TMPDIR/kept"; printf %s "$XDG_CACHE_HOME"')
-    shutil.rmtree(cache)
-    await output_of(shell, 'mkdir "$PIP_CACHE_DIR" && test -e "$TMPDIR/kept"')
+    cache = await output_of(shell, 'touch "$TMPDIR/kept"; printf %s "$XDG_STATE_HOME"')
+    shutil.rmtree(cache.removesuffix("/state"))
+    await output_of(shell, 'mkdir "$XDG_STATE_HOME" "$XDG_CACHE_HOME/pip" && test -e "$TMPDIR/kept"')
     shutil.rmtree(shell.output_folder.parent)
     assert "The whole output is in" in (await shell.run("mktemp && seq 100000")).notice
 
@@ -169,12 +169,12 @@ async def test_colours_and_redrawn_lines_come_out_plain(shell):
 @pytest.mark.parametrize(
     ("command", "advice"),
     [
-        ("cat ../outside", "read_paths"),
-        ("echo >> ~/.gitconfig", "write_paths"),
+        ("cat ../outside", "To allow commands to read"),
+        ("echo >> ../outside", "To allow changes to"),
         ("echo > /dev/tcp/127.0.0.1/{port}", "refused a connection to localhost:"),
     ],
 )
-async def test_a_failure_that_the_sandbox_caused_names_the_setting(shell, ws, command, advice):
+async def test_a_failure_that_the_sandbox_caused_names_the_grant(shell, ws, command, advice):
     (ws.parent / "outside").touch()
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert advice in (await shell.run(command.format(port=listener.getsockname()[1]))).notice

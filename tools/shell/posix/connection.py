@@ -23,7 +23,8 @@ from tools.shell.runner import relay_wire, wire
 assert sys.platform != "win32"
 
 _NETWORK_MODULES = ("network_wire", "socket_table", "socket_broker", "network")
-_LINUX_MODULES = ("kernel", "landlock", "seccomp", *_NETWORK_MODULES, "broker", "namespaces")
+_FILE_MODULES = ("git_config", "journal", "written", "writes", "caller", "tracer", "mounts", "masks", "namespaces")
+_LINUX_MODULES = ("kernel", "landlock", "fence", "seccomp", *_NETWORK_MODULES, *_FILE_MODULES, "broker")
 _JOB_MODULES = ("relay_wire", "processes_activity", "processes_ports", "memory", "keyboard", "relay", "spawner")
 # Each comes after those that it imports.
 _MODULES = ("wire", "paths", "processes", *(_LINUX_MODULES if sys.platform == "linux" else ()), *_JOB_MODULES, "keeper")

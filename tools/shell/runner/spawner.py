@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import time
+from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from tools.shell.runner import memory, processes, relay, wire
@@ -44,6 +45,8 @@ class Spawner:
         self._stopping: dict[int, _Stop] = {}
         self._is_unsure = False
         self._next_watch = self._last_start = 0.0
+        # Under Landlock, only what is started through this is confined to the plan's files.
+        self.within_fence: Callable[[Callable[[], tuple[int, int]]], tuple[int, int]] = lambda spawn: spawn()
 
     def serve(self, keeper: socket.socket) -> None:
         """Returns, with every command ended, when the server closes the socket, or it or the keeper dies."""
@@ -122,19 +125,22 @@ class Spawner:
                 signal.signal(number, signal.SIG_DFL)
             os.execve(self._bash, arguments, variables | self._environment)
 
+        def spawn() -> tuple[int, int]:
+            if len(descriptors) > 1:
+                return relay.start(descriptors[0], descriptors[1], exec_shell)
+            pid = os.posix_spawn(
+                self._bash,
+                arguments,
+                self._environment,
+                file_actions=[(os.POSIX_SPAWN_DUP2, descriptors[0], stream) for stream in (1, 2)],
+                setpgroup=0,
+                setsigdef=processes.RESET_SIGNALS,
+            )
+            return pid, pid
+
         try:
             self._tracker.tag_next(command)
-            if len(descriptors) > 1:
-                child, shell = relay.start(descriptors[0], descriptors[1], exec_shell)
-            else:
-                child = shell = os.posix_spawn(
-                    self._bash,
-                    arguments,
-                    self._environment,
-                    file_actions=[(os.POSIX_SPAWN_DUP2, descriptors[0], stream) for stream in (1, 2)],
-                    setpgroup=0,
-                    setsigdef=processes.RESET_SIGNALS,
-                )
+            child, shell = self.within_fence(spawn)
         except OSError as error:
             self._send(wire.NOT_STARTED, command, error.errno or 0)
         else:
