@@ -47,6 +47,14 @@ _OTHER_SIGNATURE = re.compile(
     rb"|(?P<sqlite>SQLite format 3\0)|(?P<rtf>\{\\rtf)|(?P<tar>.{257}ustar(?:\x0000|  \0))",
     re.DOTALL,
 )
+# For ripgrep: the signatures of the formats whose files need hold no NUL.
+TEXTUAL_SIGNATURES = (r"%PDF-", r"\{\\rtf", r"1AY&SY", r"(?-u:\x1f\x8b\x08)")
+# Only their names tell these.
+FORMATS_BY_SUFFIX: dict[str, Format] = {"ipynb": "notebook", "eml": "mail"}
+
+
+def format_named(name: str) -> Format | None:
+    return FORMATS_BY_SUFFIX.get(name.rpartition(".")[2].lower())
 
 
 def format_of(name: str, head: bytes) -> Format | None:
@@ -55,8 +63,7 @@ def format_of(name: str, head: bytes) -> Format | None:
         return kind
     if signature := _OTHER_SIGNATURE.match(head):
         return cast(Format, signature.lastgroup)
-    ending = name[-6:].lower()
-    return "notebook" if ending == ".ipynb" else "mail" if ending.endswith(".eml") else None
+    return format_named(name)
 
 
 def kind_of(name: str, head: bytes) -> MediaKind | None:

@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tries Linux's f
 
 TRIAL = """
 import json, os, socket, sys
-from tools.shell import document_worker
+from tools.shell import readers
 from tools.shell.runner import landlock, namespaces
 
 def missing(*arguments):
@@ -32,7 +32,7 @@ attempts = {
     "import": lambda: __import__("pypdfium2"),
 }
 if fences != "none":
-    document_worker.confine()
+    readers.confine_worker()
 worked = []
 for name, attempt in attempts.items():
     try:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tools.base.encoding import Encoding
 from tools.base.errors import ToolError
-from tools.documents.kinds import format_of
+from tools.documents.kinds import format_named
 from tools.documents.notebook import Part, parts_of
 from tools.documents.wire import UnreadableError
 from tools.workspace.contents import editing
@@ -21,7 +21,7 @@ _DECODER = json.JSONDecoder()
 
 def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
     """As `editing.replace`, which does the work for other files, and for text from a notebook's raw JSON."""
-    parts = _parts(file.text) if format_of(file.name, b"") == "notebook" else None
+    parts = _parts(file.text) if format_named(file.name) == "notebook" else None
     if parts is None:
         return editing.replace(file, old, new, everywhere)
     view = "".join(part.text for part in parts)

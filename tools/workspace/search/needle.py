@@ -2,26 +2,45 @@
 
 import itertools
 import re
+from typing import NamedTuple
 
 _TOKEN = re.compile(r"\\[bBdDsSwW]|\\[^\w<>]|\[\^?+\]?+(?:\\.|[^\[\]\\])*+\]|\{\d+,?\d*\}|[^\\\[{}]", re.ASCII)
 _PLAIN = re.compile(r"[\w !\"#%&',/:;<=>@`~-]", re.ASCII)
 
 
-def needle_of(text: str) -> bytes:
-    """Empty where there is none, or the syntax is not simple enough to be sure.
+class Needles(NamedTuple):
+    """Every match holds one of these words."""
 
-    The run is in `text` as it stands, so it also holds if `text` turns out to be no regex. It is ASCII, which every
+    words: list[str]
+    ignore_case: bool
+
+
+def needle_of(text: str) -> bytes:
+    """The one word that every match holds as it stands, or else empty."""
+    needles = needles_of(text)
+    return needles.words[0].encode() if needles and len(needles.words) == 1 and not needles.ignore_case else b""
+
+
+def needles_of(text: str) -> Needles | None:
+    """None where there are none, or the syntax is not simple enough to be sure.
+
+    Each word is in `text` as it stands, so it also holds if `text` turns out to be no regex. It is ASCII, which every
     encoding but UTF-16 and UTF-32 spells alike.
     """
-    tokens = _TOKEN.findall(text)
-    if "".join(tokens) != text or "|" in tokens or "(?" in text or "(*" in text:
-        return b""
-    runs, depth = [""], 0
+    regex = text.removeprefix("(?i)")
+    tokens = _TOKEN.findall(regex)
+    if "".join(tokens) != regex or "(?" in regex.replace("(?:", "(") or "(*" in regex:
+        return None
+    # For each alternative, its runs of plain characters.
+    branches, depth = [[""]], 0
     for token, following in itertools.pairwise([*tokens, " "]):
         depth += (token == "(") - (token == ")")
+        if depth == 0 and token == "|":
+            branches.append([""])
         # What follows may repeat the character, or be an accent that the file has joined to it.
-        if depth == 0 and _PLAIN.fullmatch(token) and following[0] not in "?*+{" and following.isascii():
-            runs[-1] += token
+        elif depth == 0 and _PLAIN.fullmatch(token) and following[0] not in "?*+{" and following.isascii():
+            branches[-1][-1] += token
         else:
-            runs.append("")
-    return max(runs, key=len).encode()
+            branches[-1].append("")
+    words = [max(runs, key=len) for runs in branches]
+    return Needles(words, regex != text) if all(words) else None

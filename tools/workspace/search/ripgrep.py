@@ -87,7 +87,7 @@ class Ripgrep:
 def _start(*options: str) -> "subprocess.Popen[bytes]":
     try:
         return subprocess.Popen(
-            [_program(), *_READING, *_PRINTING, *options, "-"],
+            [program(), *_READING, *_PRINTING, *options, "-"],
             bufsize=0,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -109,7 +109,7 @@ def _widen(pipe: int) -> None:
 
 
 @functools.cache
-def _program() -> str:
+def program() -> str:
     """The pinned build, wherever it was installed. A client's PATH may hold another, or none."""
     import importlib.metadata
 

@@ -6,6 +6,7 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from tools.base.blocking import check_cancelled
 from tools.base.errors import ToolError
@@ -16,10 +17,11 @@ from tools.workspace import sources
 from tools.workspace.contents.pages import CHUNK_BYTES
 from tools.workspace.search.contents import Decoder, Piece, whole_lines
 from tools.workspace.search.matcher import Matcher
-from tools.workspace.search.needle import needle_of
+from tools.workspace.search.needle import needle_of, needles_of
+from tools.workspace.search.prefilter import Prefilter
 from tools.workspace.sources import Source
 from tools.workspace.walking.omissions import Reason
-from tools.workspace.walking.walk import Place, TreeWalk, alphabetical
+from tools.workspace.walking.walk import Place, TreeWalk, Visit, alphabetical
 
 # Of the walk's time, the share that is kept for counting the files that were not reached.
 _COUNTING_SHARE = 0.2
@@ -27,6 +29,16 @@ _COUNTING_SHARE = 0.2
 _MAX_DOCUMENTS = 20_000
 # Matching starts a process, so small documents share one.
 _MATCHING_SECONDS = 0.1
+# So many files are read in about the time that it takes to start the prefilter.
+FILES_BEFORE_PREFILTER = 300
+# Their names are held until the prefilter has ended.
+_MAX_WAITING_FILES = 200_000
+
+
+class _Waiting(NamedTuple):
+    absolute: str
+    prefix: str
+    names: list[str]
 
 
 class TextSearch:
@@ -36,7 +48,7 @@ class TextSearch:
         self._documents: list[tuple[str, str]] = []
         self._unreached = 0
         self._next_matching = 0.0
-        self._needle = needle_of(text)
+        self._needle, self._needles = needle_of(text), needles_of(text)
         self._is_plain = len(self._needle) == len(text)
         self.matcher = Matcher(text, most, self._deadline, context)
         self.decoder = Decoder(self._needle, encoding)
@@ -61,22 +73,65 @@ class TextSearch:
             self.matcher.finish()
 
     def _search_files(self) -> None:
-        walk, matcher = self._walk, self.matcher
-        with contextlib.closing(walk.visits()) as visits:
-            for place, names, _, others in visits:
-                self.files += len(names)
-                if others:
-                    walk.omissions.add(Reason.NOT_FILE, place.prefix, others)
-                for done, name in enumerate(sorted(names, key=alphabetical)):
-                    if time.monotonic() > self._deadline:
-                        self._unreached += len(names) - done
-                        matcher.finish()
-                        break
-                    if reason := self._search_file(place, name):
-                        walk.omissions.add(reason, place.prefix, [name])
-                    if matcher.is_full:
-                        return
-        matcher.finish()
+        with contextlib.closing(self._walk.visits()) as visits:
+            folders = map(self._counted, visits)
+            for place, names in folders:
+                self._search_folder(place, names)
+                if self.files >= FILES_BEFORE_PREFILTER or self.matcher.is_full:
+                    break
+            if self.files >= FILES_BEFORE_PREFILTER:
+                self.matcher.finish()
+                self._search_with_prefilter(folders)
+            while not self.matcher.is_full and (folder := next(folders, None)):
+                self._search_folder(*folder)
+        self.matcher.finish()
+
+    def _counted(self, visit: Visit) -> tuple[Place, list[str]]:
+        self.files += len(visit.files)
+        if visit.others:
+            self._walk.omissions.add(Reason.NOT_FILE, visit.place.prefix, visit.others)
+        return visit.place, visit.files
+
+    def _search_folder(self, place: Place, names: list[str], unsaid: Reason | None = None) -> None:
+        for done, name in enumerate(sorted(names, key=alphabetical)):
+            if self.matcher.is_full:
+                return
+            if time.monotonic() > self._deadline:
+                self._unreached += len(names) - done
+                self.matcher.finish()
+                return
+            if (reason := self._search_file(place, name)) and reason is not unsaid:
+                self._walk.omissions.add(reason, place.prefix, [name])
+
+    def _search_with_prefilter(self, folders: Iterable[tuple[Place, list[str]]]) -> None:
+        """Walk on while ripgrep reads, and then come back for the files that it did not clear."""
+        walk, confine = self._walk, self._workspace.confine_thread
+        if self.matcher.is_full or not (self._needles and confine and walk.is_local):
+            return
+        with contextlib.closing(Prefilter(walk, self._needles, confine)) as prefilter:
+            waiting, most = [], self.files + _MAX_WAITING_FILES
+            for place, names in folders:
+                waiting.append(_Waiting(place.absolute, place.prefix, names))
+                if self.files > most:
+                    break
+            cleared = prefilter.cleared(self._seconds_left / 2 if waiting else 0)
+            unchanged = prefilter.unchanged(folder.absolute for folder in waiting)
+        for absolute, prefix, names in waiting:
+            if absolute in unchanged:
+                lead = f"./{prefix[len(walk.start.prefix) :]}"
+                names = [name for name in names if lead + name not in cleared]
+            if names and not self.matcher.is_full:
+                self._return_to(absolute, prefix, names)
+
+    def _return_to(self, absolute: str, prefix: str, names: list[str]) -> None:
+        check_cancelled()
+        with contextlib.suppress(ToolError), self._workspace.locate(absolute, follow=False) as location:
+            if location.is_folder and location.absolute == absolute:
+                place = self._walk.place_at(location, prefix)
+                # To count a hard link to a denied file only when it was not cleared would tell what it holds.
+                self._search_folder(place, names, unsaid=Reason.DENIED)
+                return
+        self._walk.omissions.add(Reason.UNREADABLE, prefix, names)
 
     def _search_file(self, place: Place, name: str) -> Reason | None:
         try:

@@ -76,8 +76,9 @@ class TreeWalk:
         self.timed_out = False
         self.omissions = Omissions()
         self.workspace, self.location = workspace, location
-        self._recursive, self._hidden = recursive and location.is_folder, hidden
-        self._local = workspace.disks.are_local() and location.root in map(str, workspace.roots)
+        self.glob, self.includes_hidden = pattern, hidden
+        self._recursive = recursive and location.is_folder
+        self.is_local = workspace.disks.are_local() and location.root in map(str, workspace.roots)
         self._denials = Denials(workspace, location.root)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
@@ -136,6 +137,12 @@ class TreeWalk:
         os.close(descriptor)
         return reason
 
+    def place_at(self, location: Location, prefix: str) -> Place:
+        """A folder that was visited before, open again for `open`."""
+        place = TreeWalk(self.workspace, location, recursive=False, hidden=False).start
+        place.prefix = prefix
+        return place
+
     def _open_start(self) -> Place:
         location = self.location
         if location.is_folder and location.steps:
@@ -167,7 +174,9 @@ class TreeWalk:
     def _read(self, place: Place, waiting: list[str]) -> Iterator[Visit]:
         """Visit `place`, and fill `waiting` with the folders to enter, last first."""
         has_rules = place is self.start
-        for files, folders, others, is_last in self.workspace.folder_names.read(place.folder, trust_times=self._local):
+        for files, folders, others, is_last in self.workspace.folder_names.read(
+            place.folder, trust_times=self.is_local
+        ):
             if self._is_late():
                 break
             if not self._recursive and len(files) + len(folders) + len(others) > _SMALL_FOLDER_NAMES:
@@ -206,7 +215,7 @@ class TreeWalk:
             names = self._without(denied, Reason.DENIED, place, names, are_folders)
         if place.ignores.files and (ignored := place.ignores.ignored(names, are_folders)):
             names = self._without(ignored, Reason.IGNORED, place, names, are_folders)
-        if dotted and not self._hidden:
+        if dotted and not self.includes_hidden:
             asked_for = filter(self._pattern.hidden_names.fullmatch, dotted) if self._pattern else ()
             if hidden := set(dotted).difference(asked_for).intersection(names):
                 names = self._without(hidden, Reason.HIDDEN, place, names, are_folders)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tools.workspace.search.needle import needle_of
+from tools.workspace.search.needle import needle_of, needles_of
 
 
 @pytest.mark.parametrize(
@@ -26,16 +26,24 @@ def test_the_run_that_every_match_holds(text, needle):
     assert needle_of(text) == needle
 
 
-PARTS = [*"aaabbb.?*+()|^$]", "[ab]", "[^a]", "{0}", "{0,2}", "{,1}", r"\w", r"\(", r"\x61", "(?i)", "(?!a)"]
+PARTS = [*"aaabbb.?*+()|^$]", "[ab]", "[^a]", "{0}", "{0,2}", "{,1}", r"\w", r"\(", r"\x61", "(?i)", "(?!a)", "(?:"]
 
 
 @settings(max_examples=1500)
 @given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join), st.lists(st.text("abA(", max_size=5), max_size=12))
 def test_no_line_that_matches_lacks_the_needle(text, lines):
     needle = needle_of(text).decode()
-    assert needle in text
+    words, ignore_case = needles_of(text) or ([""], False)
+    assert all(word in text for word in (needle, *words))
     try:
         regex = re.compile(text)
     except re.error:
         return
-    assert all(needle in line for line in lines if regex.search(line))
+    for line in filter(regex.search, lines):
+        assert needle in line
+        assert any(word in (line.lower() if ignore_case else line) for word in words)
+
+
+def test_alternatives_give_a_word_each():
+    assert needles_of(r"(?i)one|(?:a|b)\s+other") == (["one", "other"], True)
+    assert needles_of(r"one|\d") is None

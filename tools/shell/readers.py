@@ -1,6 +1,7 @@
-"""Starts a document worker inside the kernel's sandbox: no network, and no files but its own code and fonts.
+"""Puts the programs that read the workspace's files for the server inside the kernel's sandbox.
 
-`tools.documents` lies below this layer, so it is handed the command and knows nothing of how it confines.
+A document worker gets no network, and no files but its own code and fonts. ripgrep gets one folder to read.
+The layers below are handed these functions, and know nothing of how they confine.
 """
 
 import contextlib
@@ -16,11 +17,11 @@ _SYSTEM = (
 _MACOS = ("/System/Library", "/Library/Fonts", "/opt/homebrew/Cellar", "/usr/local/Cellar", "/opt/local/lib")
 
 
-def command() -> list[str]:
+def worker_command() -> list[str]:
     return [sys.executable, "-I", "-m", __name__]
 
 
-def confine() -> None:
+def confine_worker() -> None:
     """Put this process behind each fence that the system has. Windows has none."""
     if sys.platform == "linux":
         from tools.shell.runner import kernel, landlock, namespaces, seccomp
@@ -41,6 +42,16 @@ def confine() -> None:
         ctypes.CDLL(None).sandbox_init(profile, ctypes.c_uint64(0), ctypes.byref(ctypes.c_char_p()))
 
 
+def confine_thread(program: str, folder: str) -> None:
+    """Keep this thread, and what it starts, to running `program` and reading `folder`. Raises OSError if it cannot."""
+    if sys.platform != "linux":
+        raise OSError("only Landlock can confine one thread")
+    from tools.shell.runner import kernel, landlock
+
+    kernel.forbid_new_privileges()
+    landlock.confine_to_reading([folder], programs=[os.path.realpath(path) for path in (program, *_SYSTEM)])
+
+
 def seatbelt_profile(readable: list[str]) -> str:
     from tools.shell.modes.seatbelt.syntax import rule, where
 
@@ -59,4 +70,4 @@ def _readable(system: tuple[str, ...]) -> list[str]:
 if __name__ == "__main__":
     from tools.documents.worker.__main__ import main
 
-    main(confine)
+    main(confine_worker)

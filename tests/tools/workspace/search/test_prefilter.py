@@ -1,0 +1,81 @@
+import bz2
+import os
+import random
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tests import samples
+from tests.tools.workspace.walking.test_walk import before_opening
+from tests.tools.workspace.walking.trees import hit_paths, plant
+from tools.shell import readers
+from tools.workspace.search import prefilter, ripgrep, text_search
+
+pytestmark = pytest.mark.anyio
+
+CONTENTS = {
+    "txt": [b"", b"hay\n", b"a needle\n", b"NEEDLE 7\r\n", b"caf\xe9 needle", "needle".encode("utf-16"), b"\0\0needle"],
+    "bak": [samples.pdf("needle"), bz2.compress(b"needle"), rb"{\rtf1 nee{\b dle}}", b"hay " * 20_000 + b"\0needle"],
+    "eml": [b"Content-Transfer-Encoding: base64\n\nbmVlZGxl\n"],
+    "log": [b"needle"],
+}
+
+
+@pytest.fixture(autouse=True)
+def at_once(monkeypatch, tools):
+    if sys.platform != "linux" or not tools.agent.workspace.disks.are_local():
+        pytest.skip("the prefilter needs Linux's local disks")
+    from tools.shell.runner import landlock
+
+    if not landlock.abi():
+        pytest.skip("the prefilter needs Landlock")
+    monkeypatch.setattr(text_search, "FILES_BEFORE_PREFILTER", 0)
+    monkeypatch.setattr(prefilter, "SETTLED_SECONDS", -1)
+
+
+@pytest.mark.parametrize("seed", range(2))
+async def test_results_are_the_same_with_it_and_without(tools, ws, monkeypatch, seed):
+    chance, files = random.Random(seed), {".gitignore": "*.log\n", ".env": "needle"}
+    for number, (suffix, content) in enumerate([(key, one) for key, many in CONTENTS.items() for one in many] * 2):
+        files["/".join([*chance.choices(["a", "b c", ".h", "é"], k=chance.randint(1, 3)), f"{number}.{suffix}"])] = (
+            content
+        )
+    plant(ws, files)
+    texts = ("needle", "(?i)needle", r"hay|NEEDLE \d", "café needle", "needle(")
+    searches = [{"text": text} for text in texts]
+    searches += [{"text": "needle", **more} for more in ({"include_hidden": True}, {"path": "a"}, {"pattern": "*.TXT"})]
+    with_it = [await tools.search_files(**search) for search in searches]
+    monkeypatch.setattr(tools.agent.workspace, "confine_thread", None)
+    assert with_it == [await tools.search_files(**search) for search in searches]
+    assert len(hit_paths(with_it[0])) > 5
+
+
+async def test_only_files_that_may_match_are_opened_unless_their_folder_has_just_changed(tools, ws, monkeypatch):
+    plant(ws, {"first": "", "a/hit": "needle", "a/miss": "hay", "b/miss": "hay"})
+    opened = []
+    before_opening(monkeypatch, lambda name: name in ("first", "hit", "miss") and opened.append(name))
+    assert hit_paths(await tools.search_files(text="needle")) == ["a/hit"]
+    assert opened == ["first", "hit"]
+    monkeypatch.setattr(prefilter, "SETTLED_SECONDS", 1000)
+    assert hit_paths(await tools.search_files(text="needle")) == ["a/hit"]
+    assert opened[2:] == ["first", "hit", "miss", "miss"]
+
+
+async def test_a_hard_link_to_a_denied_file_tells_nothing_of_it(tools, ws):
+    plant(ws, {".env": "canary", "first": "", "a/other": ""})
+    os.link(ws / ".env", ws / "a" / "twin")
+    assert await tools.search_files(text="canary") == await tools.search_files(text="absent")
+
+
+async def test_the_kernel_keeps_ripgrep_to_the_folder(ws, tmp_path):
+    plant(tmp_path, {"outside": "canary", "ws/inside": "canary"})
+
+    def search():
+        readers.confine_thread(ripgrep.program(), str(ws))
+        return subprocess.run([ripgrep.program(), "-l", "canary", "inside", "../outside"], cwd=ws, capture_output=True)
+
+    with ThreadPoolExecutor(1) as thread:
+        assert thread.submit(search).result().stdout == b"inside\n"
+    assert (tmp_path / "outside").read_text() == "canary"
