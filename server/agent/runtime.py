@@ -10,7 +10,7 @@ from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.documents.converter import Converter
 from tools.scheduling import Scheduler
-from tools.shell import document_worker
+from tools.shell import readers
 from tools.shell.shell import Shell
 from tools.tool import Context
 from tools.workspace.workspace import Workspace
@@ -51,8 +51,10 @@ class Runtime:
             log_alert=journal.alert,
             grants=self.grants,
         )
-        converter = Converter(document_worker.command())
-        self.workspace = Workspace(settings.roots, protection, state, self.shell.output_folder, self.grants, converter)
+        converter = Converter(readers.worker_command())
+        self.workspace = Workspace(
+            settings.roots, protection, state, self.shell.output_folder, self.grants, converter, readers.confine_thread
+        )
         self.context = Context(self.workspace, self.shell, settings.search)
         self.scheduler = Scheduler(self.workspace)
         self._running = RunningCommands(state, settings.name, journal)

@@ -6,7 +6,7 @@ import functools
 import itertools
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Literal
 
@@ -38,6 +38,7 @@ class Workspace:
         output_folder: Path | None = None,
         grants: Grants | None = None,
         converter: Converter | None = None,
+        confine_thread: Callable[[str, str], None] | None = None,
     ) -> None:
         """`roots` are real paths. `state` holds the history; `output_folder`, commands' output, is for reading."""
         self.roots = roots
@@ -46,6 +47,8 @@ class Workspace:
         self.grants = grants or Grants(Safety(), roots)
         self.changes = Changes(state, roots)
         self.converter = converter or Converter()
+        # Lets a search have ripgrep walk the tree: see `search.prefilter`.
+        self.confine_thread = confine_thread
         self.seen = Seen()
         # The indexes of the files that were paged through last.
         self.line_indexes = functools.lru_cache(maxsize=16)(lambda file: LineIndex())

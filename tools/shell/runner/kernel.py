@@ -133,8 +133,12 @@ def adopt_orphans() -> None:
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
 
+def forbid_new_privileges() -> None:
+    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+
+
 def drop_privileges() -> None:
     """With no_new_privs set, not even root gets a capability back by running a program."""
-    call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    forbid_new_privileges()
     call("capset", struct.pack("Ii", _CAPABILITY_VERSION_3, 0), bytes(24))
     call("prctl", _PR_SET_DUMPABLE, 0, 0, 0, 0)

@@ -4,6 +4,7 @@ import os
 import stat
 import struct
 import sys
+from collections.abc import Sequence
 
 from tools.shell.runner import kernel
 from tools.shell.runner.paths import within
@@ -121,9 +122,11 @@ def _allow_in_new_root(rules: _Ruleset, plan: Plan) -> None:
         rules.allow(path, _WRITE)
 
 
-def confine_to_reading(paths: list[str]) -> None:
-    """For a process that only parses: it may run nothing and write nowhere."""
+def confine_to_reading(paths: list[str], programs: Sequence[str] = ()) -> None:
+    """For a thread that only parses: it may write nowhere, and run only what is in `programs`."""
     rules = _Ruleset(abi(), ~0, _ABSTRACT_SOCKETS_AND_SIGNALS, _BIND_AND_CONNECT_TCP)
+    for path in programs:
+        rules.allow(path, _READ)
     for path in paths:
         rules.allow(path, _READ_FILE | _READ_DIR)
     rules.enforce()
