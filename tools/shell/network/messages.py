@@ -14,7 +14,7 @@ from tools.shell.network.upstream import Upstream
 HEAD_BYTES = 64 * 1024
 TUNNEL_IS_OPEN = b"HTTP/1.1 200 Connection established\r\n\r\n"
 
-_URL = re.compile(rb"(?i)http://(?:[^/?#@\\]*@)?(?P<authority>[^/?#@\\]+)(?P<path>[/?][^#]*)?(?:#.*)?")
+_URL = re.compile(rb"(?i)http(?P<secure>s)?://(?:[^/?#@\\]*@)?(?P<authority>[^/?#@\\]+)(?P<path>[/?][^#]*)?(?:#.*)?")
 # These describe one connection, so a proxy does not pass them on.
 _HOP_BY_HOP = (b"connection", b"proxy-connection", b"keep-alive", b"proxy-authorization")
 _STATUS = re.compile(rb"HTTP/1\.[01] (\d{3})\b")
@@ -31,6 +31,8 @@ class ProxyRequest(NamedTuple):
     # Empty for a tunnel.
     path: bytes
     head: h11.Request
+    # Whether the URL is an https:// one.
+    needs_tls: bool
 
     @property
     def is_tunnel(self) -> bool:
@@ -78,12 +80,14 @@ class RequestReader:
 def _interpret(head: h11.Request) -> ProxyRequest:
     if {b"content-length", b"transfer-encoding"} <= {name for name, _ in head.headers}:
         raise BadRequestError("The request gives both Content-Length and Transfer-Encoding.")
+    needs_tls = False
     if head.method == b"CONNECT":
         authority, path, default_port = head.target, b"", None
     elif url := _URL.fullmatch(head.target):
-        authority, path, default_port = url["authority"], url["path"] or b"/", 80
+        needs_tls = bool(url["secure"])
+        authority, path, default_port = url["authority"], url["path"] or b"/", 443 if needs_tls else 80
     else:
-        raise BadRequestError("This is the sandbox's proxy. Send it CONNECT HOST:PORT, or a whole http:// URL.")
+        raise BadRequestError("This is the sandbox's proxy. Send it CONNECT HOST:PORT, or a whole URL.")
     try:
         host = parse_host(authority.decode())
     except ValueError:
@@ -91,15 +95,19 @@ def _interpret(head: h11.Request) -> ProxyRequest:
     if host.is_wildcard or not (port := host.port or default_port):
         raise BadRequestError("The request must name one host and its port.")
     path = b"/" + path if path.startswith(b"?") else path
-    return ProxyRequest(canonical(Host(host.name, port)), authority, path, head)
+    return ProxyRequest(canonical(Host(host.name, port)), authority, path, head, needs_tls)
+
+
+def tunnel_to(target: Host, upstream: Upstream) -> h11.Request:
+    return h11.Request(
+        method="CONNECT", target=str(target), headers=[(b"Host", str(target).encode()), *upstream.headers]
+    )
 
 
 def onward(request: ProxyRequest, upstream: Upstream | None) -> h11.Request:
     """The head to send on. It names only the host that was checked, whatever the client's own Host header said."""
     login = upstream.headers if upstream else []
     checked = str(request.target).encode()
-    if request.is_tunnel:
-        return h11.Request(method="CONNECT", target=checked, headers=[(b"Host", checked), *login])
     dropped = (b"host", *_HOP_BY_HOP)
     kept = [(name, value) for name, value in request.head.headers.raw_items() if name.lower() not in dropped]
     connection = (b"Connection", b"Upgrade" if request.wants_upgrade else b"close")

@@ -1,4 +1,4 @@
-"""An HTTP proxy for one connection: a CONNECT tunnel, or one plain request. It never looks inside TLS."""
+"""An HTTP proxy for one connection: a CONNECT tunnel, or one plain request. It never looks inside a tunnel."""
 
 import asyncio
 import contextlib
@@ -10,7 +10,8 @@ from http import HTTPStatus
 import anyio
 import h11
 
-from tools.shell.network import messages, sockets
+from tools.base.hosts import Host
+from tools.shell.network import messages, sockets, tls
 from tools.shell.network.gate import Caller, Gate, NotGrantedError, Passage
 from tools.shell.network.messages import BadRequestError, ProxyRequest, RequestReader
 
@@ -36,9 +37,12 @@ async def _carry_out(
 ) -> None:
     async with contextlib.AsyncExitStack() as stack:
         try:
-            scheme = "https" if request.is_tunnel else "http"
+            scheme = "https" if request.is_tunnel or request.needs_tls else "http"
             passage = await stack.enter_async_context(gate.passage(request.target, caller, scheme))
-            early = await _open_tunnel(request, passage) if request.is_tunnel and passage.upstream else b""
+            early = await _open_tunnel(request.target, passage) if scheme == "https" else b""
+            if request.needs_tls:
+                plain = await stack.enter_async_context(tls.in_the_clear(passage.socket, request.target.name))
+                passage = Passage(plain, upstream=None)
         except NotGrantedError as error:
             await _refuse(client, HTTPStatus.FORBIDDEN, str(error))
             return
@@ -69,9 +73,11 @@ async def _discard(client: socket.socket) -> None:
         await asyncio.sleep(0)
 
 
-async def _open_tunnel(request: ProxyRequest, passage: Passage) -> bytes:
-    """Through the user's own proxy. Returns what the target has already sent."""
-    await sockets.send(passage.socket, h11.Connection(h11.CLIENT).send(messages.onward(request, passage.upstream)))
+async def _open_tunnel(target: Host, passage: Passage) -> bytes:
+    """Through the user's own proxy, if there is one. Returns what the target has already sent."""
+    if not passage.upstream:
+        return b""
+    await sockets.send(passage.socket, h11.Connection(h11.CLIENT).send(messages.tunnel_to(target, passage.upstream)))
     async with asyncio.timeout(sockets.CONNECT_SECONDS):
         head, rest = await _response_head(passage.socket, b"")
     if (status := messages.status_of(head)) // 100 != 2:

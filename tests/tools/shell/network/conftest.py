@@ -35,7 +35,7 @@ def names(monkeypatch):
 @pytest.fixture
 def new_site():
     with contextlib.ExitStack() as stack:
-        yield lambda: stack.enter_context(Site.running())
+        yield lambda tls=None: stack.enter_context(Site.running(tls))
 
 
 @pytest.fixture

@@ -4,6 +4,8 @@ import base64
 import os
 import select
 import socket
+import ssl
+import subprocess
 
 import anyio
 import pytest
@@ -179,3 +181,20 @@ async def test_connections_past_the_limit_wait_or_are_refused_and_never_hang(she
     result = await shell.run(python(f"held = []\nfor _ in range(8): {TO_PROXY.strip()}; held.append(s)"), 20)
     assert result.text == "exit 0" or "More were refused" in result.notice
     assert await output_of(shell, f"curl -fs --retry 3 --retry-connrefused {site.url}") == "served\n"
+
+
+@needs("openssl")
+async def test_https_works_by_tunnel_and_by_whole_url(shell, user, new_site, names, ws, monkeypatch):
+    options = "-x509 -newkey rsa:2048 -nodes -subj /CN=site -addext subjectAltName=DNS:site.test -keyout key -out cert"
+    subprocess.run(["openssl", "req", *options.split()], cwd=ws, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(ws / "cert", ws / "key")
+    site, names["site.test"] = new_site(context), "127.0.0.1"
+    user.allow_site(site)
+    url = f"https://site.test:{site.port}/"
+    assert await output_of(shell, f"curl -fs --cacert cert {url}") == "served\n"
+
+    whole_url = f'curl -fs --request-target {url} "$http_proxy"'
+    assert "TLS failed (self" in (await shell.run(whole_url)).notice
+    monkeypatch.setenv("SSL_CERT_FILE", str(ws / "cert"))
+    assert await output_of(shell, whole_url) == "served\n"

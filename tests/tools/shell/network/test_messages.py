@@ -8,9 +8,10 @@ import pytest
 
 from tools.base.hosts import Host, parse_host
 from tools.shell.network.hosts import canonical
-from tools.shell.network.messages import HEAD_BYTES, BadRequestError, RequestReader, as_last_response, onward
+from tools.shell.network.messages import HEAD_BYTES, BadRequestError, RequestReader, as_last_response, onward, tunnel_to
 from tools.shell.network.upstream import Upstream
 
+UPSTREAM = Upstream("proxy.test", 80, [])
 SEEDS = (
     b"CONNECT site.test:443 HTTP/1.1\r\nHost: site.test:443\r\n\r\n\x16\x03\x01",
     b"CONNECT [::1]:8080 HTTP/1.0\r\n\r\n",
@@ -61,7 +62,8 @@ def passed_on(chunks):
 
     try:
         request = read(reader.head)
-        sent, piece = writer.send(onward(request, Upstream("proxy.test", 80, []))), None
+        head = tunnel_to(request.target, UPSTREAM) if request.is_tunnel else onward(request, UPSTREAM)
+        sent, piece = writer.send(head), None
         while not request.is_tunnel and not isinstance(piece, h11.EndOfMessage):
             sent += writer.send(piece := read(reader.body))
     except BadRequestError:

@@ -61,8 +61,10 @@ class Site(ThreadingHTTPServer):
 
     @classmethod
     @contextlib.contextmanager
-    def running(cls):
+    def running(cls, tls=None):
         with cls() as site:
+            if tls:
+                site.socket = tls.wrap_socket(site.socket, server_side=True)
             thread = threading.Thread(target=site.serve_forever, args=(0.01,))
             thread.start()
             try:
