@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from tools.base.grants import Grants
 from tools.base.hosts import Host
 from tools.shell.network import sockets
 from tools.shell.network.hosts import Allowed, address_of, local_addresses
-from tools.shell.network.upstream import Upstream, upstream_for
+from tools.shell.network.upstream import Upstream, upstream_for, users_proxies
 
 # An install opens hundreds of connections to one host.
 _REMEMBER_SECONDS = 10.0
@@ -49,6 +50,10 @@ class Gate:
         # The task of each open connection, with a test of whether it is still allowed.
         self._open: dict[asyncio.Task[object], Callable[[], bool]] = {}
 
+    @functools.cached_property
+    def _proxies(self) -> dict[str, str]:
+        return users_proxies()
+
     @property
     def allowed(self) -> Allowed:
         if (allow_hosts := self._grants.effective().allow_hosts) != self._allow_hosts:
@@ -69,7 +74,7 @@ class Gate:
         assert target.port is not None
         # This comes before any look-up, as a query is itself a way to send something out.
         await self._require(lambda: self.allowed.covers(target), target, caller)
-        upstream = upstream_for(target, scheme) if scheme else None
+        upstream = upstream_for(target, scheme, self._proxies) if scheme else None
         if upstream:
             usable, far = [], await self._reach(upstream)
         else:

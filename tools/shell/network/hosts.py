@@ -1,6 +1,7 @@
 """Which grants a connection needs."""
 
 import contextlib
+import functools
 import ipaddress
 import socket
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ _NAT64 = ipaddress.IPv6Network("64:ff9b::/96")
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
+@functools.lru_cache(256)
 def address_of(name: str) -> Address | None:
     """The address that `name` spells, in any of the ways that the system would take for one, such as 0x7f.1."""
     with contextlib.suppress(OSError):

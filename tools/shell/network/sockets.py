@@ -59,6 +59,9 @@ async def connect(unconnected: socket.socket, address: str, port: int) -> socket
 
 async def connect_to_any(addresses: Sequence[str], port: int) -> socket.socket:
     """The first that answers. A host often lists an IPv6 address that the user's network silently drops."""
+    if len(addresses) == 1:
+        async with asyncio.timeout(CONNECT_SECONDS):
+            return await connect(socket.socket(family_of(addresses[0])), addresses[0], port)
     connected: list[socket.socket] = []
     errors: list[OSError] = []
 

@@ -14,11 +14,16 @@ class Upstream(NamedTuple):
     headers: list[tuple[bytes, bytes]]
 
 
-def upstream_for(target: Host, scheme: str) -> Upstream | None:
+def users_proxies() -> dict[str, str]:
+    import urllib.request
+
+    return urllib.request.getproxies_environment()
+
+
+def upstream_for(target: Host, scheme: str, proxies: dict[str, str]) -> Upstream | None:
     """Raises OSError for a proxy that we cannot use: going around it could be against the user's wishes."""
     import urllib.request
 
-    proxies = urllib.request.getproxies_environment()
     url = proxies.get(scheme) or proxies.get("all")
     if not url or local_addresses(target):
         return None
