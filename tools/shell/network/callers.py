@@ -56,7 +56,7 @@ class Callers:
                 notes.has_more = True
             return None
         tried = commands[0].command if len(commands) == 1 else "One of: " + " | ".join(c.command for c in commands)
-        request = self._grants.request("host", value, f"{reason}. {tried}" if reason else tried)
+        request = self._grants.request("host", value, f"{tried}\n({reason}.)" if reason else tried)
         for notes in with_room:
             notes.refused[value] = request, reason
         return request

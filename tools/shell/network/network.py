@@ -15,6 +15,7 @@ from tools.shell.network.links.shared import SharedLink
 
 # For one job. A dev server has two or three; a test suite may have hundreds.
 MAX_EXPOSED_PORTS = 16
+_ANSWER_SECONDS = 20.0
 
 
 class Network(Hook):
@@ -26,8 +27,9 @@ class Network(Hook):
         self._unsubscribe: Callable[[], None] = lambda: None
         # The port on this machine that leads to each port of a job.
         self._outside: dict[Command, dict[int, int]] = {}
-        # What each job's results have said of its ports. 0 stands for the request.
-        self._announced: weakref.WeakKeyDictionary[Command, set[int]] = weakref.WeakKeyDictionary()
+        # The same, as each job's last result knew it.
+        self._announced: weakref.WeakKeyDictionary[Command, dict[int, int]] = weakref.WeakKeyDictionary()
+        self._has_asked: weakref.WeakSet[Command] = weakref.WeakSet()
 
     def new_link(self, mode: Mode, *, is_open: bool) -> Link:
         """For a sandbox that is about to start. `is_open` says that it has the whole network."""
@@ -72,7 +74,7 @@ class Network(Hook):
     async def remark(self, command: Command, failed: bool) -> Remark:
         self._note_missed_services()
         about_denials = self._ask_about_denials(command) if failed else ""
-        sentences = [*self._callers.take_sentences(command), about_denials, self._about_ports(command)]
+        sentences = [*self._callers.take_sentences(command), about_denials, await self._about_ports(command)]
         return Remark(" ".join(filter(None, sentences)).replace("\n ", "\n").strip())
 
     def _note_missed_services(self) -> None:
@@ -103,24 +105,22 @@ class Network(Hook):
             for job, some in ports.items():
                 self._outside[job] = {port: outside[port] for port in some if port in outside}
 
-    def _about_ports(self, command: Command) -> str:
+    async def _about_ports(self, command: Command) -> str:
         if not (command.id and command.ports):
             return ""
         # It may have become a job only now.
         self._expose_jobs()
-        announced = self._announced.setdefault(command, set())
-        if command not in self._outside:
-            if 0 in announced:
-                return ""
-            announced.clear()
-            announced.add(0)
+        if command not in self._outside and command not in self._has_asked:
+            self._has_asked.add(command)
             request = self._grants.request("ports", "", command.command)
-            return f"Only commands can reach it, not the user's browser. {request.sentence}"
+            # If the user answers now, this very result can give the URL.
+            if not await self._grants.wait(request, _ANSWER_SECONDS):
+                return f"Only commands can reach it, not the user's browser. {request.sentence}"
+        announced, outside = self._announced.get(command, {}), self._outside.get(command, {})
+        self._announced[command] = outside
         urls = [
-            f"http://localhost:{outside}" if outside == port else f"http://localhost:{outside} (for port {port})"
-            for port, outside in self._outside[command].items()
-            if outside not in announced
+            f"http://localhost:{there}" if there == port else f"http://localhost:{there} (for port {port})"
+            for port, there in outside.items()
+            if announced.get(port) != there
         ]
-        announced.discard(0)
-        announced.update(self._outside[command].values())
         return f"The user can open {' and '.join(urls)}" if urls else ""

@@ -9,6 +9,7 @@ import pytest
 
 from tests.tools.shell.helpers import LINUX_ONLY, until
 from tests.tools.shell.network.world import User, free_port, python
+from tools.base.grants import Attendant
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY]
 
@@ -82,6 +83,17 @@ async def test_the_result_gives_a_url_that_works_until_the_job_ends(shell, user,
     assert await talk(port, "::1" if ":" in address else "127.0.0.1") == b"hello browser"
     await shell.manage("1", stop=True)
     await until(lambda: not is_listening(port))
+
+
+async def test_an_answer_given_at_once_puts_the_url_in_the_same_result(private):
+    (shell, user), port = private, free_port()
+
+    async def answer(request):
+        user.allow("", kind="ports")
+
+    with user.grants.attended(Attendant(answer)):
+        notice = await start(shell, echo_server(port))
+    assert notice == f"Listening on localhost:{port}. The user can open http://localhost:{port}"
 
 
 async def test_a_port_that_the_user_has_is_left_to_them(private, site):
