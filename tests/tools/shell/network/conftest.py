@@ -46,4 +46,4 @@ def site(new_site, names):
 
 @pytest.fixture
 def user(shell):
-    return User(shell._policy.grants)
+    return User(shell.grants)

@@ -7,8 +7,7 @@ import sys
 import pytest
 
 from tests.support import COMMAND
-from tests.tools.shell.checks.test_canaries import as_nobody
-from tests.tools.shell.helpers import LINUX_ONLY, needs, output_of, require
+from tests.tools.shell.helpers import LINUX_ONLY, as_nobody, needs, output_of, require
 from tests.tools.shell.network.world import python
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY]

@@ -121,13 +121,14 @@ async def test_a_connection_waits_for_a_user_who_can_answer(shell, user, site, a
         await anyio.sleep(0.05)
         user.allow(request.value) if allows else user.grants.store.deny(request)
 
-    with user.grants.attended(Attendant(answer)):
+    with user.grants.attended(Attendant(answer), at_once=True):
         result = await shell.run(f"curl -fs {site.url}")
     if allows:
         assert (result.text, result.notice) == ("exit 0\nserved\n", "")
     else:
         assert result.failed
-        assert "chose not to allow" in result.notice
+        assert user.grants.store.requests()[0].denied
+        assert user.grants.store.requests()[0].sentence in result.notice
 
 
 async def test_a_refusal_goes_to_the_command_that_made_it(shell, user, ws):

@@ -51,7 +51,7 @@ def has_ipv6():
 @pytest.fixture
 def private(open_shell):
     shell = open_shell("namespaces")
-    return shell, User(shell._policy.grants)
+    return shell, User(shell.grants)
 
 
 async def test_a_running_job_is_opened_by_a_grant_and_closed_by_its_revocation(private):
@@ -91,7 +91,7 @@ async def test_an_answer_given_at_once_puts_the_url_in_the_same_result(private):
     async def answer(request):
         user.allow("", kind="ports")
 
-    with user.grants.attended(Attendant(answer)):
+    with user.grants.attended(Attendant(answer), at_once=True):
         notice = await start(shell, echo_server(port))
     assert notice == f"Listening on localhost:{port}. The user can open http://localhost:{port}"
 
