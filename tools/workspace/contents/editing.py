@@ -1,8 +1,6 @@
 """Replacing text in a file's bytes, leaving every other byte as it was."""
 
 import codecs
-import difflib
-import heapq
 import itertools
 import re
 from collections.abc import Iterator
@@ -12,12 +10,11 @@ from tools.base.encoding import Encoding, encoding_of, is_binary, line_end_of, l
 from tools.base.errors import ToolError
 from tools.base.limits import MIB, WHOLE_FILE_BYTES
 from tools.documents.kinds import kind_of
+from tools.workspace.contents import nearest
 
 _LINE_END = re.compile(r"\r?\n")
-_UNDECODED = re.compile("[\ud800-\udfff]")
 _LINES_NAMED = 10
 _TELLING_CHARACTERS = 5
-_EXCERPT_CHARACTERS = 1200
 
 
 class Text(NamedTuple):
@@ -106,7 +103,8 @@ def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
         spans = (span for span in spans if text[span[0] - 1 : span[0]] != "\r")
     first = list(itertools.islice(spans, _LINES_NAMED + 1))
     if not first:
-        raise ToolError(f"`old` was not found in {file.name}. {_nearest(text.replace(newline, chr(10)), old)}")
+        hint = nearest.describe(text.replace(newline, "\n"), old)
+        raise ToolError(f"`old` was not found in {file.name}. {hint}")
     if len(first) > 1 and not everywhere:
         lines = ", ".join(str(text.count(newline, 0, start) + 1) for start, _ in first[:_LINES_NAMED])
         more = " and more" if len(first) > _LINES_NAMED else ""
@@ -180,27 +178,3 @@ class _LineEnds:
         added = len(lines) - 1 - self._kept_at_start - self._kept_at_end
         ends = [*had[: self._kept_at_start], *[self._usual] * added, *had[len(had) - self._kept_at_end :], ""]
         return "".join(line + (end[-1:] if line.endswith("\r") else end) for line, end in zip(lines, ends, strict=True))
-
-
-def _nearest(text: str, old: str) -> str:
-    """Show the likeliest place, since applying a loose match could break indentation or change the wrong line."""
-    wanted = [" ".join(line.split())[:200] for line in old.split("\n")[:200]]
-    lines = text.split("\n", 200_000)[:200_000]
-    squeezed = [" ".join(line[:400].split())[:200] for line in lines]
-    anchor = max(wanted, key=len)
-    places = [at for at, line in enumerate(squeezed) if anchor and anchor in line][:200]
-    if not places:
-        # difflib is too slow for every line, so it gets those that share the most with the anchor.
-        pieces = {anchor[at : at + 3] for at in range(0, min(len(anchor), 80), 2)}
-        likely = heapq.nlargest(20, squeezed[:20_000], key=lambda line: sum(piece in line for piece in pieces))
-        close = difflib.get_close_matches(anchor, likely, n=1, cutoff=0.4)
-        places = [squeezed.index(line) for line in close if line]
-    if not places:
-        return "Nothing there is close to it. Read the file again."
-    starts = [max(place - wanted.index(anchor), 0) for place in places]
-    start = max(starts, key=lambda at: sum(a == b for a, b in zip(wanted, squeezed[at : at + 200], strict=False)))
-    excerpt = "\n".join(lines[start : start + old.rstrip("\n").count("\n") + 1])[:_EXCERPT_CHARACTERS]
-    hint = " (mind tabs against spaces)" if ("\t" in excerpt) != ("\t" in old) else ""
-    if _UNDECODED.search(excerpt):
-        hint, excerpt = " (leave its \ufffd bytes out of `old`)", _UNDECODED.sub("\ufffd", excerpt)
-    return f"The nearest text{hint} is at line {start + 1}:\n{excerpt}"
