@@ -1,54 +1,116 @@
-"""edit_file: replace text that occurs once, or all of its occurrences."""
+"""edit_file: replace text that occurs once, or all of its occurrences. Several edits land together or not at all."""
 
+from pydantic import Field
+
+from tools import aliases
 from tools.base.errors import ToolError
 from tools.base.result import Result
+from tools.base.wording import counted
 from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
-from tools.workspace.contents import editing, files
-from tools.workspace.contents.files import LoadedFile
+from tools.workspace.contents import editing
 from tools.workspace.contents.preview import short_diff
-from tools.workspace.contents.seen import version_of
-from tools.workspace.paths.resolution import Location
+from tools.workspace.transaction import File, Transaction, transaction
+
+MAX_EDITS = 1000
+
+_FILES_NAMED = 20
+_FAILURES_NAMED = 5
+_DIFFS_SHOWN = 10
+
+
+class Edit(Arguments):
+    old: str
+    new: str
+    path: str | None = None
+    replace_all: bool | None = None
 
 
 class EditFile(Arguments):
-    path: str
-    old: str
-    new: str
+    path: str | None = None
+    old: str | None = None
+    new: str | None = None
     replace_all: bool = False
+    edits: list[Edit] | None = Field(None, max_length=MAX_EDITS)
 
 
 def edit_file(arguments: EditFile, context: Context) -> Result:
-    workspace = context.workspace
-    with workspace.locate(arguments.path, "change") as location, workspace.changes.lock(location):
-        old, edit = _prepare(arguments, location)
-        stored = workspace.changes.store(location, old, edit.data)
-        workspace.seen.edited(location, version_of(old.info, old.data), version_of(stored.info, edit.data))
-    where = "at line" if edit.matches == 1 else f"in {edit.matches} places, from line"
-    summary = f"Edited {location.shown} {where} {edit.first_line}.{edit.remark}{stored.remark}"
-    return Result(summary, undo_id=stored.undo_id)
+    edits = _edits_of(arguments)
+    with transaction(context.workspace, (path for path, _ in edits)) as change:
+        made = _make(edits, change, arguments)
+    if not change.undo_id:
+        raise ToolError("The text would be the same afterwards, so nothing was changed.")
+    lines = [_line_about(file, edits) for file, edits in list(made.items())[:_FILES_NAMED]]
+    if len(made) > _FILES_NAMED:
+        lines.append(f"And {counted(len(made) - _FILES_NAMED, 'more file')}.")
+    return Result("\n".join(lines), undo_id=change.undo_id)
 
 
 def preview(arguments: EditFile, context: Context) -> Result:
-    with context.workspace.locate(arguments.path, "change") as location:
-        old, edit = _prepare(arguments, location)
-    return Result(f"Edit {location.shown}\n{short_diff(old.data, edit.data)}")
+    edits = _edits_of(arguments)
+    with transaction(context.workspace, (path for path, _ in edits), dry_run=True) as change:
+        _make(edits, change, arguments)
+    # Every file is named, since one answer approves them all.
+    parts = [f"Edit {file.shown}" for file in change.files]
+    for at, file in enumerate(change.files[:_DIFFS_SHOWN]):
+        parts[at] += f"\n{short_diff(file.old.data if file.old else b'', file.data)}"
+    return Result("\n".join(parts))
 
 
-def _prepare(arguments: EditFile, location: Location) -> tuple[LoadedFile, editing.Edit]:
-    old = files.load(location)
-    if old is None:
-        raise ToolError(f"{location.shown} was moved or deleted just now. Look for it with search_files.")
-    file = editing.require_text(location.shown, old.data)
-    return old, editing.replace(file, arguments.old, arguments.new, arguments.replace_all)
+def _edits_of(arguments: EditFile) -> list[tuple[str, Edit]]:
+    """Each with its path. An edit that is given beside `edits` comes first."""
+    edits = list(arguments.edits or ())
+    if arguments.old is not None and arguments.new is not None and (arguments.old or not edits):
+        edits.insert(0, Edit.model_construct(old=arguments.old, new=arguments.new))
+    elif arguments.old or arguments.new or not edits:
+        missing = "old" if not arguments.old else "new"
+        raise ToolError(
+            f"edit_file needs the argument {missing!r}. Give path, old and new, or a list of them as edits."
+        )
+    if not arguments.path and not all(edit.path for edit in edits):
+        raise ToolError(f"edit_file needs the argument 'path'{', or one in each edit' if arguments.edits else ''}.")
+    return [(edit.path or arguments.path or "", edit) for edit in edits]
+
+
+def _make(edits: list[tuple[str, Edit]], change: Transaction, arguments: EditFile) -> dict[File, list[editing.Edit]]:
+    """In order, each on the text that those before it left. Every file's first failure is named, to save turns."""
+    made: dict[File, list[editing.Edit]] = {}
+    failures: dict[File, str] = {}
+    for number, (path, edit) in enumerate(edits, 1):
+        if (file := change[path]) in failures:
+            continue
+        everywhere = arguments.replace_all if edit.replace_all is None else edit.replace_all
+        try:
+            result = editing.replace(editing.require_text(file.shown, file.data), edit.old, edit.new, everywhere)
+        except ToolError as error:
+            if len(edits) == 1:
+                raise
+            failures[file] = f"Edit {number}: {error}"
+            if len(failures) == _FAILURES_NAMED:
+                break
+        else:
+            file.data = result.data
+            made.setdefault(file, []).append(result._replace(data=b""))
+    if failures:
+        raise ToolError("\n".join([f"None of the {len(edits)} edits was made.", *failures.values()]))
+    return made
+
+
+def _line_about(file: File, edits: list[editing.Edit]) -> str:
+    places = sum(edit.matches for edit in edits)
+    where = "at line" if places == 1 else f"in {places} places, from line"
+    remarks = "".join(dict.fromkeys(edit.remark for edit in edits))
+    return f"Edited {file.shown} {where} {min(edit.first_line for edit in edits)}.{remarks}{file.remark}"
 
 
 TOOL = Tool(
     "edit_file",
-    "Replace exact text; old must occur once unless replace_all",
+    "Replace exact text; old must occur once unless replace_all. edits: all or none",
     EditFile,
     edit_file,
     DESTRUCTIVE,
     preview,
-    paths=("path",),
+    paths=("path", "edits.path"),
     brief=True,
+    may_be_empty=("old", "new"),
+    aliases=aliases.EDIT,
 )

@@ -5,6 +5,7 @@ import stat
 import time
 from collections.abc import Iterator
 
+from tools import aliases
 from tools.base.errors import RefusedError, ToolError
 from tools.base.protection import CLIENT_FOLDERS, fold
 from tools.base.result import Result
@@ -34,14 +35,19 @@ def move_file(arguments: MoveFile, context: Context) -> Result:
             raise ToolError(f"{source.shown} cannot be moved into itself.")
         if arguments.to.endswith(("/", os.sep)) and not source.is_folder:
             raise ToolError(f"`to` is the whole new path. Try {target.shown}/{source.shown.rpartition('/')[2]}.")
-        if source.info and stat.S_ISLNK(source.info.st_mode):
-            _check_link(workspace, source, target)
-        if source.is_folder and target.info is None:
-            _check_contents(workspace, source, target)
+        check_move(workspace, source, target)
         with workspace.changes.lock(source, target):
             undo_id = workspace.changes.move(source, target)
             workspace.seen.moved(source, target)
     return Result(f"Moved {source.shown} to {target.shown}.", undo_id=undo_id)
+
+
+def check_move(workspace: Workspace, source: Location, target: Location) -> None:
+    """Refuse a move that would change what is protected."""
+    if source.info and stat.S_ISLNK(source.info.st_mode):
+        _check_link(workspace, source, target)
+    if source.is_folder and target.info is None:
+        _check_contents(workspace, source, target)
 
 
 def _check_link(workspace: Workspace, source: Location, target: Location) -> None:
@@ -98,4 +104,5 @@ TOOL = Tool(
     Hints(read_only=False, destructive=False, idempotent=True, open_world=False),
     paths=("path", "to"),
     brief=True,
+    aliases=aliases.MOVE,
 )

@@ -4,6 +4,7 @@ import json
 import os
 from typing import Any
 
+from tools import aliases
 from tools.base.encoding import line_end_of, with_line_end
 from tools.base.errors import ToolError
 from tools.base.result import Result
@@ -86,4 +87,5 @@ TOOL = Tool(
     preview,
     paths=("path",),
     brief=True,
+    aliases=aliases.WRITE,
 )

@@ -1,26 +1,38 @@
 """workspace-tools undo"""
 
-import contextlib
 import shlex
-import time
 from pathlib import Path
 
 import click
 
-from server.agent.audit import AuditLog
-from server.cli.options import PATH
+from server.agent.audit import log_user_action
+from server.cli.history_options import selection_options
 from server.settings.configuration import served_folder
+from tools.base.errors import ToolError
 from tools.base.state import state_folder
-from tools.workspace.undo import undo
+from tools.workspace.changes.history.history import History
+from tools.workspace.undo.selection import Selection
+from tools.workspace.undo.undo import ConflictError, undo
 
 
 @click.command("undo")
-@click.argument("folder", metavar="DIR", type=PATH)
-@click.argument("change_id", metavar="[ID]", required=False)
-def command(folder: Path, change_id: str | None) -> None:
-    """Take back the last change that a file tool made in DIR, or the change ID. Repeat it to go further back."""
-    state, started = state_folder(served_folder(folder)), time.perf_counter()
-    undone = undo(state, change_id)
-    click.echo(f"{undone.summary}. To take this back: workspace-tools undo {shlex.quote(str(folder))} {undone.undo_id}")
-    with contextlib.closing(AuditLog(state)) as audit:
-        audit.record("(user)", "undo", "ok", time.perf_counter() - started, path=undone.path, undo=undone.undo_id)
+@selection_options
+@click.option("--rest", is_flag=True, help="Where later work is in the way, leave that file and undo the others.")
+@click.option("--configs", is_flag=True, help="Also git hooks and configs that a command wrote. Read the diff first.")
+@click.option("--dry-run", is_flag=True, help="Say what would be done.")
+def command(folder: Path, selection: Selection, rest: bool, configs: bool, dry_run: bool) -> None:
+    """Take back the last change in DIR, a command's too, or the change ID. Repeat it to go further back."""
+    state = state_folder(served_folder(folder))
+    with History(state) as history:
+        try:
+            undone = undo(history, selection, rest=rest, configs=configs, dry_run=dry_run)
+        except ConflictError as conflict:
+            raise ToolError(f"{conflict} Undo that work first, or add --rest to take back only the rest.") from None
+    again = f"workspace-tools undo {shlex.quote(str(folder))}"
+    click.echo(undone.summary)
+    if undone.configs:
+        owners = undone.changes[0].id if len(undone.changes) == 1 else "ID"
+        click.echo(f"If `diff` shows that those are safe: {again} {owners} --configs")
+    if not dry_run:
+        click.echo(f"To take this back: {again} {undone.undo_id}")
+        log_user_action(state, "undo", path=undone.path, undo=undone.undo_id)

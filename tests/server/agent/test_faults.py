@@ -150,7 +150,8 @@ async def test_a_state_folder_that_goes_missing_is_made_again(tools, ws, state_h
 def test_running_out_of_descriptors_is_an_error_that_passes(ws):
     import resource
 
-    with StdioServer(ws) as server:
+    # Without commands, so that no snapshot opens files meanwhile.
+    with StdioServer(ws, "--tools", "read_file,write_file") as server:
         server.call("write_file", path="d/a", content="old")
         server.call("read_file", path="d/a")
         pid, outcomes = server.process.pid, set()

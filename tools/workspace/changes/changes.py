@@ -3,25 +3,37 @@
 import contextlib
 import os
 import stat
+import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from tools.base.errors import ToolError
-from tools.base.limits import WHOLE_FILE_BYTES
-from tools.base.protection import fold
+from tools.base.limits import MIB, WHOLE_FILE_BYTES
 from tools.base.state import state_home
-from tools.base.wording import temporary_name
-from tools.workspace.changes import writes
-from tools.workspace.changes.history import Change, History, digest
+from tools.workspace.changes import holders, writes
+from tools.workspace.changes.applying import NEW_FILE_MODE, Applier, carry_out, is_respelling, recover
+from tools.workspace.changes.history.contents import Staged, digest_of_file
+from tools.workspace.changes.history.history import History
+from tools.workspace.changes.history.versions import Step, Version, digest_of, version_of
 from tools.workspace.changes.locks import lock_paths
+from tools.workspace.changes.reversal import NEW_FOLDER
+from tools.workspace.changes.tree import Tree, is_placeholder
 from tools.workspace.contents import files
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.paths.resolution import Location
 
-_COMPARE_BYTES = 16 * 1024
-_LARGE_BYTES = 1024 * 1024
+
+class Write(NamedTuple):
+    """New content for one file, which `Changes.prepare` has checked."""
+
+    path: str
+    # The folders to make for it, from the top down.
+    parents: list[str]
+    old: LoadedFile | None
+    data: bytes
+    in_place: bool
 
 
 class Stored(NamedTuple):
@@ -32,128 +44,109 @@ class Stored(NamedTuple):
 
 
 class Changes:
-    def __init__(self, state: Path, roots: tuple[Path, ...]) -> None:
+    def __init__(self, state: Path, roots: tuple[Path, ...], agent: str) -> None:
         self.history = History(state)
+        self.agent = agent
         self._roots = [str(root) for root in roots]
         self._state_home = state_home()
         # A change holds several copies of its file in memory.
         self._large_files = threading.Semaphore(2)
 
-    @contextlib.contextmanager
-    def lock(self, *locations: Location) -> Iterator[None]:
+    def close(self) -> None:
+        self.history.close()
+
+    def lock(self, *locations: Location) -> contextlib.AbstractContextManager[None]:
         """Lock these paths against other changes. Hold the lock from loading a file until it is stored."""
-        is_large = any(location.info and location.info.st_size > _LARGE_BYTES for location in locations)
-        with (
-            self._large_files if is_large else contextlib.nullcontext(),
-            lock_paths(self._state_home, *(location.absolute for location in locations)),
-        ):
+        size = sum(location.info.st_size for location in locations if location.info)
+        return self.lock_paths([location.absolute for location in locations], size)
+
+    @contextlib.contextmanager
+    def lock_paths(self, paths: Collection[str], size: int) -> Iterator[None]:
+        recover(self.history)
+        with self._large_files if size > MIB else contextlib.nullcontext(), lock_paths(self._state_home, *paths):
             yield
 
-    def store(
-        self,
-        location: Location,
-        old: LoadedFile | None,
-        data: bytes,
-        *,
-        in_place: bool = False,
-        mode: int = 0o666,
-        undoes: str | None = None,
-    ) -> Stored:
+    def store(self, location: Location, old: LoadedFile | None, data: bytes, *, in_place: bool = False) -> Stored:
+        """Change one file. For several, see `transaction`."""
+        return self.store_all([self.prepare(location, old, data, in_place=in_place)])[0]
+
+    def prepare(self, location: Location, old: LoadedFile | None, data: bytes, *, in_place: bool = False) -> Write:
         files.require_loadable(location, len(data))
         if old and not location.folder.may_write(location.name):
             raise ToolError(f"{location.shown} is read-only. If it should change, make it writable first.")
-        with self._recording(location, old, data, undoes) as undo_id:
-            if old and in_place and writes.can_change_end(old, data):
-                info = writes.change_end(location, old, data)
-            else:
-                info = writes.store(location, old, data, temporary_name(undo_id), mode)
-        remark = ""
-        if old and old.info.st_nlink > 1:
-            remark += " It was hard-linked: only this name has the new content."
-        if old and old.info.st_uid != info.st_uid:
-            remark += " Its owner could not be kept."
-        return Stored(undo_id, info, remark)
+        in_place = in_place and old is not None and writes.can_change_end(old.info, old.data, data)
+        if old and not in_place and self._is_held(location):
+            raise ToolError(
+                f"{location.shown} is in use: a running program has it open for writing, and all that it wrote after "
+                "this change would be lost. Stop that program first, or add to the file with write_file's append."
+            )
+        return Write(location.absolute, _missing_parents(location), old, data, in_place)
 
-    def delete(self, location: Location, old: LoadedFile, undoes: str) -> str:
-        with self._recording(location, old, None, undoes) as undo_id:
-            location.folder.remove(location.name)
-        return undo_id
+    def _is_held(self, location: Location) -> bool:
+        # Asking costs macOS a look at every process, so there it is done only beside a command or job.
+        if sys.platform == "darwin" and not self.history.database.value("SELECT 1 FROM runs"):
+            return False
+        return holders.is_open_for_writing(location.absolute)
 
-    def move(self, source: Location, target: Location, undoes: str | None = None) -> str:
-        content = content_digest(source)
-        taken = target.refresh()
-        # On a disk that ignores case, the new spelling of a name already "exists".
-        respelled = bool(taken and source.info and os.path.samestat(taken, source.info)) and _same_name(source, target)
-        exists = ToolError(f"{target.shown} already exists. Give `to` a new name, file name included.")
-        if taken and not respelled:
-            raise exists
-        made = len(target.missing_parents)
-        entry = Change(self._roots, source.absolute, target.absolute, content, content, made=made, undoes=undoes)
-        with self.history.recording(entry) as undo_id, _with_parents(target):
-            try:
-                if respelled:
-                    source.folder.replace(source.name, target.name)
-                else:
-                    source.folder.move(source.name, target.folder, target.name)
-            except FileExistsError:
-                raise exists from None
-        return undo_id
+    def store_all(self, changed: Sequence[Write]) -> list[Stored]:
+        """One change with one id, of which all lands or nothing."""
+        parents = dict.fromkeys(folder for write in changed for folder in write.parents)
+        steps = [Step(folder, None, NEW_FOLDER) for folder in parents]
+        staged: list[Staged] = []
+        content = {}
+        try:
+            for write in changed:
+                steps.append(step := self._stage(write, staged))
+                content[step.after and step.after.digest] = write.data
+            change = self.history.begin(self.agent, self._roots, steps, staged)
+        finally:
+            for one in staged:
+                one.discard()
+        with Tree(self._roots) as tree:
+            in_place = {write.path for write in changed if write.in_place}
+            applier = Applier(tree, lambda digest: [content[digest]], in_place)
+            carry_out(self.history, change, applier)
+        infos = [applier.infos[write.path] for write in changed]
+        return [Stored(change.id, info, _remark(write.old, info)) for write, info in zip(changed, infos, strict=True)]
 
-    @contextlib.contextmanager
-    def _recording(
-        self, location: Location, old: LoadedFile | None, data: bytes | None, undoes: str | None
-    ) -> Iterator[str]:
-        before = old.data if old else b""
-        head, tail = _shared_ends(before, data or b"")
-        entry = Change(
-            self._roots,
-            location.absolute,
-            before=digest(before) if old else None,
-            after=None if data is None else digest(data),
-            head=head,
-            tail=tail,
-            mode=old.info.st_mode & 0o777 if old else 0o666,
-            made=len(location.missing_parents),
-            undoes=undoes,
-        )
-        removed = memoryview(before)[head : len(before) - tail]
-        with self.history.recording(entry, removed) as undo_id, _with_parents(location):
-            yield undo_id
+    def _stage(self, write: Write, staged: list[Staged]) -> Step:
+        contents, old, digest = self.history.contents, write.old, digest_of(write.data)
+        if old is None:
+            staged.append(contents.stage(write.data, digest))
+            return Step(write.path, None, Version(NEW_FILE_MODE, len(write.data), digest=digest))
+        old_digest = digest_of(old.data)
+        staged.append(contents.stage_unless_saved(old.data, old_digest))
+        staged.append(contents.stage_edit(write.data, digest, old.data, old_digest))
+        before = version_of(old.info, digest=old_digest)._replace(size=len(old.data))
+        return Step(write.path, before, Version(before.mode, len(write.data), digest=digest))
 
-
-def content_digest(location: Location) -> str | None:
-    """None for what is missing, too large to load, or no regular file."""
-    info = location.refresh()
-    if not info or not stat.S_ISREG(info.st_mode) or info.st_size > WHOLE_FILE_BYTES:
-        return None
-    snapshot = files.load(location)
-    return digest(snapshot.data) if snapshot else None
+    def move(self, source: Location, target: Location) -> str:
+        if (info := source.refresh()) is None:
+            raise ToolError(f"{source.shown} was moved or deleted just now. Look for it with search_files.")
+        if target.refresh() and not is_respelling(source, target):
+            raise ToolError(f"{target.shown} already exists. Give `to` a new name, file name included.")
+        moved = version_of(info)
+        with Tree(self._roots) as tree:
+            if stat.S_ISLNK(info.st_mode) and sys.platform != "win32":
+                moved = moved._replace(digest=digest_of(tree.link_target(source.absolute)))
+            elif moved.is_file and moved.size <= WHOLE_FILE_BYTES and not is_placeholder(info):
+                with tree.open(source.absolute) as (descriptor, _):
+                    moved = moved._replace(digest=digest_of_file(descriptor, moved.size))
+            steps = [Step(folder, None, NEW_FOLDER) for folder in _missing_parents(target)]
+            steps.append(Step(target.absolute, None, moved, source.absolute))
+            change = self.history.begin(self.agent, self._roots, steps)
+            carry_out(self.history, change, Applier(tree, lambda digest: ()))
+        return change.id
 
 
-def _same_name(source: Location, target: Location) -> bool:
-    if source.steps[:-1] != target.steps[:-1] or fold(source.name) != fold(target.name):
-        return False
-    with target.folder.entries() as entries:
-        return all(entry.name != target.name for entry in entries)
+def _missing_parents(location: Location) -> list[str]:
+    return [str(folder) for folder in reversed(Path(location.absolute).parents[: len(location.missing_parents)])]
 
 
-@contextlib.contextmanager
-def _with_parents(location: Location) -> Iterator[None]:
-    missing = len(location.missing_parents)
-    try:
-        location.make_parents()
-        yield
-    except BaseException:
-        location.remove_parents(missing)
-        raise
-
-
-def _shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
-    """Roughly how much the two share at each end, so that a small edit to a large file saves little."""
-    step, room = _COMPARE_BYTES, min(len(old), len(new))
-    head = tail = 0
-    while head + step <= room and old[head : head + step] == new[head : head + step]:
-        head += step
-    while head + tail + step <= room and old[-tail - step : len(old) - tail] == new[-tail - step : len(new) - tail]:
-        tail += step
-    return head, tail
+def _remark(old: LoadedFile | None, info: os.stat_result) -> str:
+    remark = ""
+    if old and old.info.st_nlink > 1:
+        remark += " It was hard-linked: only this name has the new content."
+    if old and old.info.st_uid != info.st_uid:
+        remark += " Its owner could not be kept."
+    return remark

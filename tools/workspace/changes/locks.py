@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import time
 import zlib
 from collections.abc import Iterator
@@ -17,13 +18,31 @@ _WAIT_SECONDS = 15
 _POLL_SECONDS = 0.001
 
 
+class BusyError(ToolError):
+    """A lock was not free in time."""
+
+
 @contextlib.contextmanager
 def lock_paths(home: Path, *paths: str) -> Iterator[None]:
     """`home` is `state_home()`, not one workspace's state, because two servers may serve a folder and its parent."""
+    stripes = sorted({zlib.crc32(os.fsencode(fold(path))) % _STRIPES for path in paths})
+    if len(stripes) > _STRIPES // 4:
+        _allow_descriptors(4 * _STRIPES)
     with contextlib.ExitStack() as held:
-        for stripe in sorted({zlib.crc32(os.fsencode(fold(path))) % _STRIPES for path in paths}):
+        for stripe in stripes:
             held.enter_context(locked(home / "locks", str(stripe)))
         yield
+
+
+def _allow_descriptors(count: int) -> None:
+    """macOS starts a process with room for 256 open files, which is too few to hold every lock."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            with contextlib.suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
 
 
 def open_state_file(folder: Path, name: str) -> int:
@@ -37,7 +56,7 @@ def open_state_file(folder: Path, name: str) -> int:
 
 
 @contextlib.contextmanager
-def locked(folder: Path, name: str) -> Iterator[None]:
+def locked(folder: Path, name: str, seconds: float = _WAIT_SECONDS) -> Iterator[None]:
     """The system lets go of the lock if its holder is killed."""
     # Locking a descriptor directly takes a twentieth of the time of a `FileLock`.
     from filelock import lock_descriptor, unlock_descriptor
@@ -45,10 +64,10 @@ def locked(folder: Path, name: str) -> Iterator[None]:
     with state_errors(folder):
         descriptor = open_state_file(folder, name)
     try:
-        deadline = time.monotonic() + _WAIT_SECONDS
+        deadline = time.monotonic() + seconds
         while not lock_descriptor(descriptor, blocking=False):
-            if time.monotonic() > deadline:
-                raise ToolError(f"Other changes held a lock for {_WAIT_SECONDS} s, so nothing was changed. Try again.")
+            if time.monotonic() >= deadline:
+                raise BusyError(f"Other changes held a lock for {seconds:g} s, so nothing was changed. Try again.")
             time.sleep(_POLL_SECONDS)
         try:
             yield
@@ -56,3 +75,13 @@ def locked(folder: Path, name: str) -> Iterator[None]:
             unlock_descriptor(descriptor)
     finally:
         os.close(descriptor)
+
+
+def is_locked(folder: Path, name: str) -> bool:
+    if not name or not (folder / name).exists():
+        return False
+    try:
+        with locked(folder, name, 0):
+            return False
+    except BusyError:
+        return True

@@ -4,11 +4,13 @@ import contextlib
 import errno
 import hashlib
 import os
+from collections.abc import Iterable
 
 from tools.base.durability import flush_to_disk
 from tools.base.errors import ToolError
 from tools.base.limits import KIB
 from tools.base.wording import temporary_name
+from tools.workspace.changes.history.versions import Version, version_of
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.paths.resolution import Location
 
@@ -21,22 +23,30 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
         rest = rest[os.write(descriptor, rest) :]
 
 
-def store(location: Location, old: LoadedFile | None, data: bytes, temporary: str, mode: int = 0o666) -> os.stat_result:
-    """Put `data` in the place of `old` in one step, so that the name always has one or the other, whole."""
+def store(location: Location, old: LoadedFile | None, data: bytes, temporary: str, mode: int = 0o666) -> None:
+    """For a file that is in no workspace, and so has no history."""
+    store_chunks(location, old and version_of(old.info), [data], temporary, mode)
+
+
+def store_chunks(
+    location: Location, old: Version | None, chunks: Iterable[bytes], temporary: str, mode: int, *, flush: bool = True
+) -> None:
+    """Put `chunks` in the place of `old` in one step, so that the name always has one or the other, whole."""
     folder, name = location.folder, location.name
     if old:
-        mode = old.info.st_mode & 0o777
+        mode = old.mode & 0o777
     unnamed = folder.open_unnamed(mode)
     descriptor = folder.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode) if unnamed is None else unnamed
     try:
         try:
-            write_all(descriptor, data)
+            for chunk in chunks:
+                write_all(descriptor, chunk)
             if old:
-                folder.copy_attributes(name, old.info, descriptor)
-            flush_to_disk(descriptor)
+                folder.copy_attributes(name, require_unchanged(location, old, folder.lstat(name)), descriptor)
+            if flush:
+                flush_to_disk(descriptor)
             if unnamed is not None and old:
-                # The same name each time, so that one left by a kill just before the rename goes with the next try.
-                temporary = temporary_name(hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
+                temporary = linking_name(name)
                 if folder.lstat(temporary):
                     folder.remove(temporary)
                 folder.link_unnamed(descriptor, temporary)
@@ -45,7 +55,7 @@ def store(location: Location, old: LoadedFile | None, data: bytes, temporary: st
         finally:
             os.close(descriptor)
         if old:
-            _require_unchanged(location, old, folder.lstat(name))
+            require_unchanged(location, old, folder.lstat(name))
             folder.replace(temporary, name)
         elif unnamed is None:
             folder.move(temporary, folder, name)
@@ -55,31 +65,31 @@ def store(location: Location, old: LoadedFile | None, data: bytes, temporary: st
         if isinstance(error, FileExistsError):
             raise _changed_meanwhile(location) from None
         raise
-    if stored := folder.lstat(name):
-        return stored
-    raise FileNotFoundError(errno.ENOENT, "")
 
 
-def can_change_end(old: LoadedFile, data: bytes) -> bool:
-    """Whether `data` is `old` cut short, or with so little added that a kill does not tear the one write."""
-    if old.info.st_nlink > 1 or len(data) - len(old.data) > _APPEND_IN_PLACE_BYTES:
+def linking_name(name: str) -> str:
+    """The same name each time, so that one left by a kill just before the rename goes with the next try."""
+    return temporary_name(hashlib.sha256(os.fsencode(name)).hexdigest()[:16])
+
+
+def can_change_end(info: os.stat_result, old: bytes, new: bytes) -> bool:
+    """Whether `new` is `old` cut short, or with so little added that a kill does not tear the one write."""
+    if info.st_nlink > 1 or len(new) - len(old) > _APPEND_IN_PLACE_BYTES:
         return False
-    return data.startswith(old.data) or old.data.startswith(data)
+    return new.startswith(old) or old.startswith(new)
 
 
-def change_end(location: Location, old: LoadedFile, data: bytes) -> os.stat_result:
+def change_end(location: Location, old: Version, data: bytes) -> None:
     """In place, which keeps a log's other writers attached."""
     # On Windows, a file that is open to append cannot be cut.
-    descriptor = location.folder.open(location.name, os.O_WRONLY | (0 if len(data) < len(old.data) else os.O_APPEND))
+    descriptor = location.folder.open(location.name, os.O_WRONLY | (0 if len(data) < old.size else os.O_APPEND))
     try:
-        before = os.fstat(descriptor)
-        if len(data) < len(old.data):
-            _require_unchanged(location, old, before)
+        if len(data) < old.size:
+            require_unchanged(location, old, os.fstat(descriptor))
             os.ftruncate(descriptor, len(data))
         else:
-            _append(descriptor, memoryview(data)[len(old.data) :])
+            _append(descriptor, memoryview(data)[old.size :])
         flush_to_disk(descriptor)
-        return os.fstat(descriptor)
     finally:
         os.close(descriptor)
 
@@ -91,10 +101,10 @@ def _append(descriptor: int, data: memoryview) -> None:
         raise OSError(errno.ENOSPC, "")
 
 
-def _require_unchanged(location: Location, old: LoadedFile, now: os.stat_result | None) -> None:
-    then = old.info
-    if not now or (now.st_ino, now.st_size, now.st_mtime_ns) != (then.st_ino, len(old.data), then.st_mtime_ns):
+def require_unchanged(location: Location, old: Version, now: os.stat_result | None) -> os.stat_result:
+    if not now or version_of(now).identity != old.identity:
         raise _changed_meanwhile(location)
+    return now
 
 
 def _changed_meanwhile(location: Location) -> ToolError:

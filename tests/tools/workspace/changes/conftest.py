@@ -1,0 +1,26 @@
+import shutil
+import sys
+
+import pytest
+
+from tests.tools.workspace.changes.support import fill, git
+from tools.workspace.watching import inotify
+
+
+@pytest.fixture(params=["inotify", "scans"] if sys.platform == "linux" else ["scans"])
+def feed(request, monkeypatch):
+    """Ask for it before `tools`."""
+    if request.param == "scans":
+        monkeypatch.setattr(inotify, "share_of_watches", lambda: 0)
+
+
+@pytest.fixture
+def repository(ws):
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    fill(ws, {"a.py": "one\n", "src/b.py": "two\n", ".gitignore": "*.db\n"})
+    for arguments in (("init", "-q", "-b", "main"), ("add", "-A"), ("commit", "-qm", "first")):
+        git(ws, *arguments)
+    for key, value in (("user.name", "T"), ("user.email", "t@example.test")):
+        git(ws, "config", key, value)
+    return ws

@@ -1,0 +1,84 @@
+"""undo: take back one of this agent's changes, by a file tool or a command."""
+
+import functools
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from tools.base.errors import RefusedError, ToolError
+from tools.base.result import Result
+from tools.base.wording import is_within
+from tools.move_file import check_move
+from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
+from tools.workspace.changes.history.versions import Step
+from tools.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    from tools.workspace.undo.undo import Undone
+
+
+class Undo(Arguments):
+    id: str | None = None
+    rest: bool = False
+    # By default all of the workspace, which also makes this call wait for the changes sent before it.
+    path: str = "."
+
+
+def undo(arguments: Undo, context: Context) -> Result:
+    undone = _undo(arguments, context.workspace, dry_run=False)
+    notice = f"To redo it, undo id={undone.undo_id}."
+    if undone.configs:
+        ids = " ".join(change.id for change in undone.changes)
+        notice += f" Only the user can restore the rest: workspace-tools undo DIR {ids} --configs"
+    return Result(undone.summary, notice, undo_id=undone.undo_id)
+
+
+def preview(arguments: Undo, context: Context) -> Result:
+    return Result(_undo(arguments, context.workspace, dry_run=True).summary)
+
+
+def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
+    from tools.workspace.undo import undo as undoing
+    from tools.workspace.undo.selection import Selection
+
+    paths = () if arguments.path == "." else (arguments.path,)
+    changes = workspace.changes
+    try:
+        return undoing.undo(
+            changes.history,
+            Selection(arguments.id, changes.agent, only_last=True, paths=paths),
+            agent=changes.agent,
+            rest=arguments.rest,
+            dry_run=dry_run,
+            limits=undoing.Limits(functools.partial(_check, workspace), workspace.pinned_paths()),
+        )
+    except undoing.ConflictError as conflict:
+        raise ToolError(f"{conflict} Undo that work first, or pass rest=true to take back only the rest.") from None
+
+
+def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
+    """The agent's rights may have shrunk since the change, and a moved folder may have gained files."""
+    roots = [str(root) for root in workspace.roots]
+    for step in steps:
+        if not all(any(is_within(path, root) for root in roots) for path in (step.path, step.source) if path):
+            raise RefusedError("That change is not all within this agent's workspace. The user can undo it.")
+    for step in steps:
+        if step.source:
+            with (
+                workspace.locate(step.path, "create", follow=False) as source,
+                workspace.locate(step.source, "create", follow=False) as target,
+            ):
+                check_move(workspace, source, target)
+
+
+TOOL = Tool(
+    "undo",
+    "Take back your last change, a command's too",
+    Undo,
+    undo,
+    DESTRUCTIVE,
+    preview,
+    paths=("path",),
+    logged=("id",),
+    unlisted=("rest", "path"),
+    acts_as=lambda arguments: ("write_file", "edit_file", "move_file", "run_command"),
+)

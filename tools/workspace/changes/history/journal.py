@@ -1,0 +1,58 @@
+"""Adding changes and their steps to the tables. Each function runs within its caller's transaction."""
+
+import json
+import os
+import sqlite3
+import time
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from tools.workspace.changes.history.versions import Step, pack, unpack
+
+# "job" is what changed while only a background job ran, which the user may as well have done.
+Kind = Literal["tool", "command", "job", "undo"]
+STEP_COLUMNS = "path, before, after, source"
+
+
+def add_change(
+    sql: sqlite3.Connection,
+    agent: str,
+    kind: Kind,
+    roots: Sequence[str],
+    *,
+    command: str = "",
+    owner: str | None = None,
+    run: str | None = None,
+    change_id: str = "",
+    at: float | None = None,
+) -> int:
+    row = (change_id or new_id(), at or time.time(), agent, kind, command, json.dumps(list(roots)), owner, run)
+    columns = "id, time, agent, kind, command, roots, owner, run"
+    return sql.execute(f"INSERT INTO changes ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
+
+
+def add_steps(sql: sqlite3.Connection, change: int, steps: Iterable[Step]) -> None:
+    rows = (
+        (change, os.fsencode(path), pack(before), pack(after), os.fsencode(source) if source else None)
+        for path, before, after, source in steps
+    )
+    sql.executemany(f"INSERT INTO steps (change, {STEP_COLUMNS}) VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def step_of(row: Sequence[bytes]) -> Step:
+    """From `STEP_COLUMNS`."""
+    return Step(os.fsdecode(row[0]), unpack(row[1]), unpack(row[2]), os.fsdecode(row[3]) if row[3] else None)
+
+
+def mark_undone(sql: sqlite3.Connection, undo: int) -> None:
+    """Mark what `undo` took back. If that was an undo, its own changes stand again, and so on down."""
+    waiting = [undo]
+    for number in waiting:
+        for (change,) in sql.execute("SELECT change FROM undoes WHERE undo = ?", (number,)).fetchall():
+            standing = "SELECT 1 FROM undoes JOIN changes ON number = undo WHERE change = ?1 AND NOT undone"
+            sql.execute(f"UPDATE changes SET undone = EXISTS ({standing}), run = NULL WHERE number = ?1", (change,))
+            waiting.append(change)

@@ -1,0 +1,151 @@
+"""Keeps the history within its cap, its age and the free space of its disk."""
+
+import contextlib
+import math
+import shutil
+import sqlite3
+import time
+from collections.abc import Iterator
+
+from tools.base.limits import HISTORY_BYTES, MIB
+from tools.workspace.changes.history.contents import Contents
+from tools.workspace.changes.history.database import SMALL_BYTES, Database
+from tools.workspace.changes.history.versions import DIGEST_AT, unpack
+from tools.workspace.changes.locks import BusyError, locked
+
+MAX_SECONDS = 30 * 86400
+# Snapshots leave this much of the disk free, or a tenth of a small one.
+FREE_BYTES = 2 * 10**9
+
+# Large files may fill this share of the room for snapshots, so that they cannot crowd out source files.
+_LARGE_SHARE = 0.9
+_GARBAGE_BYTES = 16 * MIB
+_SWEEP_SECONDS = 86400
+
+
+class Quota:
+    def __init__(self, database: Database, contents: Contents) -> None:
+        self._database = database
+        self._contents = contents
+
+    def set_cap(self, size: float) -> None:
+        """It is stored once the history is used, so that `undo` needs no settings file."""
+        self._database.set_later("cap", size)
+
+    @property
+    def cap(self) -> float:
+        stored: float | None = self._database.setting("cap")
+        return HISTORY_BYTES if stored is None else stored
+
+    def used(self) -> int:
+        pages = self._database.value("PRAGMA page_count") - self._database.value("PRAGMA freelist_count")
+        return int(pages * self._database.value("PRAGMA page_size") + self._database.setting("large"))
+
+    def free(self) -> int:
+        """The bytes that may still be written before the disk is at its floor."""
+        try:
+            disk = shutil.disk_usage(self._database.folder)
+        except OSError:
+            return 0
+        return disk.free - min(FREE_BYTES, disk.total // 10)
+
+    def room(self) -> "Room":
+        return Room(self.cap / 2, self._database.setting("covered"), self.free())
+
+    @contextlib.contextmanager
+    def paused(self, seconds: float = 60) -> Iterator[None]:
+        """Nothing is dropped during the block, and only one such block runs at a time."""
+        with locked(self._database.folder, "sweeping", seconds):
+            yield
+
+    def enforce(self, *, only_cap: bool = False) -> None:
+        """Cheap unless there is something to drop."""
+        with self._database.reading():
+            used, cap = self.used(), self.cap
+            swept, swept_at = self._database.setting("swept") or 0, self._database.setting("swept at") or 0
+        has_grown = used > swept + max(_GARBAGE_BYTES, swept // 8)
+        if used > cap or (not only_cap and (has_grown or abs(time.time() - swept_at) > _SWEEP_SECONDS)):
+            with contextlib.suppress(BusyError), self.paused(0):
+                self.sweep()
+                # Going a little below the cap saves a sweep at each of the next changes.
+                while self.used() > cap and self._drop_oldest(self.used() - 0.9 * cap):
+                    self.sweep()
+
+    def sweep(self) -> None:
+        """Drop old changes, and every content that nothing refers to. Call it within `paused`."""
+        with self._database.writing() as sql:
+            old = sql.execute(f"{_DROPPABLE} AND time < ?", (time.time() - MAX_SECONDS,))
+            drop_changes(sql, [number for (number,) in old])
+            sql.execute(_SWEEP)
+            large = dict(sql.execute("SELECT lower(hex(digest)), stored FROM contents WHERE data IS NULL"))
+            files = {file.name: file for file in self._contents.folder.glob("*")}
+            self._database.set("large", sum(large.values()))
+            self._database.set("swept", self.used())
+            self._database.set("swept at", time.time())
+        # In a transaction of its own: the files must outlive their rows, and nobody may add one meanwhile.
+        with self._database.writing():
+            for name in files.keys() - large.keys():
+                owner, is_staged, _ = name.partition("-")
+                with contextlib.suppress(OSError, ValueError):
+                    if not (self._database.is_alive(owner) if is_staged else self._contents.has(bytes.fromhex(name))):
+                        files[name].unlink()
+        with self._database.reading() as sql:
+            if not sql.in_transaction:
+                sql.executescript("PRAGMA incremental_vacuum;")
+
+    def _drop_oldest(self, size: float) -> bool:
+        """Whole changes, until their files come to `size`."""
+        with self._database.writing() as sql:
+            dropped = []
+            for (number,) in sql.execute(f"{_DROPPABLE} ORDER BY number").fetchall():
+                dropped.append(number)
+                for row in sql.execute("SELECT before, after FROM steps WHERE change = ?", (number,)):
+                    size -= 200 + sum(version.size for version in map(unpack, row) if version and version.digest)
+                if size <= 0:
+                    break
+            drop_changes(sql, dropped)
+        return bool(dropped)
+
+
+class Room:
+    """What is left for copies of the workspace's files. They may take half of the cap."""
+
+    def __init__(self, budget: float, covered: int, free: int) -> None:
+        self._budget, self._covered, self._free = budget, covered, free
+
+    def take(self, size: int, replacing: int = 0) -> bool:
+        budget = self._budget * (_LARGE_SHARE if size > SMALL_BYTES else 1)
+        if size > self._free or self._covered - replacing + size > budget:
+            return False
+        self._covered += size - replacing
+        self._free -= size
+        return True
+
+    @property
+    def largest(self) -> float:
+        return min(self._budget - self._covered, self._free)
+
+    @property
+    def shortage(self) -> str:
+        """Why a file was refused, as the end of a sentence."""
+        if self._free < self._budget - self._covered or math.isinf(self._budget):
+            return "the state folder's disk is nearly full"
+        return "history.max_size leaves no room"
+
+
+def drop_changes(sql: sqlite3.Connection, numbers: list[int]) -> None:
+    rows = [(number,) for number in numbers]
+    for table, column in _OF_A_CHANGE:
+        sql.executemany(f"DELETE FROM {table} WHERE {column} = ?", rows)
+
+
+_OF_A_CHANGE = (("steps", "change"), ("patches", "change"), ("undoes", "undo"), ("changes", "number"))
+_DROPPABLE = "SELECT number FROM changes WHERE owner IS NULL AND number < (SELECT max(number) FROM changes)"
+_SWEEP = f"""
+WITH RECURSIVE live (digest) AS (
+    SELECT digest FROM entries WHERE digest IS NOT NULL
+    UNION SELECT substr(before, {DIGEST_AT}) FROM steps WHERE before IS NOT NULL
+    UNION SELECT substr(after, {DIGEST_AT}) FROM steps WHERE after IS NOT NULL
+    UNION SELECT base FROM contents JOIN live USING (digest) WHERE base IS NOT NULL)
+DELETE FROM contents WHERE digest NOT IN live
+"""

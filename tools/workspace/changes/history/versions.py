@@ -1,0 +1,114 @@
+"""What a path held at one moment, and one step from such a version to the next."""
+
+import hashlib
+import os
+import stat
+import struct
+from typing import NamedTuple
+
+from tools.workspace.watching.scan import changed_at, is_recent
+
+# A version with one of these flags is opaque: only its name and inode are known, and it is never read or entered.
+DENIED, SECRET_ALIAS, SKIPPED, CACHE = 1, 2, 4, 8
+OPAQUE = DENIED | SECRET_ALIAS | SKIPPED | CACHE
+# A command wrote it, so as a hook or config it may have been planted.
+BY_COMMAND = 16
+# The last change only added to its end, as to a log.
+GROWING = 32
+
+DIGEST_BYTES = 16
+_FIELDS = struct.Struct("<IqqqB")
+# Where a packed version's digest starts, as SQL counts.
+DIGEST_AT = _FIELDS.size + 1
+_INT64 = 2**63 - 1
+
+
+class Version(NamedTuple):
+    # The kind and the permissions, as in `st_mode`.
+    mode: int
+    size: int = 0
+    mtime: int = 0
+    inode: int = 0
+    flags: int = 0
+    # Of a file's content or a link's target. None if that was not read.
+    digest: bytes | None = None
+
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.mode)
+
+    @property
+    def is_file(self) -> bool:
+        return stat.S_ISREG(self.mode)
+
+    @property
+    def is_opaque(self) -> bool:
+        return bool(self.flags & OPAQUE)
+
+    @property
+    def is_entered(self) -> bool:
+        """Whether it is a folder whose entries are recorded too."""
+        return self.is_folder and not self.is_opaque
+
+    @property
+    def can_be_made(self) -> bool:
+        return self.digest is not None or self.is_entered
+
+    @property
+    def identity(self) -> tuple[int, int, int]:
+        """Survives a rename, but no write."""
+        return self.inode, self.size, self.mtime
+
+
+class Step(NamedTuple):
+    """None stands for no file. A move has a `source`, and what was moved is its `after`. Paths are real ones."""
+
+    path: str
+    before: Version | None
+    after: Version | None
+    source: str | None = None
+
+
+def version_of(info: os.stat_result, flags: int = 0, digest: bytes | None = None) -> Version:
+    if stat.S_ISDIR(info.st_mode):
+        return Version(info.st_mode, 0, 0, info.st_ino & _INT64, flags)
+    mtime = max(-_INT64, min(info.st_mtime_ns, _INT64))
+    return Version(info.st_mode, info.st_size, mtime, info.st_ino & _INT64, flags, digest)
+
+
+def stamp_of(info: os.stat_result) -> int:
+    """Differs after any change. Zero if the file changed so lately that another change might not show."""
+    if is_recent(changed_at(info)):
+        return 0
+    return hash((info.st_ino, info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_mode)) or 1
+
+
+def same_content(one: Version | None, other: Version | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    if stat.S_IFMT(one.mode) != stat.S_IFMT(other.mode):
+        return False
+    if one.is_folder and not (one.is_opaque and other.is_opaque):
+        return one.is_opaque == other.is_opaque or one.inode == other.inode
+    if one.digest and other.digest:
+        return one.digest == other.digest
+    return one.identity == other.identity
+
+
+def same(one: Version | None, other: Version | None) -> bool:
+    return same_content(one, other) and (one is None or other is None or one.mode == other.mode)
+
+
+def digest_of(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
+
+
+def pack(version: Version | None) -> bytes | None:
+    return _FIELDS.pack(*version[:5]) + (version.digest or b"") if version else None
+
+
+def unpack(data: bytes | None) -> Version | None:
+    if data is None:
+        return None
+    mode, size, mtime, inode, flags = _FIELDS.unpack_from(data)
+    return Version(mode, size, mtime, inode, flags, data[_FIELDS.size :] or None)

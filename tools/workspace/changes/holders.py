@@ -1,0 +1,92 @@
+"""Whether another process has a file open for writing. If that file is replaced, all that it writes later is lost."""
+
+import contextlib
+import os
+import signal
+import sys
+
+
+def is_open_for_writing(path: str) -> bool:
+    """False where it cannot be told."""
+    if sys.platform == "linux":
+        return not _has_no_writer(path) and _has_writer_in_proc(path)
+    if sys.platform == "darwin":
+        return _is_open_on_macos(path)
+    return _is_open_on_windows(path)
+
+
+def _has_no_writer(path: str) -> bool:
+    """A quick way to be sure: the kernel grants a read lease only on a file that nobody has open for writing."""
+    assert sys.platform == "linux"
+    import fcntl
+
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC)
+    except OSError:
+        return False
+    try:
+        # A writer that arrives during the lease sends us a signal, and the usual one, SIGIO, would end this process.
+        fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    except OSError:
+        return False
+    finally:
+        os.close(descriptor)
+    return True
+
+
+def _has_writer_in_proc(path: str) -> bool:
+    """A lease is also refused on another user's file and on network disks, so a refusal proves nothing."""
+    for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{process}/fd") as descriptors:
+            for link in descriptors:
+                with contextlib.suppress(OSError):
+                    # A sandbox has another path to the file. The link's own mode says how it was opened.
+                    # It is followed last, since that could hang on a stalled disk.
+                    if (
+                        os.path.basename(os.readlink(link)) == os.path.basename(path)
+                        and link.stat(follow_symlinks=False).st_mode & 0o200
+                        and os.path.samefile(link, path)
+                    ):
+                        return True
+    return False
+
+
+def _is_open_on_macos(path: str) -> bool:
+    """libproc names those who have it open, at the cost of a look at every process, and lsof says how."""
+    import ctypes
+    import subprocess
+
+    all_processes, except_watchers = 1, 2
+    pids = (ctypes.c_int * 64)()
+    size = ctypes.CDLL(None).proc_listpidspath(
+        all_processes, 0, os.fsencode(path), except_watchers, pids, ctypes.sizeof(pids)
+    )
+    if not (others := {str(pid) for pid in pids[: max(size, 0) // 4] if pid not in (0, os.getpid())}):
+        return False
+    command = ["/usr/sbin/lsof", "-w", "-F", "a", "-a", "-p", ",".join(others), "--", path]
+    try:
+        listed = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=5, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+    return not {b"aw", b"au"}.isdisjoint(listed.stdout.split())
+
+
+def _is_open_on_windows(path: str) -> bool:
+    """Opening a file without sharing the right to write fails if somebody has that right already."""
+    if sys.platform != "win32":
+        return False
+    import _winapi
+
+    def opens(sharing: int) -> bool:
+        no_follow = 0x200000
+        try:
+            handle = _winapi.CreateFile(path, _winapi.GENERIC_READ, sharing, 0, _winapi.OPEN_EXISTING, no_follow, 0)
+        except OSError:
+            return False
+        _winapi.CloseHandle(handle)
+        return True
+
+    read, write, delete = 1, 2, 4
+    return not opens(read | delete) and opens(read | write | delete) and not opens(read | delete)

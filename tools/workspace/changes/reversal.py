@@ -1,0 +1,345 @@
+"""Plans how to take steps back, by playing them in reverse on a model of the disk. It changes no file.
+
+A step is taken back only where the file is as the step left it. Anything else there is later work, and a conflict.
+"""
+
+import os
+import re
+import stat
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tools.base.errors import cause_of
+from tools.base.wording import is_within
+from tools.workspace.changes import repositories
+from tools.workspace.changes.disk import Disk
+from tools.workspace.changes.history.format1 import UNKNOWN
+from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, same, same_content
+
+NEW_FOLDER = Version(stat.S_IFDIR | 0o777)
+
+_BESIDE_DATABASE = re.compile(r"-(wal|shm|journal)\Z")
+
+T = TypeVar("T")
+
+
+@dataclass
+class Plan:
+    steps: list[Step] = field(default_factory=list)
+    # The files whose step only cuts or extends them.
+    in_place: set[str] = field(default_factory=set)
+    # Later work that is in the way, with the end of a sentence about each path.
+    conflicts: dict[str, str] = field(default_factory=dict)
+    # What no undo can bring back or remove, since the history has no copy of it.
+    lost: set[str] = field(default_factory=set)
+    # Hooks and configs that a command may have planted, which stay as they are.
+    configs: set[str] = field(default_factory=set)
+    # How many steps were found taken back already.
+    already: int = 0
+
+
+# Whether a file of this kind, at this path, would be executable config.
+IsConfig = Callable[[str, Version], bool]
+
+
+def plan_reversal(disk: Disk, steps: Sequence[Step], is_config: IsConfig = lambda path, version: False) -> Plan:
+    """The plan leaves out each conflict, and the files that only make sense together with it."""
+    conflicts: dict[str, str] = {}
+    held: set[str] = set()
+    while True:
+        model = _Model(disk, is_config)
+        plan = model.reverse([step for step in steps if not held or _group_of(step.path) not in held])
+        conflicts |= plan.conflicts
+        groups = set(map(_group_of, plan.conflicts))
+        torn = {group for step in plan.steps if (group := _group_of(step.path)) in groups and _has_group(step.path)}
+        torn |= {_group_of(path) for path in plan.conflicts if _has_group(path)}
+        if torn <= held:
+            plan.conflicts = conflicts
+            return plan
+        held |= torn
+
+
+def _group_of(path: str) -> str:
+    """A repository's refs, logs and index belong together, and so do a database and its write-ahead log."""
+    return repositories.git_folder_of(path) or _BESIDE_DATABASE.sub("", path)
+
+
+def _has_group(path: str) -> bool:
+    return _group_of(path) != path
+
+
+class _Model:
+    def __init__(self, disk: Disk, is_config: IsConfig) -> None:
+        self._disk = disk
+        self._is_config = is_config
+        self._plan = Plan()
+        # What the planned steps leave at each path that they touch.
+        self._planned: dict[str, Version | None] = {}
+        # The planned moves: of folders in order, and of files from each new path to where the file is now.
+        self._moved_folders: list[tuple[str, str]] = []
+        self._moved_files: dict[str, str | None] = {}
+        # What each path is to become before the next move.
+        self._wanted: dict[str, Version | None] = {}
+        self._by_command: set[str] = set()
+
+    def reverse(self, steps: Sequence[Step]) -> Plan:
+        for step in reversed(steps):
+            try:
+                if step.source:
+                    self._move_back(step, step.source)
+                else:
+                    self._take_back(step)
+            except OSError as error:
+                self._plan.conflicts[step.path] = f"cannot be used: {cause_of(error)}"
+        self._settle()
+        return self._plan
+
+    def _on_disk(self, path: str) -> str | None:
+        """Where the thing that will be at `path` is now."""
+        if path in self._moved_files:
+            return self._moved_files[path]
+        for old, new in reversed(self._moved_folders):
+            if is_within(path, new):
+                path = old + path[len(new) :]
+            elif is_within(path, old):
+                return None
+        return path
+
+    def _now(self, path: str, step: Step | None = None) -> Version | None:
+        if path in self._planned:
+            return self._planned[path]
+        real = self._on_disk(path)
+        return self._disk.version(real, step) if real else None
+
+    def _then(self, path: str, step: Step | None = None) -> Version | None:
+        return self._wanted[path] if path in self._wanted else self._now(path, step)
+
+    def _take_back(self, step: Step) -> None:
+        path, before, after, _ = step
+        found = self._then(path, step)
+        if after and after.flags & BY_COMMAND:
+            self._by_command.add(path)
+        if not self._disk.matches(path, found, after):
+            if self._disk.matches(path, found, before):
+                self._plan.already += 1
+            elif any(version and version.is_opaque for version in (before, after)):
+                self._plan.lost.add(path)
+            elif not repositories.is_object(path):
+                self._plan.conflicts[path] = "exists again" if after is None else "has changed since"
+        elif not (found and before and after) or stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
+            self._wanted[path] = before
+        elif before.mode == after.mode:
+            self._wanted[path] = before._replace(mode=found.mode)
+        elif found.mode in (before.mode, after.mode):
+            self._plan.already += found.mode == before.mode
+            self._wanted[path] = before
+        else:
+            self._plan.conflicts[path] = "has had its permissions changed since"
+
+    def _move_back(self, step: Step, source: str) -> None:
+        self._settle()
+        moved, origin = self._now(step.path, step), self._now(source)
+        if not moved and origin:
+            self._plan.already += 1
+        elif not moved or not (step.after == UNKNOWN or same_content(moved, step.after)):
+            self._plan.conflicts[step.path] = "has changed since"
+        elif origin:
+            self._plan.conflicts[source] = "exists again"
+        elif self._make_room(source):
+            self._settle()
+            self._move(step.path, source, moved)
+
+    def _move(self, old: str, new: str, moved: Version) -> None:
+        self._plan.steps.append(Step(new, None, moved, old))
+        if moved.is_folder:
+            self._planned, self._moved_files = (_moved(self._planned, old, new), _moved(self._moved_files, old, new))
+            self._moved_folders.append((old, new))
+        else:
+            self._moved_files[new] = self._on_disk(old)
+        self._planned[old], self._planned[new] = None, moved
+
+    def _settle(self) -> None:
+        """Turn what is wanted into steps."""
+        wanted = self._wanted
+        for path in list(wanted):
+            if same(self._now(path), wanted[path]):
+                del wanted[path]
+        for path in [path for path in wanted if not self._is_allowed(path)]:
+            del wanted[path]
+        renames = dict(self._renames())
+        sources = set(renames.values())
+        for path in [path for path in wanted if path not in renames and path not in sources]:
+            if not self._is_possible(path):
+                del wanted[path]
+        for path in sorted(path for path, version in wanted.items() if version):
+            if path in wanted and not self._make_room(path):
+                del wanted[path]
+        self._keep_folders_in_use()
+        self._add_steps(renames)
+        self._planned |= wanted
+        self._wanted = {}
+
+    def _is_allowed(self, path: str) -> bool:
+        now, wanted = self._now(path), self._wanted[path]
+        if wanted is None and repositories.is_object(path):
+            # A later commit may need the object, and an unused one does no harm.
+            return self._is_removed(repositories.git_folder_of(path) or "")
+        # The sandbox's guard sets a planted file aside under this name.
+        is_planted = bool(
+            wanted and self._is_config(path, wanted) and (wanted.flags & BY_COMMAND or self._now(f"{path}.held"))
+        )
+        # What changed during a command may as well have been saved by the user's client.
+        is_doubtful = bool(now and path in self._by_command and self._is_config(path, now))
+        if is_planted or (is_doubtful and not any(map(self._is_removed, self._holders_of_config(path)))):
+            self._plan.configs.add(path)
+            return False
+        return True
+
+    def _holders_of_config(self, path: str) -> Iterator[str]:
+        """The repository or the project that a config belongs to, as against a folder such as `.vscode`."""
+        for folder in self._folders_above(path):
+            if _is_git(folder) or "/." not in f"/{self._disk.tree.shown(folder)}":
+                yield folder
+
+    def _is_removed(self, path: str) -> bool:
+        return path in self._wanted and self._wanted[path] is None
+
+    def _renames(self) -> Iterator[tuple[str, str]]:
+        """The files to move back instead of writing them anew, which also works where the history has no copy."""
+        leaving = {}
+        for path, wanted in self._wanted.items():
+            now = self._now(path)
+            if wanted is None and now and not now.is_entered and path not in self._disk.respelled:
+                leaving[now.inode] = path
+        for path, wanted in self._wanted.items() if leaving else ():
+            source = leaving.get(wanted.inode) if wanted and wanted.inode else None
+            if source and not self._now(path) and same_content(self._now(source), wanted) and self._is_free(path):
+                yield path, leaving.pop(wanted.inode if wanted else 0)
+
+    def _is_free(self, path: str) -> bool:
+        """Whether there are only folders, or nothing yet, on the way to `path`, now and afterwards."""
+        return path not in self._disk.respelled and all(
+            version is None or version.is_folder
+            for folder in self._folders_above(path)
+            for version in (self._now(folder), self._then(folder))
+        )
+
+    def _is_possible(self, path: str) -> bool:
+        """What goes must be saved first, so that the undo can be undone."""
+        now, wanted, plan = self._now(path), self._wanted[path], self._plan
+        if now and same_content(now, wanted):
+            return True
+        real = self._on_disk(path) or path
+        if now and (now := self._disk.save(real, now)) is None:
+            plan.lost.add(path)
+            return False
+        self._planned[path] = now
+        if wanted and not self._disk.has_content(wanted):
+            plan.lost.add(path)
+            return False
+        if now and now.is_file:
+            if wanted and wanted.is_file and self._disk.can_change_end(real, now, wanted):
+                plan.in_place.add(path)
+            elif self._disk.is_held(real):
+                plan.conflicts[path] = "is open for writing in a running program, which must be stopped first"
+                return False
+            if wanted and self._has_newer_log(path, now):
+                plan.conflicts[f"{path}-wal"] = "has changed since"
+                return False
+        return True
+
+    def _has_newer_log(self, path: str, now: Version) -> bool:
+        log = f"{path}-wal"
+        found = None if log in self._wanted else self._now(log)
+        return bool(found and found.size and found.mtime > now.mtime)
+
+    def _folders_above(self, path: str) -> Iterator[str]:
+        """Nearest first, without the root."""
+        while (path := os.path.dirname(path)) not in self._disk.tree.roots and os.path.dirname(path) != path:
+            yield path
+
+    def _make_room(self, path: str) -> bool:
+        """Want the folders that `path` needs."""
+        missing = []
+        for folder in self._folders_above(path):
+            if (then := self._then(folder)) is None:
+                missing.append(folder)
+            elif then.is_folder:
+                break
+            else:
+                self._plan.conflicts[folder] = "is no longer a folder"
+                return False
+        for folder in missing:
+            now = self._now(folder)
+            self._wanted[folder] = now if now and now.is_folder else NEW_FOLDER
+        return True
+
+    def _keep_folders_in_use(self) -> None:
+        wanted, children = self._wanted, defaultdict(set)
+        going = [path for path, version in wanted.items() if _loses_folder(self._now(path), version)]
+        for path in (*self._planned, *wanted) if going else ():
+            children[os.path.dirname(path)].add(path)
+        for folder in sorted(going, reverse=True):
+            real = self._on_disk(folder)
+            try:
+                names = self._disk.tree.names(real) if real and self._disk.version(real) else []
+            except (FileNotFoundError, NotADirectoryError):
+                names = []
+            inside = children[folder].union(os.path.join(folder, name) for name in names)
+            if (kept := next(filter(self._then, sorted(inside)), None)) is None:
+                continue
+            # Half a repository is of no use, and a file cannot take the place of a folder that stays.
+            if wanted.pop(folder) or self._is_removed(repositories.git_folder_of(kept) or "") or _is_git(folder):
+                self._plan.conflicts.setdefault(kept, "was added since")
+
+    def _add_steps(self, renames: dict[str, str]) -> None:
+        """In an order that works: permissions, removals, new folders, renames, files, and permissions again."""
+        sources = set(renames.values())
+        holding = {folder for source in sources for folder in self._folders_above(source)}
+        opening, removals, folders, moves, emptied, files, closing = phases = [list[Step]() for _ in range(7)]
+        for path, wanted in sorted(self._wanted.items()):
+            now = self._now(path)
+            if path in sources or same(now, wanted):
+                continue
+            if path in renames and wanted and (moved := self._now(renames[path])):
+                now = moved._replace(flags=wanted.flags)
+                moves.append(Step(path, None, now, renames[path]))
+                self._moved_files[path] = self._on_disk(renames[path])
+            if now and now.is_entered and (opened := _writable(now)) != now:
+                opening.append(Step(path, now, opened))
+                now = opened
+            if now and not (wanted and (same_content(now, wanted) or (now.is_file and wanted.is_file))):
+                (emptied if path in holding else removals).append(Step(path, now, None))
+                now = None
+            if wanted and wanted.is_entered and not now:
+                now = _writable(wanted)
+                folders.append(Step(path, None, now))
+            if wanted and not same_content(now, wanted):
+                files.append(Step(path, now, wanted))
+            elif now and wanted and now.mode != wanted.mode:
+                closing.append(Step(path, now, now._replace(mode=wanted.mode)))
+        for deepest_first in (removals, emptied, closing):
+            deepest_first.reverse()
+        self._plan.steps += [step for phase in phases for step in phase]
+
+
+def _moved(by_path: dict[str, T], old: str, new: str) -> dict[str, T]:
+    return {
+        new + path[len(old) :] if is_within(path, old) else path: value
+        for path, value in by_path.items()
+        if not is_within(path, new)
+    }
+
+
+def _loses_folder(now: Version | None, wanted: Version | None) -> bool:
+    return bool(now and now.is_entered and not (wanted and wanted.is_folder))
+
+
+def _is_git(folder: str) -> bool:
+    return os.path.basename(folder) == ".git"
+
+
+def _writable(folder: Version) -> Version:
+    return folder._replace(mode=folder.mode | stat.S_IRWXU)

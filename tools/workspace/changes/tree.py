@@ -1,0 +1,104 @@
+"""Reaches the real paths that the history names. No sandbox confines it, so it never follows a link."""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from typing import Self
+
+from tools.base.wording import is_within, readable
+from tools.workspace.paths.folder import Folder
+from tools.workspace.paths.resolution import Location
+
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
+# Reading such a file, or listing such a folder, would download it: Windows' three attributes, and macOS's flag.
+_RECALLED, _DATALESS = 0x400000 | 0x40000 | 0x1000, 0x40000000
+
+
+class Tree:
+    """Keeps the way to the last folder open, so that paths in order cost one open for each folder."""
+
+    def __init__(self, roots: Iterable[str]) -> None:
+        self.roots = list(dict.fromkeys(roots))
+        self._open: list[tuple[str, Folder]] = []
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """It can be used again. Call this after a folder was moved or removed."""
+        while self._open:
+            self._open.pop()[1].close()
+
+    def folder(self, path: str) -> Folder:
+        """Valid until the next call."""
+        opened = self._open
+        while opened and not is_within(path, opened[-1][0]):
+            opened.pop()[1].close()
+        if not opened:
+            root = self.root_of(path)
+            opened.append((root, Folder.open_root(root, None)))
+        at = opened[-1][0]
+        for step in path[len(at) :].split(os.sep) if path != at else ():
+            if step:
+                at = os.path.join(at, step)
+                opened.append((at, opened[-1][1].child(step)))
+        return opened[-1][1]
+
+    def root_of(self, path: str) -> str:
+        root = max((root for root in self.roots if is_within(path, root)), key=len, default=None)
+        if root is None or os.pardir in path.split(os.sep):
+            raise OSError(errno.ENOENT, "")
+        return root
+
+    def locate(self, path: str) -> Location:
+        """Not to be closed."""
+        parent, name = os.path.split(path)
+        return Location(parent, [name], [self.folder(parent)], None, self.shown(path))
+
+    def lstat(self, path: str) -> os.stat_result | None:
+        parent, name = os.path.split(path)
+        try:
+            return self.folder(parent).lstat(name)
+        except OSError as error:
+            if error.errno in _NOT_THERE:
+                return None
+            raise
+
+    def names(self, path: str) -> list[str]:
+        with self.folder(path).entries() as entries:
+            return [entry.name for entry in entries]
+
+    def link_target(self, path: str) -> bytes:
+        parent, name = os.path.split(path)
+        return os.fsencode(self.folder(parent).link_target(name))
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
+        """A regular file, to read."""
+        parent, name = os.path.split(path)
+        descriptor = self.folder(parent).open(name)
+        try:
+            info = os.fstat(descriptor)
+            if not stat.S_ISREG(info.st_mode):
+                raise OSError(errno.EINVAL, "it is no longer a regular file")
+            yield descriptor, info
+        finally:
+            os.close(descriptor)
+
+    def shown(self, path: str) -> str:
+        return shown_from(self.roots[0], path)
+
+
+def shown_from(root: str, path: str) -> str:
+    """A real path as results give it: relative if it is in the working folder."""
+    return readable(path.removeprefix(root.rstrip(os.sep) + os.sep).replace(os.sep, "/"))
+
+
+def is_placeholder(info: os.stat_result) -> bool:
+    """Whether the content is in a cloud, and not on this disk."""
+    return bool(getattr(info, "st_file_attributes", 0) & _RECALLED or getattr(info, "st_flags", 0) & _DATALESS)

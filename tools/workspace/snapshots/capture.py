@@ -1,0 +1,114 @@
+"""Reads the content of a file that has changed, as far as time and room allow. The copier gets the rest later."""
+
+import contextlib
+import os
+import stat
+import time
+from typing import NamedTuple
+
+from tools.base.limits import MIB
+from tools.workspace.changes import repositories
+from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED
+from tools.workspace.changes.history.contents import DamagedError, Staged, digest_of_file, read_start
+from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
+from tools.workspace.changes.history.history import History
+from tools.workspace.changes.history.quota import Room
+from tools.workspace.changes.history.versions import GROWING, Version, digest_of, stamp_of, version_of
+from tools.workspace.changes.tree import Tree, is_placeholder
+
+# How long one update of the baseline may spend reading files, and the largest that it reads.
+_READING_SECONDS = 3.0
+_LARGEST_BYTES = 256 * MIB
+
+
+class Captured(NamedTuple):
+    version: Version
+    stamp: int
+    staged: Staged | None = None
+    wanted: int = WANTED
+    # Only git's cache of file times has changed, which is nobody's change.
+    is_refresh: bool = False
+
+
+class Capture:
+    """For the length of one update."""
+
+    def __init__(self, history: History, tree: Tree, *, has_jobs: bool) -> None:
+        self._history = history
+        self._tree = tree
+        self._has_jobs = has_jobs
+        self._deadline = time.monotonic() + _READING_SECONDS
+        self._room: Room | None = None
+        # The large files that have left their place, by inode. Finding one again saves reading it.
+        self.departed: dict[int, Version] = {}
+
+    def read(self, path: str, info: os.stat_result, old: Version | None) -> Captured:
+        found = Captured(version_of(info), stamp_of(info))
+        has_grown = bool(old and old.is_file and old.inode == found.version.inode and old.size < info.st_size)
+        if has_grown and old and old.flags & GROWING and self._is_busy_log(path, info):
+            return found._replace(version=found.version._replace(flags=GROWING), wanted=NOT_KEPT)
+        if info.st_size > SMALL_BYTES and not old and (digest := self._digest_by_identity(found.version)):
+            return found._replace(version=found.version._replace(digest=digest))
+        if time.monotonic() < self._deadline and info.st_size <= _LARGEST_BYTES and not is_placeholder(info):
+            with contextlib.suppress(OSError, HistoryError):
+                if stat.S_ISLNK(info.st_mode):
+                    return self._small(path, found, self._tree.link_target(path), old)
+                with self._tree.open(path) as (descriptor, opened):
+                    found = Captured(version_of(opened), stamp_of(opened))
+                    if opened.st_size <= SMALL_BYTES or repositories.is_index(path):
+                        return self._small(path, found, read_start(descriptor, opened.st_size), old)
+                    return self._large(found, descriptor, old, has_grown)
+        return self._unread(found, old, has_grown)
+
+    def _is_busy_log(self, path: str, info: os.stat_result) -> bool:
+        """Copying a job's long log again for each command would cost ever more. A database needs its own log."""
+        return self._has_jobs and info.st_size > SMALL_BYTES and not path.endswith("-wal")
+
+    def _digest_by_identity(self, version: Version) -> bytes | None:
+        if (gone := self.departed.get(version.inode)) and gone.identity == version.identity:
+            return gone.digest
+        query = "SELECT digest FROM entries WHERE inode = ? AND size = ? AND mtime = ? AND inode != 0"
+        digest: bytes | None = self._history.database.value(query, *version.identity)
+        return digest
+
+    def _unread(self, found: Captured, old: Version | None, has_grown: bool) -> Captured:
+        if old and not old.is_opaque and old.identity == found.version.identity:
+            return _unchanged(found, old)
+        is_log = has_grown and old is not None and old.digest is None
+        return found._replace(version=found.version._replace(flags=GROWING if is_log else 0))
+
+    def _small(self, path: str, found: Captured, data: bytes, old: Version | None) -> Captured:
+        digest = digest_of(data)
+        if old and old.digest == digest:
+            return _unchanged(found, old)
+        is_append = bool(old and old.inode == found.version.inode and old.digest == digest_of(data[: old.size]))
+        version = found.version._replace(flags=GROWING if is_append else 0)
+        if not self._take_room(version, old):
+            return found._replace(version=version, wanted=NOT_KEPT)
+        is_refresh = False
+        if old and old.digest and repositories.is_index(path):
+            with contextlib.suppress(DamagedError):
+                is_refresh = repositories.stage_the_same(self._history.contents.read(old.digest), data)
+        staged = self._history.contents.stage(data, digest)
+        return Captured(version._replace(digest=digest), found.stamp, staged, is_refresh=is_refresh)
+
+    def _large(self, found: Captured, descriptor: int, old: Version | None, has_grown: bool) -> Captured:
+        version = found.version
+        if old and old.digest and (old.size == version.size or (has_grown and self._has_jobs)):
+            if digest_of_file(descriptor, old.size) == old.digest:
+                if old.size == version.size:
+                    return _unchanged(found, old)
+                version = version._replace(flags=GROWING)
+            os.lseek(descriptor, 0, os.SEEK_SET)
+        if not self._take_room(version, old):
+            return self._unread(found, old, has_grown)._replace(wanted=NOT_KEPT)
+        staged = self._history.contents.stage_file(descriptor, version.size)
+        return Captured(version._replace(digest=staged.digest), found.stamp, staged)
+
+    def _take_room(self, version: Version, old: Version | None) -> bool:
+        self._room = self._room or self._history.quota.room()
+        return self._room.take(version.size, old.size if old and old.digest else 0)
+
+
+def _unchanged(found: Captured, old: Version) -> Captured:
+    return found._replace(version=found.version._replace(flags=old.flags, digest=old.digest))

@@ -1,0 +1,95 @@
+"""Copies the files that the baseline lists but does not hold yet: small before large, and the newest first."""
+
+import contextlib
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+
+from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED
+from tools.workspace.changes.history.contents import Staged
+from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
+from tools.workspace.changes.history.history import History
+from tools.workspace.changes.history.quota import Room
+from tools.workspace.changes.history.versions import Version, pack, unpack, version_of
+from tools.workspace.changes.tree import Tree, is_placeholder
+
+_BATCH_FILES = 2000
+# What has been read is saved this often, which bounds both memory and a file tool's wait for the database.
+_BATCH_SECONDS = 0.05
+
+_NEXT = f"""
+SELECT path, name, folder, mode, size, mtime, inode FROM entries INDEXED BY entries_wanted JOIN folders ON id = folder
+WHERE wanted > 0 AND wanted = {WANTED} ORDER BY size > {SMALL_BYTES}, mtime DESC LIMIT {_BATCH_FILES}
+"""
+_THIS_VERSION = "folder = ? AND name = ? AND inode = ? AND size = ? AND mtime = ? AND wanted > 0"
+
+# The row's key, its path, its version, and the content if it could be read.
+_Copy = tuple[tuple[int, bytes], str, Version, Staged | None]
+
+
+def copy_wanted(history: History, roots: Sequence[str], check: Callable[[], None]) -> None:
+    """`check` may raise, to stop it."""
+    with Tree(roots) as tree:
+        while rows := history.database.rows(_NEXT):
+            room, copies, due = history.quota.room(), list[_Copy](), time.monotonic() + _BATCH_SECONDS
+            try:
+                for folder, name, number, *fields in sorted(rows, key=lambda row: (row[4] > SMALL_BYTES, row[0])):
+                    check()
+                    path, version = os.fsdecode(os.path.join(folder, name)), Version(*fields)
+                    copies.append(((number, name), path, version, _stage(history, tree, path, version, room, check)))
+                    if time.monotonic() > due:
+                        _save(history, copies)
+                        due = time.monotonic() + _BATCH_SECONDS
+                _save(history, copies)
+            finally:
+                for *_, staged in copies:
+                    if staged:
+                        staged.discard()
+            history.quota.enforce(only_cap=True)
+
+
+def try_again(history: History) -> bool:
+    """Want the files again that were too large, unreadable or changing. True if there are any."""
+    with history.database.writing() as sql:
+        update = f"UPDATE entries INDEXED BY entries_wanted SET wanted = {WANTED} WHERE wanted > 0 AND size <= ?"
+        return sql.execute(update, (history.quota.room().largest,)).rowcount > 0
+
+
+def _stage(
+    history: History, tree: Tree, path: str, version: Version, room: Room, check: Callable[[], None]
+) -> Staged | None:
+    if not room.take(version.size):
+        return None
+    with contextlib.suppress(OSError, HistoryError):
+        info = tree.lstat(path)
+        if info and version_of(info).identity == version.identity and not is_placeholder(info):
+            with tree.open(path) as (descriptor, _):
+                staged = history.contents.stage_file(descriptor, version.size, check)
+                if version_of(os.fstat(descriptor)).identity == version.identity:
+                    return staged
+                staged.discard()
+    return None
+
+
+def _save(history: History, copies: list[_Copy]) -> None:
+    with history.database.writing() as sql:
+        has_steps = sql.execute("SELECT 1 FROM steps").fetchone()
+        for key, path, version, staged in copies:
+            outcome = (staged.digest, 0) if staged else (None, NOT_KEPT)
+            update = f"UPDATE entries SET digest = ?, wanted = ? WHERE {_THIS_VERSION}"
+            if sql.execute(update, (*outcome, *key, *version.identity)).rowcount and staged:
+                history.contents.add(staged)
+                if has_steps:
+                    _complete_step(sql, path, version, staged.digest)
+            elif staged:
+                staged.discard()
+    copies.clear()
+
+
+def _complete_step(sql: sqlite3.Connection, path: str, version: Version, digest: bytes) -> None:
+    """The command that made this version had no time to read it."""
+    last = "SELECT number, after FROM steps WHERE path = ? ORDER BY number DESC LIMIT 1"
+    for number, packed in sql.execute(last, (os.fsencode(path),)).fetchall():
+        if (after := unpack(packed)) and not after.digest and after.identity == version.identity:
+            sql.execute("UPDATE steps SET after = ? WHERE number = ?", (pack(after._replace(digest=digest)), number))

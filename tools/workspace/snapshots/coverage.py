@@ -1,0 +1,74 @@
+"""What is left out of snapshots. Ignored files are often the precious ones, so a folder is skipped only on evidence."""
+
+import os
+import stat
+import sys
+import zlib
+
+from tools.base.protection import CONFIG_FOLDERS
+from tools.workspace.changes.history.versions import CACHE, DENIED, SECRET_ALIAS, SKIPPED, Version, version_of
+from tools.workspace.changes.tree import Tree, is_placeholder
+from tools.workspace.snapshots.denials import Denials
+
+# A change to a skipped folder is reported as beyond undo. Nobody needs to hear of a change to a cache.
+_NAMES = {"node_modules": SKIPPED, "__pycache__": CACHE}
+_MARKERS = {"pyvenv.cfg": SKIPPED, "CACHEDIR.TAG": CACHE}
+LEFT_OUT = "denied files, node_modules, virtual environments, __pycache__ and folders with a CACHEDIR.TAG"
+
+
+class Coverage:
+    def __init__(self, denials: Denials) -> None:
+        self._denials = denials
+        # The size and time of every denied file seen, by inode, so that it is still known under another name.
+        self._secrets: dict[int, tuple[int, int]] = {}
+        # What has turned out to be another name of a denied file: real paths, and inodes with several links.
+        self.new_targets: set[str] = set()
+        self.linked_secrets: set[int] = set()
+
+    def version(self, tree: Tree, path: str, info: os.stat_result, old: Version | None, is_settled: bool) -> Version:
+        """Without its digest. `is_settled` keeps a covered folder covered, whatever has appeared in it."""
+        version = version_of(info)
+        if flag := self._secrecy(path, info, version, old):
+            return version._replace(flags=flag)
+        if not version.is_folder:
+            # Windows lets only some users make links, so there they cannot be brought back.
+            return version._replace(flags=SKIPPED) if sys.platform == "win32" and not version.is_file else version
+        name = os.path.basename(path)
+        if is_placeholder(info):
+            return version._replace(flags=SKIPPED)
+        if name not in _NAMES and is_settled and old and old.is_entered and old.inode == version.inode:
+            return version
+        try:
+            folder = tree.folder(path)
+            marked = (flag for marker, flag in _MARKERS.items() if name not in CONFIG_FOLDERS and folder.lstat(marker))
+            flag = _NAMES.get(name) or next(marked, 0)
+            with folder.entries() as entries:
+                # Installing or removing a package shows in these names. Build tools keep their caches under dot names.
+                names = sorted(entry.name for entry in entries if entry.name[0] != ".") if flag == SKIPPED else []
+        except PermissionError:
+            return version if old and old.is_entered else version._replace(flags=SKIPPED)
+        return version._replace(flags=flag, size=zlib.crc32(os.fsencode("/".join(names))))
+
+    def is_secret(self, path: str, name: str) -> bool:
+        """Whether the path needs a closer look even though the file has not changed."""
+        return self._denials.may_deny(name) or path in self._denials.targets
+
+    def _secrecy(self, path: str, info: os.stat_result, version: Version, old: Version | None) -> int:
+        denials, is_link = self._denials, stat.S_ISLNK(info.st_mode)
+        if denials.may_deny(os.path.basename(path)) and denials.denies(
+            path, version.is_folder or (is_link and os.path.isdir(path))
+        ):
+            self._secrets[version.inode] = (info.st_size, info.st_mtime_ns)
+            if is_link and (target := os.path.realpath(path)) not in denials.targets:
+                denials.targets.add(target)
+                self.new_targets.add(target)
+            elif version.is_file and info.st_nlink > 1:
+                self.linked_secrets.add(version.inode)
+            return DENIED
+        if path in denials.targets or (old and old.flags & SECRET_ALIAS and old.identity == version.identity):
+            return SECRET_ALIAS
+        secret = self._secrets.get(version.inode) if version.inode else None
+        if secret is None or (old and old.flags & DENIED):
+            return 0
+        is_same = secret == (info.st_size, info.st_mtime_ns) or (version.is_file and info.st_nlink > 1)
+        return SECRET_ALIAS if is_same else 0

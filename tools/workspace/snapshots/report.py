@@ -1,0 +1,79 @@
+"""What a command's result says about the files that it changed."""
+
+import functools
+import os
+from typing import NamedTuple
+
+from tools.base.wording import readable
+from tools.workspace.changes import repositories
+from tools.workspace.changes.history import journal
+from tools.workspace.changes.history.history import USER, Change, History
+from tools.workspace.changes.history.versions import GROWING, Step, same_content, unpack
+from tools.workspace.snapshots.summary import beyond_undo, listed, summarise
+
+_NEW_STEPS = f"""
+SELECT {journal.STEP_COLUMNS}, steps.number, id FROM steps CROSS JOIN changes ON change = changes.number
+WHERE steps.number > ?1 AND (instr(run, ?2) OR instr(overlaps, ?2)) ORDER BY steps.number
+"""
+_EARLIER_STEP = """
+SELECT agent, after, kind = 'job' OR undone FROM steps CROSS JOIN changes ON change = changes.number
+WHERE path = ? AND steps.number < ? ORDER BY steps.number DESC LIMIT 1
+"""
+
+
+class Report(NamedTuple):
+    notice: str = ""
+    undo_id: str = ""
+    # The number of the last step that it covers.
+    last_step: int = 0
+
+
+def last_step(history: History) -> int:
+    return int(history.database.value("SELECT max(number) FROM steps") or 0)
+
+
+def report(history: History, key: str, agent: str, after_step: int, *, is_copying: bool) -> Report:
+    """On the steps, later than `after_step`, of every run whose key starts with `key`."""
+    by_change: dict[str, list[tuple[Step, int]]] = {}
+    for row in (rows := history.database.rows(_NEW_STEPS, after_step, key)):
+        by_change.setdefault(row[-1], []).append((journal.step_of(row), row[-2]))
+    sentences, undo_id = [], ""
+    for change_id, numbered in by_change.items():
+        change, steps = history.find(change_id), [step for step, _ in numbered]
+        summary = summarise(steps, change.shown)
+        if change.agent != agent:
+            sentences.append(f"This command or agent {change.agent}'s, which ran at the same time, {summary}.")
+            sentences.append(f"The user can undo that as {change.id}.")
+            continue
+        undo_id = change.id
+        if change.kind == "job":
+            sentences.append(f"This job, or the user meanwhile, {summary}.")
+        elif change.overlapped:
+            sentences.append(f"This command, or another agent's at the same time, {summary}.")
+        else:
+            sentences.append(f"{summary[0].upper()}{summary[1:]}.")
+        sentences.append(f"Undo id: {change.id}.")
+        sentences.extend(_replaced_work(history, change, numbered))
+        shortage = functools.cache(lambda: _shortage(history, is_copying))
+        if lost := beyond_undo(steps, change.shown, shortage):
+            sentences.append(f"Cannot be undone: {lost}.")
+    return Report(" ".join(sentences), undo_id, rows[-1][-2] if rows else after_step)
+
+
+def _shortage(history: History, is_copying: bool) -> str:
+    if is_copying:
+        return "not saved yet"
+    return f"no copy was kept: unreadable, being written, or {history.quota.room().shortage}"
+
+
+def _replaced_work(history: History, change: Change, steps: list[tuple[Step, int]]) -> list[str]:
+    paths: dict[str, list[str]] = {}
+    with history.database.reading() as sql:
+        for (path, before, after, _), number in steps:
+            is_kept = not before or before.is_folder or same_content(before, after) or (after and after.flags & GROWING)
+            if is_kept or repositories.git_folder_of(path):
+                continue
+            for agent, left, is_void in sql.execute(_EARLIER_STEP, (os.fsencode(path), number)):
+                if agent not in (change.agent, USER, "") and not is_void and same_content(unpack(left), before):
+                    paths.setdefault(agent, []).append(change.shown(path))
+    return [f"That replaced agent {readable(agent)}'s work in {listed(names)}." for agent, names in paths.items()]

@@ -1,0 +1,82 @@
+"""Says in one short line what steps have changed."""
+
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from tools.workspace.changes import repositories
+from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, SKIPPED, Step, same_content
+
+_NAMES_SHOWN = 3
+_NAME_CHARACTERS = 60
+
+Shown = Callable[[str], str]
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(dict.fromkeys(names))
+    first = [name if len(name) <= _NAME_CHARACTERS else f"…{name[-_NAME_CHARACTERS:]}" for name in every[:_NAMES_SHOWN]]
+    return ", ".join(first) + (f" and {len(every) - _NAMES_SHOWN:,} more" if len(every) > _NAMES_SHOWN else "")
+
+
+def summarise(steps: Sequence[Step], shown: Shown, verbs: Sequence[str] = ("changed", "created", "deleted")) -> str:
+    """Such as "changed a.py, .git; deleted old/ (12 files)". A whole folder that came or went is named once."""
+    changed: dict[str, None] = {}
+    created, deleted = dict[str, bool](), dict[str, bool]()
+    moved = []
+    for path, before, after, source in steps:
+        if source:
+            moved.append(f"{shown(source)} to {shown(path)}")
+        elif before and after:
+            changed[path] = None
+        elif version := before or after:
+            (deleted if before else created)[path] = version.is_folder
+    for path in created.keys() & deleted.keys():
+        del created[path], deleted[path]
+        changed[path] = None
+    whole = {path for path in (*created, *deleted) if repositories.git_folder_of(path) == path}
+    for group in (changed, created, deleted):
+        for path in [path for path in group if (git := repositories.git_folder_of(path)) and git not in whole]:
+            del group[path]
+            changed[repositories.git_folder_of(path) or path] = None
+    names = (
+        [shown(path) for path in sorted(changed, key=lambda path: path.endswith(".git")) if path not in created],
+        _by_top_folder(created, shown),
+        _by_top_folder(deleted, shown),
+    )
+    parts = [f"{verb} {listed(group)}" for verb, group in zip(verbs, names, strict=True) if group]
+    return "; ".join([*parts, f"moved {listed(moved)}"] if moved else parts)
+
+
+def _by_top_folder(paths: dict[str, bool], shown: Shown) -> list[str]:
+    tops: dict[str, str] = {}
+    files: Counter[str] = Counter()
+    for path in sorted(paths):
+        tops[path] = top = tops.get(os.path.dirname(path), path)
+        files[top] += not paths[path]
+    names = []
+    for top, count in files.items():
+        held = f" ({count:,} file{'s' if count > 1 else ''})" if count else ""
+        names.append(f"{shown(top)}/{held}" if paths[top] else shown(top))
+    return names
+
+
+def beyond_undo(steps: Sequence[Step], shown: Shown, shortage: Callable[[], str]) -> str:
+    """Names what was changed and cannot be brought back, with the reasons."""
+    arrived = {step.after.identity for step in steps if step.after and not step.before}
+    reasons: dict[str, list[str]] = {}
+    for path, before, after, _ in steps:
+        version = before or after
+        if not version or version.can_be_made or (before is None and not version.is_opaque):
+            continue
+        was_renamed = version.identity in arrived if before else False
+        if was_renamed or (same_content(before, after) and not version.is_opaque):
+            continue
+        if version.flags & (DENIED | SECRET_ALIAS):
+            reason = "denied files are never saved"
+        elif version.flags & SKIPPED:
+            reason = "snapshots leave it out"
+        else:
+            reason = shortage()
+        reasons.setdefault(reason, []).append(shown(path))
+    return "; ".join(f"{listed(sorted(paths))} ({reason})" for reason, paths in reasons.items())

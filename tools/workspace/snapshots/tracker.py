@@ -1,0 +1,215 @@
+"""The two threads that keep one history's snapshots: one surveys at each command's start and end, and one copies."""
+
+import contextlib
+import logging
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, ClassVar, TypeVar
+
+from tools.base.errors import ToolError
+from tools.base.wording import is_within
+from tools.workspace.changes.applying import recover
+from tools.workspace.changes.history.attribution import BEAT_SECONDS, Run, add_run, read_runs
+from tools.workspace.changes.history.history import History
+from tools.workspace.changes.locks import BusyError, locked
+from tools.workspace.snapshots import copier
+from tools.workspace.snapshots.denials import Denials
+from tools.workspace.snapshots.survey import Survey
+
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 60
+# A thread that waits on a stalled disk cannot be stopped, and must not keep the server from ending.
+_CLOSING_SECONDS = 5
+
+
+class _Closed(BaseException):
+    pass
+
+
+class Tracker:
+    """All the agents of one process share it. `register` and `switch` must run through `submit`."""
+
+    _shared: ClassVar[dict[Path, "Tracker"]] = {}
+    _sharing = threading.Lock()
+
+    def __init__(self, state: Path) -> None:
+        self._state = state
+        self.history = History(state)
+        self._users = 0
+        self._is_closed = False
+        self._denials = Denials(self.history)
+        self._survey = Survey(self.history, self._denials, self._check)
+        # Each agent's roots and deny_paths, to store again if the state folder is deleted.
+        self._policies: dict[str, tuple[Sequence[str], Sequence[str]]] = {}
+        self._generation = 0
+        # The keys of this process's commands, as against its jobs.
+        self._commands: set[str] = set()
+        self._retry_at = 0.0
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        # Done when no file waits for the copier.
+        self.copied: Future[None] = Future()
+        self.copied.set_result(None)
+        self._copying = threading.Lock()
+        self._copy_again = False
+        self._threads = [threading.Thread(target=self._work, name="snapshots", daemon=True)]
+        self._threads[0].start()
+
+    @classmethod
+    def share(cls, state: Path) -> "Tracker":
+        with cls._sharing:
+            tracker = cls._shared.get(state) or cls._shared.setdefault(state, cls(state))
+            tracker._users += 1
+            return tracker
+
+    def release(self) -> None:
+        with self._sharing:
+            self._users -= 1
+            if self._users:
+                return
+            del self._shared[self._state]
+        self._is_closed = True
+        self._tasks.put(None)
+        self._threads[0].join(_CLOSING_SECONDS)
+
+    def submit(self, task: Callable[[], T]) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+        self._tasks.put((task, future))
+        return future
+
+    def register(self, agent: str, roots: Sequence[str], deny_paths: Sequence[str], *, surveys: bool) -> None:
+        self._policies[agent] = (roots, deny_paths)
+        self._generation = 0
+        if surveys:
+            self._survey.add_roots(roots)
+        if surveys or self.history.exists():
+            self._store_policies()
+
+    def _store_policies(self) -> None:
+        self.history.database.rows("SELECT 1")
+        if self._generation != (generation := self.history.database.generation):
+            for agent, (roots, deny_paths) in self._policies.items():
+                self._denials.register(agent, roots, deny_paths)
+            self._generation = generation
+
+    def switch(self, ending: str = "", starting: Run | None = None) -> None:
+        """Record all changes so far. Then the run with the key `ending` is over, and `starting` begins."""
+        database = self.history.database
+        self._commands.discard(ending)
+        try:
+            self._store_policies()
+            with self._lock("surveying"):
+                recover(self.history)
+                self._survey.update(ending)
+                with database.writing() as sql:
+                    for run in read_runs(sql):
+                        if run.key == ending or (not database.is_alive(run.owner) and self._covers(run)):
+                            sql.execute("DELETE FROM runs WHERE key = ?", (run.key,))
+                    if starting:
+                        add_run(sql, starting._replace(owner=database.owner))
+        except Exception:
+            # Or all that the user does from now on would be taken for that command's.
+            with contextlib.suppress(ToolError), database.writing() as sql:
+                sql.execute("DELETE FROM runs WHERE key = ?", (ending,))
+            raise
+        if starting and not starting.is_job:
+            self._commands.add(starting.key)
+            database.beat()
+        if time.monotonic() > self._retry_at:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            self._survey.has_unsaved |= copier.try_again(self.history)
+        if self._survey.has_unsaved:
+            self._survey.has_unsaved = False
+            self._start_copying()
+
+    def catch_up(self) -> None:
+        """Record what the commands of killed servers changed."""
+        with self.history.database.reading() as sql:
+            runs = read_runs(sql)
+        self._survey.add_roots(root for run in runs for root in run.roots)
+        self.switch()
+
+    def _covers(self, run: Run) -> bool:
+        return all(any(is_within(root, ours) for ours in self._survey.roots) for root in run.roots)
+
+    def _lock(self, name: str) -> contextlib.ExitStack:
+        held = contextlib.ExitStack()
+        while True:
+            self._check()
+            with contextlib.suppress(BusyError):
+                held.enter_context(locked(self.history.database.folder, name, 0.1))
+                return held
+
+    def _check(self) -> None:
+        if self._is_closed:
+            raise _Closed
+
+    def _work(self) -> None:
+        while True:
+            if self._commands:
+                self.history.database.beat()
+            try:
+                item = self._tasks.get(timeout=BEAT_SECONDS if self._commands else None)
+            except queue.Empty:
+                continue
+            if item is None:
+                break
+            task, future = item
+            try:
+                future.set_result(task())
+            except _Closed:
+                future.set_exception(ToolError("The server is closing."))
+            except Exception as error:
+                future.set_exception(error)
+            if self._tasks.empty() and not self._commands and self.copied.done() and self.history.database.exists():
+                with contextlib.suppress(ToolError, OSError):
+                    self.history.quota.enforce()
+        for thread in self._threads[1:]:
+            thread.join()
+        self._survey.close()
+        self.history.close()
+
+    def _start_copying(self) -> None:
+        with self._copying:
+            self._copy_again = True
+            if self.copied.done():
+                self.copied = Future()
+                self.copied.set_running_or_notify_cancel()
+                self._threads[1:] = [threading.Thread(target=self._copy, name="copier", daemon=True)]
+                self._threads[1].start()
+
+    def _copy(self) -> None:
+        while True:
+            with self._copying:
+                if not self._copy_again:
+                    self.copied.set_result(None)
+                    return
+                self._copy_again = False
+            try:
+                with self._lock("copying"):
+                    copier.copy_wanted(self.history, self._survey.roots, self._check)
+            except (_Closed, ToolError, OSError):
+                # What is left is named if a command changes it, and tried again later.
+                pass
+            except Exception:
+                logger.exception("Copying files for undo failed")
+
+
+def catch_up(history: History) -> list[str]:
+    """Make good what killed servers left, before the history is read. Returns the ids of changes found complete."""
+    kept = recover(history)
+    database = history.database
+    if database.exists() and not all(database.is_alive(owner) for (owner,) in database.rows("SELECT owner FROM runs")):
+        tracker = Tracker.share(database.state)
+        try:
+            tracker.submit(tracker.catch_up).result()
+        finally:
+            tracker.release()
+    return kept

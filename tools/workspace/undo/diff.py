@@ -1,0 +1,222 @@
+"""What changes did to each file, in the format of `git diff`. Listing the files reads no content."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from tools.base.encoding import encoding_of, is_binary
+from tools.base.limits import KIB, WHOLE_FILE_BYTES
+from tools.base.wording import readable_size
+from tools.workspace.changes import repositories
+from tools.workspace.changes.disk import Disk
+from tools.workspace.changes.history.contents import DamagedError
+from tools.workspace.changes.history.history import Change, History
+from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, Step, Version, same, same_content
+from tools.workspace.changes.tree import Tree, shown_from
+from tools.workspace.undo import hunks
+from tools.workspace.undo.selection import steps_of
+
+Status = Literal["added", "deleted", "modified", "moved"]
+
+_STRIDE = 64 * KIB
+_ESCAPES = {'"': '\\"', "\\": "\\\\"}
+
+
+class FileChange(NamedTuple):
+    root: str
+    step: Step
+
+    @property
+    def path(self) -> str:
+        """The real path, as `Selection.paths` takes it."""
+        return self.step.path
+
+    @property
+    def shown(self) -> str:
+        return shown_from(self.root, self.path) + ("/" if self.is_folder else "")
+
+    @property
+    def shown_source(self) -> str:
+        """Where it was moved from."""
+        return shown_from(self.root, self.step.source or self.path)
+
+    @property
+    def status(self) -> Status:
+        if self.step.source:
+            return "moved"
+        return "added" if not self.step.before else "modified" if self.step.after else "deleted"
+
+    @property
+    def is_folder(self) -> bool:
+        return all(version.is_folder for version in (self.step.before, self.step.after) if version)
+
+    @property
+    def is_git(self) -> bool:
+        """One of git's own files, such as a ref or the index."""
+        return repositories.git_folder_of(self.path) is not None
+
+
+class FileDiff(NamedTuple):
+    # The hunks, without a header.
+    text: str = ""
+    # Why there are none, as in "binary".
+    note: str = ""
+    is_cut: bool = False
+    # Lines. If the diff is cut, only those in `text`.
+    added: int = 0
+    removed: int = 0
+
+
+def files_of(history: History, changes: Sequence[Change], paths: Sequence[str] = ()) -> list[FileChange]:
+    """One for each file, unless somebody else changed it in between. Git's objects are left out."""
+    folded: list[Step] = []
+    last: dict[str, int] = {}
+    for step in steps_of(history, changes, paths):
+        at = last.get(step.path)
+        if step.source:
+            last.pop(step.source, None)
+            last.pop(step.path, None)
+            folded.append(step)
+        elif at is not None and same_content(folded[at].after, step.before):
+            folded[at] = folded[at]._replace(after=step.after)
+        elif not repositories.is_object(step.path):
+            last[step.path] = len(folded)
+            folded.append(step)
+    files = [FileChange(changes[-1].roots[0], step) for step in folded if not same(step.before, step.after)]
+    return sorted(files, key=lambda file: (file.is_git, file.path))
+
+
+def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *, exact: bool = False) -> FileDiff:
+    """With `max_bytes`, the text and the time spent comparing are bounded, however large the file.
+
+    With `exact`, each character of the text stands for one byte of the file, as in Latin-1, so that it can be applied.
+    """
+    _, before, after, source = file.step
+    versions = [version for version in (before, after) if version]
+    if any(version.flags & (DENIED | SECRET_ALIAS) for version in versions):
+        return FileDiff(note="denied, so never saved")
+    if source or file.is_folder or same_content(before, after):
+        return FileDiff(note="not covered" if any(version.is_opaque for version in versions) else "")
+    if (size := max(version.size for version in versions)) > WHOLE_FILE_BYTES:
+        return FileDiff(note=f"too large to compare, at {readable_size(size)}")
+    try:
+        if any(_is_large_binary(history, version) for version in versions):
+            return FileDiff(note="binary")
+        new, old = (_content(history, file, version) for version in (after, before))
+    except DamagedError as error:
+        return FileDiff(note=str(error))
+    encodings = [encoding_of(data[:_STRIDE], whole=len(data) <= _STRIDE) for data in (old, new)]
+    if any(map(is_binary, (old, new), encodings)):
+        return FileDiff(note="binary")
+    if any(encoding.unit > 1 for encoding in encodings):
+        old, new = encodings[0].decode(old).encode(), encodings[1].decode(new).encode()
+        encodings = [encoding_of(b"")] * 2
+    skipped, old, new = _without_shared_ends(old, new)
+    is_cut = max_bytes is not None and max(len(old), len(new)) > 8 * max_bytes
+    if is_cut and max_bytes:
+        old, new = old[: 8 * max_bytes], new[: 8 * max_bytes]
+    codecs = ["latin-1" if exact else encoding.codec for encoding in encodings]
+    sides = [hunks.split_lines(str(data, codec, "replace")) for data, codec in zip((old, new), codecs, strict=True)]
+    return _collect(hunks.hunks(sides[0], sides[1], skipped), max_bytes, is_cut)
+
+
+def _collect(lines: Iterator[str], max_bytes: int | None, is_cut: bool) -> FileDiff:
+    kept, size, signs = [], 0, {"+": 0, "-": 0, " ": 0, "@": 0}
+    for line in lines:
+        signs[line[0]] += 1
+        size += len(line)
+        if max_bytes is not None and size > max_bytes:
+            kept.append(line[: max(len(line) - (size - max_bytes), 1)].rstrip("\n") + "\n")
+            is_cut = True
+            break
+        kept.append(line)
+    return FileDiff(
+        "".join(kept), "" if kept or is_cut else "only its encoding differs", is_cut, signs["+"], signs["-"]
+    )
+
+
+def _is_large_binary(history: History, version: Version) -> bool:
+    """Tells from the first bytes, which saves reading a folder of photos."""
+    if version.size <= _STRIDE or not (version.digest and history.contents.has(version.digest)):
+        return False
+    with contextlib.closing(history.contents.unchecked_chunks(version.digest)) as chunks:
+        start = next(chunks, b"")[:_STRIDE]
+    return is_binary(start, encoding_of(start, whole=False))
+
+
+def _content(history: History, file: FileChange, version: Version | None) -> bytes:
+    if version is None or version.is_folder:
+        return b""
+    if version.digest and not history.has_content(version.digest):
+        # Format 1 kept no new contents, but the file may still have the last of them.
+        with contextlib.suppress(OSError), Tree([file.root]) as tree:
+            disk = Disk(history, tree, [])
+            if not version.inode and (now := disk.version(file.path, file.step)) and same_content(now, version):
+                disk.save(file.path, now)
+    if not (version.digest and history.has_content(version.digest)):
+        raise DamagedError("its content was not kept")
+    return history.contents.read(version.digest)
+
+
+def _without_shared_ends(old: bytes, new: bytes) -> tuple[int, bytes, bytes]:
+    """Cuts most of what a large file's versions share, but leaves context. Also gives the lines cut from the start."""
+    room, head, tail = min(len(old), len(new)), 0, 0
+    while head + _STRIDE <= room and old[head : head + _STRIDE] == new[head : head + _STRIDE]:
+        head += _STRIDE
+    while head + tail + _STRIDE <= room and (
+        old[-tail - _STRIDE : len(old) - tail] == new[-tail - _STRIDE : len(new) - tail]
+    ):
+        tail += _STRIDE
+    end = len(old) - tail
+    for _ in range(hunks.CONTEXT + 1):
+        head = old.rfind(b"\n", 0, max(head - 1, 0)) + 1
+        end = old.find(b"\n", end) + 1 or len(old)
+    return old.count(b"\n", 0, head), old[head:end], new[head : len(new) - (len(old) - end)]
+
+
+def header_of(file: FileChange, diff: FileDiff) -> str:
+    """Git's header, so that `git apply` and `patch -p1` take the diff."""
+    path, before, after, source = file.step
+    old, new = (_name(file.root, one) for one in (source or path, path))
+    lines = [f"diff --git {_quoted('a/' + old)} {_quoted('b/' + new)}"]
+    if source:
+        lines += [f"rename from {_quoted(old)}", f"rename to {_quoted(new)}"]
+    elif before and after and _git_mode(before) != _git_mode(after):
+        lines += [f"old mode {_git_mode(before)}", f"new mode {_git_mode(after)}"]
+    elif not (before and after) and (version := before or after):
+        lines.append(f"{'deleted' if before else 'new'} file mode {_git_mode(version)}")
+    if diff.text:
+        # A tab ends a name that holds a space.
+        end = "\t" if " " in new else ""
+        lines.append(f"--- {_quoted('a/' + old)}{end}" if before else "--- /dev/null")
+        lines.append(f"+++ {_quoted('b/' + new)}{end}" if after else "+++ /dev/null")
+    return "\n".join(lines) + "\n"
+
+
+def has_header(file: FileChange, diff: FileDiff) -> bool:
+    """False for what git's format cannot say, such as an empty folder or a change from mode 644 to 600."""
+    _, before, after, source = file.step
+    if file.is_folder or file.is_git or diff.note:
+        return False
+    if before and after and stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
+        return bool(diff.text)
+    return bool(diff.text or source or not (before and after) or _git_mode(before) != _git_mode(after))
+
+
+def _git_mode(version: Version) -> str:
+    return "120000" if stat.S_ISLNK(version.mode) else "100755" if version.mode & stat.S_IXUSR else "100644"
+
+
+def _name(root: str, path: str) -> str:
+    return path.removeprefix(root.rstrip(os.sep) + os.sep).replace(os.sep, "/").lstrip("/")
+
+
+def _quoted(name: str) -> str:
+    if name.isprintable() and not _ESCAPES.keys() & set(name):
+        return name
+    spelled = (
+        _ESCAPES.get(chr(byte), chr(byte)) if 32 <= byte < 127 else f"\\{byte:03o}" for byte in os.fsencode(name)
+    )
+    return f'"{"".join(spelled)}"'

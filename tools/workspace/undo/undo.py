@@ -1,0 +1,170 @@
+"""Taking changes back. An undo is itself a change, with an id of its own."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from tools.base.errors import ToolError
+from tools.base.protection import Protection, may_hold_config
+from tools.base.state import state_home
+from tools.base.wording import counted, is_within, readable
+from tools.workspace.changes.applying import Applier, carry_out, paths_of
+from tools.workspace.changes.disk import Disk
+from tools.workspace.changes.history.history import USER, Change, History
+from tools.workspace.changes.history.versions import Step, Version
+from tools.workspace.changes.locks import lock_paths
+from tools.workspace.changes.reversal import Plan, plan_reversal
+from tools.workspace.changes.tree import Tree
+from tools.workspace.snapshots.summary import listed, summarise
+from tools.workspace.snapshots.tracker import catch_up
+from tools.workspace.undo.selection import Chosen, Selection, choose, steps_of
+
+_CONFLICTS_NAMED = 10
+_NO_RULES = Protection(())
+
+
+class ConflictError(ToolError):
+    """Later work is in the way, so nothing was changed. The caller adds how to ask for the rest."""
+
+    def __init__(self, message: str, paths: list[str]) -> None:
+        super().__init__(message)
+        self.paths = paths
+
+
+class Undone(NamedTuple):
+    # Empty for a dry run.
+    undo_id: str
+    # Whole sentences.
+    summary: str
+    # The first few files, for the audit log.
+    path: str
+    # The hooks and configs that were left as they are. Undoing again with `configs` restores them.
+    configs: list[str]
+    changes: list[Change]
+
+
+class Limits(NamedTuple):
+    """What narrows an agent's undo."""
+
+    # Raises ToolError if the agent may not take these steps back.
+    check: Callable[[Sequence[Step]], None]
+    # More paths that count as executable config.
+    protected: Sequence[str]
+
+
+def undo(
+    history: History,
+    selection: Selection,
+    *,
+    agent: str = USER,
+    rest: bool = False,
+    configs: bool = False,
+    dry_run: bool = False,
+    limits: Limits | None = None,
+) -> Undone:
+    """`rest` goes on despite conflicts, which it leaves. `configs` includes hooks and configs that commands wrote."""
+    kept = catch_up(history)
+    for change in map(history.find, kept):
+        # Repeating an undo that was killed at its very end must not take back one change more.
+        if change.kind == "undo" and change.agent == agent and not dry_run:
+            return Undone(change.id, "An undo that was interrupted had in fact finished.", "", [], [])
+    if not history.exists():
+        _require_changes(choose(history, selection), selection)
+    with history.quota.paused():
+        chosen = choose(history, selection)
+        _require_changes(chosen, selection)
+        steps = steps_of(history, chosen.changes, selection.paths)
+        if not steps and selection.paths:
+            raise ToolError(
+                f"{_name(chosen.changes).capitalize()} did not change {listed(map(readable, selection.paths))}."
+            )
+        if limits:
+            limits.check(steps)
+        with Tree(_roots_of(chosen.changes)) as tree, lock_paths(state_home(), *paths_of(steps)):
+            for root in {tree.root_of(step.path) for step in steps}:
+                if not os.path.isdir(root):
+                    raise ToolError(f"The folder {readable(root)} is gone. Put it back first.")
+
+            def is_config(path: str, version: Version) -> bool:
+                return not configs and _is_config(tree.roots, limits.protected if limits else (), path, version)
+
+            plan = plan_reversal(Disk(history, tree, steps), steps, is_config)
+            _require_way(plan, chosen.changes, tree, rest)
+            names = listed(tree.shown(step.path) for step in plan.steps)
+            left = sorted(map(tree.shown, plan.configs))
+            undone = Undone("", _describe(plan, chosen, tree, dry_run), names, left, chosen.changes)
+            if dry_run:
+                return undone
+            is_whole = len(steps) == sum(map(history.count, chosen.changes))
+            pending = history.begin(agent, tree.roots, plan.steps, undoes=chosen.changes if is_whole else [])
+            tree.close()
+            carry_out(history, pending, Applier(tree, history.contents.chunks, plan.in_place, restoring=True))
+    return undone._replace(undo_id=pending.id)
+
+
+def _roots_of(changes: Sequence[Change]) -> list[str]:
+    return [root for change in changes for root in change.roots]
+
+
+def _require_changes(chosen: Chosen, selection: Selection) -> None:
+    if not chosen.changes:
+        whose = f" by agent {readable(selection.agent)}" if selection.agent is not None else ""
+        when = " since then" if selection.since is not None else ""
+        message = f"There is no change left to undo{whose}{when} in this folder's history. {_passed_over(chosen)}"
+        raise ToolError(message.strip())
+
+
+def _require_way(plan: Plan, changes: list[Change], tree: Tree, rest: bool) -> None:
+    if plan.conflicts and not rest:
+        paths = sorted(plan.conflicts)
+        named = "; ".join(f"{tree.shown(path)} {plan.conflicts[path]}" for path in paths[:_CONFLICTS_NAMED])
+        more = f"; and {len(paths) - _CONFLICTS_NAMED:,} more" if len(paths) > _CONFLICTS_NAMED else ""
+        message = f"Nothing was changed, as undoing {_name(changes)} would overwrite later work: {named}{more}."
+        raise ConflictError(message, [tree.shown(path) for path in paths])
+    # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
+    if not (plan.steps or plan.conflicts or plan.lost or plan.configs) and all(change.undone for change in changes):
+        raise ToolError(f"Everything is already as it was before {_name(changes)}.")
+
+
+def _is_config(roots: Sequence[str], protected: Sequence[str], path: str, version: Version) -> bool:
+    if version.is_entered or (version.is_file and path.endswith(".sample")):
+        return False
+    for root in roots:
+        name = path[len(root) :].lstrip(os.sep).replace(os.sep, "/") if is_within(path, root) else ""
+        may_stand_for_folder = version.is_folder or stat.S_ISLNK(version.mode)
+        if _NO_RULES.is_executable_config(name) or (may_stand_for_folder and may_hold_config(name)):
+            return True
+    return any(is_within(path, place) for place in protected)
+
+
+def _name(changes: Sequence[Change]) -> str:
+    if len(changes) > 1:
+        return counted(len(changes), "change")
+    command = readable(changes[0].command)
+    return f"change {changes[0].id}" + (f" (`{command[:60]}{'…' if command[60:] else ''}`)" if command else "")
+
+
+def _describe(plan: Plan, chosen: Chosen, tree: Tree, dry_run: bool) -> str:
+    name = _name(chosen.changes)
+    if not plan.steps:
+        sentences = [f"{name[0].upper()}{name[1:]} left nothing that undo can take back."]
+    elif dry_run:
+        sentences = [f"Take back {name}: {summarise(plan.steps, tree.shown, ('revert', 'restore', 'remove'))}."]
+    else:
+        sentences = [f"Took back {name}: {summarise(plan.steps, tree.shown, ('reverted', 'restored', 'removed'))}."]
+    for paths, reason in (
+        (plan.conflicts, "for the sake of later work"),
+        (plan.lost, "as the history has no copy"),
+        (plan.configs, "as programs outside the sandbox obey such files"),
+    ):
+        if paths:
+            sentences.append(f"Left as it is, {reason}: {listed(map(tree.shown, sorted(paths)))}.")
+    return " ".join([*sentences, _passed_over(chosen)]).strip()
+
+
+def _passed_over(chosen: Chosen) -> str:
+    if not chosen.passed_over:
+        return ""
+    ids = listed(change.id for change in chosen.passed_over)
+    return f"What changed during a job, or under two agents' commands, is undone only by its id: {ids}."
