@@ -19,8 +19,9 @@ _DIFFS_SHOWN = 10
 
 
 class Edit(Arguments):
-    old: str
-    new: str
+    # Both are needed, but saying so in the schema would cost tokens in every request.
+    old: str | None = None
+    new: str | None = None
     path: str | None = None
     replace_all: bool | None = None
 
@@ -59,13 +60,14 @@ def preview(arguments: EditFile, context: Context) -> Result:
 def _edits_of(arguments: EditFile) -> list[tuple[str, Edit]]:
     """Each with its path. An edit that is given beside `edits` comes first."""
     edits = list(arguments.edits or ())
-    if arguments.old is not None and arguments.new is not None and (arguments.old or not edits):
+    if arguments.old or arguments.new or not edits:
         edits.insert(0, Edit.model_construct(old=arguments.old, new=arguments.new))
-    elif arguments.old or arguments.new or not edits:
-        missing = "old" if not arguments.old else "new"
-        raise ToolError(
-            f"edit_file needs the argument {missing!r}. Give path, old and new, or a list of them as edits."
-        )
+    for number, edit in enumerate(edits, 1):
+        if edit.old is None or edit.new is None:
+            missing, where = "old" if edit.old is None else "new", f" in edit {number}" if arguments.edits else ""
+            raise ToolError(
+                f"edit_file needs the argument {missing!r}{where}. Give old and new, or a list of them as edits."
+            )
     if not arguments.path and not all(edit.path for edit in edits):
         raise ToolError(f"edit_file needs the argument 'path'{', or one in each edit' if arguments.edits else ''}.")
     return [(edit.path or arguments.path or "", edit) for edit in edits]
@@ -80,7 +82,9 @@ def _make(edits: list[tuple[str, Edit]], change: Transaction, arguments: EditFil
             continue
         everywhere = arguments.replace_all if edit.replace_all is None else edit.replace_all
         try:
-            result = editing.replace(editing.require_text(file.shown, file.data), edit.old, edit.new, everywhere)
+            result = editing.replace(
+                editing.require_text(file.shown, file.data), edit.old or "", edit.new or "", everywhere
+            )
         except ToolError as error:
             if len(edits) == 1:
                 raise
@@ -104,7 +108,7 @@ def _line_about(file: File, edits: list[editing.Edit]) -> str:
 
 TOOL = Tool(
     "edit_file",
-    "Replace exact text; old must occur once unless replace_all. edits: all or none",
+    "Replace exact text; old must be unique unless replace_all",
     EditFile,
     edit_file,
     DESTRUCTIVE,

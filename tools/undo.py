@@ -72,7 +72,7 @@ def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
 
 TOOL = Tool(
     "undo",
-    "Take back your last change, a command's too",
+    "Revert your last edit or command",
     Undo,
     undo,
     DESTRUCTIVE,

@@ -145,7 +145,7 @@ async def test_several_edits_are_one_change_with_one_confirmation(ws):
         ({"path": "b", "old": "onw two", "new": "x"}, "Edit 2: `old` was not found in b"),
         ({"path": "missing", "old": "one", "new": "x"}, "missing was not found"),
         ({"path": ".env", "old": "one", "new": "x"}, "off limits"),
-        ({"path": "b", "old": "one"}, "edits.1.new"),
+        ({"path": "b", "old": "one"}, "'new' in edit 2"),
         ({"old": "one", "new": "x"}, "or one in each edit"),
         ({"path": "a", "old": "1", "new": "one"}, "nothing was changed"),
     ],

@@ -18,7 +18,7 @@ def is_read_only(command: str) -> bool:
         return False
     try:
         parser = Parser(command, Budget())
-        return all(map(_reads, parser.commands())) and not parser.broken
+        return all(map(_reads, parser.commands())) and not parser.has_syntax_error
     except LimitError:
         return False
 

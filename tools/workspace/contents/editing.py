@@ -10,7 +10,7 @@ from tools.base.encoding import Encoding, encoding_of, is_binary, line_end_of, l
 from tools.base.errors import ToolError
 from tools.base.limits import MIB, WHOLE_FILE_BYTES
 from tools.documents.kinds import kind_of
-from tools.workspace.contents import nearest
+from tools.workspace.contents import editing_hints
 
 _LINE_END = re.compile(r"\r?\n")
 _LINES_NAMED = 10
@@ -103,7 +103,7 @@ def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
         spans = (span for span in spans if text[span[0] - 1 : span[0]] != "\r")
     first = list(itertools.islice(spans, _LINES_NAMED + 1))
     if not first:
-        hint = nearest.describe(text.replace(newline, "\n"), old)
+        hint = editing_hints.nearest(text.replace(newline, "\n"), old)
         raise ToolError(f"`old` was not found in {file.name}. {hint}")
     if len(first) > 1 and not everywhere:
         lines = ", ".join(str(text.count(newline, 0, start) + 1) for start, _ in first[:_LINES_NAMED])

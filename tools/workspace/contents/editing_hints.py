@@ -18,7 +18,7 @@ _MARGIN = 40
 _AS_TYPED = str.maketrans("‘’‚‛′“”„‟″«»‐‑‒–—−…", '\'\'\'\'\'"""""""------.')
 
 
-def describe(text: str, old: str) -> str:
+def nearest(text: str, old: str) -> str:
     """A sentence, and the text as the file has it. The lines of both end in LF."""
     found = _in_long_line(text, old) or _by_lines(text, old)
     if not found:
