@@ -25,6 +25,7 @@ TOOL_NAMES = (
     "count_file_types",
     "run_command",
     "manage_job",
+    "undo",
     "current_time",
     "search_web",
 )

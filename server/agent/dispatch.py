@@ -35,7 +35,7 @@ class Agent:
         self.settings = settings
         self.catalog = publish(settings)
         self._journal = Journal(configuration.state, settings.name)
-        self._runtime = Runtime(configuration, settings, self.catalog.setup.has_jobs, self._journal)
+        self._runtime = Runtime(configuration, settings, self.catalog.setup, self._journal)
         self._built_on = sandbox_settings(configuration, settings, self.catalog.setup.has_jobs)
         # Calls in flight, and those of them that wait for a confirmation.
         self._in_flight = self._waiting = 0
@@ -71,7 +71,7 @@ class Agent:
         old = self._runtime
         lost_commands = self.catalog.setup.has_commands and not catalog.setup.has_commands
         if built_on != self._built_on or lost_commands:
-            self._runtime = Runtime(configuration, settings, catalog.setup.has_jobs, self._journal)
+            self._runtime = Runtime(configuration, settings, catalog.setup, self._journal)
         tools_changed = catalog.definitions != self.catalog.definitions
         self.settings, self.catalog, self._built_on = settings, catalog, built_on
         self._runtime.context = self._runtime.context._replace(search=settings.search)

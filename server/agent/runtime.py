@@ -3,6 +3,7 @@
 import hashlib
 
 from server.agent.journal import Journal
+from server.agent.keys import KEY_START
 from server.agent.running import RunningCommands
 from server.settings.configuration import AgentSettings, Configuration
 from tools.base.grant_kinds import KINDS
@@ -11,8 +12,9 @@ from tools.base.protection import Protection
 from tools.documents.converter import Converter
 from tools.scheduling import Scheduler
 from tools.shell import readers
+from tools.shell.recorder import Recorder
 from tools.shell.shell import Shell
-from tools.tool import Context
+from tools.tool import Context, Setup
 from tools.workspace.workspace import Workspace
 
 # These keys of `safety` are read afresh at each use. A change of any other needs a new sandbox.
@@ -22,11 +24,12 @@ _LIVE_KEYS = frozenset(["require_confirmation", *(kind.key for kind in KINDS.val
 def sandbox_settings(configuration: Configuration, settings: AgentSettings, has_jobs: bool) -> object:
     """All that a `Runtime` is built on. While it stays equal, a reload of the settings can keep the jobs running."""
     fixed = settings.safety.model_dump(exclude=set(_LIVE_KEYS))
-    return fixed, settings.roots, configuration.others_roots(settings), configuration.own_files, has_jobs
+    places = settings.roots, configuration.others_roots(settings), configuration.own_files
+    return fixed, places, has_jobs, configuration.history_bytes
 
 
 class Runtime:
-    def __init__(self, configuration: Configuration, settings: AgentSettings, has_jobs: bool, journal: Journal) -> None:
+    def __init__(self, configuration: Configuration, settings: AgentSettings, setup: Setup, journal: Journal) -> None:
         safety, state = settings.safety, configuration.state
         protection = Protection(safety.deny_paths, configuration.own_files)
         # Hashed, since two names may differ only in a way that the disk ignores.
@@ -46,7 +49,7 @@ class Runtime:
             safety,
             protection,
             folder,
-            jobs=has_jobs,
+            jobs=setup.has_jobs,
             hidden=hidden,
             log_alert=journal.alert,
             grants=self.grants,
@@ -58,10 +61,14 @@ class Runtime:
         self.context = Context(self.workspace, self.shell, settings.search)
         self.scheduler = Scheduler(self.workspace)
         self._running = RunningCommands(state, settings.name, journal)
-        self.shell.hooks.append(self._running)
+        self._recorder = Recorder(
+            self.workspace, safety, configuration.history_bytes, has_commands=setup.has_commands, secrets=KEY_START
+        )
+        self.shell.hooks += [self._running, self._recorder]
 
     async def aclose(self) -> None:
         self.grants.close()
         await self.shell.aclose()
         self._running.close()
+        await self._recorder.aclose()
         self.workspace.close()

@@ -25,7 +25,8 @@ SUMMARIES = {
     "allow": "Answer an agent's requests, and grant or revoke rights",
     "jobs": "Show or stop the commands that run now",
     "log": "Show who did what",
-    "undo": "Take back a change made by a file tool",
+    "undo": "Take back what an agent changed, by a file tool or a command",
+    "diff": "Show what an agent changed",
 }
 
 

@@ -26,7 +26,7 @@ _LABELS = {"path": "", "to": "-> ", "command": "$ ", "id": "job "}
 _POLL_SECONDS = 0.2
 
 
-def _moment(context: click.Context, parameter: click.Parameter, text: str | None) -> str:
+def parse_moment(context: click.Context, parameter: click.Parameter, text: str | None) -> str:
     """Parse --since into the log's own time format, which sorts as text."""
     if text is None:
         return ""
@@ -46,7 +46,7 @@ def _moment(context: click.Context, parameter: click.Parameter, text: str | None
 @click.option("--tool", metavar="NAME", multiple=True, help="Only calls of this tool.")
 @click.option("--outcome", type=click.Choice(_OUTCOMES), multiple=True, help="Only calls that ended this way.")
 @click.option("--match", metavar="TEXT", default="", help="Only calls whose path or command holds TEXT, in any case.")
-@click.option("--since", metavar="WHEN", callback=_moment, help="An age such as 2h, or an ISO 8601 time.")
+@click.option("--since", metavar="WHEN", callback=parse_moment, help="An age such as 2h, or an ISO 8601 time.")
 @click.option("--last", "-n", type=click.IntRange(0, sys.maxsize), metavar="N", help="Only the newest N.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing calls as they end.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object on each line.")

@@ -1,6 +1,7 @@
 """The folders, the settings file and the flags, resolved once into what each agent gets."""
 
 import itertools
+import math
 import os
 import sys
 from collections.abc import Mapping, Sequence
@@ -10,6 +11,7 @@ from typing import NamedTuple
 
 from server.settings.schema import DEFAULT_AGENT, AgentSection, NamedAgentSection, ToolEntry, read_settings
 from tools.base.errors import RefusedError, SetupError
+from tools.base.limits import HISTORY_BYTES
 from tools.base.safety import Safety, SandboxName
 from tools.base.state import state_folder, state_home
 from tools.base.wording import readable
@@ -55,6 +57,7 @@ class Configuration:
     own_files: tuple[Path, ...]
     warnings: tuple[str, ...]
     has_file: bool = False
+    history_bytes: float = HISTORY_BYTES
 
     @property
     def state(self) -> Path:
@@ -116,7 +119,10 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
         _refuse_nesting(named)
     default = resolve(DEFAULT_AGENT, shared, served)
     every_root = [root for agent in (default, *(named or {}).values()) for root in agent.roots]
-    return Configuration(served, default, named, _own_files(config, every_root), tuple(warnings), config is not None)
+    size = file.history.max_size if file else HISTORY_BYTES
+    history_bytes = math.inf if size == "unlimited" else int(size)
+    own_files = _own_files(config, every_root)
+    return Configuration(served, default, named, own_files, tuple(warnings), config is not None, history_bytes)
 
 
 def served_folder(folder: Path) -> Path:

@@ -4,11 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+)
 
 from tools.base.encoding import decode, encoding_of
 from tools.base.errors import SetupError, cause_of
-from tools.base.limits import MIB
+from tools.base.limits import HISTORY_BYTES, MIB
 from tools.base.safety import Safety
 from tools.base.wording import readable
 
@@ -75,6 +84,13 @@ class SearchSection(_Section):
     )
 
 
+class HistorySection(_Section):
+    max_size: ByteSize | Literal["unlimited"] = Field(
+        default=ByteSize(HISTORY_BYTES),
+        description="The disk space for [undo](undo.md), as in `500MB`. `unlimited` lifts the cap; `0` turns it off",
+    )
+
+
 class SettingsFile(_Section):
     agent: Annotated[AgentSection, BeforeValidator(_or_empty)] = Field(default_factory=AgentSection)
     agents: (
@@ -85,6 +101,7 @@ class SettingsFile(_Section):
         | None
     ) = None
     search: Annotated[SearchSection, BeforeValidator(_or_empty)] = Field(default_factory=SearchSection)
+    history: Annotated[HistorySection, BeforeValidator(_or_empty)] = Field(default_factory=HistorySection)
 
 
 def read_settings(path: Path) -> SettingsFile:

@@ -45,7 +45,7 @@ class Workspace:
         self.protection = protection
         self.state = state
         self.grants = grants or Grants(Safety(), roots)
-        self.changes = Changes(state, roots)
+        self.changes = Changes(state, roots, self.grants.agent)
         self.converter = converter or Converter()
         # Lets a search have ripgrep walk the tree: see `search.prefilter`.
         self.confine_thread = confine_thread
@@ -59,6 +59,7 @@ class Workspace:
         self._aliases = {str(root): Aliases(str(root), protection) for root in roots}
 
     def close(self) -> None:
+        self.changes.close()
         self.disks.close()
         self.converter.close()
 

@@ -19,6 +19,12 @@ class Disks:
         self._lock = threading.Lock()
         self._are_local = False
         self._table: int | None = None
+        self._mounts: dict[str, bool] = {}
+
+    def mounts(self) -> dict[str, bool]:
+        """Each folder, and each mount point in one, with whether its own disk is local. Empty but on Linux."""
+        self.are_local()
+        return self._mounts
 
     def are_local(self) -> bool:
         """Cheap to repeat: the mount table is read again only when the kernel says that it has changed."""
@@ -37,6 +43,11 @@ class Disks:
             self._are_local = False
             filesystems = _filesystems_by_mount_point()
             self._are_local = all(_is_local(folder, filesystems) for folder in self._folders)
+            inside = [point for point in filesystems if any(is_within(point, folder) for folder in self._folders)]
+            self._mounts = {
+                point: filesystems.get(_holder(point, filesystems)) in _LOCAL_FILESYSTEMS
+                for point in (*self._folders, *inside)
+            }
             return self._are_local
 
     def close(self) -> None:
@@ -53,7 +64,11 @@ def _filesystems_by_mount_point() -> dict[str, str]:
         return {unescape(row[4]): unescape(row[row.index(b"-") + 1]) for row in map(bytes.split, table)}
 
 
+def _holder(folder: str, filesystems: dict[str, str]) -> str:
+    return max((point for point in filesystems if is_within(folder, point)), key=len, default="")
+
+
 def _is_local(folder: str, filesystems: dict[str, str]) -> bool:
-    holder = max((point for point in filesystems if is_within(folder, point)), key=len, default="")
+    holder = _holder(folder, filesystems)
     below = (point for point in filesystems if is_within(point, folder))
     return all(filesystems.get(point) in _LOCAL_FILESYSTEMS for point in (holder, *below))

@@ -72,6 +72,23 @@ class Folder:
     def make_folder(self, name: str) -> None:
         os.mkdir(name, dir_fd=self._fd)
 
+    def make_link(self, name: str, target: str) -> None:
+        os.symlink(target, name, dir_fd=self._fd)
+
+    def set_mode(self, name: str, mode: int) -> None:
+        try:
+            os.chmod(name, mode, dir_fd=self._fd, follow_symlinks=False)
+        except (NotImplementedError, ValueError):
+            # The C library is too old to change a mode without following a link, or `name` is a link.
+            descriptor = self.open(name)
+            try:
+                os.fchmod(descriptor, mode)
+            finally:
+                os.close(descriptor)
+
+    def set_time(self, name: str, nanoseconds: int) -> None:
+        os.utime(name, ns=(nanoseconds, nanoseconds), dir_fd=self._fd, follow_symlinks=False)
+
     def remove_folder(self, name: str) -> None:
         os.rmdir(name, dir_fd=self._fd)
 

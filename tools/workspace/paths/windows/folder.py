@@ -138,6 +138,21 @@ class Folder:
     def make_folder(self, name: str) -> None:
         os.close(kernel.create_at(self._fd, name, kernel.READ_DATA, kernel.AS_FOLDER))
 
+    def make_link(self, name: str, target: str) -> None:
+        raise OSError(errno.ENOTSUP, "links are not made on Windows")
+
+    def set_mode(self, name: str, mode: int) -> None:
+        """Windows has only a read-only attribute."""
+        with kernel.closing(kernel.open_at(self._fd, name, kernel.WRITE_ATTRIBUTES)) as descriptor:
+            others = os.fstat(descriptor).st_file_attributes & ~stat.FILE_ATTRIBUTE_READONLY
+            attributes = others if mode & stat.S_IWRITE else others | stat.FILE_ATTRIBUTE_READONLY
+            kernel.update(descriptor, kernel.BASICS, struct.pack("<32xI4x", attributes or stat.FILE_ATTRIBUTE_NORMAL))
+
+    def set_time(self, name: str, nanoseconds: int) -> None:
+        ticks_since_1601 = nanoseconds // 100 + 116_444_736_000_000_000
+        with kernel.closing(kernel.open_at(self._fd, name, kernel.WRITE_ATTRIBUTES)) as descriptor:
+            kernel.update(descriptor, kernel.BASICS, struct.pack("<16xq16x", ticks_since_1601))
+
     def remove_folder(self, name: str) -> None:
         self._delete(name, kernel.AS_FOLDER)
 
