@@ -95,7 +95,7 @@ def test_state_in_appdata_and_in_a_store_apps_copy_of_it_opens(ws, tmp_path):
     packaged = local / "Packages" / "Claude_x" / "LocalCache" / "Local"
     for name, place in (("a.txt", local), ("b.txt", packaged)):
         there = {**os.environ, "XDG_STATE_HOME": str(place)}
-        assert cli("key", ws, name[0], env=there).returncode == 0
+        assert cli("key", name[0], ws, env=there).returncode == 0
         assert cli("call", ws, "list_files", f"path={name}", env=there).returncode == 1
     moved = {**os.environ, "XDG_STATE_HOME": "", "LOCALAPPDATA": str(local), "USERPROFILE": str(home)}
     lines = [json.loads(line) for line in cli("log", ws, "--json", env=moved).stdout.splitlines()]
