@@ -26,10 +26,12 @@ def matches(test, subject, is_folder):
     kind, *values = test
     if kind == "require-all":
         return all(matches(value, subject, is_folder) for value in values)
+    if kind == "require-any":
+        return any(matches(value, subject, is_folder) for value in values)
     if kind == "require-not":
         return not matches(values[0], subject, is_folder)
     if kind == "vnode-type":
-        return is_folder
+        return is_folder and values == ["DIRECTORY"]
     if kind.endswith("regex"):
         return bool(re.search(values[0].encode(), subject.encode(), re.DOTALL))
     if kind == "subpath":

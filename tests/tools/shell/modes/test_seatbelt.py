@@ -22,19 +22,20 @@ from tools.base.safety import Safety
 from tools.shell.modes import seatbelt
 from tools.shell.modes.seatbelt.shims import with_shims
 from tools.shell.network.hosts import local_ports
-from tools.shell.policy import Access, Policy
+from tools.shell.policy import Access, Existing, Policy
 from tools.shell.runner.processes import Groups
 
 ROOT = '/Users/me/my "app" (v1.2)'
 PROXY_PORT = 50000
+REPOSITORY = Existing(config=(f"{ROOT}/.git",))
 
 
-def profile_of(root=ROOT, **settings):
+def profile_of(root=ROOT, existing=REPOSITORY, **settings):
     safety, roots = Safety(**settings), (Path(root),)
     protection, grants = Protection(safety.deny_paths), Grants(safety, roots)
-    policy = Policy(roots, safety, protection, Path("/state/agent"), (), grants)
+    policy = Policy(roots, safety, protection, Path("/state/agent"), (), grants, existing=existing)
     policy = replace(policy, proxy_port=PROXY_PORT, local_ports=tuple(local_ports(safety.allow_hosts)))
-    access = Access(["/opt", "/state/agent/output"], [root], ["/state", "/opt/other"], [], [], {}, [])
+    access = Access(["/opt", "/state/agent/output"], [root, "/temp"], ["/state", "/opt/other"], [], [], {}, [])
     return Profile(seatbelt.profile(policy, access, [f"{root}/conf/settings.yaml"]))
 
 
@@ -48,6 +49,42 @@ def test_the_profile_grants_only_what_access_lists():
     assert not profile.removes(f"{ROOT}/conf")
     assert not profile.writes("/state/agent/output/a")
     assert (profile.reads("/state/agent/shims/mktemp"), profile.writes("/state/agent/shims/mktemp")) == (True, False)
+
+
+def test_a_new_repository_and_a_scaffold_can_be_made_but_no_hook_and_no_config_at_the_top():
+    profile = profile_of(existing=Existing())
+    folders = [".git", ".git/hooks", "app/.git", ".vscode", ".github", "app/.claude"]
+    assert all(profile.creates(f"{ROOT}/{name}", is_folder=True) for name in folders)
+    assert not any(profile.creates(f"{ROOT}/{name}", is_folder=True) for name in (".claude", ".cursor", ".idea"))
+    made = [
+        ".git/config",
+        "app/.git/hooks/pre-push.sample",
+        "app/.vscode/tasks.json",
+        ".vscode/extensions.json",
+        ".env",
+    ]
+    refused = [".git/hooks/pre-push", "app/.git/hooks/pre-push", ".vscode/tasks.json", ".github/hooks/a", ".mcp.json"]
+    assert [name for name in made + refused if profile.creates(f"{ROOT}/{name}")] == made
+    assert not (profile.reads(f"{ROOT}/.env"))
+    assert not (profile.removes(f"{ROOT}/.env"))
+
+
+def test_grants_open_only_what_they_name():
+    denied = tuple(f"{ROOT}/{name}" for name in (".env", ".env.local"))
+    granted = [f"{ROOT}/.cursor/mcp.json", "/Users/me"]
+    profile = profile_of(existing=Existing(denied=denied), use_paths=denied[:1], write_paths=granted)
+    assert [profile.reads(path) for path in denied] == [True, False]
+    assert not any(profile.writes(path) or profile.removes(path) for path in denied)
+    assert profile.creates(f"{ROOT}/.cursor", is_folder=True)
+    assert [profile.creates(f"{ROOT}/.cursor/{name}") for name in ("mcp.json", "hooks.json")] == [True, False]
+
+
+def test_with_too_many_files_to_list_their_names_are_closed_everywhere():
+    many = [f"{ROOT}/{number}" for number in range(1000)]
+    existing = Existing(denied=tuple(f"{path}/.env" for path in many), config=tuple(f"{path}/.git" for path in many))
+    profile = profile_of(existing=existing)
+    assert not any(profile.writes(f"{many[-1]}/{name}") for name in (".env", ".git/config"))
+    assert (profile.reads("/temp/moved/.env"), profile.reads("/temp/moved/a")) == (False, True)
 
 
 def test_other_processes_keep_their_environment_and_files_that_are_only_read_stay_as_they_are():

@@ -20,6 +20,9 @@ from tools.base.globs import STAR, is_wildcard, path_regex, token_regex, token_r
 
 # One string of about 1,023 bytes makes `sandbox-exec` refuse the whole profile.
 MAX_STRING_BYTES = 1000
+# The most files of one kind that are named one by one. Thousands take seconds to compile, and the profile is passed
+# as one argument.
+MAX_LISTED = 200
 
 _PRINTABLE = [chr(code) for code in range(32, 127) if chr(code) != "/"]
 # Regex engines disagree on these inside brackets, so they are never put there.
@@ -45,13 +48,17 @@ def where(kind: str, text: str) -> str:
     return f'({kind} "{quoted}")'
 
 
+def all_of(filters: Sequence[str]) -> str:
+    return filters[0] if len(filters) == 1 else f"(require-all {' '.join(filters)})"
+
+
+def any_of(filters: Sequence[str]) -> str:
+    assert filters, "with no filter, it would not mean none"
+    return filters[0] if len(filters) == 1 else f"(require-any {' '.join(filters)})"
+
+
 def unless(wanted: str, exceptions: Iterable[str]) -> str:
-    negations = "".join(f" (require-not {exception})" for exception in exceptions)
-    return f"(require-all {wanted}{negations})" if negations else wanted
-
-
-def folders_only(wanted: str) -> str:
-    return f"(require-all {wanted} (vnode-type DIRECTORY))"
+    return all_of([wanted, *(f"(require-not {exception})" for exception in exceptions)])
 
 
 def escape(text: str) -> str:

@@ -1,0 +1,111 @@
+"""The profile follows the workspace. Commands run unconfined here, and a model judges their profile."""
+
+import subprocess
+import sys
+
+import pytest
+
+if sys.platform == "win32":
+    pytest.skip("needs POSIX", allow_module_level=True)
+
+from tests.support import open_tools
+from tests.tools.shell.modes.seatbelt_model import Profile
+from tools.shell.modes import seatbelt
+from tools.shell.posix import selfcheck
+from tools.workspace.watching import inotify
+
+pytestmark = pytest.mark.anyio
+
+
+class Mac:
+    def __init__(self, tools, folder):
+        self.tools, self._file = tools, folder / "profile"
+
+    async def run(self, command="true", **options):
+        result = await self.tools.run_command(command=command, **options)
+        assert not result.failed, result
+        return result
+
+    async def profile(self):
+        """The one that the next command gets."""
+        await self.run()
+        return Profile(self._file.read_text())
+
+
+@pytest.fixture
+async def mac(ws, tmp_path, monkeypatch):
+    def wrapper(_, *arguments):
+        script = 'printf %s "$1" > "$0"; shift; exec "$@"'
+        return ["/bin/sh", "-c", script, str(tmp_path / "profile"), seatbelt.profile(*arguments)]
+
+    async def passes(*_):
+        pass
+
+    monkeypatch.setattr(seatbelt.Seatbelt, "platforms", (sys.platform,))
+    monkeypatch.setattr(seatbelt.Seatbelt, "wrapper", wrapper)
+    monkeypatch.setattr(selfcheck, "check", passes)
+    monkeypatch.setattr(inotify, "share_of_watches", lambda: 0)
+    async with open_tools(ws, sandbox="seatbelt") as tools:
+        yield Mac(tools, tmp_path)
+
+
+def git(folder, *words):
+    subprocess.run(["git", "-C", folder, *words], check=True, capture_output=True)
+
+
+async def test_a_denied_file_cannot_be_overwritten_or_carried_off_in_its_folder(mac, ws):
+    assert (await mac.profile()).creates(f"{ws}/api/v1/.env")
+    (ws / "api/v1").mkdir(parents=True)
+    (ws / "api/v1/.env").write_text("API_KEY=sk-0123456789abcdefghij\n")
+    (ws / "other-name").hardlink_to(ws / "api/v1/.env")
+    profile = await mac.profile()
+    assert not (profile.writes(f"{ws}/api/v1/.env"))
+    assert not (profile.reads(f"{ws}/other-name"))
+    assert [profile.removes(f"{ws}/{name}", is_folder=True) for name in ("api", "api/v1", "web")] == [
+        False,
+        False,
+        True,
+    ]
+    assert "sk-0123" not in (await mac.run("cat api/v1/.env")).text
+
+
+async def test_a_committed_env_file_is_open_until_it_is_changed(mac, ws):
+    (ws / "web").mkdir()
+    committed, local = ws / "web/.env.production", ws / "web/.env.local"
+    for path in (committed, local):
+        path.write_text("VITE_API=/api\n")
+    git(ws, "init")
+    git(ws, "add", committed)
+    profile = await mac.profile()
+    assert (profile.reads(str(committed)), profile.removes(str(committed))) == (True, True)
+    assert not profile.reads(str(local))
+    committed.write_text("VITE_API=/secret\n")
+    assert not (await mac.profile()).reads(str(committed))
+
+
+async def test_the_users_repositories_are_protected_and_a_commands_clone_stays_its_own(mac, ws):
+    await mac.run()
+    git(ws, "init", "theirs")
+    made = await mac.run("git init -q; git init -q clone; mkdir clone/.vscode; echo {} > clone/.vscode/settings.json")
+    assert not made.alert
+    profile = await mac.profile()
+    for project, is_open in ((ws, False), (ws / "theirs", False), (ws / "clone", True)):
+        assert profile.writes(f"{project}/.git/config") == is_open
+        assert profile.creates(f"{project}/.git/commondir") == is_open
+        assert profile.removes(f"{project}/.git", is_folder=True) == is_open
+
+
+async def test_config_that_a_command_may_have_made_is_reported_and_left_as_it_is(mac, ws):
+    moved = await mac.run('git init -q "$TMPDIR/a"; echo true > "$TMPDIR/a/.git/hooks/pre-commit"; mv "$TMPDIR/a" .')
+    assert "a/.git/hooks/pre-commit" in moved.alert
+    assert (ws / "a/.git/hooks/pre-commit").exists()
+    assert not (await mac.run("git -C a remote add origin ../b")).alert
+    assert "a/.git/config" in (await mac.run("git -C a config core.pager less")).alert
+
+
+async def test_what_only_the_user_can_have_saved_is_not_reported(mac, ws):
+    git(ws, "init")
+    await mac.run("sleep 60", background=True)
+    git(ws, "config", "core.pager", "less")
+    (ws / ".mcp.json").write_text("{}")
+    assert not (await mac.run()).alert
