@@ -11,6 +11,17 @@ from tools.base.safety import Safety
 from tools.shell.runner.paths import within
 
 
+class Existing(NamedTuple):
+    """Real paths in the workspace, for a mode whose rules must name them."""
+
+    denied: tuple[str, ...] = ()
+    # Denied files that are just as git has them.
+    committed: tuple[str, ...] = ()
+    # Each `.git`, `.vscode` or the like that holds the user's executable config, and what links in them lead to.
+    config: tuple[str, ...] = ()
+    linked: tuple[str, ...] = ()
+
+
 @dataclass(frozen=True)
 class Policy:
     roots: tuple[Path, ...]
@@ -24,6 +35,7 @@ class Policy:
     proxy_port: int = 0
     # The ports of this machine that `allow_hosts` names.
     local_ports: tuple[int, ...] = ()
+    existing: Existing = Existing()  # noqa: RUF009
     # Called with the guard's reports when no call is waiting to show them.
     on_reports: Callable[[list[str]], None] = lambda _: None
 

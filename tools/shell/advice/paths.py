@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from tools.base.grant_kinds import KindName
+from tools.base.protection import CLIENT_FOLDERS
 from tools.shell.access import git
 from tools.shell.advice import network
 from tools.shell.advice.advice import Advice
@@ -53,6 +54,8 @@ def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, acces
             for word in _WORD.findall(line)[:40]:
                 if advice := _about_path(word.rstrip("."), line, report.command, policy, mode, plan, access):
                     return advice
+    if "temp file for here document" in output:
+        return Advice("Apple's bash writes a here-document in the working folder. Run `cd $TMPDIR` first.")
     if _NO_FORK.search(output):
         return Advice(f"The sandbox allows {MAX_PROCESSES} processes and threads. Stop a job, or run fewer at once.")
     if mode.uses_landlock and not mode.has_namespaces and _NO_TERMINAL.search(output):
@@ -116,7 +119,7 @@ def _about_protected(path: str, name: str, policy: Policy) -> Advice | None:
         return Advice(f"{path} belongs to this server's program or settings, which commands cannot change.")
     if policy.protection.denying_rule(name):
         return Advice(f"{name} is kept from commands by deny_paths.", ("use", path))
-    if policy.protection.is_executable_config(name := name.removesuffix(".lock")):
+    if policy.protection.is_executable_config(name := name.removesuffix(".lock")) or name in CLIENT_FOLDERS:
         sentence = f"{name} is read-only in the sandbox, since programs outside obey it."
         return Advice(sentence, ("write", path.removesuffix(".lock")))
     return None

@@ -62,8 +62,11 @@ class _Folder(NamedTuple):
 class Index:
     """`refresh` may take seconds, and runs in a thread. `is_stale` is for the event loop, while none does."""
 
-    def __init__(self, trees: list[Tree], protection: Protection, own: list[str], *, is_local: bool) -> None:
-        self._is_local = is_local
+    def __init__(
+        self, trees: list[Tree], protection: Protection, own: list[str], *, is_local: bool, skip: tuple[str, ...] = ()
+    ) -> None:
+        """It does not enter folders whose name is in `skip`."""
+        self._is_local, self._skip = is_local, skip
         self._protection = protection
         self.roots = {tree.root: tree.name for tree in trees}
         self.own = frozenset(own)
@@ -186,7 +189,8 @@ class Index:
                         item = self._judge(entry, name, is_folder)
                     if item:
                         folder.items[entry.path] = item
-                    if is_folder and _is_worth_entering(name + entry.name, item) and entry.path not in self.roots:
+                    is_entered = is_folder and entry.name not in self._skip and entry.path not in self.roots
+                    if is_entered and _is_worth_entering(name + entry.name, item):
                         folder.subfolders[entry.name] = entry.inode()
         except (FileNotFoundError, NotADirectoryError):
             pass

@@ -16,6 +16,8 @@ class Mode:
     # The runner restricts itself with Landlock and seccomp. These know files and not names, so a guard must watch
     # the workspace for new files to protect.
     uses_landlock = False
+    # Its rules are fixed when it starts, so a survey lists the files that they must name.
+    uses_survey = False
 
     def obstacle(self, landlock_abi: int) -> str | None:
         """Why this machine cannot have the mode, where that is known without trying it."""

@@ -23,6 +23,7 @@ from tools.shell.policy import Policy
 from tools.shell.posix.connection import StartError, runner_code
 from tools.shell.posix.sandbox import Sandbox, Shared
 from tools.shell.posix.selfcheck import LeakError
+from tools.shell.survey import Survey
 
 assert sys.platform != "win32"
 
@@ -47,6 +48,7 @@ class PosixBackend(Backend, Hook):
         self._reviewers = 0
         self._why_not_stronger = ""
         self._secrets = SecretValues()
+        self._survey = Survey(policy, self._secrets)
         self._last_command = ""
         self._refusals: list[Advice] = []
         self._said: set[str] = set()
@@ -208,7 +210,7 @@ class PosixBackend(Backend, Hook):
             try:
                 if mode.confines and sys.platform not in mode.platforms:
                     raise StartError("this system does not have it")
-                shared = Shared(self._code, scratch, self._secrets, self._report)
+                shared = Shared(self._code, scratch, self._secrets, self._survey, self._report)
                 return await Sandbox.open(self._policy, mode, shared, self._network)
             except StartError as error:
                 failures.append(f"{mode.name}: {error}")
@@ -232,6 +234,7 @@ class PosixBackend(Backend, Hook):
     async def aclose(self) -> None:
         while self._transition or self._sandbox:
             await self.rest()
+        self._survey.close()
         await self._drop_scratch()
 
     async def _drop_scratch(self) -> None:

@@ -28,6 +28,7 @@ from tools.shell.posix.plan import build_plan, summarise, tracing
 from tools.shell.posix.watch import Watch
 from tools.shell.runner import wire
 from tools.shell.runner.paths import within_any
+from tools.shell.survey import Survey
 from tools.workspace.paths.disks import Disks
 
 assert sys.platform != "win32"
@@ -39,6 +40,7 @@ class Shared(NamedTuple):
     code: bytes
     scratch: Scratch
     secrets: SecretValues
+    survey: Survey
     report: Callable[[Findings], None]
 
 
@@ -67,8 +69,11 @@ class Sandbox:
             os.path.dirname(os.path.realpath(os.__file__)),
         ]
         self._watch: Watch | None = None
+        self._survey = shared.survey if mode.uses_survey else None
+        if self._survey:
+            self._survey.refresh(is_busy=False)
         self._sources = self._sources_of_rights()
-        self._rights = self._build_rights()
+        self._rights, self._enforced = self._build_rights(), shared.survey.existing
         # True once a right has changed in a way that only a new sandbox can have in full.
         self._is_outdated = False
         self._seeds = seeds.available() if mode.confines else []
@@ -82,7 +87,8 @@ class Sandbox:
         if mode.uses_landlock:
             self._connect_with_watch()
         else:
-            shared.secrets.follow(_denied_at_top(policy))
+            if not self._survey:
+                shared.secrets.follow(_denied_at_top(policy))
             self._connection = Connection(shared.code, self.plan, self._rights.wrapper)
 
     def _connect_with_watch(self) -> None:
@@ -145,7 +151,7 @@ class Sandbox:
         """Whether a command can start at once, because nothing has changed since the last one."""
         if not (self._is_local and self.is_open and self._has_its_folders()) or self._should_be_replaced():
             return False
-        if self._has_failed or self._sources != self._sources_of_rights():
+        if self._has_failed or self._survey or self._sources != self._sources_of_rights():
             return False
         return not self._watch or self._watch.is_settled()
 
@@ -180,15 +186,18 @@ class Sandbox:
         safety, roots = self._policy.grants.effective(), self._policy.roots
         named = [os.path.exists(path) for path in named_paths((*safety.read_paths, *safety.write_paths), roots[0])]
         worktrees = [_listing(f"{root}/.git/worktrees") for root in roots]
-        return safety, [named, worktrees, caches.signature()]
+        return safety, [named, worktrees, caches.signature(), self._shared.survey.existing]
 
     def _build_rights(self) -> _Rights:
         safety = self._policy.grants.effective()
         self._policy = policy = replace(self._policy, safety=safety, local_ports=tuple(local_ports(safety.allow_hosts)))
+        policy = replace(policy, existing=self._shared.survey.existing)
         plan, access = build_plan(policy, self.mode, self._shared.scratch)
         return _Rights(plan, access, self.mode.wrapper(policy, access, self._own))
 
     def _renew_rights(self) -> None:
+        if self._survey:
+            self._survey.refresh(is_busy=bool(self._connection.commands))
         if self._has_failed:
             # The user may since have put what was missing in a cache of theirs.
             self._has_failed, self._seeds = False, seeds.available()
@@ -235,11 +244,24 @@ class Sandbox:
     def start(self, command: str, listener: ProcessListener, interactive: bool) -> RunnerProcess:
         if self._watch:
             self._watch.note_command()
+        if self._survey:
+            self._survey.note_command(self._enforced)
         return self._connection.start(command, listener, interactive=interactive)
 
     async def settle(self, *, at_result: bool = False) -> None:
         if self._watch:
             await self._watch.settle(at_result=at_result)
+        if self._survey:
+            if at_result:
+                # A refresh for another call may have overlapped this command's start, and forgotten it.
+                self._survey.note_command(self._enforced)
+            await self._hear_survey(self._survey, refresh=at_result)
+
+    async def _hear_survey(self, survey: Survey, *, refresh: bool) -> None:
+        if refresh:
+            await asyncio.to_thread(survey.refresh, is_busy=bool(self._connection.commands))
+        if alerts := survey.take_alerts():
+            self._shared.report(Findings(alerts, [], []))
 
     async def aclose(self) -> None:
         self._connection.on_finish = lambda: None
@@ -250,6 +272,8 @@ class Sandbox:
         await asyncio.to_thread(self._connection.wait)
         if self._watch:
             await self._watch.aclose()
+        if self._survey:
+            await self._hear_survey(self._survey, refresh=True)
 
 
 def _listing(folder: str) -> list[str]:
