@@ -19,7 +19,7 @@ MARKDOWN = Language("markdown", "", "")
 _SCRIPT = (
     "class_declaration abstract_class_declaration internal_module",
     "function_declaration generator_function_declaration method_definition interface_declaration enum_declaration "
-    "type_alias_declaration abstract_method_signature",
+    "type_alias_declaration abstract_method_signature method_signature function_signature",
     "lexical_declaration variable_declaration expression_statement",
 )
 _C = (
