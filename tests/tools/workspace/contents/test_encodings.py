@@ -66,3 +66,14 @@ def test_any_utf8_is_read_as_that(start, text, times):
 @pytest.mark.parametrize("cut", range(1, 6))
 def test_a_part_may_end_inside_a_character(cut):
     assert encoding_of(b"a" * SAMPLE_BYTES + "汉字".encode()[:cut], whole=False).codec == "utf-8"
+
+
+@pytest.mark.anyio
+async def test_a_named_encoding_holds_for_edits_and_writes(tools, ws):
+    (ws / "a").write_bytes("Grüße\n".encode() * 30 + b"caf\xe9\n")
+    assert not (await tools.edit_file(path="a", old="ß", new="ſ", replace_all=True, encoding="utf-8")).failed
+    assert (ws / "a").read_bytes() == "Grüſe\n".encode() * 30 + b"caf\xe9\n"
+    assert not (await tools.write_file(path="b", content="Ł 5\n", encoding="cp1250")).failed
+    assert not (await tools.write_file(path="b", content="żółw\n", append=True, encoding="cp1250")).failed
+    assert (await tools.edit_file(path="b", old="5", new="汉", encoding="cp1250")).failed
+    assert (ws / "b").read_bytes() == "Ł 5\nżółw\n".encode("cp1250")

@@ -44,6 +44,13 @@ async def test_a_notebook_reads_and_is_searched_as_cells(tools, ws):
     )
 
 
+async def test_edit_file_takes_text_from_the_view(tools, ws):
+    (ws / "a.ipynb").write_bytes(notebook())
+    edits = [{"old": '"é")\nplot', "new": '"e")\ndraw'}, {"old": "The result", "new": "It"}]
+    assert not (await tools.edit_file(path="a.ipynb", edits=edits)).failed
+    assert (ws / "a.ipynb").read_bytes() == notebook('print("e")\ndraw(1)', "# Title\nIt")
+
+
 async def test_the_view_is_not_written_back_over_the_notebook(tools, ws):
     (ws / "a.ipynb").write_bytes(notebook())
     view = (await tools.read_file(path="a.ipynb")).text
