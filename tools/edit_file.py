@@ -7,7 +7,7 @@ from tools.base.errors import ToolError
 from tools.base.result import Result
 from tools.base.wording import counted
 from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
-from tools.workspace.contents import editing
+from tools.workspace.contents import editing, notebooks
 from tools.workspace.contents.preview import short_diff
 from tools.workspace.transaction import File, Transaction, transaction
 
@@ -32,6 +32,7 @@ class EditFile(Arguments):
     new: str | None = None
     replace_all: bool = False
     edits: list[Edit] | None = Field(None, max_length=MAX_EDITS)
+    encoding: str | None = None
 
 
 def edit_file(arguments: EditFile, context: Context) -> Result:
@@ -82,9 +83,8 @@ def _make(edits: list[tuple[str, Edit]], change: Transaction, arguments: EditFil
             continue
         everywhere = arguments.replace_all if edit.replace_all is None else edit.replace_all
         try:
-            result = editing.replace(
-                editing.require_text(file.shown, file.data), edit.old or "", edit.new or "", everywhere
-            )
+            text = editing.require_text(file.shown, file.data, arguments.encoding)
+            result = notebooks.replace(text, edit.old or "", edit.new or "", everywhere)
         except ToolError as error:
             if len(edits) == 1:
                 raise
@@ -116,5 +116,6 @@ TOOL = Tool(
     paths=("path", "edits.path"),
     brief=True,
     may_be_empty=("old", "new"),
+    unlisted=("encoding",),
     aliases=aliases.EDIT,
 )

@@ -5,7 +5,7 @@ import os
 from typing import Any
 
 from tools import aliases
-from tools.base.encoding import line_end_of, with_line_end
+from tools.base.encoding import Encoding, codec_named, line_end_of, with_line_end
 from tools.base.errors import ToolError
 from tools.base.result import Result
 from tools.base.wording import readable_size
@@ -23,6 +23,7 @@ class WriteFile(Arguments):
     path: str
     content: str | dict[str, Any] | list[Any]
     append: bool = False
+    encoding: str | None = None
 
 
 def write_file(arguments: WriteFile, context: Context) -> Result:
@@ -65,9 +66,10 @@ def _compose(arguments: WriteFile, location: Location, old: LoadedFile | None) -
         remarks = " The content came as an object and was written as JSON."
     if not (old and old.data) and is_named_like_media(location.name):
         raise refuse_media(location.shown)
-    file = (require_text if arguments.append else as_text)(location.shown, old.data) if old else None
+    named = arguments.encoding
+    file = (require_text if arguments.append else as_text)(location.shown, old.data, named) if old else None
     if file is None:
-        return content.encode(), remarks
+        return Encoding(codec_named(named or "utf-8"), is_named=True).encode(content, location.shown), remarks
     line_end = line_end_of(file.text)
     if line_end != "\n" and "\n" in content and "\r" not in content:
         content = with_line_end(content, line_end)
@@ -87,5 +89,6 @@ TOOL = Tool(
     preview,
     paths=("path",),
     brief=True,
+    unlisted=("encoding",),
     aliases=aliases.WRITE,
 )

@@ -33,7 +33,7 @@ class Text(NamedTuple):
             if unproven:
                 raise ToolError(
                     f"{self.name} is not UTF-8, and has too little text to tell its encoding, so {unproven[0]!r} "
-                    "might be saved wrongly. Use ASCII, or first convert the file to UTF-8, as with iconv."
+                    "might be saved wrongly. Pass encoding=NAME (cp1252, cp1250, …), or use ASCII."
                 )
         return data
 
@@ -43,6 +43,8 @@ class Text(NamedTuple):
 
     def _is_in_doubt(self) -> bool:
         """Many encodings fit the same few accents, and bytes that did not decode speak for none."""
+        if self.encoding.is_named:
+            return False
         if self.encoding.is_guess:
             return sum(not character.isascii() for character in set(self.text)) < _TELLING_CHARACTERS
         return len(self.text) == len(self.data) and not self.text.isascii()
@@ -62,11 +64,11 @@ def refuse_media(name: str) -> ToolError:
     )
 
 
-def as_text(name: str, data: bytes) -> Text | None:
-    """None for a binary file."""
+def as_text(name: str, data: bytes, named: str | None = None) -> Text | None:
+    """None for a binary file. `named` is its encoding, if the caller knows it."""
     if kind_of(name, data[:8192]):
         raise refuse_media(name)
-    encoding = encoding_of(data)
+    encoding = encoding_of(data, named=named)
     if is_binary(data, encoding):
         return None
     # Incremental, so that half a character at the end is left out and not an error.
@@ -77,8 +79,8 @@ def as_text(name: str, data: bytes) -> Text | None:
         return None
 
 
-def require_text(name: str, data: bytes) -> Text:
-    if file := as_text(name, data):
+def require_text(name: str, data: bytes, named: str | None = None) -> Text:
+    if file := as_text(name, data, named):
         return file
     raise ToolError(f"{name} is a binary file, which a text change would damage. Use a program through run_command.")
 
