@@ -1,0 +1,114 @@
+"""Toolchains find what the user already has, change none of it, and see no token beside it."""
+
+import hashlib
+import io
+import json
+import os
+import sqlite3
+import subprocess
+import tarfile
+
+import pytest
+
+from tests.tools.shell.helpers import LINUX_ONLY, lay, needs, output_of, repository
+from tools.shell.access.caches import HOMES
+
+pytestmark = [pytest.mark.anyio, LINUX_ONLY]
+
+
+@pytest.fixture(autouse=True)
+def usual_places(monkeypatch):
+    for home in HOMES:
+        monkeypatch.delenv(home.variable, raising=False)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+async def test_caches_are_read_at_their_usual_paths_and_tokens_are_not(shell, mode, home):
+    cached = (".cache/pip/a", ".npm/_cacache/a", ".m2/repository/a", ".cargo/registry/a", "go/pkg/mod/a")
+    for name in cached:
+        lay(home / name, "cached\n")
+    for name in (".cache/huggingface/token", ".npmrc", ".cargo/credentials.toml", ".gradle/gradle.properties"):
+        lay(home / name)
+    lay(home / ".cargo/config.toml", '[net]\nretry = 7\n[registry]\ntoken = "canary"\n')
+    lay(home / ".m2/settings.xml", "<settings><servers><password>canary</password></servers><mirrors/></settings>")
+    before = contents(home)
+    assert await output_of(shell, f"cd; cat {' '.join(cached)}") == "cached\n" * len(cached)
+    copies = await output_of(shell, "cat $CARGO_HOME/config.toml $MAVEN_USER_HOME/settings.xml")
+    assert copies == "[net]\nretry = 7\n[registry]\n\n<settings><mirrors/></settings>"
+    assert "canary" not in (await shell.run(f"cat {' '.join(map(str, before))}")).text
+    result = await shell.run(f"cd; set -e; for f in {' '.join(cached)}; do echo x >> $f; echo x > $f.new; rm $f; done")
+    assert result.failed == (mode == "landlock")
+    assert contents(home) == before
+
+
+async def test_what_the_user_fetches_after_a_failure_is_found(shell, home):
+    browser = "$XDG_CACHE_HOME/ms-playwright/chromium-{}/chrome # playwright"
+    for version in (1, 2):
+        assert (await shell.run(browser.format(version))).failed
+        lay(home / f".cache/ms-playwright/chromium-{version}/chrome", "#!/bin/sh\necho started").chmod(0o755)
+        assert await output_of(shell, browser.format(version)) == "started\n"
+
+
+async def test_pre_commit_finds_the_users_environments_and_keeps_its_own_index(shell, home):
+    environment = lay(home / ".cache/pre-commit/repo1/hook", "hooked\n").parent
+    with sqlite3.connect(home / ".cache/pre-commit/db.db") as index:
+        index.execute("create table repos as select ? as path", [str(environment)])
+    index.close()
+    before = contents(home)
+    store = "$XDG_CACHE_HOME/pre-commit"
+    found = f"touch {store}/.lock && echo >> {store}/db.db && cat $(grep -ao '/[^ ]*repo1' {store}/db.db)/hook"
+    assert await output_of(shell, found) == "hooked\n"
+    assert contents(home) == before
+
+
+async def test_links_that_commands_leave_in_their_caches_lead_the_server_nowhere(open_shell, mode, home, tmp_path):
+    lay(home / ".cache/node/corepack/v1/a/1/file")
+    lay(home / ".cargo/config.toml", "[net]\n")
+    lay(home / ".cargo/registry/cache/a.crate")
+    (outside := tmp_path / "outside").mkdir()
+    first = open_shell(mode)
+    links = "$XDG_CACHE_HOME/node $CARGO_HOME/registry $CARGO_HOME/config.toml"
+    await first.run(f"for f in {links}; do mv $f $f.old; ln -sT {outside} $f; done")
+    await first.aclose()
+    await output_of(open_shell(mode), "true cargo corepack")
+    assert not os.listdir(outside)
+
+
+@needs("cargo", "git")
+async def test_cargo_resolves_offline_from_the_users_registry(open_shell, mode, home):
+    """The project lies in home, so that Cargo meets the user's own config on its way up."""
+    project = lay(home / "project/src/lib.rs", "").parents[1]
+    lay(project / "Cargo.toml", '[package]\nname = "app"\nversion = "0.1.0"\n[dependencies]\ndep = "1"\n')
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as crate:
+        for name, text in {"Cargo.toml": b'[package]\nname = "dep"\nversion = "1.0.0"\n', "src/lib.rs": b""}.items():
+            entry = tarfile.TarInfo(f"dep-1.0.0/{name}")
+            entry.size = len(text)
+            crate.addfile(entry, io.BytesIO(text))
+    index = home.parent / "index"
+    checksum = hashlib.sha256(packed.getvalue()).hexdigest()
+    lay(index / "3/d/dep", json.dumps({"name": "dep", "vers": "1.0.0", "deps": [], "features": {}, "cksum": checksum}))
+    lay(index / "config.json", json.dumps({"dl": f"{index.as_uri()}/dep.crate?{{version}}"}))
+    (index / "dep.crate").write_bytes(packed.getvalue())
+    repository(index)
+    source = f'[source.crates-io]\nreplace-with = "mine"\n[source.mine]\nregistry = "{index.as_uri()}"\n'
+    lay(home / ".cargo/config.toml", source)
+    outside = subprocess.run(["cargo", "tree"], cwd=project, capture_output=True, text=True, check=False)
+    assert "dep v1.0.0" in outside.stdout, outside
+    before = contents(home / ".cargo")
+    assert await output_of(open_shell(mode, roots=(project,)), "cargo tree -q --offline") == outside.stdout
+    assert contents(home / ".cargo") == before
+
+
+@needs("mvn")
+async def test_maven_resolves_offline_from_the_users_repository(shell, ws, home):
+    names = "<groupId>g</groupId><artifactId>parent</artifactId><version>1</version>"
+    model = "<project><modelVersion>4.0.0</modelVersion>{}<packaging>pom</packaging></project>"
+    lay(home / ".m2/repository/g/parent/1/parent-1.pom", model.format(names))
+    lay(ws / "pom.xml", model.format(f"<parent>{names}<relativePath/></parent><artifactId>app</artifactId>"))
+    before = contents(home)
+    await output_of(shell, "mvn -q -o validate", timeout=55)
+    assert contents(home) == before
