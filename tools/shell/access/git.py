@@ -68,3 +68,12 @@ def user_files(home: Path, config_home: Path) -> list[Path]:
             if named not in files and os.path.isfile(named) and len(files) < 50:
                 files.append(named)
     return files
+
+
+def hook_folders(files: list[Path]) -> list[str]:
+    """Where the user's own settings keep hooks for all repositories. Git skips, unremarked, a hook that it cannot see."""
+    folders: list[str] = []
+    for file in files:
+        with contextlib.suppress(OSError):
+            folders += map(os.path.expanduser, _values(read_small(os.path.realpath(file)), "hookspath"))
+    return folders

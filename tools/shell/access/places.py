@@ -133,7 +133,8 @@ def named_paths(paths: Iterable[str], root: Path) -> Iterator[str]:
 def _toolchains(environment: Mapping[str, str]) -> Iterator[str]:
     home = Path.home()
     yield from (str(home / name) for name in _IN_HOME)
-    yield from map(str, git.user_files(home, config_home()))
+    yield from map(str, git_files := git.user_files(home, config_home()))
+    yield from git.hook_folders(git_files)
     yield from (environment[name] for name in (*TOOLCHAIN_VARIABLES, *CERTIFICATE_VARIABLES) if name in environment)
     yield from (os.path.dirname(interpreter()), f"{sys.base_prefix}/lib", f"{sys.base_prefix}/include")
     for entry in map(Path, environment["PATH"].split(os.pathsep)):

@@ -61,7 +61,10 @@ def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, acces
     if mode.uses_landlock and not mode.has_namespaces and _NO_TERMINAL.search(output):
         return Advice("Landlock could not give the command a terminal here.", ("write", "/dev/pts"))
     if "ERR_PNPM_UNEXPECTED_STORE" in output:
-        return Advice("Here pnpm has a store of its own. `CI=1 pnpm install` rebuilds node_modules from that one.")
+        return Advice(
+            "This sandbox gives pnpm a store of its own. Ask the user to add the package, or rebuild node_modules "
+            "with `CI=1 pnpm install`, after which they must do the same."
+        )
     if policy.safety.read_only and _DENIAL.search(output) and not network.SOCKET.search(output):
         return Advice("The workspace is read-only (--read-only). Only $TMPDIR can be written.")
     sentence = network.explain(report, mode, plan, was_denied=bool(_DENIAL.search(output)))

@@ -70,6 +70,7 @@ class Guard:
         self._is_traced = False
         # Files that appeared while the commands now running ran, and that they were not seen to write.
         self._unexplained: set[str] = set()
+        self._noted: set[str] = set()
         self._checked: set[Version] = set()
         self._was_tampered_with = False
         self._folders_at_start: set[str] | None = None
@@ -201,7 +202,9 @@ class Guard:
         if not self._is_traced:
             self._found.alerts.append(Advice(f"{item.name!r} changed while a command ran. {_CHECK_IT}"))
             return
-        self._found.notes.append(f"{item.name!r} was saved while commands ran, and none was seen to write it.")
+        if path not in self._noted:
+            self._noted.add(path)
+            self._found.notes.append(f"{item.name!r} was saved while commands ran, and none was seen to write it.")
         if is_new:
             self._unexplained.add(path)
             if self._was_tampered_with:
@@ -211,17 +214,15 @@ class Guard:
         return planted.is_harmless(path, item, self._roots, self._safety.git_settings)
 
     def _may_stay(self, path: str, item: Item, version: Version) -> bool:
-        tail = self._tail(item.name)
-        project = os.path.normpath(os.path.join(path, *[".."] * len(tail)))
-        place = f"{'top' if project in self._roots else 'nested'}:{'/'.join(tail)}"
+        project = os.path.normpath(os.path.join(path, *[".."] * len(self._tail(item.name))))
         entry = self._writers.entry_of(version)
         # An empty file is most likely one that is being written.
-        if (entry and entry.harmless_as == place) or self._is_empty_and_open(item, entry):
+        if (entry and entry.is_harmless) or self._is_empty_and_open(item, entry):
             return True
         if not (self._is_harmless(path, item) or self._is_shipped(project, item) or self._is_copy(item, version)):
             return False
-        # The reason may be gone by the next review, as when the user edits the original.
-        self._writers.note("harmless", *version, place)
+        # The reason may be gone by the next review, as when the user edits the original or moves the project.
+        self._writers.note("harmless", *version)
         return True
 
     @staticmethod
@@ -286,6 +287,7 @@ class Guard:
         """No command runs. True if the workspace's own new repository has now got full protection."""
         self._unexplained.clear()
         self._checked.clear()
+        self._noted.clear()
         self._was_tampered_with = False
         adopted = self._main_repository & self._written.keys()
         for path in adopted:

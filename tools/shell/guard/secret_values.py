@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
@@ -67,6 +68,7 @@ class SecretValues:
     """A value stays secret after the user has changed it, since a job may have read the old one."""
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
         self._values: dict[str, None] = {}
         self._stamps: dict[str, Stamp | None] = {}
         self._files: Mapping[str, bytes] = {}
@@ -75,7 +77,7 @@ class SecretValues:
     def follow(self, files: Mapping[str, bytes]) -> None:
         """Read all of `files` that have changed. Each comes with text whose values are not secret."""
         self._files = files
-        self._stamps = {path: stamp for path, stamp in self._stamps.items() if path in files}
+        self._stamps = {path: stamp for path, stamp in self._stamps.copy().items() if path in files}
         for path, public in files.items():
             self._read(path, public)
 
@@ -88,10 +90,13 @@ class SecretValues:
         real = os.path.realpath(path) if os.path.islink(path) else path
         if self._stamps.get(path) == (stamp := stamp_of(real)):
             return
-        self._stamps[path] = None if is_recent(stamp[1]) else stamp
+        is_settled = not is_recent(stamp[1])
         with contextlib.suppress(OSError):
             text = os.fsdecode(public)
             found = [value for value in secret_values(read_small(real)) if value not in text]
-            if not self.values.issuperset(found):
-                self._values = dict.fromkeys([*self._values, *found][-_MAX_VALUES:])
-                self.values = frozenset(self._values)
+            with self._lock:
+                if not self.values.issuperset(found):
+                    self._values = dict.fromkeys([*self._values, *found][-_MAX_VALUES:])
+                    self.values = frozenset(self._values)
+        # Only now, or the event loop could skip a file whose values a thread is still reading.
+        self._stamps[path] = stamp if is_settled else None

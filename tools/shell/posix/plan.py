@@ -38,6 +38,9 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         temp = "/tmp" if has_own_tmp else scratch.short_temp()
         search_path = [entry for entry in search_path if access.level(os.path.realpath(entry))]
         variables |= environment.redirected(temp, scratch.cache, scratch.config, access.stand_ins.values())
+        # Without a root of its own, npm would see the user's settings and complain that it cannot read them.
+        if not access.level(os.path.realpath(Path.home() / ".npmrc")):
+            variables["npm_config_userconfig"] = str(scratch.config / "npmrc")
         variables |= environment.for_git(policy.safety, temp)
         scratch.link_settings(config_home(), access.readable + access.writable, f"{variables['PNPM_HOME']}/store")
         variables["PATH"] = os.pathsep.join(search_path)

@@ -38,7 +38,7 @@ class Watch:
         self._timer: asyncio.TimerHandle | None = None
         # The urgency of the changes that the event loop has been told of since the last review began.
         self._announced: set[bool] = set()
-        self._commands_ran = False
+        self._commands_ran = self._is_patient = False
         self._reviewed_at = 0.0
         # The keeper answers one question at a time.
         self.turn = asyncio.Lock()
@@ -92,9 +92,13 @@ class Watch:
 
     async def settle(self, *, at_result: bool = False) -> None:
         """Catch up with every change made to the workspace before this call."""
-        while self._review:
+        if self._review:
             await asyncio.shield(self._review)
-        self._begin(at_result=at_result)
+        # One that another call has begun since will do, unless it leaves files for later.
+        while self._review and at_result and self._is_patient:
+            await asyncio.shield(self._review)
+        if not self._review:
+            self._begin(at_result=at_result)
         if self._review:
             await asyncio.shield(self._review)
 
@@ -103,6 +107,7 @@ class Watch:
         activity = self._activity(at_result=at_result)
         self._commands_ran = activity.running
         if not self.failure and self.guard.is_stale(self._grants.effective(), activity):
+            self._is_patient = activity.wait_for_end
             self._review = asyncio.create_task(self._run(activity))
 
     async def _run(self, activity: Activity) -> None:

@@ -49,8 +49,8 @@ class Entry(NamedTuple):
     # Where it was written.
     path: str
     is_denied: bool
-    # The kind of place in which the server has found this content harmless, if it has.
-    harmless_as: str = ""
+    # The server has reviewed it, and let it stay.
+    is_harmless: bool = False
 
 
 def apply(entries: dict[str, Entry], record: list[Any]) -> None:
@@ -58,8 +58,8 @@ def apply(entries: dict[str, Entry], record: list[Any]) -> None:
         case ["wrote", file, *fields]:
             entries.pop(file, None)
             entries[file] = Entry(*fields)
-        case ["harmless", file, digest, place] if file in entries and entries[file].digest == digest:
-            entries[file] = entries[file]._replace(harmless_as=place)
+        case ["harmless", file, digest] if file in entries and entries[file].digest == digest:
+            entries[file] = entries[file]._replace(is_harmless=True)
         case ["released" | "held", file, *_]:
             entries.pop(file, None)
 

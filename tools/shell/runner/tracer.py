@@ -38,7 +38,9 @@ class Tracer:
             "openat": self._open,
             "open": lambda *rest: self._open(HERE, *rest),
             "creat": lambda path, mode, *_: self._open(HERE, path, _CREAT, mode),
-            "truncate": lambda path, length, *_: writes.truncate(self._path(HERE, path, follow=True), length),
+            "truncate": lambda path, length, *_: writes.truncate(
+                self._path(HERE, path, follow=True), min(length, 2**63 - 1)
+            ),
             "mkdirat": self._mkdir,
             "mkdir": lambda *rest: self._mkdir(HERE, *rest),
             "mknodat": lambda folder, path, *_: writes.make(self._path(folder, path), stat.S_IFIFO),

@@ -269,11 +269,11 @@ class Writes:
             if kind == "denied":
                 raise self._refusal("denied name", path, errno.EACCES)
             # `mv` then copies it, file by file.
-            if any(self._gains_protection(*move) for move in self._moves(source, path)):
+            if any(self._gains_protection(source, path, *move) for move in self._files_below(source, path)):
                 raise _error(errno.EXDEV)
         return kind
 
-    def _moves(self, source: str, path: str) -> Iterator[tuple[str, str, int]]:
+    def _files_below(self, source: str, path: str) -> Iterator[tuple[str, int]]:
         folders = [""]
         try:
             for folder in folders:
@@ -281,17 +281,20 @@ class Writes:
                     for entry in entries:
                         below = f"{folder}/{entry.name}"
                         if not entry.is_dir(follow_symlinks=False):
-                            yield source + below, path + below, stat.S_IFLNK if entry.is_symlink() else stat.S_IFREG
+                            yield below, stat.S_IFLNK if entry.is_symlink() else stat.S_IFREG
                         elif not self._is_in_package(f"{self._name(path + below)}/"):
                             folders.append(below)
         except OSError:
             raise _error(errno.EXDEV) from None
 
-    def _gains_protection(self, source: str, path: str, file_type: int) -> bool:
+    def _gains_protection(self, folder: str, to: str, below: str, file_type: int) -> bool:
+        source, path = folder + below, to + below
         kind, name = self._kind(path, file_type), self._name(path)
-        # A nested project's config must not come to govern the workspace. Git's own moves keep their file's role.
-        is_promoted = kind == "config" and name.startswith(".") and not name.startswith(".git/modules/")
-        return bool(kind) and (is_promoted or self._kind(source, file_type) != kind)
+        # Moved into a config folder, a file may get another role. Git moves submodules' repositories whole.
+        was = f"/{self._name(folder)}"
+        is_repository = "/.git/modules/" in f"/{name}" and (was.endswith("/.git") or "/.git/modules/" in was)
+        changes_role = kind == "config" and self._is_in_config_folder(self._name(to)) and not is_repository
+        return bool(kind) and bool(changes_role or self._kind(source, file_type) != kind)
 
     def _commit_git_config(self, path: str) -> int:
         """Git writes a whole new config to a lock file, and renames that. We check it, and write what we checked."""

@@ -79,7 +79,7 @@ class Written:
             for record in journal.records(file.read()):
                 journal.apply(entries, record)
         for identity, entry in entries.items():
-            if entry.digest and not entry.is_denied and not entry.harmless_as and is_urgent(entry.path):
+            if entry.digest and not entry.is_denied and not entry.is_harmless and is_urgent(entry.path):
                 with contextlib.suppress(OSError):
                     version = journal.version_at(entry.path)
                     if version and version.matches(entry.digest) and (held := journal.hold(entry.path, identity)):

@@ -225,6 +225,7 @@ async def test_no_result_shows_what_the_user_saves_while_a_job_reads(shell, mode
         else:
             lay(ws / (".env" if how == "in place" else f"{number}/.env"), text)
         await anyio.sleep(0.03)
+        await output_of(shell, "true")
     (ws / "stop").touch()
     seen = await follow(shell, "1", "exit ")
     assert "canary" not in seen

@@ -161,3 +161,10 @@ def test_what_we_read_in_a_config_is_what_git_reads(tmp_path_factory, pieces):
     except ValueError:
         return
     assert [(key, value.split()) for key, value in ours] == settings_in(text) == settings_in(git_config.render(ours))
+
+
+async def test_hooks_for_all_of_the_users_repositories_run(shell, ws, home):
+    repository(ws)
+    lay(home / ".githooks/pre-commit", "#!/bin/sh\necho hooked\n").chmod(0o755)
+    git(ws, "config", "--global", "core.hooksPath", "~/.githooks")
+    assert await output_of(shell, "git commit -q --allow-empty -m next") == "hooked\n"

@@ -59,6 +59,7 @@ async def test_existing_files_that_run_later_cannot_be_changed(open_shell, mode,
         ("mkdir -p node_modules/p; echo x > node_modules/p/.mcp.json; mv node_modules/p .; mv p q", "q/.mcp.json"),
         ("mkdir -p n/.vscode; echo x > n/.vscode/settings.json; sleep .1; mv n/.vscode .", ".vscode/settings.json"),
         ("git init -q n; printf '[core]\\npager=x' >> n/.git/config; rm n/.git/HEAD", "n/.git/config"),
+        ("mkdir -p n/.git n/.idea; echo x > n/.idea/a; sleep .2; mv n/.idea n/.git/hooks", "n/.git/hooks/a"),
         ("echo x > .mcp.json.held; echo x > .MCP.json; echo x > .mcp.json", ".mcp.json"),
     ],
 )
@@ -191,6 +192,9 @@ async def test_a_project_in_a_new_subfolder_comes_out_clean_with_the_settings_th
     result = await shell.run("git clone -q remote app && echo >> app/.idea/a.xml && git -C app checkout -q .")
     assert (result.text, result.notice) == ("exit 0", "")
     assert ".held" in (await shell.run("cp -r app/.vscode old/")).alert
+    (ws / "app/.idea").rename(ws / ".idea")
+    assert not (await shell.run("true")).alert
+    (ws / ".idea").rename(ws / "app/.idea")
     await shell.aclose()
     result = await open_shell(mode).run("git -C app status -s && rm -r app < /dev/null")
     assert (result.text, result.notice) == ("exit 0", "")
