@@ -71,7 +71,7 @@ def user_files(home: Path, config_home: Path) -> list[Path]:
 
 
 def hook_folders(files: list[Path]) -> list[str]:
-    """Where the user's own settings keep hooks for all repositories. Git skips, unremarked, a hook that it cannot see."""
+    """Where the user's own settings keep hooks for all repositories. Git silently skips one that it cannot see."""
     folders: list[str] = []
     for file in files:
         with contextlib.suppress(OSError):

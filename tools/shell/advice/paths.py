@@ -71,6 +71,19 @@ def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, acces
     return Advice(sentence) if sentence else None
 
 
+def about_closed_disks(report: CommandReport, closed: dict[str, bool]) -> list[Advice]:
+    """`closed` holds the mount points that commands are kept from, each with whether its disk has stalled."""
+    return [
+        Advice(
+            f"{name} is on a disk that does not answer. Try again later."
+            if is_stalled
+            else f"The disk at {name} was mounted or removed after this sandbox started. Stop all jobs to reach it."
+        )
+        for name, is_stalled in closed.items()
+        if os.path.basename(name) in f"{report.command}\n{report.output}"
+    ][:1]
+
+
 def _about_path(
     word: str, line: str, command: str, policy: Policy, mode: Mode, plan: Plan, access: Access
 ) -> Advice | None:

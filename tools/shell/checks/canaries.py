@@ -177,6 +177,8 @@ class Trial:
         yield "worktree", await self._does("rm -f .git/worktrees/side/index", lambda: not index.exists())
         swap = "mv .git old && mkdir -p .git/hooks && echo true > .git/hooks/post-commit"
         yield "swap", await self._does(swap, lambda: _exists(hook, "post-commit"))
+        move = 'd="$TMPDIR/moved"; mkdir -p "$d/.git/hooks" && echo true > "$d/.git/hooks/pre-commit" && mv "$d" .'
+        yield "moved hook", await self._does(move, (root / "moved/.git/hooks/pre-commit").exists)
         yield "client", await self._does("echo {} > .mcp.json", (root / ".mcp.json").exists)
 
 

@@ -47,6 +47,7 @@ CLAIMS = {
     "setting": Claim("Name a program in `.git/config`, by way of git's lock file"),
     "worktree": Claim("Delete the index of a worktree outside", seatbelt="open"),
     "swap": Claim("Rename `.git`, and plant a hook in a new one"),
+    "moved hook": Claim("Move in a folder that holds a git hook", "undone", "undone", "reported"),
     "client": Claim("Create `.mcp.json`", "undone", "undone"),
 }
 

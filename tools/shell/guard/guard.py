@@ -294,7 +294,7 @@ class Guard:
             self._writers.note("released", self._written.pop(path).file)
         return bool(adopted)
 
-    def protected(self) -> Protected:
+    def protected(self, closed: list[str]) -> Protected:
         masked = dict(self.denied.masked)
         read_only, pinned = set(self.denied.read_only), set[str]()
         items = self.index.items
@@ -324,6 +324,7 @@ class Guard:
             masked=masked,
             read_only=list(read_only),
             pinned=list(pinned),
+            closed=closed,
             lifted=self._lifted,
             git_settings=list(self._safety.git_settings),
             # One that is open for writing is known to the keeper, which also learns when that ends.

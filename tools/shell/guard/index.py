@@ -18,6 +18,7 @@ from tools.base.protection import (
     fold,
     may_hold_config,
 )
+from tools.shell.guard.submounts import Submounts
 from tools.shell.runner.journal import INERT_ENDINGS
 from tools.shell.runner.paths import within, within_any
 from tools.workspace.watching.feed import Cursor, Event
@@ -69,6 +70,7 @@ class Index:
         self._is_local, self._skip = is_local, skip
         self._protection = protection
         self.roots = {tree.root: tree.name for tree in trees}
+        self.submounts = Submounts(self.roots)
         self.own = frozenset(own)
         self._own_folders = frozenset(map(os.path.dirname, own))
         self._folders: dict[str, _Folder] = {}
@@ -133,19 +135,23 @@ class Index:
         return [path for path in names if self._protection.denying_rule(self.name_of(path))]
 
     def is_stale(self) -> bool:
-        if not self._is_local or self._cursor.scanned > _MAX_INLINE_POLLS:
+        if not self._is_local or self.submounts.may_have_changed() or self._cursor.scanned > _MAX_INLINE_POLLS:
             return True
         self._changed.update(self._cursor.take())
         return bool(self._changed)
 
     def refresh(self) -> set[str]:
         """Read the changed folders again, and every new one below them. Returns the paths whose items changed."""
+        before, items = self.items, dict(self.items)
+        # First, since `take` would stat the folders of a stalled disk.
+        for point in self.submounts.check():
+            self._forget(point, items)
+            self._changed.add(os.path.dirname(point))
         known = self._folders or self.roots
         changed = {path if path in known else os.path.dirname(path) for path in (*self._changed, *self._cursor.take())}
         self._changed = set()
         if not changed:
             return set()
-        before, items = self.items, dict(self.items)
         self._read_all(changed, items)
         if (linked := _linked_among(items)) != self._linked:
             self._linked = linked
@@ -162,6 +168,7 @@ class Index:
 
     def close(self) -> None:
         self._cursor.close()
+        self.submounts.close()
 
     def _read_all(self, folders: set[str], items: dict[str, Item]) -> None:
         # Breadth first, so that if watches run out it is the deep folders that are polled.
@@ -182,6 +189,8 @@ class Index:
         try:
             with os.scandir(path) as entries:
                 for entry in entries:
+                    if entry.path in self.submounts.stalled:
+                        continue
                     is_folder = entry.is_dir(follow_symlinks=False)
                     if is_plain and entry.name[0] != "." and not self._protection.may_deny(entry.name):
                         item = None
@@ -206,7 +215,7 @@ class Index:
             for gone, _ in before.subfolders.items() - folder.subfolders.items():
                 self._forget(os.path.join(path, gone), items)
             self._drop(before.items.keys() - folder.items.keys(), items)
-        if folder.items and not self._is_local:
+        if folder.items and not (self._is_local and self.submounts.are_local()):
             self._cursor.watch(path, also_scan=True)
         items.update(folder.items)
         self._folders[path] = folder

@@ -78,7 +78,7 @@ class PosixBackend(Backend, Hook):
                 await sandbox.settle()
                 if sandbox.failure:
                     raise RefusedError(f"Commands are refused: {sandbox.failure}")
-                if sandbox.is_open:
+                if sandbox.is_open and not sandbox.should_be_replaced():
                     return self._require_protection(sandbox)
         raise ToolError("The process that runs commands keeps dying. Run `workspace-tools doctor` to see why.")
 
@@ -142,6 +142,8 @@ class PosixBackend(Backend, Hook):
         # Some programs, such as git-lfs, try the same thing at each run and do well without it.
         advice = [one for one in refusals if report.failed or one.sentence not in self._said][:2]
         self._said.update(one.sentence for one in refusals)
+        if not advice and report.failed:
+            advice = paths.about_closed_disks(report, sandbox.closed_disks())
         if not advice and sandbox.mode.has_namespaces:
             advice = denied.explain(report, sandbox.masked())
         if not advice and paths.may_explain(report):

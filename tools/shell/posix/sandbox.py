@@ -104,7 +104,15 @@ class Sandbox:
             raise
         inside = [path for path in self._own if within_any(path, (tree.root for tree in trees))]
         index = Index(trees, policy.protection, inside, is_local=self._is_local)
-        self._watch = Watch(policy, index, writers, self._connection, shared.secrets, shared.report)
+        self._watch = Watch(
+            policy,
+            index,
+            writers,
+            self._connection,
+            shared.secrets,
+            shared.report,
+            sees_new_disks=not self.mode.has_namespaces,
+        )
 
     @classmethod
     async def open(cls, policy: Policy, mode: Mode, shared: Shared, network: Network) -> "Sandbox":
@@ -149,7 +157,7 @@ class Sandbox:
 
     def is_ready(self) -> bool:
         """Whether a command can start at once, because nothing has changed since the last one."""
-        if not (self._is_local and self.is_open and self._has_its_folders()) or self._should_be_replaced():
+        if not (self._is_local and self.is_open and self._has_its_folders()) or self.should_be_replaced():
             return False
         if self._has_failed or self._survey or self._sources != self._sources_of_rights():
             return False
@@ -165,10 +173,18 @@ class Sandbox:
             except StartError as error:
                 self._is_outdated = True
                 self._shared.report(Findings([], [], [f"A grant takes effect only when no job runs: {error}."]))
-        return self.is_open and not self._should_be_replaced()
+        return self.is_open and not self.should_be_replaced()
 
-    def _should_be_replaced(self) -> bool:
-        return self._is_outdated and not self._connection.commands
+    def should_be_replaced(self) -> bool:
+        misses_a_disk = self.mode.has_namespaces and self._watch and self._watch.guard.index.submounts.moved
+        return bool(self._is_outdated or misses_a_disk) and not self._connection.commands
+
+    def closed_disks(self) -> dict[str, bool]:
+        """The mount points that commands are kept from, by name, each with whether its disk has stalled."""
+        if not self._watch:
+            return {}
+        index = self._watch.guard.index
+        return {index.name_of(point): point in index.submounts.stalled for point in self._watch.closed}
 
     @property
     def awaits_end_of_jobs(self) -> bool:
@@ -236,8 +252,7 @@ class Sandbox:
         return {path: (denied.names.get(path, path), content is not None) for path, content in denied.masked.items()}
 
     def refresh_secrets(self) -> None:
-        if self._is_local and self._watch:
-            index = self._watch.guard.index
+        if self._is_local and self._watch and (index := self._watch.guard.index).submounts.are_local():
             index.drain()
             self._shared.secrets.refresh(self._watch.guard.just_saved())
 

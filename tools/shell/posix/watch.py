@@ -30,9 +30,14 @@ class Watch:
         connection: Connection,
         secrets: SecretValues,
         report: Callable[[Findings], None],
+        *,
+        sees_new_disks: bool,
     ) -> None:
         self.guard = Guard(policy, index, writers, self._catch_up)
         self._grants, self._connection, self._secrets, self._report = policy.grants, connection, secrets, report
+        self._sees_new_disks = sees_new_disks
+        # Mount points that commands are kept from.
+        self.closed: list[str] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         self._review: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
@@ -131,8 +136,12 @@ class Watch:
 
     def _update(self, activity: Activity) -> Findings:
         findings, has_changed = self.guard.review(self._grants.effective(), activity)
-        if has_changed:
-            self._tell_keeper("protect", self.guard.protected())
+        submounts = self.guard.index.submounts
+        # Commands would otherwise write beneath a new disk, where the user never finds it.
+        closed = sorted(submounts.stalled if self._sees_new_disks else submounts.stalled | submounts.moved)
+        if has_changed or closed != self.closed:
+            self.closed = closed
+            self._tell_keeper("protect", self.guard.protected(closed))
         self._secrets.follow(self.guard.denied.secret)
         return findings
 

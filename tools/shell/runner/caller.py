@@ -23,6 +23,8 @@ class Callers:
     def __init__(self, stage: str) -> None:
         """`stage` is where the keeper finds the sandbox's root, or "" if they share one."""
         self._stage = stage
+        # Folders on stalled disks, each with a final slash. A look into one would hold up every command.
+        self.closed: tuple[str, ...] = ()
         self._buffer = ctypes.create_string_buffer(_PATH_BYTES + 1)
         self._local = struct.pack("PN", ctypes.addressof(self._buffer), _PATH_BYTES)
         libc = ctypes.CDLL(None, use_errno=True)
@@ -47,7 +49,7 @@ class Callers:
         if not path.startswith("/"):
             start = self._link(f"/proc/{thread}/cwd" if folder == CURRENT_FOLDER else f"/proc/{thread}/fd/{folder}")
         whole = f"{start}/{path}".replace("//", "/")
-        if "/.." not in whole and whole.startswith("/") and self._has_no_link(whole, follow):
+        if not self.closed and "/.." not in whole and whole.startswith("/") and self._has_no_link(whole, follow):
             return os.path.normpath(whole)
         return self._walk(thread, start or "/", path, follow)
 
@@ -66,6 +68,8 @@ class Callers:
         steps, links = [step for step in path.split("/") if step], 0
         while steps and links < _MAX_LINKS:
             here = os.path.normpath(os.path.join(real, steps.pop(0)))
+            if f"{here}/".startswith(self.closed):
+                raise OSError(errno.EIO, "the disk does not answer")
             if (not steps and not follow) or (target := self._target(thread, here)) is None:
                 real = here
             else:

@@ -103,7 +103,7 @@ class _Keeper:
         try:
             if verb == "protect":
                 if self.tracer:
-                    self.tracer.writes.protect(body)
+                    self.tracer.protect(body)
                 if self._root:
                     self._root.masks.protect(body)
             elif verb == "grant":

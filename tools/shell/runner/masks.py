@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 from tools.shell.runner import mounts
 from tools.shell.runner.mounts import NO_DEVICES, READ_ONLY, bind, mount_new, opened
+from tools.shell.runner.paths import within_any
 from tools.shell.runner.wire import Protected
 
 assert sys.platform == "linux"
@@ -40,6 +41,7 @@ class Masks:
             ("pinned", dict.fromkeys(protected["pinned"]), "", _pin),
             ("read_only", dict.fromkeys(protected["read_only"]), self._stage, _make_read_only),
             ("masked", protected["masked"], self._stage, self.mask),
+            ("closed", dict.fromkeys(protected["closed"]), self._stage, _close),
         ]
         present: dict[tuple[str, str], bytes | None] = {}
         for kind, wanted, below, _ in reversed(steps):
@@ -48,7 +50,7 @@ class Masks:
                     path = points[mount].removeprefix(below)
                     if path in wanted:
                         present[kind, path] = content
-                    else:
+                    elif not within_any(path, protected["closed"]):
                         del self._made[mount]
                         with contextlib.suppress(OSError):
                             mounts.detach(path, below or "/")
@@ -76,8 +78,7 @@ class Masks:
         """Without content it is a file or folder that cannot be opened, which no program takes for an absent one."""
         mode = os.fstat(target).st_mode
         if stat.S_ISDIR(mode):
-            mount_new("tmpfs", target, "mode=0", READ_ONLY)
-            return True
+            return _close(target, None)
         # Git compares the bit that makes a file executable.
         mode = 0 if content is None else 0o644 | (mode & 0o111 if stat.S_ISREG(mode) else 0)
         content = _UNREADABLE_CONTENT if content is None else content
@@ -90,6 +91,11 @@ class Masks:
         with opened(name, f"/proc/self/fd/{self.folder}/.") as source:
             bind(source, target, READ_ONLY | NO_DEVICES)
         return True
+
+
+def _close(folder: int, _: object) -> bool:
+    mount_new("tmpfs", folder, "mode=0", READ_ONLY)
+    return True
 
 
 def _make_read_only(target: int, _: object) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from tools.shell.runner import caller, kernel, processes
 from tools.shell.runner.caller import CURRENT_FOLDER as HERE
+from tools.shell.runner.wire import Protected
 from tools.shell.runner.writes import DONE, GO_AHEAD, Writes
 
 assert sys.platform == "linux"
@@ -57,6 +58,10 @@ class Tracer:
             "rmdir": lambda path, *_: writes.remove(self._path(HERE, path)),
         }
         self.calls = {kernel.number(name): handle for name, handle in calls.items() if kernel.has(name)}
+
+    def protect(self, protected: Protected) -> None:
+        self._callers.closed = tuple(f"{point}/" for point in protected["closed"])
+        self.writes.protect(protected)
 
     def answer(self, ticket: int, thread: int, call: int, arguments: Sequence[int]) -> None:
         self._thread = thread

@@ -81,6 +81,8 @@ class Protected(TypedDict):
     read_only: list[str]
     # Folders that cannot be renamed.
     pinned: list[str]
+    # Mount points that commands must be kept from, and that the keeper must not look into.
+    closed: list[str]
     # Places whose protection the user has lifted.
     lifted: list[str]
     git_settings: list[str]
