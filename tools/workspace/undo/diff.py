@@ -119,7 +119,8 @@ def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *,
         old, new = old[: 8 * max_bytes], new[: 8 * max_bytes]
     codecs = ["latin-1" if exact else encoding.codec for encoding in encodings]
     sides = [hunks.split_lines(str(data, codec, "replace")) for data, codec in zip((old, new), codecs, strict=True)]
-    return _collect(hunks.hunks(sides[0], sides[1], skipped), max_bytes, is_cut)
+    diff = _collect(hunks.hunks(sides[0], sides[1], skipped), max_bytes, is_cut)
+    return diff if diff.text or is_cut or not (before and after) else FileDiff(note="the same text, in other bytes")
 
 
 def _collect(lines: Iterator[str], max_bytes: int | None, is_cut: bool) -> FileDiff:
@@ -132,9 +133,7 @@ def _collect(lines: Iterator[str], max_bytes: int | None, is_cut: bool) -> FileD
             is_cut = True
             break
         kept.append(line)
-    return FileDiff(
-        "".join(kept), "" if kept or is_cut else "only its encoding differs", is_cut, signs["+"], signs["-"]
-    )
+    return FileDiff("".join(kept), "", is_cut, signs["+"], signs["-"])
 
 
 def _is_large_binary(history: History, version: Version) -> bool:
