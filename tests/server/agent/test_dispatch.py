@@ -12,7 +12,7 @@ pytestmark = pytest.mark.anyio
 CONTRACT = {
     "read_file": "path offset? limit? outline?",
     "write_file": "path content append?",
-    "edit_file": "path old new replace_all?",
+    "edit_file": "path? old? new? replace_all? edits?",
     "move_file": "path to",
     "list_files": "path? recursive? include_hidden?",
     "search_files": "pattern? text? path? max_results? include_hidden? context?",
@@ -20,6 +20,7 @@ CONTRACT = {
     "current_time": "timezone?",
     "run_command": "command timeout? background?",
     "manage_job": "id input? stop? until? timeout?",
+    "undo": "id?",
 }
 
 
@@ -32,7 +33,7 @@ async def test_the_default_tools_have_flat_schemas_and_all_four_hints(tools):
         assert len(definition["annotations"]) == 4
         for value in schema["properties"].values():
             assert isinstance(value["type"], str)
-            assert set(value) <= {"type", "description"}
+            assert set(value) <= {"type", "description", "items"}
         names = (name + "?" * (name not in schema.get("required", ())) for name in schema["properties"])
         signatures[definition["name"]] = " ".join(names)
     assert signatures == CONTRACT
@@ -41,7 +42,7 @@ async def test_the_default_tools_have_flat_schemas_and_all_four_hints(tools):
 async def test_the_default_tools_cost_at_most_1000_tokens(tools):
     instructions = build_server(tools.agent).instructions or ""
     cost = token_budget.count_tools(tools.agent.catalog.definitions, "claude-sonnet-4-6", instructions=instructions)
-    assert len(cost.servers[0].tools) == 10
+    assert len(cost.servers[0].tools) == 11
     assert cost.tokens <= 1000
 
 

@@ -45,7 +45,7 @@ def test_the_entry_starts_bare_beside_a_server_py(tmp_path, client, monkeypatch)
 
 def test_install_twice_then_remove_gives_back_every_byte(ws):
     config = config_of("cursor", OTHERS)
-    assert "listed 10 tools" in cli("install", "cursor", ws).stdout
+    assert "listed 11 tools" in cli("install", "cursor", ws).stdout
     installed = config.read_bytes()
     assert installed.startswith(OTHERS[: OTHERS.index(b"}") + 1] + b',\r\n\t\t"workspace-tools": {\r\n\t\t\t"type"')
     assert "already" in cli("install", "cursor", ws).stdout
