@@ -1,7 +1,8 @@
-"""Nothing that only POSIX has is imported on the way to what Windows runs."""
+"""Nothing that a platform lacks is imported on the way to what it runs."""
 
 import ast
 import importlib
+import subprocess
 import sys
 from pathlib import Path
 
@@ -38,11 +39,18 @@ def imports_on_windows(nodes):
             branch = node.body if holds else node.orelse
             yield from imports_on_windows(branch)
             if branch and isinstance(branch[-1], ast.Return | ast.Raise):
+                yield from not_for_windows(node)
                 return
-        elif isinstance(node, ast.Assert) and node.col_offset == 0 and holds_on_windows(node.test) is False:
-            yield "fcntl"  # The module says itself that it is not for Windows.
+        elif isinstance(node, ast.Assert) and holds_on_windows(node.test) is False:
+            yield from not_for_windows(node)
+            return
         else:
             yield from imports_on_windows(ast.iter_child_nodes(node))
+
+
+def not_for_windows(guard):
+    """A module that says so of itself counts as POSIX's own. A function that does is just not called."""
+    return ["fcntl"] if guard.col_offset == 0 else []
 
 
 def holds_on_windows(test):
@@ -76,3 +84,21 @@ def test_no_posix_module_is_on_the_way():
 def test_all_that_is_on_the_way_imports():
     for module in filter(source_of, reached_on_windows(ENTRIES)):
         assert importlib.import_module(module)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="stands in for macOS")
+def test_what_macos_runs_imports_without_the_modules_for_linux():
+    """The libraries are loaded first, as Linux has them. Then our own modules are loaded again as on macOS."""
+    program = f"""
+import importlib, sys
+def load():
+    for name in {[*ENTRIES, "tools.shell.posix.backend", "tools.shell.checks.canaries"]}:
+        importlib.import_module(name)
+load()
+for name in [name for name in sys.modules if name.partition(".")[0] in ("server", "tools", "token_budget")]:
+    del sys.modules[name]
+sys.platform = "darwin"
+load()
+"""
+    done = subprocess.run([sys.executable, "-I", "-c", program], capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")

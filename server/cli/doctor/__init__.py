@@ -22,6 +22,7 @@ from tools.base.errors import ToolError, cause_of
 from tools.base.safety import Safety
 from tools.shell.modes.mode import Mode
 from tools.shell.modes.namespaces import HOW_TO_ENABLE
+from tools.workspace.undo import usage
 
 Say = Callable[[str], None]
 
@@ -64,6 +65,8 @@ async def _examine(configuration: Configuration, settings: AgentSettings, say: S
     async with contextlib.aclosing(Agent(configuration, settings)) as real:
         say(f"Commands: {await real.shell.enforcement()}")
         mode, safety = real.shell.mode, real.grants.effective()
+    history = usage.describe(configuration.state, root, configuration.history_bytes, names=not is_public)
+    say("\nHistory\n" + textwrap.indent("\n".join(history), "  "))
     sections: dict[str, Callable[[Agent], AsyncIterator[Finding]]] = {"File tools": trials.try_file_tools}
     if mode:
         sections["Commands"] = functools.partial(trials.try_commands, mode=mode)

@@ -30,6 +30,9 @@ def test_the_report_is_one_block_that_names_nothing_of_the_users(ws, home, tmp_p
     (tmp_path / "acme-merger").mkdir()
     settings = tmp_path / "settings.yaml"
     settings.write_text("agent: {safety: {read_paths: [acme-merger], allow_hosts: [acme.test], pass_env: [ACME_KEY]}}")
+    (ws / ".env.acme").touch()
+    assert cli("call", ws, "write_file", "path=a", "content=a").returncode == 0
+    cli("call", ws, "run_command", "command=rm a")
     done = cli("doctor", ws, "--report", "--config", settings, env={**os.environ, "ACME_KEY": "acme-secret"})
     first, *lines, last = done.stdout.splitlines()
     assert (first, last) == ("````text", "````")
@@ -40,7 +43,8 @@ def test_the_report_is_one_block_that_names_nothing_of_the_users(ws, home, tmp_p
     if sys.platform != "win32":
         assert done.returncode == 0, done.stdout
         assert {"  works    mktemp", "  works    A Python venv", "  works    A process pool"} <= {*lines}
-    assert [*home.iterdir(), *ws.iterdir()] == []
+    assert "Space used" in done.stdout
+    assert not list(home.iterdir())
 
 
 @needs_sandbox

@@ -11,7 +11,7 @@ if sys.platform == "win32":
 from tests.support import open_tools
 from tests.tools.shell.modes.seatbelt_model import Profile
 from tools.shell.modes import seatbelt
-from tools.shell.posix import selfcheck
+from tools.shell.posix import connection, selfcheck
 from tools.workspace.watching import inotify
 
 pytestmark = pytest.mark.anyio
@@ -43,6 +43,10 @@ async def mac(ws, tmp_path, monkeypatch):
 
     monkeypatch.setattr(seatbelt.Seatbelt, "platforms", (sys.platform,))
     monkeypatch.setattr(seatbelt.Seatbelt, "wrapper", wrapper)
+    # The runner takes its macOS branches, and gets none of Linux's modules.
+    monkeypatch.setattr(connection, "_LOADER", f"import sys; sys.platform = 'darwin'{connection._LOADER}")
+    modules = [name for name in connection._MODULES if name not in connection._LINUX_MODULES]
+    monkeypatch.setattr(connection, "_MODULES", modules)
     monkeypatch.setattr(selfcheck, "check", passes)
     monkeypatch.setattr(inotify, "share_of_watches", lambda: 0)
     async with open_tools(ws, sandbox="seatbelt") as tools:
@@ -51,6 +55,15 @@ async def mac(ws, tmp_path, monkeypatch):
 
 def git(folder, *words):
     subprocess.run(["git", "-C", folder, *words], check=True, capture_output=True)
+
+
+async def test_a_job_has_a_terminal_and_stops(mac):
+    await mac.run("read -r line; test -t 0 && echo got $line; sleep 60", background=True)
+    (job,) = mac.tools.agent.shell.running()
+    assert "got it" in (await mac.tools.manage_job(id=job.id, input="it", until="got")).text
+    await mac.tools.manage_job(id=job.id, stop=True)
+    await job.wait_until_gone(60)
+    assert not mac.tools.agent.shell.running()
 
 
 async def test_a_denied_file_cannot_be_overwritten_or_carried_off_in_its_folder(mac, ws):
