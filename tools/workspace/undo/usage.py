@@ -15,8 +15,11 @@ from tools.workspace.snapshots.coverage import LEFT_OUT
 from tools.workspace.snapshots.summary import listed
 
 
-def describe(state: Path, root: Path, cap: float) -> list[str]:
-    """Sentences. `root` is the working folder, and `cap` the setting. It makes no history where there is none."""
+def describe(state: Path, root: Path, cap: float, *, names: bool = True) -> list[str]:
+    """Sentences. `root` is the working folder, and `cap` the setting. It makes no history where there is none.
+
+    Without `names`, the user's files are counted and not named.
+    """
     if not cap:
         return ["Undo is off, as history.max_size is 0: only a file tool's last change can be taken back."]
     limit = "no cap" if math.isinf(cap) else f"a cap of {readable_size(int(cap))}"
@@ -25,12 +28,12 @@ def describe(state: Path, root: Path, cap: float) -> list[str]:
         if not history.database.exists():
             return [*lines, f"No snapshot has been taken yet. It will go in {history.database.folder}, under {limit}."]
         try:
-            return [*lines, *_figures(history, str(root), limit)]
+            return [*lines, *_figures(history, str(root) if names else None, limit)]
         except ToolError as error:
             return [*lines, f"The history cannot be read. {error}"]
 
 
-def _figures(history: History, root: str, limit: str) -> list[str]:
+def _figures(history: History, root: str | None, limit: str) -> list[str]:
     database = history.database
     saved = database.value("SELECT count(digest) FROM entries")
     changes = database.value("SELECT count(*) FROM changes WHERE owner IS NULL")
@@ -46,6 +49,9 @@ def _figures(history: History, root: str, limit: str) -> list[str]:
     for condition, reason in reasons.items():
         with database.reading() as sql:
             found = sorted(Baseline(sql).where(condition), key=lambda entry: -entry[1].size)
-        if names := [shown_from(root, path) + ("/" if stat.S_ISDIR(version.mode) else "") for path, version in found]:
+        if found and root is None:
+            lines.append(f"{reason}: {len(found):,}.")
+        elif found and root:
+            names = [shown_from(root, path) + ("/" if stat.S_ISDIR(version.mode) else "") for path, version in found]
             lines.append(f"{reason}: {listed(names)}.")
     return lines
