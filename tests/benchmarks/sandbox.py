@@ -12,6 +12,7 @@ import hashlib
 import io
 import json
 import os
+import re
 import shlex
 import ssl
 import statistics
@@ -82,7 +83,8 @@ def serving(folder, certificate=None):
 
 
 def make_certificate(path):
-    options = f"-x509 -newkey rsa:2048 -nodes -subj /CN=index -addext subjectAltName=IP:{ADDRESS}".split()
+    # Behind any proxy, npm checks an address's certificate against the name localhost.
+    options = f"-x509 -newkey rsa:2048 -nodes -subj /CN=index -addext subjectAltName=IP:{ADDRESS},DNS:localhost".split()
     subprocess.run(["openssl", "req", *options, "-keyout", path, "-out", path], check=True, capture_output=True)
 
 
@@ -111,7 +113,7 @@ def make_rows(served, workspace, plain, secure):
     (workspace / "tests").mkdir()
     for n in range(TEST_FILES):
         (workspace / f"tests/test_{n}.py").write_text(TEST_FILE)
-    options = "--cafile index.pem --cache npm-cache --no-audit --no-fund --no-update-notifier"
+    options = "--cafile index.pem --cache npm-cache --no-audit --no-fund --no-update-notifier --fetch-retries 0"
     download = "curl -fsS -o /dev/null --cacert index.pem"
     return {
         f"pytest, {TEST_FILES * 22} tests": (f"{shlex.quote(sys.executable)} -m pytest -q tests", "true"),
@@ -131,7 +133,9 @@ def run_outside(workspace, command):
 
 def run_inside(server, command):
     said = text_of(server.call("run_command", command=command, timeout=600))
-    assert said.startswith("exit 0"), said
+    while job := re.match(r"job (\d+) running", said):
+        said = text_of(server.call("manage_job", id=job[1]))
+    assert re.match(r"(job \d+ )?exit 0", said), said
 
 
 def main():
