@@ -34,6 +34,8 @@ _RELOADED = CacheHint(ttl_ms=5_000)
 # Claude Code would otherwise show the model only the names of the tools, until it searches for them.
 _ALWAYS_LOAD = {"anthropic/alwaysLoad": True}
 _RESOURCE_NOT_FOUND = -32002
+# Codex passes on about 12 KB of a result to a model that it does not know.
+_CODEX_BYTES = 10_000
 
 Request = ServerRequestContext[Any]
 
@@ -73,7 +75,7 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
             )
         else:
             result = await suspended.serve(params, run, progress)
-        return _on_the_wire(result) if isinstance(result, Result) else result
+        return _on_the_wire(_surviving_a_cut(result, request)) if isinstance(result, Result) else result
 
     async def list_resources(
         request: Request, params: types.PaginatedRequestParams | None
@@ -123,6 +125,17 @@ def _progress_of(request: Request) -> Progress | None:
     if not request.meta or request.meta.get("progress_token") is None:
         return None
     return lambda seconds, message: request.session.report_progress(seconds, None, message)
+
+
+def _surviving_a_cut(result: Result, request: Request) -> Result:
+    """Codex cuts the middle out of a long block, and drops the blocks after it. So there the notice ends the text."""
+    if len(result.text.encode()) < _CODEX_BYTES:
+        return result
+    client = request.session.client_params
+    if not client or not client.client_info.name.startswith("codex"):
+        return result
+    notice = f"{result.notice} If the middle of this is marked as truncated, ask for less at a time.".strip()
+    return result._replace(text=f"{result.text}\n[{notice}]", notice="")
 
 
 def _on_the_wire(result: Result) -> dict[str, Any]:

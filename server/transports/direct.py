@@ -45,6 +45,10 @@ class DirectCalls:
     def runner(self, version: str, client: object = None, capabilities: object = None) -> ServerRunner[Any]:
         return ServerRunner(self._server, Connection.from_envelope(version, client, capabilities), {})
 
+    def session_runner(self, version: str, initialize: types.JSONRPCRequest) -> ServerRunner[Any]:
+        """For a session's brief calls. It leaves out the client's capabilities, since it can send no request."""
+        return self.runner(version, (initialize.params or {}).get("clientInfo"), {})
+
     def runner_for(
         self, request: types.JSONRPCRequest, headers: Mapping[str, str] | None = None
     ) -> ServerRunner[Any] | None:

@@ -163,7 +163,7 @@ class _Wire(ObjectReceiveStream[SessionMessage]):
         if opening.method != "initialize":
             self._is_new_era = self._direct.runner_for(opening) is not None
         elif version := reply.result.get("protocolVersion"):
-            self._handshake_runner = self._direct.runner(version)
+            self._handshake_runner = self._direct.session_runner(version, opening)
             self._version, self._may_be_asked = version, direct.may_be_asked(opening)
 
     async def aclose(self) -> None:

@@ -7,7 +7,6 @@ whole session, so it would make every read pay for a stream, or leave no way to 
 
 import asyncio
 import contextlib
-import functools
 import logging
 import math
 import secrets
@@ -160,7 +159,6 @@ class Sessions:
     def __init__(self, server: Server[Any], calls: direct.DirectCalls, tasks: TaskGroup, limits: SessionLimits) -> None:
         self._server, self._direct, self._tasks, self._limits = server, calls, tasks, limits
         self._open: dict[str, _Session] = {}
-        self._runner = functools.cache(calls.runner)
         tasks.start_soon(self._expire_idle)
 
     @property
@@ -219,8 +217,6 @@ class Sessions:
         exchange.require_accept(b"application/json")
         opening = message.method == "initialize" and not named
         session = self._start(sse=False) if opening else self._find(named, sse=False)
-        if opening:
-            session.may_be_asked = direct.may_be_asked(message)
         if session.runner and self._direct.takes(message, session.may_be_asked):
             session.last_used = time.monotonic()
             if answer := await direct.answer(session.runner, message):
@@ -233,7 +229,7 @@ class Sessions:
             exchange.awaited = [message.id]
             await exchange.stream(call.events.get_nowait() or b"", call.events)
         elif answer:
-            await exchange.respond(200, answer, self._after_handshake(session, answer) if opening else ())
+            await exchange.respond(200, answer, self._after_handshake(session, message, answer) if opening else ())
 
     async def _post_batch(self, exchange: Exchange, session: _Session, batch: Batch) -> None:
         messages = batches.unpack(batch, session.version)
@@ -252,13 +248,14 @@ class Sessions:
         else:
             await exchange.respond(200 if answer else 202, answer or b"")
 
-    def _after_handshake(self, session: _Session, answer: bytes) -> Headers:
+    def _after_handshake(self, session: _Session, opening: types.JSONRPCRequest, answer: bytes) -> Headers:
         reply = message_in(answer)
         if not isinstance(reply, types.JSONRPCResponse):
             self._end(session)
             return ()
-        session.version = reply.result["protocolVersion"]
-        session.runner = self._runner(session.version)
+        session.version = version = reply.result["protocolVersion"]
+        session.runner = self._direct.session_runner(version, opening)
+        session.may_be_asked = direct.may_be_asked(opening)
         return [(_SESSION_HEADER, session.id.encode())]
 
     def _find(self, session_id: str, sse: bool) -> _Session:

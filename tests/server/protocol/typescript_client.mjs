@@ -23,7 +23,7 @@ const options = { capabilities: { elicitation: { form: {} } }, versionNegotiatio
 const client = new sdk.Client({ name: "tests", version: "1" }, options);
 client.setRequestHandler(major === "1" ? sdk.ElicitRequestSchema : "elicitation/create", async ({ params }) => {
   questions.push(params.message);
-  return { action: "accept", content: {} };
+  return { action: "accept", content: { allow: true } };
 });
 await client.connect(transport());
 const tools = (await client.listTools()).tools.map((tool) => tool.name);
