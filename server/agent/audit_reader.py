@@ -14,12 +14,15 @@ AuditRecord = dict[str, Any]
 # Quotes inside a value are escaped, so this occurs only where an entry starts.
 _ENTRY_START = b'{"format":'
 _REQUIRED = frozenset(["time", "agent", "tool", "outcome", "ms"])
+# Every other field of a record is an argument of the call.
+_OWN_FIELDS = _REQUIRED | {"format", "us", "chars", "undo", "alert"}
 
 
 class AuditReader:
-    def __init__(self, state: Path) -> None:
+    def __init__(self, state: Path, last_bytes: int | None = None) -> None:
+        """With `last_bytes`, reading starts about that far from the end of each agent's lines."""
         self._state = state
-        self._offsets: dict[Path, int] = {}
+        self._offsets = {} if last_bytes is None else _offsets_of_tails(state, last_bytes)
         # Lines torn by a crash or a full disk, or in another version's format.
         self.skipped = 0
 
@@ -43,6 +46,21 @@ class AuditReader:
                     self.skipped += bool(start or not entry)
                     if entry:
                         yield entry
+
+
+def _offsets_of_tails(state: Path, size: int) -> dict[Path, int]:
+    """An offset may fall inside a line, which then counts as torn."""
+    offsets: dict[Path, int] = {}
+    left: dict[str, int] = {}
+    for file in reversed(log_files(state)):
+        with contextlib.suppress(FileNotFoundError):
+            length, wanted = file.stat().st_size, left.get(series_of(file), size)
+            offsets[file], left[series_of(file)] = max(length - wanted, 0), max(wanted - length, 0)
+    return offsets
+
+
+def arguments_of(entry: AuditRecord) -> dict[str, str]:
+    return {field: str(value) for field, value in entry.items() if value and field not in _OWN_FIELDS}
 
 
 def moment_of(entry: AuditRecord) -> str:

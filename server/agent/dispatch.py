@@ -36,7 +36,7 @@ class Agent:
         self.catalog = publish(settings)
         self._journal = Journal(configuration.state, settings.name)
         self._runtime = Runtime(configuration, settings, self.catalog.setup, self._journal)
-        self._built_on = sandbox_settings(configuration, settings, self.catalog.setup.has_jobs)
+        self._built_on = sandbox_settings(configuration, settings, self.catalog.setup)
         # Calls in flight, and those of them that wait for a confirmation.
         self._in_flight = self._waiting = 0
         # For the next result.
@@ -67,10 +67,9 @@ class Agent:
     async def reconfigure(self, configuration: Configuration, settings: AgentSettings) -> None:
         """Take on new settings. If they need another sandbox, the commands in the old one end."""
         catalog = publish(settings)
-        built_on = sandbox_settings(configuration, settings, catalog.setup.has_jobs)
+        built_on = sandbox_settings(configuration, settings, catalog.setup)
         old = self._runtime
-        lost_commands = self.catalog.setup.has_commands and not catalog.setup.has_commands
-        if built_on != self._built_on or lost_commands:
+        if built_on != self._built_on:
             self._runtime = Runtime(configuration, settings, catalog.setup, self._journal)
         tools_changed = catalog.definitions != self.catalog.definitions
         self.settings, self.catalog, self._built_on = settings, catalog, built_on

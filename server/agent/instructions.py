@@ -12,10 +12,8 @@ def instructions_for(settings: AgentSettings, catalog: Catalog) -> str:
     folders = ", ".join(readable(str(root)) for root in settings.roots) or "one folder"
     said = [f"Tools for {folders}{' (read-only)' if safety.read_only else ''}."]
     if catalog.setup.has_commands:
-        if not safety.commands_reach_network:
-            said.append("The user is asked when a command needs a host.")
         if catalog.setup.has_jobs:
-            said.append("Run servers and prompts with background.")
+            said.append("Run servers in background.")
         if blocked := safety.blocked_commands:
-            said.append(f"Blocked: {', '.join(blocked[:_LISTED])}{', ...' if len(blocked) > _LISTED else '.'}")
+            said.append(f"Blocked: {', '.join(blocked[:_LISTED])}{', ...' if len(blocked) > _LISTED else ''}")
     return " ".join(said)

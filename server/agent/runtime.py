@@ -21,11 +21,11 @@ from tools.workspace.workspace import Workspace
 _LIVE_KEYS = frozenset(["require_confirmation", *(kind.key for kind in KINDS.values())])
 
 
-def sandbox_settings(configuration: Configuration, settings: AgentSettings, has_jobs: bool) -> object:
+def sandbox_settings(configuration: Configuration, settings: AgentSettings, setup: Setup) -> object:
     """All that a `Runtime` is built on. While it stays equal, a reload of the settings can keep the jobs running."""
     fixed = settings.safety.model_dump(exclude=set(_LIVE_KEYS))
     places = settings.roots, configuration.others_roots(settings), configuration.own_files
-    return fixed, places, has_jobs, configuration.history_bytes
+    return fixed, places, setup.has_commands, setup.has_jobs, configuration.history_bytes
 
 
 class Runtime:

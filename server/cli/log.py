@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from server.agent.audit_reader import AuditReader, AuditRecord
+from server.agent.audit_reader import AuditReader, AuditRecord, arguments_of
 from server.cli.options import PATH, warn
 from server.settings.configuration import recorded_folder
 from tools.base.state import state_folder
@@ -20,8 +20,6 @@ from tools.base.wording import counted, readable
 
 _OUTCOMES = ("ok", "failed", "refused", "asked", "cancelled")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-# Every other field of a record is an argument of the call.
-_OWN_FIELDS = ("format", "time", "agent", "tool", "outcome", "ms", "us", "chars", "undo", "alert")
 _LABELS = {"path": "", "to": "-> ", "command": "$ ", "id": "job "}
 _POLL_SECONDS = 0.2
 
@@ -62,7 +60,7 @@ def command(
         return (
             str(entry["time"]) >= since
             and all(entry[field] in values for field, values in chosen.items())
-            and (not match or any(match in value.casefold() for value in _arguments(entry).values()))
+            and (not match or any(match in value.casefold() for value in arguments_of(entry).values()))
         )
 
     def show(entries: Iterable[AuditRecord]) -> int:
@@ -84,10 +82,6 @@ def command(
             show(filter(wanted, reader.new_entries()))
 
 
-def _arguments(entry: AuditRecord) -> dict[str, str]:
-    return {field: str(value) for field, value in entry.items() if value and field not in _OWN_FIELDS}
-
-
 def _as_text(entry: AuditRecord) -> str:
     """What an agent chose comes last, so that it cannot pass for an outcome or an undo id."""
     undo = f"undo {entry['undo']}" if "undo" in entry else ""
@@ -99,7 +93,7 @@ def _as_text(entry: AuditRecord) -> str:
         f"{entry['ms']} ms".rjust(11),
         undo.ljust(16),
         (entry["tool"] if known else json.dumps(entry["tool"])).ljust(11),
-        " ".join(_LABELS.get(field, f"{field} ") + value for field, value in _arguments(entry).items()),
+        " ".join(_LABELS.get(field, f"{field} ") + value for field, value in arguments_of(entry).items()),
     ]
     alert = f"\n    alert: {readable(str(entry['alert']))}" if "alert" in entry else ""
     return readable("  ".join(columns)).rstrip() + alert

@@ -92,7 +92,9 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
             old_era = request.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
             code = _RESOURCE_NOT_FOUND if old_era else types.INVALID_PARAMS
             raise MCPError(code=code, message=f"The only resource is {_FOOTPRINT.uri}.", data={"uri": params.uri})
-        text = await anyio.to_thread.run_sync(footprint, agent.catalog.definitions)
+        text = await anyio.to_thread.run_sync(
+            footprint, agent.catalog.definitions, instructions_for(agent.settings, agent.catalog)
+        )
         contents = types.TextResourceContents(uri=params.uri, mime_type=_FOOTPRINT.mime_type, text=text)
         return types.ReadResourceResult(contents=[contents])
 

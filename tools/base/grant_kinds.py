@@ -76,9 +76,12 @@ KINDS: dict[KindName, Kind] = {
 
 
 def action_of(kind: KindName, value: str) -> str:
-    # The value of a call is the tool's name and a hash of the call.
-    value = value.partition(" ")[0] if kind == "call" else value
-    return KINDS[kind].action.format(readable(value))
+    return KINDS[kind].action.format(readable(called_tool(value) if kind == "call" else value))
+
+
+def called_tool(value: str) -> str:
+    """The value of a `call` is the tool's name and a hash of the call."""
+    return value.partition(" ")[0]
 
 
 def normal_value(kind: KindName, value: str, folder: Path) -> str:

@@ -39,7 +39,7 @@ async def serve_http(
         ssl_certfile=listener.flags.tls_cert,
         ssl_keyfile=listener.flags.tls_key,
     )
-    server = _Server(config)
+    server = QuietServer(config)
 
     async def announce_and_wait() -> None:
         announce()
@@ -54,7 +54,9 @@ async def serve_http(
         await server.drop_stragglers()
 
 
-class _Server(uvicorn.Server):
+class QuietServer(uvicorn.Server):
+    """Leaves signals to its caller."""
+
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
         """uvicorn would wait on open streams, then die of the signal before any job is stopped."""

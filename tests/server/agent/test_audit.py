@@ -82,6 +82,23 @@ def test_the_oldest_files_are_dropped(ws, state):
     assert [int(entry["path"]) for entry in audited(ws)] == list(range(40 - FILES_KEPT, 40))
 
 
+def test_one_agents_flood_drops_no_other_agents_lines(ws, state):
+    with contextlib.closing(AuditLog(state, file_bytes=1)) as log:
+        for agent in ["quiet", *["noisy"] * 3 * FILES_KEPT, "quiet"]:
+            log.record(agent, "read_file", "ok", 0)
+    assert [entry["agent"] for entry in audited(ws)] == ["quiet", *["noisy"] * FILES_KEPT, "quiet"]
+
+
+def test_the_shared_files_of_the_first_release_are_read_and_kept(ws, state):
+    line = '{"format":1,"time":"2026-05-01T09:00:01.466Z","agent":"old","tool":"read_file","outcome":"ok","ms":1.0}\n'
+    (state / "audit").mkdir(parents=True)
+    (state / "audit/00000001.jsonl").write_text(line)
+    with contextlib.closing(AuditLog(state, file_bytes=1)) as log:
+        for _ in range(2 * FILES_KEPT):
+            log.record("new", "read_file", "ok", 0)
+    assert audited(ws)[0] == json.loads(line)
+
+
 def test_a_line_torn_anywhere_costs_no_other(ws, state, log):
     log.record("a", "read_file", "ok", 0, path='é {"format": 1}')
     [file] = log_files(state)

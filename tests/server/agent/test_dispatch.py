@@ -34,6 +34,7 @@ async def test_the_default_tools_have_flat_schemas_and_all_four_hints(tools):
         for value in schema["properties"].values():
             assert isinstance(value["type"], str)
             assert set(value) <= {"type", "description", "items"}
+        assert not any(word in str(schema) for word in ("anyOf", "$ref", "title"))
         names = (name + "?" * (name not in schema.get("required", ())) for name in schema["properties"])
         signatures[definition["name"]] = " ".join(names)
     assert signatures == CONTRACT
@@ -42,7 +43,8 @@ async def test_the_default_tools_have_flat_schemas_and_all_four_hints(tools):
 async def test_the_default_tools_cost_at_most_1000_tokens(tools):
     instructions = build_server(tools.agent).instructions or ""
     cost = token_budget.count_tools(tools.agent.catalog.definitions, "claude-sonnet-4-6", instructions=instructions)
-    assert len(cost.servers[0].tools) == 11
+    assert str(tools.agent.settings.roots[0]) in instructions
+    assert len(cost.servers[0].tools) == len(CONTRACT)
     assert cost.tokens <= 1000
 
 

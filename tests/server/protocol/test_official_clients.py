@@ -1,6 +1,7 @@
-"""The official TypeScript client and Claude Code. `python -m tests.official_clients` installs them."""
+"""The official TypeScript client, Claude Code and Codex. `python -m tests.official_clients` installs them."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import pytest
 
 from tests.benchmarks import peers
 from tests.http_support import HttpServer
-from tests.official_clients import claude_program, typescript_modules
+from tests.official_clients import claude_program, codex_program, typescript_modules
 from tests.support import COMMAND
 
 HOW = "run python -m tests.official_clients"
@@ -63,3 +64,38 @@ def test_claude_code_connects_over_stdio_mcp_and_sse(ws, tmp_path, pytestconfig)
     connected = [line.split(":")[0] for line in result.stdout.splitlines() if line.endswith(" Connected")]
     assert connected == ["over-stdio", "over-mcp", "over-sse"], result.stdout + result.stderr
     assert (result.returncode, "keyless" in result.stdout) == (0, True), result.stderr
+
+
+def sent_to_the_model(client, program, ws, calls, config):
+    """The last request that the client made of a scripted model."""
+    (settings := ws.parent / "settings.yaml").write_text(json.dumps(SETTINGS))
+    server = json.dumps([*COMMAND, "serve", str(ws), "--config", str(settings)])
+    command = [sys.executable, "-m", "tests.server.protocol.mock_model", client, program, server, json.dumps(calls)]
+    environment = peers.scratch_environment(ws.parent / "home") | {"XDG_STATE_HOME": os.environ["XDG_STATE_HOME"]}
+    done = subprocess.run(
+        peers.offline(command), cwd=config.rootpath, env=environment, stdout=subprocess.PIPE, check=True
+    )
+    return json.loads(done.stdout)[-1]
+
+
+@pytest.mark.skipif(not claude_program(), reason=f"needs Claude Code: {HOW}")
+@pytest.mark.skipif(not peers.can_go_offline(), reason="needs a network namespace, to keep Claude Code offline")
+def test_claude_code_loads_the_tools_and_instructions_while_it_defers_others(ws, pytestconfig):
+    request = sent_to_the_model("claude", claude_program(), ws, [], pytestconfig)
+    loaded = {tool["name"] for tool in request["tools"] if not tool.get("defer_loading")}
+    assert {"ToolSearch", "mcp__ws__read_file", "mcp__ws__run_command"} <= loaded
+    assert f"Tools for {ws}" in json.dumps(request)
+
+
+@pytest.mark.skipif(not codex_program(), reason=f"needs Codex: {HOW}")
+@pytest.mark.skipif(not peers.can_go_offline(), reason="needs a network namespace, to keep Codex offline")
+def test_codex_with_full_access_passes_no_confirmation_and_keeps_the_way_on(ws, pytestconfig):
+    (ws / "a.txt").write_text("draft")
+    (ws / "long.txt").write_text("a line of a long file\n" * 5000)
+    calls = [["edit_file", {"path": "a.txt", "old": "draft", "new": "final"}], ["read_file", {"path": "long.txt"}]]
+    request = sent_to_the_model("codex", codex_program(), ws, calls, pytestconfig)
+    edit, read = (json.dumps(item["output"]) for item in request["input"] if item["type"] == "function_call_output")
+    assert (ws / "a.txt").read_text() == "draft"
+    assert "workspace-tools allow" in edit
+    assert "tokens truncated" in read
+    assert "Continue with offset=" in read

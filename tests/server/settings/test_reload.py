@@ -1,0 +1,69 @@
+"""Saving the settings file while a server runs."""
+
+import json
+import sys
+
+import pytest
+
+from tests.http_support import BEAT, HttpServer, eventually, is_beating, mint
+from tests.support import StdioServer, cli, text_of
+
+needs_commands = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox for commands")
+
+
+def save(server, content):
+    """Returns what the server says about it."""
+    before = len(server.stderr)
+    (server.folder.parent / "settings.yaml").write_text(content if isinstance(content, str) else json.dumps(content))
+    eventually(lambda: "The settings " in server.stderr[before:])
+    return server.stderr[before:]
+
+
+@pytest.fixture
+def server(ws):
+    running = HttpServer(ws, settings={"agents": {"a": {}, "b": {}}})
+    yield running
+    assert "Traceback" not in running.close()
+
+
+@needs_commands
+def test_a_removed_right_ends_at_once_and_other_changes_keep_the_jobs(ws, server):
+    with server.client("old", server.key("a")) as client:
+        client.call("run_command", command=BEAT, background=True)
+        eventually((ws / "beat").exists)
+        save(server, {"agents": {"a": {"safety": {"require_confirmation": ["write_file"]}}, "b": {"tools": []}}})
+        assert "confirmation" in text_of(client.call("write_file", path="a.txt", content=""))
+        assert eventually(lambda: is_beating(ws))
+        save(server, {"agents": {"a": {"safety": {"read_only": True, "deny_paths": ["beat"]}}}})
+        assert not is_beating(ws)
+        denied = text_of(client.call("read_file", path="beat"))
+        assert "off limits" in denied
+        assert "ended the commands and jobs" in denied
+        assert "no tool 'write_file'" in text_of(client.call("write_file", path="a.txt", content=""))
+
+
+def test_a_bad_file_changes_nothing_and_an_agent_can_go_and_come(server):
+    with server.client("new", server.key("b")) as client:
+        ping = {"id": 1, "method": "ping"}
+        for bad in ("agents: {a: [", "", {"agents": {"a": {"tools": ["nope"]}}}, {"agent": {"safty": {}}}):
+            assert "stay as they were" in save(server, bad)
+            assert not client.call("current_time")["isError"]
+        assert "b has a key but is not under `agents:`" in save(server, {"agents": {"a": {}}})
+        assert client.post(ping).status == 403
+        save(server, {"agents": {"b": {}}})
+        assert not client.call("current_time")["isError"]
+
+
+def test_a_stdio_client_is_told_that_its_tools_have_changed(ws):
+    (config := ws.parent / "settings.yaml").write_text("{}")
+    with StdioServer(ws, "--config", config) as server:
+        config.write_text("agent: {tools: [read_file]}")
+        assert server.receive()["method"] == "notifications/tools/list_changed"
+        assert [tool["name"] for tool in server.request("tools/list")["result"]["tools"]] == ["read_file"]
+
+
+def test_a_key_whose_agent_is_unknown_is_warned_of(ws):
+    mint("typo", ws)
+    with HttpServer(ws, settings={"agents": {"a": {}}}) as server:
+        assert "typo has a key" in server.stderr
+    assert "is not under `agents:`" in cli("key", "typo", ws, "--config", ws.parent / "settings.yaml").stderr
