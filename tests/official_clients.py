@@ -10,6 +10,7 @@ TYPESCRIPT_SDK = (
     "zod@4",
 )
 CLAUDE_CODE = "@anthropic-ai/claude-code@2.1.358"
+CODEX = "@openai/codex@0.177.4"
 
 
 def install_typescript_sdk():
@@ -24,6 +25,11 @@ def claude_program():
     return min(peers.CACHE.absolute().glob("claude-code/node_modules/@anthropic-ai/claude-code-*/claude"), default=None)
 
 
+def codex_program():
+    return min(peers.CACHE.absolute().glob("codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), default=None)
+
+
 if __name__ == "__main__":
     install_typescript_sdk()
     peers.npm_packages("claude-code", CLAUDE_CODE)
+    peers.npm_packages("codex", CODEX)

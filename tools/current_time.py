@@ -39,6 +39,4 @@ async def current_time(arguments: CurrentTime, context: Context) -> Result:
     return Result(f"{now.isoformat(timespec='seconds')} {_WEEKDAYS[now.weekday()]} {zone or now.tzname()}")
 
 
-TOOL = Tool(
-    "current_time", "Date and time; timezone is IANA, default local", CurrentTime, current_time, READ_ONLY, brief=True
-)
+TOOL = Tool("current_time", "Date and time; IANA timezone", CurrentTime, current_time, READ_ONLY, brief=True)

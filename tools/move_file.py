@@ -98,7 +98,7 @@ def _changes_protection(name: str) -> RefusedError:
 
 TOOL = Tool(
     "move_file",
-    "Move or rename a file or folder; never overwrites",
+    "Move or rename; never overwrites",
     MoveFile,
     move_file,
     Hints(read_only=False, destructive=False, idempotent=True, open_world=False),

@@ -2,6 +2,7 @@ import click
 
 from server import NAME
 from server.agent.catalog import publish
+from server.agent.instructions import instructions_for
 from server.cli.options import resolve, settings_options, warn
 from server.protocol.footprint import MODELS
 from server.settings.configuration import Flags
@@ -17,4 +18,7 @@ def command(flags: Flags, agent: str | None, report: ReportOptions) -> None:
     _, settings = resolve([], flags, agent)
     catalog = publish(settings)
     warn(*catalog.left_out)
-    print_report([parse_server(NAME, catalog.definitions)], report)
+    print_report(
+        [parse_server(NAME, {"tools": catalog.definitions, "instructions": instructions_for(settings, catalog)})],
+        report,
+    )
