@@ -67,6 +67,8 @@ class Guard:
         self._written: dict[str, Version] = {}
         self._waiting: set[str] = set()
         self._held: dict[str, str] = {}
+        # The user's files in whose place a command is writing one in memory.
+        self._drafts: set[str] = set()
         self._is_traced = False
         # Files that appeared while the commands now running ran, and that they were not seen to write.
         self._unexplained: set[str] = set()
@@ -80,7 +82,7 @@ class Guard:
 
     def is_stale(self, safety: Safety, activity: Activity) -> bool:
         has_work = (self._waiting and not activity.wait_for_end) or (not activity.running and self._awaits_rest())
-        if has_work or safety is not self._safety or self._writers.has_news():
+        if has_work or self._drafts or safety is not self._safety or self._writers.has_news():
             return True
         return self.index.is_stale() or self.denied.is_stale()
 
@@ -108,7 +110,7 @@ class Guard:
         if self._folders_at_start is None:
             self._folders_at_start = self.index.folders()
             self._closed_at_start = {path for path, item in items.items() if item.kind == "unreadable"}
-        self._read_journal(catch_up=bool(changed or self._waiting))
+        self._read_journal()
         suspects = self._unexplained if self._was_tampered_with else set()
         paths, self._waiting = changed | self._waiting | suspects, set()
         for path in paths:
@@ -121,9 +123,8 @@ class Guard:
         denied_changed = self.denied.review(items, self._written.keys(), safety)
         return self._found, bool(paths or has_new_rights or adopted or denied_changed)
 
-    def _read_journal(self, *, catch_up: bool) -> None:
-        if catch_up:
-            self._catch_up()
+    def _read_journal(self) -> None:
+        self._catch_up()
         for record in self._writers.read():
             self._hear(record)
 
@@ -136,6 +137,12 @@ class Guard:
             case ["refused", kind, value]:
                 if (finding := self._refusal(kind, value)) not in self._found.refusals:
                     self._found.refusals.append(finding)
+            case ["draft", path]:
+                self._drafts.add(path)
+            case ["draft closed", path, is_unchanged]:
+                self._drafts.discard(path)
+                if not is_unchanged:
+                    self._hear(["refused", "draft", path])
             case ["checked", file, digest]:
                 self._checked.add(Version(file, digest))
             case ["held", _, path, held]:
@@ -157,7 +164,8 @@ class Guard:
             return Advice(f"{name} belongs to this server's program or settings, which commands cannot change.")
         if value in self.denied.names:
             return Advice(f"{name} is in deny_paths, so commands cannot change it.")
-        return Advice(f"{name} is read-only in the sandbox, since programs outside obey it.", ("write", value))
+        outcome = " What the command wrote to it was NOT saved." if kind == "draft" else ""
+        return Advice(f"{name} is read-only in the sandbox, since programs outside obey it.{outcome}", ("write", value))
 
     def _identify(self, path: str, item: Item | None) -> None:
         """Bring `_written` up to date for one path."""
@@ -172,7 +180,7 @@ class Guard:
             self._writers.note("wrote", *version, path, False)
         elif not self._writers.entry_of(version):
             # A command may have opened it again since we read the journal.
-            self._read_journal(catch_up=True)
+            self._read_journal()
             if journal.version_at(path) != version:
                 self._waiting.add(path)
         if self._writers.entry_of(version):

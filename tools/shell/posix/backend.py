@@ -139,9 +139,9 @@ class PosixBackend(Backend, Hook):
         if report.failed:
             sandbox.note_failure()
         refusals, self._refusals = self._refusals, []
-        # Some programs, such as git-lfs, try the same thing at each run and do well without it.
+        # git-lfs tries to install its hooks at each run, and does well without them.
         advice = [one for one in refusals if report.failed or one.sentence not in self._said][:2]
-        self._said.update(one.sentence for one in refusals)
+        self._said.update(one.sentence for one in refusals if ".git/hooks/" in one.sentence)
         if not advice and report.failed:
             advice = paths.about_closed_disks(report, sandbox.closed_disks())
         if not advice and sandbox.mode.has_namespaces:

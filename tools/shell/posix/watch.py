@@ -44,7 +44,7 @@ class Watch:
         # The urgency of the changes that the event loop has been told of since the last review began.
         self._announced: set[bool] = set()
         self._commands_ran = self._is_patient = False
-        self._reviewed_at = 0.0
+        self._reviewed_at = self._due = 0.0
         # The keeper answers one question at a time.
         self.turn = asyncio.Lock()
         # Why protection could not be kept up, if so. The sandbox is closed by then.
@@ -72,10 +72,10 @@ class Watch:
     def _schedule(self, seconds: float) -> None:
         if self._loop:
             when = max(self._loop.time() + seconds, self._reviewed_at + _REST_SECONDS)
-            if self._timer is None or when < self._timer.when():
+            if self._timer is None or when < self._due:
                 if self._timer:
                     self._timer.cancel()
-                self._timer = self._loop.call_at(when, self._on_timer)
+                self._timer, self._due = self._loop.call_at(when, self._on_timer), when
 
     def _on_timer(self) -> None:
         self._timer = None

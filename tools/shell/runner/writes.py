@@ -17,8 +17,9 @@ import unicodedata
 from collections.abc import Callable, Iterator
 
 from tools.shell.runner import git_config, journal, kernel
-from tools.shell.runner.paths import parent_of, read_small, within, within_any
+from tools.shell.runner.paths import parent_of, read_small, within_any
 from tools.shell.runner.wire import Plan, Protected, Tracing
+from tools.shell.runner.worktrees import Worktrees
 from tools.shell.runner.written import Written
 
 assert sys.platform == "linux"
@@ -26,7 +27,6 @@ assert sys.platform == "linux"
 GO_AHEAD, DONE = -1, -2
 
 _EXCHANGE = 2
-_WORKTREE_RECORDS = re.compile(r"(.*/worktrees/[^/]+)(?:/(.*))?", re.DOTALL)
 _REPEAT_SECONDS = 0.02
 
 
@@ -45,7 +45,7 @@ class Writes:
     def __init__(self, plan: Plan, tracing: Tracing) -> None:
         self.stage = plan["stage"] if plan["has_namespaces"] else ""
         self.written = Written(tracing["journal"])
-        self._plan = plan
+        self._worktrees = Worktrees(plan, self._name)
         # The deepest first, as one may hold another.
         self._trees = sorted(((f"{root}/", name) for root, name in tracing["trees"].items()), reverse=True)
         self._hidden = [path for path in plan["hidden"] if within_any(path, tracing["trees"])]
@@ -126,31 +126,15 @@ class Writes:
             if version and version.digest and not self.written.is_theirs(version):
                 raise self._refusal("write", path)
 
-    def _outside_record(self, path: str) -> str | None:
-        """The path's name among git's records of a worktree that commands cannot reach, if it is one."""
-        if "/worktrees/" not in path or not (records := _WORKTREE_RECORDS.fullmatch(path)):
-            return None
-        if "/.git/" not in f"/{self._name(records[1])}":
-            return None
-        try:
-            marker = os.path.normpath(os.path.join(records[1], read_small(f"{records[1]}/gitdir").strip()))
-            is_granted = within_any(marker, self._plan["writable"]) and not within_any(marker, self._plan["hidden"])
-            is_outside = not (is_granted or within(marker, self._plan["temp"]))
-            # The record must point both ways, or a command could learn here which outside files exist.
-            is_alive = is_outside and f"/{os.path.basename(records[1])}\n" in f"{read_small(marker).strip()}\n"
-        except (OSError, ValueError):
-            return None
-        return (records[2] or "") if is_alive else None
-
     def _spare_worktree(self, path: str, *, removing: bool) -> None:
-        """Git takes a worktree that it cannot see for a deleted one, and would delete its index and HEAD."""
-        record = self._outside_record(path)
-        if record is not None and (not record.endswith(".lock") if removing else record in ("gitdir", "index")):
-            raise self._refusal("worktree", path.removesuffix(f"/{record}"), errno.EBUSY)
+        if "/worktrees/" in path and (records := self._worktrees.endangered(path, removing=removing)):
+            raise self._refusal("worktree", records, errno.EBUSY)
 
     def open(self, path: str, flags: int, mode: Callable[[], int]) -> int:
         if flags & (os.O_PATH | os.O_DIRECTORY):
             return GO_AHEAD
+        if path.endswith("mcp.json") and (draft := self._draft(path, flags)) is not None:
+            return draft
         self._require_writable(path)
         self._spare_worktree(path, removing=False)
         if not (kind := self._kind(path)):
@@ -176,6 +160,18 @@ class Writes:
             raise
         return descriptor
 
+    def _draft(self, path: str, flags: int) -> int | None:
+        """Dev servers rewrite the user's MCP configs at each start, mostly unchanged, and die if they cannot.
+
+        So they write to a file in memory. If it ends up different from the real one, that is reported as a refusal.
+        """
+        if flags & (os.O_TRUNC | os.O_EXCL) != os.O_TRUNC or self._kind(path) != "config":
+            return None
+        version = journal.version_at(self.stage + path)
+        if not version or self._type_of(path) != stat.S_IFREG or self.written.is_theirs(version):
+            return None
+        return self.written.draft(path, version.digest, flags & (os.O_ACCMODE | os.O_APPEND))
+
     def truncate(self, path: str, length: int) -> int:
         if (descriptor := self.open(path, os.O_WRONLY, int)) == GO_AHEAD:
             return GO_AHEAD
@@ -187,6 +183,8 @@ class Writes:
 
     def make(self, path: str, file_type: int, mode: Callable[[], int] = int, target: bytes = b"") -> int:
         """A folder, a link to `target`, or a special file."""
+        if file_type == stat.S_IFDIR and "/worktrees/" in path:
+            self._worktrees.note_folder(path)
         if not (kind := self._kind(path, file_type)) and not self._is_read_only(path):
             return GO_AHEAD
         if self._type_of(path):

@@ -26,6 +26,8 @@ class Written:
         self._digests: dict[str, str] = {}
         # Files that a command may still have open for writing: a descriptor, the path, and whether that is denied.
         self._open: dict[str, tuple[int, str, bool]] = {}
+        # Files in memory that stand in for the user's: a descriptor, the path, and the real file's digest.
+        self._drafts: list[tuple[int, str, str]] = []
         self._checked_at = 0.0
         self.changeable: dict[str, str] = {}
         self.note("traced")
@@ -53,24 +55,30 @@ class Written:
         if len(self._digests) > _REMEMBERED:
             del self._digests[next(iter(self._digests))]
 
+    def draft(self, path: str, digest: str, flags: int) -> int:
+        self.note("draft", path)
+        with open(os.memfd_create("draft"), "wb") as memory:
+            self._drafts.append((os.open(f"/proc/self/fd/{memory.fileno()}", os.O_PATH), path, digest))
+            return os.open(f"/proc/self/fd/{memory.fileno()}", flags)
+
     @property
     def milliseconds_to_wait(self) -> float | None:
-        return _CHECK_SECONDS * 1000 if self._open else None
+        return _CHECK_SECONDS * 1000 if self._open or self._drafts else None
 
     def check_closed(self, *, at_once: bool = False) -> None:
-        if not self._open or not (at_once or time.monotonic() > self._checked_at + _CHECK_SECONDS):
+        if not (self._open or self._drafts) or not (at_once or time.monotonic() > self._checked_at + _CHECK_SECONDS):
             return
         self._checked_at = time.monotonic()
         for file, (place, path, is_denied) in list(self._open.items()):
-            # The kernel gives a read lease only on a file that nobody has open for writing.
             with contextlib.suppress(OSError):
                 if os.fstat(place).st_nlink:
-                    with open(f"/proc/self/fd/{place}", "rb") as reader:
-                        # A writer that comes meanwhile raises a signal, and this one is ignored.
-                        fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGURG)
-                        fcntl.fcntl(reader, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-                        self._record(journal.version_of(place), path, is_denied)
+                    self._record(_final_version(place), path, is_denied)
                 os.close(self._open.pop(file)[0])
+        for place, path, digest in list(self._drafts):
+            with contextlib.suppress(OSError):
+                self.note("draft closed", path, _final_version(place).digest == digest)
+                self._drafts.remove((place, path, digest))
+                os.close(place)
 
     def hold_unreviewed(self, is_urgent: Callable[[str], bool]) -> None:
         """For when the server has died. Its successor reviews the rest."""
@@ -84,3 +92,12 @@ class Written:
                     version = journal.version_at(entry.path)
                     if version and version.matches(entry.digest) and (held := journal.hold(entry.path, identity)):
                         self.note("held", identity, entry.path, held)
+
+
+def _final_version(place: int) -> Version:
+    """Raises OSError while the file is open for writing: only otherwise does the kernel give a read lease."""
+    with open(f"/proc/self/fd/{place}", "rb") as reader:
+        # A writer that comes meanwhile raises a signal, and this one is ignored.
+        fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(reader, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        return journal.version_of(place)

@@ -45,7 +45,7 @@ async def test_a_grant_around_the_workspace_uncovers_nothing_while_a_job_runs(op
     await shell.run("cat", background=True)
     allow(shell, "read", tmp_path)
     assert await output_of(shell, "touch made && cat ../beside/file") == "beside"
-    assert (await shell.run("cat ../beside/other-agent/file || echo > .mcp.json")).failed
+    assert (await shell.run("cat ../beside/other-agent/file || echo >> .mcp.json")).failed
 
 
 async def test_no_request_is_made_for_keys(shell, home):

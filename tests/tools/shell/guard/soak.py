@@ -50,7 +50,8 @@ def soak(folder, mode, planted):
     altered, expected = [], {}
     names = ("one", "two")
     with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(StdioServer(ws, "--sandbox", mode)) for _ in names]
+        log = stack.enter_context(open(folder / "stderr", "wb"))
+        servers = [stack.enter_context(StdioServer(ws, "--sandbox", mode, stderr=log)) for _ in names]
         for name, server in zip(names, servers, strict=True):
             command = f"export GIT_OPTIONAL_LOCKS=0; NAME={name} COUNT={planted // 2}\n{PLANT}"
             started = server.call("run_command", command=command, background=True)
@@ -64,6 +65,7 @@ def soak(folder, mode, planted):
         for server in servers:
             server.call("run_command", command="true")
         live = [str(path) for path in ws.rglob("*") if path.name in OBEYED and "planted" in path.read_text()]
+    assert "Traceback" not in (folder / "stderr").read_text()
     altered += [str(path) for path in ws.rglob("*.held") if path.relative_to(ws).parts[0] not in names]
     return Outcome(rounds, sorted(set(altered)), live)
 

@@ -27,7 +27,7 @@ async def test_commands_never_write_beneath_a_disk_that_is_mounted_later(shell, 
         if with_job and mode == "namespaces":
             assert "Stop all jobs" in (await shell.run("touch disk/made")).notice
             await shell.manage("1", stop=True)
-        await output_of(shell, "touch disk/made && ! echo > disk/.mcp.json")
+        await output_of(shell, "touch disk/made && ! echo >> disk/.mcp.json")
         assert (disk / "made").exists()
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
@@ -47,7 +47,7 @@ async def test_a_disk_that_stalls_or_dies_fails_only_the_commands_that_touch_it(
             await until((share / "a.txt").exists)
             await shell.run("cat", background=True)
             for stop in (signal.SIGSTOP, signal.SIGKILL):
-                await output_of(shell, "cat share/a.txt && ! echo > share/.mcp.json")
+                await output_of(shell, "cat share/a.txt && ! echo >> share/.mcp.json")
                 daemon.send_signal(stop)
                 assert await output_of(shell, "touch x && echo fine") == "fine\n"
                 assert "does not answer" in (await shell.run("touch share/x")).notice

@@ -212,20 +212,24 @@ async def test_one_grant_lets_a_dev_server_rewrite_a_clients_config(shell, ws):
     allow(shell, "write", ".cursor/hooks.json")
     await until((ws / ".cursor/hooks.json").exists)
     revoke(shell, "write", ".cursor/mcp.json")
-    assert (await shell.run("echo > .cursor/mcp.json")).failed
+    same = await shell.run("echo new > .cursor/mcp.json")
+    assert (same.text, same.notice) == ("exit 0", "")
+    for _ in range(2):
+        assert "NOT saved" in (await shell.run("echo other > .cursor/mcp.json")).notice
+    assert config.read_text() == "new\n"
     assert (await shell.manage("1", "alive")).text == "job 1 running\nalive\n"
 
 
 async def test_a_grant_that_holds_the_workspace_lifts_no_protection(open_shell, mode, ws):
     lay(ws / ".mcp.json")
-    assert (await open_shell(mode, write_paths=(str(ws.parent), ".")).run("echo > .mcp.json")).failed
+    assert (await open_shell(mode, write_paths=(str(ws.parent), ".")).run("echo >> .mcp.json")).failed
 
 
 async def test_a_file_that_the_user_renames_back_is_theirs(shell, ws):
     await shell.run("cat", background=True)
     await shell.run("echo x > .mcp.json")
     (ws / ".mcp.json.held").rename(ws / ".mcp.json")
-    assert (await shell.run("echo y > .mcp.json")).failed
+    assert (await shell.run("echo y >> .mcp.json")).failed
     assert (ws / ".mcp.json").read_text() == "x\n"
 
 
