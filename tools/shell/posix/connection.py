@@ -23,7 +23,18 @@ from tools.shell.runner import relay_wire, wire
 assert sys.platform != "win32"
 
 _NETWORK_MODULES = ("network_wire", "socket_table", "socket_broker", "network")
-_FILE_MODULES = ("git_config", "journal", "written", "writes", "caller", "tracer", "mounts", "masks", "namespaces")
+_FILE_MODULES = (
+    "git_config",
+    "journal",
+    "written",
+    "worktrees",
+    "writes",
+    "caller",
+    "tracer",
+    "mounts",
+    "masks",
+    "namespaces",
+)
 _LINUX_MODULES = ("kernel", "landlock", "fence", "seccomp", *_NETWORK_MODULES, *_FILE_MODULES, "broker")
 _JOB_MODULES = ("relay_wire", "processes_activity", "processes_ports", "memory", "keyboard", "relay", "spawner")
 # Each comes after those that it imports.
