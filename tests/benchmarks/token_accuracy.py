@@ -3,7 +3,7 @@
     python tests/benchmarks/token_accuracy.py FOLDER
 
 FOLDER holds anthropic.json, openai.json and gemini.json. Each is a list of recorded requests, with `model`, `api`,
-`system`, `messages`, `tools`, `params` and `reported_input_tokens`.
+`system`, `messages`, `tools`, `params` and `reported_input_tokens`, and `host` where that is "vertex".
 """
 
 import argparse
@@ -15,10 +15,11 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from token_budget import BudgetError, Meter, find_model, parse_server
+from token_budget import BudgetError, Meter, find_model, known_models, parse_server
 
 PROVIDERS = ("anthropic", "openai", "gemini")
-FAMILIES = {"claude": "Claude", "gpt-4": "OpenAI", "gpt-5": "OpenAI", "gemini-2": "Gemini 2.5", "gemini-3": "Gemini 3"}
+FAMILIES = {"claude": "Claude", "gpt": "OpenAI", "o": "OpenAI", "gemini-2": "Gemini 2.5", "gemini-3": "Gemini 3"}
+ANSWER_SCHEMA_KEYS = ('"json_schema"', '"responseSchema"', '"responseJsonSchema"', '"response_schema"')
 CLAUDE_FRAMES = {"claude-3.0": 7, "claude-4.7": 11, "claude-4.8": 6}
 
 meter = cache(Meter)
@@ -47,11 +48,19 @@ def reason_to_leave_out(recording):
     if not recording["tools"]:
         return "no tools"
     try:
-        family = family_of(find_model(recording["model"]).name)
+        name = find_model(recording["model"]).name
     except BudgetError:
-        family = None
-    if not family:
+        name = ""
+    if name not in known_models() or not family_of(name):
         return "another model"
+    if "/" in recording["model"] and recording["api"] == "chat":
+        return "through a router"
+    if recording.get("host") == "vertex":
+        return "Vertex, which reports only names and descriptions"
+    if any(key in json.dumps(params) for key in ANSWER_SCHEMA_KEYS):
+        return "a schema for the answer"
+    if any(tool.get("defer_loading") for tool in recording["tools"]):
+        return "deferred by the API"
     if (choice.get("type") if isinstance(choice, dict) else choice) not in (None, "auto", "AUTO"):
         return "tool choice not automatic"
     if params.get("thinking", {}).get("type", "disabled") != "disabled":
@@ -68,7 +77,7 @@ def prompt_tokens(recording):
         return text + CLAUDE_FRAMES[counter.model.tokenizer] + bool(system)
     if name.startswith("gemini"):
         return text + 1 + bool(system)
-    if name.startswith("gpt-5"):
+    if name.startswith(("gpt-5", "gpt-6")):
         return text + 6 + 4 * bool(system) + 82 * (recording["api"] == "chat")
     return text + 7 + 4 * bool(system)
 

@@ -62,3 +62,8 @@ def properties(schema: Schema) -> dict[str, Schema]:
     if not isinstance(named, dict):
         return {}
     return {name: child if isinstance(child, dict) else {} for name, child in named.items()}
+
+
+def required(schema: Schema) -> set[str]:
+    listed = schema.get("required")
+    return {name for name in listed if isinstance(name, str)} if isinstance(listed, list) else set()

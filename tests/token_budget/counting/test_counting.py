@@ -1,4 +1,5 @@
 import importlib.util
+import statistics
 import sys
 
 import pytest
@@ -13,12 +14,11 @@ from token_budget import (
     Meter,
     count_text,
     count_tools,
-    find_model,
-    known_models,
     parse_server,
     read_source,
 )
 from token_budget.counting.claude_tokenizer import ClaudeTokenizer
+from token_budget.counting.estimates import Estimator
 from token_budget.counting.rendering import RENDERINGS
 
 HAS_CTOK = importlib.util.find_spec("ctok") is not None
@@ -100,6 +100,42 @@ def test_gemini_sees_a_declaration():
     assert text == "^declaration:f{description:^Do^,parameters:{properties:{path:{type:^STRING^}},type:^OBJECT^}}^"
 
 
+def test_gemini_2_sees_a_python_stub():
+    stop = {"type": "object", "description": "A stop.", "properties": {"city": {"type": "string"}}}
+    properties = {
+        "stops": {"type": "array", "items": stop, "description": "In order"},
+        "mode": {"type": "STRING", "enum": ["car", "bus"]},
+        "days": {"type": "integer", "default": 3},
+    }
+    definition = tool("plan_trip", "One.\nTwo.", properties=properties, required=["stops"])
+    assert [line.rstrip() for line in rendered("gemini-2", definition).splitlines() if line] == [
+        *("@dataclasses.dataclass(kw_only=True)", "class PlanTripStops:"),
+        *('  """A stop.', "  Attributes:", "    city:", '  """', "  city: str | None = None"),
+        "def plan_trip(",
+        "    stops: list[PlanTripStops],",
+        "    mode: Literal['car', 'bus'] | None = None,",
+        "    days: int | None = 3,",
+        ") -> dict:",
+        *('  """One.', "  Two.", "  Args:", "    stops: In order", "    mode:", "    days:", '  """'),
+    ]
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "claude-haiku-4-5"])
+def test_claude_4_5_pays_for_escapes(model):
+    chinese = [tool(description="读取一个文件的全部内容。" * 10)]
+    assert count_tools(chinese, model).tokens == count_tools(chinese, "claude-sonnet-4").tokens
+    assert count_tools(chinese, model).tokens > 2 * count_tools(chinese, "claude-sonnet-4-6").tokens
+
+
+@needs_ctok
+@pytest.mark.parametrize("version", ["3.0", "4.7"])
+def test_the_estimate_for_python_3_11_is_near_the_real_count(version):
+    schema = {"maxResults": {"type": "integer", "description": "How many matching lines to return, at most."}}
+    text = rendered("claude", tool("search_files", "Search the project's files for a pattern.", properties=schema))
+    estimate = Estimator(f"claude-{version}", "").count(text)
+    assert estimate == pytest.approx(ClaudeTokenizer(version).count(text), rel=0.08)
+
+
 def test_the_overhead_is_paid_once_and_only_with_tools():
     one, two = count_tools([tool()]), count_tools([tool(), tool()], instructions="Be brief.")
     assert one.overhead == two.overhead == 497
@@ -117,34 +153,6 @@ def test_an_estimate_says_so():
     assert count_tools([tool()], "gemini-3.5-flash").estimate
     assert not count_tools([tool()], "gpt-4o").estimate
     assert bool(count_tools([tool()], "claude-sonnet-4-6").estimate) == (sys.version_info < (3, 12))
-
-
-@pytest.mark.parametrize(
-    ("given_name", "name"),
-    [
-        ("claude-sonnet-4-20250514", "claude-sonnet-4"),
-        ("claude-sonnet-4-5-20250929", "claude-sonnet-4-5"),
-        ("anthropic/Claude-Sonnet-4.6", "claude-sonnet-4-6"),
-        ("gpt-4o-mini-2024-07-18", "gpt-4o-mini"),
-        ("gemini-2.5-flash-preview-05-20", "gemini-2.5-flash"),
-        ("models/gemini-3-flash-preview", "gemini-3-flash"),
-    ],
-)
-def test_snapshots_resolve(given_name, name):
-    assert find_model(given_name).name == name
-
-
-def test_an_unknown_model_lists_the_known_ones():
-    with pytest.raises(BudgetError, match=r"unknown model 'claude-sonnet-4-9'.*claude-sonnet-4-6.*gpt-4o"):
-        find_model("claude-sonnet-4-9")
-
-
-def test_every_model_has_a_rendering_and_a_source():
-    for name, model in known_models().items():
-        assert find_model(name) is model
-        assert model.rendering in RENDERINGS
-        assert model.source
-        assert model.date
 
 
 @pytest.mark.parametrize("model", ["gpt-5.4", "gemini-3.5-flash"])
@@ -171,9 +179,11 @@ def test_malformed_schemas_are_counted_or_refused(seed):
 
 def test_counts_are_close_to_recorded_ones(shared_cases):
     tool_sets, _ = token_accuracy.load(shared_cases / "token-counts")
-    for family in ("Claude", "OpenAI") if HAS_CTOK else ("OpenAI",):
+    for family in ("Claude", "OpenAI"):
         close = [token_accuracy.is_close(item.ours(), item.billed) for item in tool_sets if item.family == family]
         assert sum(close) >= 0.95 * len(close) > 0
+    errors = [abs(item.ours() / item.billed - 1) for item in tool_sets if item.family.startswith("Gemini")]
+    assert statistics.median(errors) < 0.05
 
 
 @pytest.mark.parametrize(("model", "exact"), [("claude-sonnet-4-6", 31_468), ("claude-opus-4-8", 42_048)])

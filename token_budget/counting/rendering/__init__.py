@@ -15,6 +15,7 @@ class Rendering:
     separator: int = 0
     """Tokens that follow each tool's text."""
     unrecorded: Callable[[Tool], set[str]] | None = None
+    """Finds the features of a tool that no recorded count covers."""
 
 
 RENDERINGS = MappingProxyType(
@@ -22,7 +23,7 @@ RENDERINGS = MappingProxyType(
         "claude": Rendering(claude.render, separator=1),
         "claude-ascii": Rendering(partial(claude.render, ascii_only=True), separator=1),
         "openai": Rendering(openai.render, unrecorded=openai.unrecorded),
-        "gemini-2": Rendering(gemini.render_json),
+        "gemini-2": Rendering(gemini.render_stub),
         "gemini-3": Rendering(gemini.render_declaration),
     }
 )

@@ -5,7 +5,7 @@ from typing import Any
 
 from token_budget.schema.definitions import Tool
 from token_budget.schema.references import inline, without_unused_definitions
-from token_budget.schema.walk import Schema, properties, walk
+from token_budget.schema.walk import Schema, properties, required, walk
 
 _BOUNDS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
@@ -41,10 +41,9 @@ def _heading(schema: Schema) -> str:
 
 
 def _object(schema: Schema) -> str:
-    listed = schema.get("required")
-    required = {name for name in listed if isinstance(name, str)} if isinstance(listed, list) else set()
+    needed = required(schema)
     members = [
-        (_heading(child), f"{name}{'' if name in required else '?'}: {_type(child)}", _trailer(child))
+        (_heading(child), f"{name}{'' if name in needed else '?'}: {_type(child)}", _trailer(child))
         for name, child in properties(schema).items()
     ]
     if not members:
