@@ -7,7 +7,9 @@ from token_budget.counting.models import Model, find_model, known_models
 from token_budget.errors import BudgetError
 from token_budget.reports import render
 from token_budget.savings.advice import Advice
+from token_budget.savings.shortcuts import Recommendation
 from token_budget.savings.slimming import slim
+from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server, Tool, parse_server
 from token_budget.sources import Endpoint, client_servers, fetch, read_source
 
@@ -16,11 +18,13 @@ __all__ = [
     "BudgetError",
     "Change",
     "Comparison",
+    "Deferral",
     "Endpoint",
     "Meter",
     "Model",
     "ModelCost",
     "ModelReport",
+    "Recommendation",
     "Report",
     "Server",
     "ServerCost",

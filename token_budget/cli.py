@@ -1,6 +1,7 @@
 """The `token-budget` command."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,11 @@ import click
 from token_budget.counting.models import DEFAULT_MODEL
 from token_budget.errors import BudgetError
 from token_budget.report_options import ReportOptions, print_report, report_options
+from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server
 from token_budget.sources import DEFAULT_TIMEOUT, Endpoint, client_servers, fetch, read_source
 from token_budget.sources.clients import CLIENTS
+from token_budget.sources.delivery import used_by_any_client
 from token_budget.text import counted, printable
 
 
@@ -21,7 +24,7 @@ class _Command(click.Command):
         return super().main(*args, windows_expand_args=False, **options)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Click would mix what follows `--` with the sources."""
+        """Keeps the server command after `--` apart, since click would add it to the sources."""
         split = args.index("--") if "--" in args else len(args)
         command = tuple(args[split + 1 :])
         rest = super().parse_args(ctx, args[:split])
@@ -60,6 +63,11 @@ def _parse_headers(ctx: click.Context, param: click.Parameter, values: tuple[str
     metavar="SECONDS",
     help=f"For each server.  [default: {DEFAULT_TIMEOUT:g}]",
 )
+@click.option(
+    "--defer/--no-defer",
+    default=None,
+    help="Count only the names of tools, or every definition.  [default: as the client does]",
+)
 @report_options(DEFAULT_MODEL)
 @click.version_option(package_name="workspace-tools-mcp")
 def main(
@@ -67,6 +75,7 @@ def main(
     clients: tuple[str, ...],
     headers: dict[str, str],
     timeout: float,
+    defer: bool | None,
     command: tuple[str, ...],
     report: ReportOptions,
 ) -> None:
@@ -82,14 +91,23 @@ def main(
     found: list[Server | Endpoint] = [item for source in sources for item in read_source(source, headers)]
     found += [item for client in clients for item in client_servers(client, Path.cwd())]
     if command:
-        found.append(Endpoint(Path(command[0]).stem, command=command))
+        found.append(Endpoint(Path(command[0]).stem, command=command, as_sent=used_by_any_client))
     if not found:
         raise BudgetError("the config has no enabled servers")
     if report.slim:
         _check_slim(report.slim, sources, len(found))
     if names := [item.name for item in found if isinstance(item, Endpoint) and item.configured]:
         click.echo(f"Starting or contacting {counted(len(names), 'server')}: {printable(', '.join(names))}", err=True)
-    print_report(fetch(found, timeout), report)
+    if report.models_are_default and clients:
+        report = replace(report, models=[CLIENTS[client].model or DEFAULT_MODEL for client in clients])
+    servers = fetch(found, timeout)
+    if defer is not None:
+        servers = [replace(server, deferral=_forced_deferral(server) if defer else None) for server in servers]
+    print_report(servers, report)
+
+
+def _forced_deferral(server: Server) -> Deferral:
+    return Deferral(lists_names=server.deferral.lists_names if server.deferral else True)
 
 
 def _check_slim(target: Path, sources: tuple[str, ...], servers: int) -> None:

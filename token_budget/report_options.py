@@ -1,9 +1,12 @@
 """The options and the last step of both commands, `token-budget` and `workspace-tools tokens`."""
 
+import errno
 import functools
 import gc
 import io
 import json
+import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +15,7 @@ from typing import Any
 
 import click
 
-from token_budget.analysis import analyze, check_models
+from token_budget.analysis import analyze, check_options
 from token_budget.baseline import Snapshot, read_baseline
 from token_budget.errors import BudgetError
 from token_budget.reports import FORMATS, Format, render, table
@@ -20,34 +23,48 @@ from token_budget.savings.slimming import slim
 from token_budget.schema.definitions import Server
 from token_budget.text import printable
 
-_TOP = 20
-
 
 class _BadInput(click.ClickException):
     exit_code = 2
 
 
+class _TokenCount(click.ParamType[int]):
+    name = "tokens"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        found = re.fullmatch(r"([1-9][0-9]{0,11})([km]?)", re.sub("[,_]", "", str(value)).lower())
+        if not found:
+            self.fail("write a whole number above 0, such as 200000, 200k or 1m", param, ctx)
+        return int(found[1]) * {"": 1, "k": 1_000, "m": 1_000_000}[found[2]]
+
+
 @dataclass(frozen=True)
 class ReportOptions:
     models: Sequence[str]
+    models_are_default: bool
+    """Neither `--model` nor a baseline chose them."""
     format: Format
     budget: int | None
     baseline: Mapping[str, Snapshot] | None
+    max_growth: int | None
+    window: int | None
     slim: Path | None
     all: bool
 
 
 def report_options(*default_models: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Adds the report's options to a command, which gets them as `report: ReportOptions`."""
-    file = click.Path(dir_okay=False, path_type=Path)
+    file, count = click.Path(dir_okay=False, path_type=Path), click.IntRange(min=0)
     defaults = ", ".join(default_models)
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @click.option("--model", "models", multiple=True, metavar="M", help=f"Repeatable.  [default: {defaults}]")
+        @click.option("--window", type=_TokenCount(), metavar="N", help="The context window, if not the model's own.")
         @click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), default="table")
-        @click.option("--all", is_flag=True, help=f"List every tool in the table, not each server's top {_TOP}.")
-        @click.option("--budget", type=click.IntRange(min=0), metavar="N", help="Exit 1 above N tokens on any model.")
+        @click.option("--all", is_flag=True, help="List every tool in the table, not only each server's largest.")
+        @click.option("--budget", type=count, metavar="N", help="Exit 1 above N tokens on any model.")
         @click.option("--baseline", type=file, help="Show what changed since this JSON report.")
+        @click.option("--max-growth", type=count, metavar="N", help="Exit 1 above N tokens more than the baseline.")
         @click.option("--slim", type=file, help="Write the tool list here, with the cuts that keep its meaning.")
         @functools.wraps(command)
         def with_report(*args: Any, models: Sequence[str], baseline: Path | None, **options: Any) -> None:
@@ -55,10 +72,11 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
                 earlier = read_baseline(baseline) if baseline else None
                 if baseline and (target := options["slim"]) and target.exists() and target.samefile(baseline):
                     raise BudgetError(f"--slim would overwrite the baseline, {target}; name another file")
-                models = models or list(earlier or default_models)
-                check_models(models, earlier)
-                plain = {name: options.pop(name) for name in ("format", "budget", "slim", "all")}
-                command(*args, report=ReportOptions(models=models, baseline=earlier, **plain), **options)
+                chosen = models or list(earlier or ())
+                check_options(chosen or default_models, earlier, options["max_growth"])
+                plain = {key: options.pop(key) for key in ("format", "budget", "max_growth", "window", "slim", "all")}
+                report = ReportOptions(chosen or default_models, not chosen, baseline=earlier, **plain)
+                command(*args, report=report, **options)
             except BudgetError as error:
                 raise _BadInput(printable(str(error))) from None
 
@@ -72,22 +90,37 @@ def print_report(servers: Sequence[Server], options: ReportOptions) -> None:
     # Loading Claude's vocabulary makes a million objects and no garbage; collecting meanwhile doubles its time.
     gc.disable()
     try:
-        report = analyze(servers, options.models, budget=options.budget, baseline=options.baseline)
+        report = analyze(
+            servers,
+            options.models,
+            budget=options.budget,
+            baseline=options.baseline,
+            max_growth=options.max_growth,
+            window=options.window,
+        )
     finally:
         gc.freeze()
         gc.enable()
     if options.slim and not servers[0].error:
         _write_tools(slim(servers[0]), options.slim)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
-    if options.format == "table":
-        click.echo(table.render_styled(report, None if options.all else _TOP))
-    else:
-        click.echo(render(report, options.format))
+    _print(table.render_styled(report, options.all) if options.format == "table" else render(report, options.format))
     for failure in report.failures:
         click.echo(f"Failed: {printable(failure)}", err=True)
     if report.failures:
         raise click.exceptions.Exit(1)
+
+
+def _print(text: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    try:
+        click.echo(text)
+    except OSError as error:
+        # Python flushes stdout once more on exit, and would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        # A reader such as `head` may leave early; the gate still decides the exit status. Windows calls that EINVAL.
+        if error.errno not in (errno.EPIPE, errno.EINVAL):
+            raise BudgetError(f"cannot write the report: {error.strerror}") from None
 
 
 def _write_tools(server: Server, path: Path) -> None:

@@ -23,6 +23,8 @@ def home(tmp_path, monkeypatch):
         "CODEX_HOME",
         "CLAUDE_CONFIG_DIR",
         "GEMINI_CLI_HOME",
+        "ENABLE_TOOL_SEARCH",
+        "CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS",
     ):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

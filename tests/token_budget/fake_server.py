@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+CLIENT_CAPABILITIES = []
+
 
 def tool(name, description="Does one thing."):
     return {"name": name, "description": description, "inputSchema": {"type": "object", "properties": {}}}
@@ -17,6 +19,8 @@ def list_tools(mode, cursor):
     match mode:
         case "catalog":
             return json.loads(Path(sys.argv[2]).read_text(encoding="utf-8"))
+        case "adaptive":
+            return {"tools": [tool(f"use_{name}") for name in CLIENT_CAPABILITIES]}
         case "paged":
             return {"tools": [tool(f"page{page}")], **({"nextCursor": str(page + 1)} if page < 2 else {})}
         case "endless":
@@ -45,6 +49,7 @@ def answer(mode, request):
         if result := results.get(request["method"]):
             return {"result": result | {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}}
     elif request["method"] == "initialize":
+        CLIENT_CAPABILITIES.extend(request["params"]["capabilities"])
         return {
             "result": {
                 "protocolVersion": "2025-06-18",

@@ -60,3 +60,39 @@ def test_slim_spares_the_baseline(run, save):
     baseline = save("baseline.json", report := run(source, "--format", "json").stdout)
     assert "overwrite the baseline" in run(source, "--baseline", baseline, "--slim", baseline, status=2).stderr
     assert baseline.read_text() == report
+
+
+def test_max_growth_is_the_most_that_passes(run, measure, save):
+    source = save("t.json", [tool()])
+    save("base.json", run(source, "--format", "json").stdout)
+    run(source, "--baseline", "base.json", "--max-growth", 0)
+    save("t.json", [tool(), tool("more")])
+    growth = measure(source, "--baseline", "base.json")["baseline"]["growth"]
+    run(source, "--baseline", "base.json", "--max-growth", growth)
+    failed = run(source, "--baseline", "base.json", "--max-growth", growth - 1, status=1)
+    assert f"grew by {growth} tokens" in failed.stderr
+    assert "needs a --baseline" in run(source, "--max-growth", 5, status=2).stderr
+
+
+def test_deferral_hides_no_growth(run, save):
+    source = save("t.json", [tool()])
+    save("base.json", run(source, "--defer", "--format", "json").stdout)
+    assert "grew" in run(source, "--baseline", "base.json", "--max-growth", 0, status=1).stderr
+    save("t.json", [tool(description="word " * 100)])
+    assert "grew" in run(source, "--defer", "--baseline", "base.json", "--max-growth", 50, status=1).stderr
+
+
+def test_a_baseline_from_the_first_release(measure, save):
+    servers = [{"name": "t", "tokens": 9, "error": None, "tools": [{"name": "read_file", "tokens": 9}]}]
+    earlier = {"model": "gpt-4o", "estimate": False, "overhead": 13, "total": 22, "servers": servers}
+    save("base.json", {"version": 1, "failures": [], "models": [earlier]})
+    report = measure(save("t.json", [tool()]), "--baseline", "base.json")
+    assert report["baseline"]["growth"] == report["total"] - 22 == report["baseline"]["changes"][0]["growth"]
+    assert "another release's rules" in report["notes"][0]
+
+
+def test_a_baseline_on_a_model_that_is_not_known(run, measure, save):
+    source = save("t.json", [tool()])
+    save("base.json", run(source, "--format", "json", "--model", "us.anthropic.claude-opus-9-1-v1:0").stdout)
+    report = measure(source, "--baseline", "base.json", "--max-growth", 0)
+    assert (report["model"], report["baseline"]["changes"]) == ("claude-opus-9-1", [])

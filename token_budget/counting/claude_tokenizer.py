@@ -12,11 +12,13 @@ from itertools import repeat
 from pathlib import Path
 from types import SimpleNamespace
 
-# No token spans the edge of a word. These words have plain ASCII on both sides, and no apostrophe before them.
+# A token never crosses a word boundary, so a word can be counted alone. That holds for a word between ASCII
+# characters, unless it follows an apostrophe.
 _WORD = re.compile(r"(?<=[ -&(-@\[-`{-~])([A-Za-z]++)(?=[ -@\[-`{-~])")
-# The vocabulary has one entry to a line, and most of its bytes are evidence that counting does not need.
+# The vocabulary file has one entry on each line. Only the keys are needed, and parsing the values would be slow.
 _ENTRY = re.compile(rb'\n +(".*?"): \{".*')
-_SHORT = 10
+# Longer pieces are indexed by their first characters, so that the search need not try every length.
+_PREFIX = 10
 
 
 class ClaudeTokenizer:
@@ -44,8 +46,8 @@ class ClaudeTokenizer:
 
         suffixes = entries(contractions)
         self._vocabulary = {*entries(words), *entries(markers), *suffixes, *map(engine.glued_contraction, suffixes)}
-        long_pieces = sorted((piece for piece in self._vocabulary if len(piece) > _SHORT), key=len)
-        self._reach = {piece[:_SHORT]: len(piece) for piece in long_pieces}
+        long_pieces = sorted((piece for piece in self._vocabulary if len(piece) > _PREFIX), key=len)
+        self._longest_by_prefix = {piece[:_PREFIX]: len(piece) for piece in long_pieces}
         characters = {piece for piece in self._vocabulary if len(piece) == 1} - constants.MARKER_GLYPHS
         self._bytes = engine.ByteFloor(entries(byte_prefixes), characters)
         self._literals: dict[str, str] = constants.ESCAPED_MARKER_LITERALS
@@ -66,13 +68,13 @@ class ClaudeTokenizer:
         return self._fewest_pieces(self._word_start + word + self._word_end) if word.islower() else self._count(word)
 
     def _count_gap(self, before: str, gap: str, after: str) -> int:
-        """What a gap costs depends on there being words beside it, not on which. The word `a` is one token."""
+        """A gap costs the same between any two words, so count it beside the one-token word `a`, and subtract that."""
         return self._count(before + gap + after) - len(before + after)
 
     def _count(self, text: str) -> int:
         normal = self._normalize.nfc(text, fold_quotes=self._rules.fold_quotes)
         marked = self._normalize.stream_norm(normal, self._rules, raw_head_space=text.startswith(" "))
-        # Final newlines merge with the two that end a message, whose token the message pays for.
+        # Trailing newlines merge with the two that end every message. The token of those two is not the text's.
         newlines = len(normal) - len(normal.rstrip("\n"))
         return self._fewest_pieces(marked) + (self._fewest_pieces("\n" * (newlines + 2)) - 1 if newlines else 0)
 
@@ -80,13 +82,13 @@ class ClaudeTokenizer:
         vocabulary, size = self._vocabulary, len(marked)
         if marked in vocabulary:
             return 1
-        fewest = [0] * (size + 1)  # For the text from each position on.
+        fewest = [0] * (size + 1)  # The fewest tokens that cover the text from each position to the end.
         for start in range(size - 1, -1, -1):
             char = marked[start]
             best = fewest[start + 1] + (
                 1 if char in vocabulary else self._bytes.cost_char(self._literals.get(char, char))
             )
-            reach = self._reach.get(marked[start : start + _SHORT], _SHORT)
+            reach = self._longest_by_prefix.get(marked[start : start + _PREFIX], _PREFIX)
             for end in range(start + 2, min(size, start + reach) + 1):
                 if fewest[end] < best - 1 and marked[start:end] in vocabulary:
                     best = fewest[end] + 1

@@ -9,36 +9,56 @@ from token_budget.counting.models import DEFAULT_MODEL, Model, find_model
 from token_budget.counting.rendering import RENDERINGS
 from token_budget.counting.tokenizers import load_tokenizer
 from token_budget.errors import BudgetError
+from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server, Tool, parse_server
 from token_budget.text import hide
+
+# Claude Code takes the models before 4.7 to have this window, unless their name ends in `[1m]`.
+_STANDARD_WINDOW = 200_000
 
 
 @dataclass(frozen=True)
 class ToolCost:
-    """The three parts add up to `tokens`. The name's part includes the provider's wrapping of one tool."""
+    """The three parts add up to `loaded_tokens`. The name's part includes the provider's wrapping of one tool."""
 
     name: str
     tokens: int
+    """What each request carries: the definition, or less if it is deferred."""
     name_tokens: int
     description_tokens: int
     schema_tokens: int
     summary: str = ""
     """The start of the description, safe to show."""
+    deferred: bool = False
+
+    @property
+    def loaded_tokens(self) -> int:
+        return self.name_tokens + self.description_tokens + self.schema_tokens
 
 
 @dataclass(frozen=True)
 class ServerCost:
-    """`tools` is sorted, costliest first. A server with an `error` was not measured."""
+    """`tools` is sorted, largest definition first. A server with an `error` was not measured."""
 
     name: str
     tools: tuple[ToolCost, ...] = ()
     instructions_tokens: int = 0
     prefix: str = ""
     error: str | None = None
+    denied: int = 0
 
     @cached_property
     def tokens(self) -> int:
         return self.instructions_tokens + sum(tool.tokens for tool in self.tools)
+
+    @cached_property
+    def loaded_tokens(self) -> int:
+        return self.instructions_tokens + sum(tool.loaded_tokens for tool in self.tools)
+
+    @cached_property
+    def deferred(self) -> int:
+        """How many of its tools are deferred."""
+        return sum(tool.deferred for tool in self.tools)
 
 
 @dataclass(frozen=True)
@@ -63,16 +83,25 @@ class ModelCost:
     def total(self) -> int:
         return self.overhead + self.tokens
 
+    @cached_property
+    def loaded_total(self) -> int:
+        """The total if nothing were deferred."""
+        return self.overhead + sum(server.loaded_tokens for server in self.servers)
+
+    @property
+    def partial(self) -> bool:
+        return any(server.error for server in self.servers)
+
     def dollars_per_1000_requests(self, *, cached: bool = False) -> float | None:
         price = self.model.cached_price if cached else self.model.price
         return None if price is None else round(self.total * price / 1000, 6)
 
 
 class Meter:
-    """Counts on one model. It remembers what it has counted, so keep it for the length of one job."""
+    """Counts on one model. It caches the words that it has counted, so do not keep one for the life of a server."""
 
-    def __init__(self, model: str) -> None:
-        self.model = find_model(model)
+    def __init__(self, model: str | Model) -> None:
+        self.model = find_model(model) if isinstance(model, str) else model
         self._rendering = RENDERINGS[self.model.rendering]
         self._tokenizer = load_tokenizer(self.model.tokenizer)
 
@@ -86,16 +115,32 @@ class Meter:
             raise BudgetError(f"tool {tool.name[:80]!r}: {error}") from None
 
     def servers(self, servers: Iterable[Server]) -> ModelCost:
-        costs = sorted(map(self._server, servers), key=lambda cost: -cost.tokens)
+        measured = [(server, self._server(server)) for server in servers]
+        deferrable = sum(
+            tool_cost.tokens
+            for server, cost in measured
+            if server.deferral and not cost.error
+            for tool, tool_cost in zip(server.tools, cost.tools, strict=True)
+            if not tool.always_load
+        )
+        costs = []
+        for server, cost in measured:
+            tools = list(cost.tools)
+            if server.deferral and not cost.error and self._defers(server.deferral, deferrable):
+                tools = self._deferred(server, tools, server.deferral)
+            tools.sort(key=lambda tool: (-tool.loaded_tokens, tool.name))
+            costs.append(replace(cost, tools=tuple(tools)))
+        costs.sort(key=lambda cost: -cost.tokens)
         return ModelCost(self.model, tuple(costs), self.model.estimate or self._tokenizer.estimate)
 
     def _server(self, server: Server) -> ServerCost:
+        """With every tool loaded, in the server's order."""
         try:
-            tools = [self._split(tool, server) for tool in server.tools]
+            tools = tuple(self._split(tool, server) for tool in server.tools)
         except BudgetError as error:
             return ServerCost(server.name, error=str(error))
-        tools.sort(key=lambda cost: (-cost.tokens, cost.name))
-        return ServerCost(server.name, tuple(tools), self.text(server.instructions), server.prefix, server.error)
+        instructions = self.text(server.instructions)
+        return ServerCost(server.name, tools, instructions, server.prefix, server.error, server.denied)
 
     def _split(self, tool: Tool, server: Server) -> ToolCost:
         whole = tool.prefixed(server.prefix)
@@ -104,6 +149,21 @@ class Meter:
         named = min(described, self.tool(Tool(whole.name)))
         summary = hide(tool.description, server.secrets)[:200]
         return ToolCost(tool.name, tokens, named, described - named, tokens - described, summary)
+
+    def _defers(self, deferral: Deferral, tokens: int) -> bool:
+        model, version = self.model, self.model.parsed_name.version
+        window = model.window if model.window_is_chosen or version >= (4, 7) else None
+        return version >= deferral.first_version and tokens > deferral.above_share * (window or _STANDARD_WINDOW)
+
+    def _deferred(self, server: Server, costs: list[ToolCost], deferral: Deferral) -> list[ToolCost]:
+        def listed(tool: Tool) -> int:
+            # The names stand one to a line, and a line break is one token.
+            return self.text(server.prefix + tool.name) + 1 if deferral.lists_names else 0
+
+        return [
+            cost if tool.always_load else replace(cost, tokens=listed(tool), deferred=True)
+            for tool, cost in zip(server.tools, costs, strict=True)
+        ]
 
 
 def count_tools(tools: Iterable[Mapping[str, Any]], model: str = DEFAULT_MODEL, *, instructions: str = "") -> ModelCost:

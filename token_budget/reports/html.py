@@ -1,24 +1,26 @@
-"""The report as one page, with no script and nothing to fetch."""
+"""The report as one page, with no script and nothing to fetch. All but its opening is folded."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from token_budget.analysis import ModelReport, Report
-from token_budget.counting.costs import ModelCost
-from token_budget.reports import wording
+from token_budget.analysis import Report
+from token_budget.counting.costs import ServerCost
+from token_budget.reports import details, overview
+from token_budget.reports.details import PARTS, ToolRow
+from token_budget.reports.overview import Line
 from token_budget.reports.treemap import Box, layout
-from token_budget.reports.wording import Row
 from token_budget.text import printable, shorten
 
-_MAP = Box(0, 0, 1100, 440)
+_MAP = Box(0, 0, 1100, 320)
 _HUES = (214, 160, 28, 280, 345, 188, 95, 250)
-_PARTS = ("name", "description", "schema")
+
+_Servers = Sequence[tuple[ServerCost, list[ToolRow]]]
 
 
 def render(report: Report) -> str:
     style = Path(__file__).with_name("page.css").read_text(encoding="utf-8")
-    body = "\n".join(line for model in report.models for line in _model(model, report.budget))
+    body = "\n".join(_body(report))
     return f"""<!doctype html>
 <html lang="en">
 <head>
@@ -39,77 +41,93 @@ def _text(text: str) -> str:
     return html.escape(printable(text))
 
 
-def _model(report: ModelReport, budget: int | None) -> Iterator[str]:
-    cost = report.cost
-    yield f"<section><h1><small>{cost.model.name}</small>{wording.headline(cost)}</h1>"
-    yield f'<ul class="facts">{"".join(f"<li>{_text(fact)}</li>" for fact in wording.facts(report, budget))}</ul>'
-    yield from _treemap(cost)
-    if report.comparison and report.comparison.changes:
-        yield '<h2>Since the baseline</h2><table class="list">'
-        for change in report.comparison.changes:
-            growth = f'<td class="{"bad" if change.growth > 0 else "good"}">{change.growth:+,}</td>'
-            yield f"<tr>{growth}<td>{_text(wording.change_text(change))}</td></tr>"
-        yield "</table>"
-    if report.advice:
-        yield '<h2>Tokens to save</h2><table class="list">'
-        for advice in report.advice:
-            text = f"{_text(wording.advice_text(advice))} <small>{_text(wording.advice_scope(advice))}</small>"
-            yield f'<tr><td class="good">{advice.saving:,}</td><td>{text}</td></tr>'
-        yield "</table>"
-    yield from _servers(cost)
-    yield f"<footer>{''.join(f'<p>{_text(note)}</p>' for note in wording.notes(report))}</footer></section>"
+def _cells(cells: Iterable[str], tag: str = "td") -> str:
+    return "".join(f"<{tag}>{_text(cell)}</{tag}>" for cell in cells)
 
 
-def _treemap(cost: ModelCost) -> Iterator[str]:
-    groups = [
-        (server.name, _HUES[position % len(_HUES)], wording.tool_rows(server))
-        for position, server in enumerate(cost.servers)
-        if server.tokens
-    ]
-    if not groups:
+def _colour(position: int, lightness: float = 40) -> str:
+    return f"hsl({_HUES[position % len(_HUES)]} 52% {lightness:.0f}%)"
+
+
+def _body(report: Report) -> Iterator[str]:
+    names = overview.model_names(report)
+    servers = [(costs[0], details.tool_rows(costs)) for costs in overview.servers_across_models(report)]
+    yield f"<h1>{overview.headline(report)}</h1>"
+    yield from _overview(report)
+    for tip in overview.tips(report):
+        command = f" <code>{_text(tip.command)}</code>" if tip.command else ""
+        yield f'<p class="tip">{_text(tip.claim)}{command} <small>{_text(tip.explanation)}</small></p>'
+    yield from _listing(details.CHANGES, details.change_lines(report), names, is_open=True)
+    if any(rows for _, rows in servers):
+        yield f"<h2>{details.tools_heading(report)}</h2>"
+        yield from _treemap(servers)
+        yield from _tools(servers, names)
+    yield from _listing(details.ADVICE, details.advice_lines(report), names, is_open=False)
+    yield f"<footer>{_cells(overview.notes(report), 'p')}</footer>"
+
+
+def _overview(report: Report) -> Iterator[str]:
+    yield f'<div class="scroll"><table class="overview"><tr>{_cells(["", *overview.model_names(report), "", ""], "th")}'
+    for position, line in enumerate(overview.server_lines(report)):
+        if line.failed:
+            rest = f'<td colspan="2" class="remark bad">{_text(line.remark)}</td>'
+        else:
+            colour = "var(--faint)" if line.label == overview.OVERHEAD else _colour(position)
+            bar = f'<div class="bar"><i style="width:{line.share or 0:.2%};background:{colour}"></i></div>'
+            rest = f'<td class="share">{bar}</td><td class="remark">{_text(line.remark)}</td>'
+        yield f"<tr>{_cells([line.label, *line.cells])}{rest}</tr>"
+    for position, line in enumerate(overview.total_lines(report)):
+        yield f'<tr class="{"fact" if position else "total"}">{_cells([line.label, *line.cells, "", ""])}</tr>'
+    yield "</table></div>"
+
+
+def _listing(heading: str, lines: Sequence[Line], names: Sequence[str], is_open: bool) -> Iterator[str]:
+    if not lines:
         return
-    sizes = [sum(row.tokens for row in rows) for _, _, rows in groups] + ([cost.overhead] if cost.overhead else [])
-    boxes = list(layout(sizes, _MAP))
+    yield f"<details{' open' if is_open else ''}><summary><b>{_text(heading)}</b></summary>"
+    yield f'<table class="list"><tr>{_cells(["", *names], "th")}</tr>'
+    for line in lines:
+        yield f"<tr><td>{_text(line.label)} <small>{_text(line.remark)}</small></td>{_cells(line.cells)}</tr>"
+    yield "</table></details>"
+
+
+def _treemap(servers: _Servers) -> Iterator[str]:
+    groups = [(position, server, rows) for position, (server, rows) in enumerate(servers) if server.loaded_tokens]
+    groups.sort(key=lambda group: -group[1].loaded_tokens)
+    boxes = layout([server.loaded_tokens for _, server, _ in groups], _MAP)
     yield '<div class="map">'
-    for (server, hue, rows), box in zip(groups, boxes, strict=False):
-        for row, tile in zip(rows, layout([row.tokens for row in rows], box), strict=True):
-            lightness = 44 - 14 * row.tokens / rows[0].tokens
-            yield _tile(row, f"{server}: {row.label}", tile, f"hsl({hue} 52% {lightness:.0f}%)")
-    if cost.overhead:
-        yield _tile(Row(wording.OVERHEAD, cost.overhead), wording.OVERHEAD, boxes[-1], "#667080")
-    keys = (f'<span><i style="background:hsl({hue} 52% 40%)"></i>{_text(server)}</span>' for server, hue, _ in groups)
-    yield f'</div><p class="legend">{"".join(keys)}</p>'
+    for (position, server, rows), box in zip(groups, boxes, strict=True):
+        for row, tile in zip(rows, layout([row.size for row in rows], box), strict=True):
+            colour = _colour(position, 44 - 14 * row.size / rows[0].size)
+            yield _tile(row, f"{server.name}: {row.label}", tile, colour)
+    yield "</div>"
 
 
-def _tile(row: Row, title: str, box: Box, colour: str) -> str:
+def _tile(row: ToolRow, title: str, box: Box, colour: str) -> str:
     place = (
         f"left:{box.x / _MAP.width:.3%};top:{box.y / _MAP.height:.3%};"
         f"width:{box.width / _MAP.width:.3%};height:{box.height / _MAP.height:.3%}"
     )
     columns, lines = int((box.width - 8) / 7), int((box.height - 20) / 13.5)
     name = _text(shorten(row.label, columns * lines)) if columns > 7 and lines > 0 else ""
-    label = f"<p><b>{row.tokens:,}</b>{name}</p>" if box.width > 32 and box.height > 18 else ""
-    return f'<div style="{place};background:{colour}" title="{_text(title)}, {row.tokens:,} tokens">{label}</div>'
+    label = f"<p><b>{row.size:,}</b>{name}</p>" if box.width > 32 and box.height > 18 else ""
+    return f'<div style="{place};background:{colour}" title="{_text(title)}, {row.size:,} tokens">{label}</div>'
 
 
-def _servers(cost: ModelCost) -> Iterator[str]:
-    longest = wording.longest_tool(cost)
-    legend = "".join(f'<span><i class="{part}"></i>{part}</span>' for part in _PARTS)
-    columns = "".join(f"<th>{column}</th>" for column in wording.COLUMNS)
-    yield f'<h2>Servers and tools</h2><table class="tools"><tr><th></th>{columns}<th class="legend">{legend}</th></tr>'
-    for server in cost.servers:
-        caption = _text(wording.server_caption(server))
-        if server.error:
-            yield f'<tr class="server"><td>{_text(server.name)}</td><td colspan="6" class="bad">{caption}</td></tr>'
+def _tools(servers: _Servers, names: Sequence[str]) -> Iterator[str]:
+    largest = max(rows[0].size for _, rows in servers if rows)
+    parts = "".join(f'<th><i class="key {part}"></i>{part}</th>' for part in PARTS)
+    for position, (server, rows) in enumerate(servers):
+        if not rows:
             continue
-        yield f'<tr class="server">{_cells(wording.server_row(server), cost.total)}<td>{caption}</td></tr>'
-        for row in wording.tool_rows(server):
-            parts = zip(_PARTS, row.parts or (0, row.tokens, 0), strict=True)
-            bar = "".join(f'<i class="{part}" style="width:{size / longest:.2%}"></i>' for part, size in parts)
-            yield f'<tr>{_cells(row, cost.total)}<td><div class="bar">{bar}</div></td></tr>'
-    yield f'<tr class="server">{_cells(Row(wording.OVERHEAD, cost.overhead), cost.total)}<td></td></tr></table>'
-
-
-def _cells(row: Row, total: int) -> str:
-    summary = f" <small>{_text(' '.join(row.summary.split()))}</small>" if row.summary else ""
-    return f"<td>{_text(row.label)}{summary}</td>" + "".join(f"<td>{figure}</td>" for figure in row.figures(total))
+        yield (
+            f'<details><summary><i class="key" style="background:{_colour(position)}"></i><b>{_text(server.name)}</b> '
+            f"<small>{_text(details.server_caption(server))}</small></summary>"
+            f'<table class="tools"><tr>{_cells(["", *names], "th")}{parts}<th></th></tr>'
+        )
+        for row in rows:
+            widths = zip(PARTS, row.bar_parts(), strict=True)
+            bar = "".join(f'<i class="{part}" style="width:{size / largest:.2%}"></i>' for part, size in widths)
+            label = f"{_text(row.label)} <small>{_text(' '.join(row.summary.split()))}</small>"
+            yield f'<tr><td>{label}</td>{_cells(row.figures())}<td class="share"><div class="bar">{bar}</div></td></tr>'
+        yield "</table></details>"

@@ -2,11 +2,10 @@
 
 import html
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
-from token_budget.analysis import ModelReport, Report
-from token_budget.reports import wording
-from token_budget.reports.wording import Row
+from token_budget.analysis import Report
+from token_budget.reports import details, overview
 from token_budget.text import printable
 
 # What could start markup, a link, a mention or a new cell. Underscores inside a word start nothing.
@@ -15,7 +14,7 @@ _BAR = 12
 
 
 def render(report: Report) -> str:
-    return "\n\n".join("\n".join(_model(model, report.budget)) for model in report.models)
+    return "\n".join(_lines(report))
 
 
 def _escape(text: str) -> str:
@@ -27,32 +26,30 @@ def _cells(cells: Iterable[str]) -> str:
     return f"| {' | '.join(map(_escape, cells))} |"
 
 
-def _rows(heading: str, rows: list[Row], total: int) -> Iterator[str]:
-    longest = max(row.tokens for row in rows)
-    yield from ("", _cells([heading, *wording.COLUMNS, ""]), "|---|--:|--:|--:|--:|--:|---|")
-    yield from (_cells([row.label, *row.figures(total), row.bar(longest, _BAR)]) for row in rows)
+def _table(label: str, figures: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    """Each row has a label, the figures and a remark."""
+    yield from ("", _cells([label, *figures, ""]), f"|---|{'--:|' * len(figures)}---|")
+    yield from map(_cells, rows)
 
 
-def _model(report: ModelReport, budget: int | None) -> Iterator[str]:
-    cost = report.cost
-    yield from (f"## {cost.model.name}: {wording.headline(cost)}", "")
-    yield from (f"- {_escape(fact)}" for fact in wording.facts(report, budget))
-    servers = [wording.server_row(server) for server in cost.servers if not server.error]
-    yield from _rows("Server", [*servers, Row(wording.OVERHEAD, cost.overhead)], cost.total)
-    yield from (
-        _cells([server.name, *[""] * 5, wording.server_caption(server)]) for server in cost.servers if server.error
-    )
-    if report.comparison and report.comparison.changes:
-        yield from ("", "| Since the baseline | Tokens |", "|---|--:|")
-        yield from (
-            _cells([wording.change_text(change), f"{change.growth:+,}"]) for change in report.comparison.changes
-        )
-    if report.advice:
-        yield from ("", "| Advice | Where | Saves |", "|---|---|--:|")
-        for advice in report.advice:
-            yield _cells([wording.advice_text(advice), wording.advice_scope(advice), f"{advice.saving:,}"])
-    for server in cost.servers:
-        if rows := wording.tool_rows(server):
-            yield from ("", f"### {_escape(f'{server.name}: {wording.server_caption(server)}')}")
-            yield from _rows("Tool", rows, cost.total)
-    yield from ("", _escape(" ".join(wording.notes(report))))
+def _lines(report: Report) -> Iterator[str]:
+    names = overview.model_names(report)
+    yield f"## {overview.headline(report)}"
+    opening = [*overview.server_lines(report), *overview.total_lines(report)]
+    yield from _table("Server", names, ([line.label, *line.cells, line.remark] for line in opening))
+    for tip in overview.tips(report):
+        yield from ("", _escape(tip.claim))
+        if tip.command:
+            yield from ("", f"    {printable(tip.command)}")
+        if tip.explanation:
+            yield from ("", _escape(tip.explanation))
+    listings = {details.CHANGES: details.change_lines(report), details.ADVICE: details.advice_lines(report)}
+    for heading, lines in listings.items():
+        if lines:
+            yield from _table(heading, names, ([line.label, *line.cells, line.remark] for line in lines))
+    for costs in overview.servers_across_models(report):
+        if rows := details.tool_rows(costs):
+            yield from ("", f"### {_escape(f'{costs[0].name}: {details.server_caption(costs[0])}')}")
+            cells = ([row.label, *row.figures(), row.bar(rows[0].size, _BAR)] for row in rows)
+            yield from _table(details.tools_heading(report), [*names, *details.PARTS], cells)
+    yield from ("", _escape(" ".join(overview.notes(report))))

@@ -34,7 +34,7 @@ class _Profile:
         return len(self.words & other.words) >= needed * len(self.words | other.words) > 0
 
     def buckets(self) -> list[Hashable]:
-        """Sets that mostly overlap are likely to share their smallest hashes."""
+        """MinHash: two sets of words that mostly overlap are likely to share their smallest hashes."""
         smallest = sorted(zlib.crc32(word.encode()) for word in self.words)[:4]
         return [self.name, *((first, second) for first in smallest for second in smallest if first < second)]
 

@@ -47,13 +47,15 @@ def _hoist_repeats(root: Schema) -> Schema:
 def _share_between_tools(server: Server) -> Server:
     seen: set[str] = set()
 
-    def once(schema: Schema) -> Schema:
-        return {} if _fingerprint(schema) in seen else map_subschemas(schema, once)
+    def drop_if_seen(schema: Schema) -> Schema:
+        return {} if _fingerprint(schema) in seen else map_subschemas(schema, drop_if_seen)
 
     tools = []
     for tool in server.tools:
         parts = set(_large_parts(tool.schema))
-        tools.append(tool if seen.isdisjoint(parts) else replace(tool, schema=map_subschemas(tool.schema, once)))
+        tools.append(
+            tool if seen.isdisjoint(parts) else replace(tool, schema=map_subschemas(tool.schema, drop_if_seen))
+        )
         seen |= parts
     return _with_tools(server, tools)
 
@@ -71,7 +73,7 @@ def _fingerprint(schema: Schema) -> str:
     return json.dumps(schema, sort_keys=True)
 
 
-def _say_once(server: Server) -> Server:
+def _move_repeated_sentences(server: Server) -> Server:
     uses = Counter(
         sentence.strip()
         for tool in server.tools
@@ -136,7 +138,7 @@ def _with_tools(server: Server, tools: Sequence[Tool]) -> Server:
 TRIMS = (
     Trim("repeated-schemas", "Move schemas that repeat inside a tool to its $defs", _share_within_tools),
     Trim("shared-schemas", "Merge tools that carry the same large schema", _share_between_tools),
-    Trim("repeated-text", "Say repeated sentences once, in the server's instructions", _say_once),
+    Trim("repeated-text", "Say repeated sentences once, in the server's instructions", _move_repeated_sentences),
     Trim("long-descriptions", f"Cut descriptions to {LONG_DESCRIPTION} characters", _shorten_descriptions),
     Trim("long-enums", f"Check enums of over {LONG_ENUM} values on the server instead", _drop_long_enums),
 )

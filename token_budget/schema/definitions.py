@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from token_budget.errors import BudgetError
+from token_budget.schema.deferral import Deferral
 
 MAX_DEPTH = 100
 MAX_TOOLS = 100_000
@@ -21,6 +22,8 @@ class Tool:
     description: str = ""
     schema: dict[str, Any] = field(default_factory=dict)
     original: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    always_load: bool = False
+    """The client sends it whole even while it defers other tools."""
 
     def definition(self) -> dict[str, Any]:
         """The definition in its original shape, with this tool's schema."""
@@ -37,6 +40,14 @@ class Tool:
 
 
 @dataclass(frozen=True)
+class Shortcut:
+    """A command that puts a server behind the gateway."""
+
+    command: str
+    explanation: str
+
+
+@dataclass(frozen=True)
 class Server:
     """One source of tools. `prefix` is what a client puts before each name; `error` is why it could not be read."""
 
@@ -47,6 +58,10 @@ class Server:
     error: str | None = None
     secrets: tuple[str, ...] = field(default=(), repr=False)
     """Values from its config, which its descriptions might repeat."""
+    denied: int = 0
+    """How many more tools it lists, which the client's deny rules keep from the model."""
+    deferral: Deferral | None = None
+    shortcut: Shortcut | None = None
 
 
 def parse_server(name: str, document: object) -> Server:

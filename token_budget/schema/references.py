@@ -11,31 +11,31 @@ from token_budget.schema.walk import DEFINITIONS, Schema, map_subschemas, walk, 
 
 # Characters that inlining may add to one tool: more than most context windows hold.
 MAX_INLINED = 1_000_000
-# What a schema with nothing in it counts for against that limit.
+# Each inlined schema counts as at least this many characters, so that empty ones reach the limit too.
 _NODE_SIZE = 40
 
 
 def inline(root: Schema) -> Schema:
-    """`root` with each local reference replaced by its target. A type met inside itself is left as an object."""
-    room = MAX_INLINED
+    """`root` with each local reference replaced by its target. A recursive reference becomes a plain object."""
+    chars_left = MAX_INLINED
 
-    def expand(node: Schema, trail: tuple[int, ...], depth: int) -> Schema:
-        nonlocal room
+    def expand(node: Schema, open_refs: tuple[int, ...], depth: int) -> Schema:
+        nonlocal chars_left
         if depth > MAX_DEPTH:
             raise BudgetError(f"its $ref chain is more than {MAX_DEPTH} levels deep")
         expanded = map_subschemas(
             without(node, "$ref", *DEFINITIONS),
-            lambda child: expand(child, trail, depth + 1),
+            lambda child: expand(child, open_refs, depth + 1),
         )
-        if len(trail) > 1:
-            room -= _NODE_SIZE + len(repr(map_subschemas(node, lambda _: {})))
-            if room < 0:
+        if len(open_refs) > 1:
+            chars_left -= _NODE_SIZE + len(repr(map_subschemas(node, lambda _: {})))
+            if chars_left < 0:
                 raise BudgetError(f"its $ref expands to more than {MAX_INLINED:,} characters")
         target = _resolve(root, node.get("$ref"))
         if target is None:
             return expanded
-        if id(target) not in trail:
-            return expand(target, (*trail, id(target)), depth + 1) | expanded
+        if id(target) not in open_refs:
+            return expand(target, (*open_refs, id(target)), depth + 1) | expanded
         if "$ref" in target:
             raise BudgetError("its $ref is cyclic: it never reaches a schema")
         return {"type": "object"} | expanded
@@ -62,7 +62,7 @@ def is_cyclic(root: Schema) -> bool:
 
 
 def without_unused_definitions(schema: Schema) -> Schema:
-    """Returns `schema` whole where it cannot be sure what is used."""
+    """Returns `schema` unchanged if a reference might reach a definition in a way that is not followed here."""
     groups: dict[str, Schema] = {key: schema[key] for key in DEFINITIONS if isinstance(schema.get(key), dict)}
     if not groups:
         return schema

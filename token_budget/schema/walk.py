@@ -1,4 +1,4 @@
-"""Walks JSON Schema, telling schemas from the data beside them: a property or a default may be called `title`."""
+"""Walks JSON Schema by its keywords, so that a property or a default value named `title` is not taken for one."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -7,8 +7,8 @@ Schema = dict[str, Any]
 
 DEFINITIONS = ("$defs", "definitions")
 
-_BY_NAME = frozenset({*DEFINITIONS, "properties", "patternProperties", "dependentSchemas", "dependencies"})
-_DIRECT = frozenset(
+_MAPS_OF_SCHEMAS = frozenset({*DEFINITIONS, "properties", "patternProperties", "dependentSchemas", "dependencies"})
+_SCHEMAS_OR_LISTS = frozenset(
     {
         *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
         *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
@@ -25,9 +25,9 @@ def map_subschemas(schema: Schema, change: Callable[[Schema], Schema]) -> Schema
 
     copy = dict(schema)
     for key, value in schema.items():
-        if key in _DIRECT:
+        if key in _SCHEMAS_OR_LISTS:
             copy[key] = [changed(item) for item in value] if isinstance(value, list) else changed(value)
-        elif key in _BY_NAME and isinstance(value, dict):
+        elif key in _MAPS_OF_SCHEMAS and isinstance(value, dict):
             copy[key] = {name: changed(item) for name, item in value.items()}
     return copy
 
@@ -44,9 +44,9 @@ def walk(schema: Schema) -> Iterator[Schema]:
         node = pending.pop()
         yield node
         for key, value in node.items():
-            if key in _DIRECT:
+            if key in _SCHEMAS_OR_LISTS:
                 children = value if isinstance(value, list) else [value]
-            elif key in _BY_NAME and isinstance(value, dict):
+            elif key in _MAPS_OF_SCHEMAS and isinstance(value, dict):
                 children = list(value.values())
             else:
                 continue

@@ -9,7 +9,8 @@ from typing import BinaryIO
 from token_budget.errors import BudgetError
 from token_budget.schema.definitions import Server, parse_server
 from token_budget.sources.clients import decode, parse
-from token_budget.sources.config import client_servers, config_servers, is_config
+from token_budget.sources.config import client_servers, delivered_servers, is_config
+from token_budget.sources.delivery import used_by_any_client
 from token_budget.sources.endpoint import DEFAULT_TIMEOUT, Endpoint
 
 __all__ = ["DEFAULT_TIMEOUT", "Endpoint", "client_servers", "fetch", "read_source"]
@@ -23,10 +24,12 @@ _MISTYPED_URL = re.compile(r"://|\?.*=")
 def read_source(source: str | Path, headers: Mapping[str, str] | None = None) -> list[Server | Endpoint]:
     """A saved tool list, a client config, `-` for stdin, or a URL. Nothing is started or contacted yet."""
     if url := _URL_HOST.match(str(source)):
-        return [Endpoint(url[1], url=str(source), headers=headers or {})]
+        return [Endpoint(url[1], url=str(source), headers=headers or {}, as_sent=used_by_any_client)]
     path = Path("stdin" if source == "-" else source)
     try:
         if source == "-":
+            if sys.stdin is None:
+                raise BudgetError("it is closed; pipe a tool list in, or name a file")
             return _read(path, sys.stdin.buffer)
         with path.open("rb") as file:
             return _read(path, file)
@@ -34,7 +37,8 @@ def read_source(source: str | Path, headers: Mapping[str, str] | None = None) ->
         if _MISTYPED_URL.search(str(source)):
             # Not quoted: it may hold a key.
             raise BudgetError("a server's URL must start with http:// or https://") from None
-        raise BudgetError(f"{path}: {error.strerror}. To start a server, put its command after --") from None
+        hint = "" if source == "-" else ". To start a server, put its command after --"
+        raise BudgetError(f"{path}: {error.strerror}{hint}") from None
     except BudgetError as error:
         raise BudgetError(f"{path}: {error}") from None
 
@@ -48,8 +52,8 @@ def _read(path: Path, file: BinaryIO) -> list[Server | Endpoint]:
         raise BudgetError("it is empty")
     document = parse(text, "toml" if path.suffix.lower() == ".toml" else "json")
     if is_config(document) and not isinstance(document.get("tools"), list):
-        return list(config_servers(path, document))
-    return [parse_server(path.stem, document)]
+        return delivered_servers(path, document)
+    return [used_by_any_client(parse_server(path.stem, document))]
 
 
 def fetch(sources: Iterable[Server | Endpoint], timeout: float = DEFAULT_TIMEOUT) -> list[Server]:
@@ -62,6 +66,9 @@ def fetch(sources: Iterable[Server | Endpoint], timeout: float = DEFAULT_TIMEOUT
     if endpoints := [source for source in listed if isinstance(source, Endpoint)]:
         from token_budget.sources.live import query_all
 
-        answers = query_all(endpoints, timeout)
+        answers = [
+            endpoint.as_sent(server) if endpoint.as_sent else server
+            for endpoint, server in zip(endpoints, query_all(endpoints, timeout), strict=True)
+        ]
     remaining = iter(answers)
     return [source if isinstance(source, Server) else next(remaining) for source in listed]

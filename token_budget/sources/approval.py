@@ -11,7 +11,7 @@ Verdict = Literal["approved", "pending", "refused"]
 
 
 def approvals(client: Client, project: Path, user: Mapping[str, Any], names: Iterable[str]) -> dict[str, Verdict]:
-    """`user` is the user's config. A client that has no record at all, as in CI, objects to nothing."""
+    """`user` is the user's config. Where the client has never run, as in CI, every server is approved."""
     if client.name == "claude-code":
         return _claude_code(project, user, names)
     trusted = True
@@ -36,13 +36,14 @@ def _claude_code(project: Path, user: Mapping[str, Any], names: Iterable[str]) -
     machine, record = Machine(), project_record(user, project)
     users = read(machine.folder("CLAUDE_CONFIG_DIR", machine.home / ".claude") / "settings.json")
     projects = [record, *read(project / ".claude" / "settings.json", project / ".claude" / "settings.local.json")]
-    # A repository can bring settings that approve its own servers.
-    believed = users + projects if record.get("hasTrustDialogAccepted") else users
+    # A project's settings count only once the user trusts it: a repository could approve its own servers.
+    trusted = users + projects if record.get("hasTrustDialogAccepted") else users
     refused = {name for settings in users + projects for name in texts(settings, "disabledMcpjsonServers")}
-    approved = {name for settings in believed for name in texts(settings, "enabledMcpjsonServers")}
-    every = "projects" not in user or any(settings.get("enableAllProjectMcpServers") for settings in believed)
+    approved = {name for settings in trusted for name in texts(settings, "enabledMcpjsonServers")}
+    all_approved = "projects" not in user or any(settings.get("enableAllProjectMcpServers") for settings in trusted)
     return {
-        name: "refused" if name in refused else "approved" if every or name in approved else "pending" for name in names
+        name: "refused" if name in refused else "approved" if all_approved or name in approved else "pending"
+        for name in names
     }
 
 

@@ -49,6 +49,11 @@ class Client:
     project_file: str | None
     locate: Callable[[Machine], Path] = field(repr=False)
 
+    @property
+    def model(self) -> str | None:
+        """The model to count on by default, for a client that cannot use Claude."""
+        return {"codex": "gpt-5.5", "gemini": "gemini-2.5-pro"}.get(self.name)
+
     def user_config(self, machine: Machine | None = None) -> Path:
         """The file of the servers that the user has everywhere. It may not exist yet."""
         return self.locate(machine or Machine())
@@ -120,7 +125,7 @@ def client_of(path: Path, document: Mapping[str, Any]) -> Client | None:
         user = client.user_config()
         if client.project_file and path.match(client.project_file):
             return client
-        # Several clients call their file mcp.json or settings.json; the others' names are their own.
+        # Only Claude's file names identify a client: several others use mcp.json or settings.json.
         if path == user or (path.name == user.name and "claude" in user.name):
             return client
     return None

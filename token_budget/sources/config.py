@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from token_budget.errors import BudgetError
 from token_budget.schema.definitions import Server
 from token_budget.sources.approval import approvals, project_record
 from token_budget.sources.clients import CLIENTS, Client, client_of, decode, read_config
+from token_budget.sources.delivery import FOR_PROJECT, read_delivery, shortcut_for
 from token_budget.sources.endpoint import Endpoint
 from token_budget.sources.values import table, texts
 
@@ -25,11 +26,21 @@ def is_config(document: object) -> bool:
 
 def config_servers(path: Path, document: dict[str, Any]) -> list[Endpoint | Server]:
     """The enabled servers of one file. An entry that cannot be used is a Server with its error."""
+    return _config_at(path, document).servers([document])
+
+
+def delivered_servers(path: Path, document: dict[str, Any]) -> list[Endpoint | Server]:
+    """The same, to be counted as the file's client sends them."""
+    config = _config_at(path, document)
+    return config.delivered([document], path)
+
+
+def _config_at(path: Path, document: dict[str, Any]) -> "_Config":
     client = client_of(path, document)
     project = Path.cwd()
     if client and client.project_file and path.absolute().match(client.project_file):
         project = path.absolute().parents[client.project_file.count("/")]
-    return _Config(client, project).servers([document])
+    return _Config(client, project)
 
 
 def config_entries(document: dict[str, Any], project: Path) -> dict[str, Any]:
@@ -51,8 +62,8 @@ def client_servers(name: str, project: Path) -> list[Endpoint | Server]:
     approved = {client.servers_key: {name: entry for name, entry in offered.items() if verdicts[name] == "approved"}}
     reason = f"{client.title} has not approved it, so it was not started; to start it, name {client.project_file}"
     return [
-        *_Config(client, project).servers([user, approved | {"mcp": shared.get("mcp")}]),
-        *(Server(name, error=reason) for name in offered if verdicts[name] == "pending" and _is_on(offered[name])),
+        *_Config(client, project).delivered([user, approved | {"mcp": shared.get("mcp")}], paths[0]),
+        *(Server(name, error=reason) for name in offered if verdicts[name] == "pending" and _is_enabled(offered[name])),
     ]
 
 
@@ -71,6 +82,21 @@ class _Config:
     def servers(self, documents: list[dict[str, Any]]) -> list[Endpoint | Server]:
         return [self._server(name, entry) for name, entry in self.entries(documents).items()]
 
+    def delivered(self, documents: list[dict[str, Any]], path: Path) -> list[Endpoint | Server]:
+        """`path` is the file of the first document. Entries from elsewhere are a project's."""
+        delivery = read_delivery(self.client, self.project)
+        entries, listed = self.entries(documents), _servers_table(documents[0])
+        root = self.project if self.client and self.client.name == "claude-code" else None
+        found: list[Endpoint | Server] = []
+        for name, entry in entries.items():
+            source = self._server(name, entry)
+            if isinstance(source, Endpoint):
+                is_in_file = isinstance(listed, dict) and listed.get(name) is entry
+                shortcut = shortcut_for(self.client, path) if is_in_file else FOR_PROJECT
+                source = replace(source, as_sent=delivery.adapter(entry, shortcut), root=root)
+            found.append(source)
+        return found
+
     def entries(self, documents: list[dict[str, Any]]) -> dict[str, Any]:
         # Claude Code keeps a third scope, private to one project, inside the user's file.
         private = project_record(documents[0], self.project)
@@ -82,7 +108,7 @@ class _Config:
                 raise BudgetError("a config's servers must be an object with one entry for each name")
             entries |= listed
             disabled.update(texts(table(document, "mcp"), "excluded"))
-        return {name: entry for name, entry in entries.items() if name not in disabled and _is_on(entry)}
+        return {name: entry for name, entry in entries.items() if name not in disabled and _is_enabled(entry)}
 
     def _server(self, name: str, entry: object) -> Endpoint | Server:
         try:
@@ -159,7 +185,7 @@ class _Config:
         return os.environ.get(name, "" if kind else match[0])
 
 
-def _is_on(entry: object) -> bool:
+def _is_enabled(entry: object) -> bool:
     return not isinstance(entry, dict) or not (entry.get("disabled") is True or entry.get("enabled") is False)
 
 

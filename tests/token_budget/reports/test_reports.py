@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 from itertools import combinations
 
@@ -6,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from tests.token_budget.samples import tool
+from tests.token_budget.samples import exploding, tool
 from token_budget import Server, analyze, parse_server, render
 from token_budget.reports.treemap import Box, layout
 
@@ -87,3 +88,48 @@ def test_tiles_are_proportional_and_do_not_overlap(sizes):
         across = min(a.x + a.width, b.x + b.width) - max(a.x, b.x)
         down = min(a.y + a.height, b.y + b.height) - max(a.y, b.y)
         assert min(across, down) < 1e-6
+
+
+@pytest.mark.parametrize("format", ["table", "markdown", "html"])
+def test_the_report_opens_with_the_servers_and_the_command(run, save, format):
+    sources = [save(f"{name}.json", [tool(f"{name}_tool", "word " * 800)]) for name in ("north", "south")]
+    text = run(*sources, "--format", format).stdout
+    assert text.index("south") < text.index("workspace-tools slim CLIENT") < text.index("north_tool")
+
+
+@pytest.mark.parametrize("format", ["table", "markdown", "html"])
+def test_a_partial_total_says_so_in_its_headline(format):
+    def headline(*servers):
+        return next(
+            line for line in render(analyze(servers), format).splitlines() if "total:" in line or "every" in line
+        )
+
+    good, broken = parse_server("good", [tool()]), Server("broken", error="no answer")
+    assert "partial" not in headline(good)
+    assert "At least" in headline(good, broken)
+    assert "partial: 1 of 2 servers not measured" in headline(good, broken)
+    assert "No total" in headline(broken)
+
+
+@pytest.mark.parametrize("format", ["table", "markdown", "html"])
+def test_models_stand_side_by_side(format):
+    tools = [tool("twice", "word " * 55), tool("twice", "word " * 30)]
+    report = analyze([parse_server("s", tools)], ["claude-sonnet-4-6", "gpt-5.4"])
+    rows = [line for line in render(report, format).splitlines() if "twice" in line and "title=" not in line]
+    claude, gpt = (model.cost.servers[0].tools for model in report.models)
+    for row, first, second in zip(rows[:2], claude, gpt, strict=True):
+        assert re.search(rf"\b{first.tokens}\D+{second.tokens}\b", row)
+
+
+@pytest.mark.parametrize("format", ["table", "markdown", "html"])
+@pytest.mark.parametrize("models", [["claude-sonnet-4-6", "gpt-5.4"], ["gpt-5.4", "claude-sonnet-4-6"]])
+def test_a_server_that_only_one_model_can_count(format, models):
+    servers = [parse_server("deep", [exploding(500)]), parse_server("plain", [tool()]), Server("empty")]
+    assert "not measured: tool" in render(analyze(servers, models), format)
+
+
+def test_the_page_folds_each_server():
+    markup = render(analyze([parse_server(name, [tool(f"{name}_tool")]) for name in ("north", "south")]), "html")
+    assert "open" not in Page(markup).attributes
+    folds = re.findall(r"(?s)<details>.*?</details>", markup)
+    assert ["north_tool" in fold for fold in folds[:2]] == [True, False]

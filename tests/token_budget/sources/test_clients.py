@@ -38,7 +38,7 @@ def test_a_store_install_of_claude_desktop(home):
 def test_each_client_is_found_and_its_prefix_counted(measure, save, fake, client):
     document = {client.servers_key: {"my files": entry(fake("plain"))}}
     path = save(client.user_config(), tomlkit.dumps(document) if client.format == "toml" else document)
-    (server,) = measure("--client", client.name)["servers"]
+    (server,) = measure("--client", client.name, "--no-defer", "--model", "claude-sonnet-4-6")["servers"]
     assert server["name"] == "my files"
     assert "my_files" in server["prefix"]
     assert server["tokens"] > measure("--", *fake("plain"))["servers"][0]["tokens"]

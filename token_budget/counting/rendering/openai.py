@@ -17,8 +17,8 @@ _SCALARS = ("string", "number", "boolean", "null")
 
 def render(tool: Tool) -> str:
     schema = inline(tool.schema)
-    arguments = f"_: {_heading(schema)}{_object(schema)}" if properties(schema) else ""
-    # The end of the declaration before is put first, because it makes one token with the `//` that follows it.
+    arguments = f"_: {_leading_comment(schema)}{_object(schema)}" if properties(schema) else ""
+    # The text starts with the `;` that ends the previous tool, because that and the next `//` are one token.
     return f";\n\n{_comment(tool.description)}type {tool.name} = ({arguments}) => any"
 
 
@@ -35,7 +35,7 @@ def _comment(text: object) -> str:
     return "".join(f"// {line.strip()}".rstrip() + "\n" for line in text.strip().split("\n"))
 
 
-def _heading(schema: Schema) -> str:
+def _leading_comment(schema: Schema) -> str:
     title, description = _comment(schema.get("title")), _comment(schema.get("description"))
     return f"{title}//\n{description}" if title and description else title + description
 
@@ -43,7 +43,7 @@ def _heading(schema: Schema) -> str:
 def _object(schema: Schema) -> str:
     needed = required(schema)
     members = [
-        (_heading(child), f"{name}{'' if name in needed else '?'}: {_type(child)}", _trailer(child))
+        (_leading_comment(child), f"{name}{'' if name in needed else '?'}: {_type(child)}", _trailing_comment(child))
         for name, child in properties(schema).items()
     ]
     if not members:
@@ -53,7 +53,7 @@ def _object(schema: Schema) -> str:
     return "{\n" + "".join(f"{heading}{member},{trailer}\n" for heading, member, trailer in members) + "}"
 
 
-def _trailer(schema: Schema) -> str:
+def _trailing_comment(schema: Schema) -> str:
     facts = [f"{key}: {_literal(schema[key])}" for key in _BOUNDS if key in schema]
     if "format" in schema and schema.get("type") == "string":
         facts.append(f"format: {_literal(schema['format'])}")
@@ -74,19 +74,19 @@ def _type(schema: object) -> str:
         if isinstance(parts := schema.get(key), list) and parts and not properties(schema):
             return joint.join(map(_alternative, parts))
     kinds = schema.get("type", "object" if "properties" in schema else None)
-    # Each kind once: a list that repeats `object` would render the properties again at every level.
+    # Duplicates are dropped: a repeated `object` would double the output at every level of nesting.
     names = dict.fromkeys(map(str, kinds)) if isinstance(kinds, list) else [str(kinds)]
     return " | ".join(_named_type(name, schema) for name in names)
 
 
 def _alternative(schema: object) -> str:
-    trailer = _trailer(schema) if isinstance(schema, dict) else ""
+    trailer = _trailing_comment(schema) if isinstance(schema, dict) else ""
     return f"{_inner_type(schema)}{trailer}\n" if trailer else _inner_type(schema)
 
 
 def _inner_type(schema: object) -> str:
-    """An object that is not itself a property has its comments before its brace, as the root does."""
-    heading = _heading(schema) if isinstance(schema, dict) and properties(schema) else ""
+    """An object in an array or a union has its comments just before its brace, as the root object does."""
+    heading = _leading_comment(schema) if isinstance(schema, dict) and properties(schema) else ""
     return heading + _type(schema)
 
 

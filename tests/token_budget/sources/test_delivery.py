@@ -1,0 +1,144 @@
+"""What each client sends of what a server lists. The rules come from the requests of the real clients."""
+
+from pathlib import Path
+
+import pytest
+import tomlkit
+
+from server.gateway.definitions import gateway_tools
+from tests.token_budget.samples import by_name, entry, tool
+from token_budget import Meter, analyze, client_servers, count_text, parse_server, read_source
+from token_budget.savings.shortcuts import GATEWAY_TOKENS
+from token_budget.sources.clients import CLIENTS
+
+LARGE = [tool("large", "word " * 800), tool("larger", "word " * 810)]
+
+
+@pytest.fixture
+def deliver(save):
+    """Configures one server, and reports on `tools` as though it had listed them."""
+
+    def report(client_name, tools, models=("claude-sonnet-4-6",), instructions="", **keys):
+        client = CLIENTS[client_name]
+        document = {client.servers_key: {"s": {"command": "unused", **keys}}}
+        save(client.user_config(), tomlkit.dumps(document) if client.format == "toml" else document)
+        (endpoint,) = client_servers(client_name, Path.cwd())
+        listed = parse_server("s", {"tools": tools, "instructions": instructions})
+        return analyze([endpoint.as_sent(listed)], models).models[0]
+
+    return report
+
+
+def names(report, **wanted):
+    tools = report.cost.servers[0].tools
+    return {item.name for item in tools if all(getattr(item, key) == value for key, value in wanted.items())}
+
+
+def test_claude_code_from_config_to_report(run, measure, save, fake, home):
+    save(home / ".claude.json", {"mcpServers": {"a": entry(fake("plain")), "b": entry(fake("adaptive"))}})
+    save(".claude/settings.json", {"permissions": {"deny": ["mcp__a__second"]}})
+    report = measure("--client", "claude-code")
+    servers = by_name(report["servers"])
+    (first,) = servers["a"]["tools"]
+    assert (first["name"], first["deferred"], servers["a"]["denied_tools"]) == ("first", True, 1)
+    assert first["tokens"] == count_text("mcp__a__first") + 1 < first["loaded_tokens"]
+    assert set(by_name(servers["b"]["tools"])) == {"use_roots", "use_elicitation"}
+    assert report["loaded_total"] == measure(home / ".claude.json", "--no-defer")["total"] > report["total"]
+
+
+@pytest.mark.parametrize(
+    ("rule", "left"),
+    [
+        ("mcp__s", set()),
+        ("mcp__s__*", set()),
+        ("mcp__s__get_*", {"put"}),
+        ("mcp__s__put(*)", {"get_one", "put"}),
+        ("mcp__other", {"get_one", "put"}),
+    ],
+)
+def test_claude_codes_deny_rules(deliver, save, home, rule, left):
+    save(home / ".claude/settings.json", {"permissions": {"deny": [rule], "ask": ["mcp__s__put"]}})
+    assert names(deliver("claude-code", [tool("get_one"), tool("put")])) == left
+
+
+def test_geminis_excluded_tools(deliver, save):
+    save(".gemini/settings.json", {"tools": {"exclude": ["put"]}})
+    assert names(deliver("gemini", [tool("get"), tool("put")])) == {"get"}
+
+
+@pytest.mark.parametrize(
+    ("settings", "model", "defers"),
+    [
+        ({}, "claude-sonnet-4-6", True),
+        ({"env": {"ENABLE_TOOL_SEARCH": "false"}}, "claude-sonnet-4-6", False),
+        ({"env": {"CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS": "1"}}, "claude-sonnet-4-6", False),
+        ({"permissions": {"deny": ["ToolSearch"]}}, "claude-sonnet-4-6", False),
+        ({"env": {"ENABLE_TOOL_SEARCH": "auto"}}, "claude-sonnet-4-6", False),
+        ({"env": {"ENABLE_TOOL_SEARCH": "auto:1"}}, "claude-sonnet-4-6", True),
+        ({"env": {"ENABLE_TOOL_SEARCH": "auto:1"}}, "claude-sonnet-4-6[1m]", False),
+    ],
+)
+def test_when_claude_code_defers(deliver, save, settings, model, defers):
+    save(".claude/settings.local.json", settings)
+    report = deliver("claude-code", [*LARGE, tool("third", "word " * 800)], [model])
+    assert bool(names(report, deferred=True)) == defers
+
+
+def test_settings_override_the_environment(deliver, save, monkeypatch):
+    monkeypatch.setenv("ENABLE_TOOL_SEARCH", "false")
+    assert not names(deliver("claude-code", LARGE), deferred=True)
+    save(".claude/settings.json", {"env": {"ENABLE_TOOL_SEARCH": "true"}})
+    assert names(deliver("claude-code", LARGE), deferred=True)
+
+
+def test_always_load(deliver):
+    tools = [tool("usual"), tool("marked") | {"_meta": {"anthropic/alwaysLoad": True}}]
+    assert names(deliver("claude-code", tools), deferred=True) == {"usual"}
+    assert not names(deliver("claude-code", tools, alwaysLoad=True), deferred=True)
+
+
+def test_what_claude_code_cuts_and_leaves_out(deliver):
+    tools = [
+        tool("a.b", "word " * 5000),
+        tool("for_an_app") | {"_meta": {"ui": {"visibility": ["app"]}}},
+        tool("odd_property", properties={"a b": {}}),
+    ]
+    (server,) = deliver("claude-code", tools, instructions="word " * 5000).cost.servers
+    (only,) = server.tools
+    assert only.name == "a_b"
+    assert 800 < only.description_tokens < 850
+    assert 800 < server.instructions_tokens < 850
+
+
+def test_codex_defers_from_gpt_5_5_and_lists_no_names(deliver):
+    assert deliver("codex", LARGE, ["gpt-5.4"]).cost.tokens > 1600
+    assert deliver("codex", LARGE, ["gpt-5.5"]).cost.tokens == 0
+
+
+def test_the_gateway_is_recommended_only_where_it_pays(deliver):
+    report = deliver("cursor", LARGE)
+    (found,) = report.recommendations
+    assert (found.command, found.saving) == ("workspace-tools slim cursor", report.cost.tokens - GATEWAY_TOKENS)
+    assert not deliver("cursor", [tool()]).recommendations
+    assert not deliver("claude-code", LARGE).recommendations
+    assert not deliver("cursor", LARGE, args=["-m", "server", "serve"]).recommendations
+    assert not deliver("cursor", LARGE, oauth={}).recommendations
+
+
+def test_slim_is_not_recommended_for_servers_that_it_would_not_move(save):
+    def command(endpoint):
+        return endpoint.as_sent(parse_server("s", LARGE)).shortcut.command
+
+    servers = {"mcpServers": {"s": {"command": "unused"}}}
+    save(CLIENTS["cursor"].user_config(), servers)
+    save(".cursor/mcp.json", servers)
+    assert command(*client_servers("cursor", Path.cwd())) == "workspace-tools gateway FILE"
+    assert command(*read_source(".cursor/mcp.json")) == "workspace-tools gateway FILE"
+    assert command(*read_source(save("mine.json", servers))).strip("'\"").endswith("mine.json")
+
+
+def test_the_gateways_stated_cost_is_its_real_one():
+    gateway = parse_server("gateway", gateway_tools(["github", "notion", "playwright", "git", "filesystem"]))
+    meter = Meter("claude-sonnet-4-6")
+    real = sum(meter.tool(item.prefixed("mcp__gateway__")) for item in gateway.tools)
+    assert 0.8 * GATEWAY_TOKENS < real <= GATEWAY_TOKENS

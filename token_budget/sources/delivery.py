@@ -1,0 +1,146 @@
+"""What a client sends to the model of what a server lists, and how the server could go behind the gateway."""
+
+import os
+import re
+import shlex
+import subprocess
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from token_budget.schema.deferral import Deferral
+from token_budget.schema.definitions import Server, Shortcut, Tool
+from token_budget.schema.walk import properties
+from token_budget.sources.client_rules import Rule, claude_code_settings, rules_of
+from token_budget.sources.clients import Client
+from token_budget.sources.values import table, texts
+
+_SLIM = "It moves the client's servers behind the gateway; --print shows the plan first."
+_REPLACE = "Give the client this one server in place of those in the file."
+FOR_PROJECT = Shortcut(
+    "workspace-tools gateway FILE", "Move their entries to FILE, and give the client this one server in their place."
+)
+
+# The other clients may refuse a denied call, but are not known to leave the definition out.
+_HIDE_DENIED_TOOLS = ("claude-code", "gemini")
+_OFF, _ON = ("0", "false", "no", "off"), ("1", "true", "yes", "on")
+_CLAUDE_CODE_TEXT_LIMIT = 4096
+_CLAUDE_PROPERTY_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """How the servers of one config reach the model."""
+
+    client: Client | None
+    denials: Sequence[Rule] = ()
+    deferral: Deferral | None = None
+
+    def adapter(self, entry: Mapping[str, Any], shortcut: Shortcut) -> Callable[[Server], Server]:
+        """Turns what the server of this entry lists into what the client sends."""
+
+        def as_sent(server: Server) -> Server:
+            tools = [
+                tool for tool in server.tools if not any(rule.covers(server.name, tool.name) for rule in self.denials)
+            ]
+            server = replace(
+                server,
+                tools=tuple(tools),
+                denied=len(server.tools) - len(tools),
+                deferral=self.deferral,
+                shortcut=shortcut if _fits_behind_gateway(entry) else None,
+            )
+            if self.client and self.client.name == "claude-code":
+                return _as_claude_code_sends(server, entry.get("alwaysLoad") is True)
+            return server
+
+        return as_sent
+
+
+def read_delivery(client: Client | None, project: Path) -> Delivery:
+    """Raises BudgetError if the client's settings cannot be read."""
+    if not client:
+        return Delivery(None)
+    rules = rules_of(client, [project]) if client.name in _HIDE_DENIED_TOOLS else []
+    return Delivery(client, [rule for rule in rules if rule.effect == "deny"], deferral_of(client, project))
+
+
+def deferral_of(client: Client, project: Path) -> Deferral | None:
+    """As seen in the requests of Claude Code 2.1.358 and Codex 0.177.4."""
+    if client.name == "codex":
+        return Deferral(first_version=(5, 5), lists_names=False)
+    if client.name != "claude-code":
+        return None
+    environment: dict[str, Any] = dict(os.environ)
+    for settings in claude_code_settings(project):
+        environment |= table(settings, "env")
+        if "ToolSearch" in texts(table(settings, "permissions"), "deny"):
+            return None
+    switch = str(environment.get("ENABLE_TOOL_SEARCH", "")).strip().lower()
+    if switch in _OFF or str(environment.get("CLAUDE_CODE_DISABLE_EXPERIMENTAL_BETAS")).lower() in _ON:
+        return None
+    automatic = re.fullmatch(r"auto(?::(\d{1,3}))?", switch)
+    return Deferral(above_share=int(automatic[1] or 10) / 100 if automatic else 0)
+
+
+def shortcut_for(client: Client | None, path: Path) -> Shortcut:
+    """For the servers of the config at `path`. `slim` changes only a client's user config."""
+    if client and path.absolute() == client.user_config():
+        return Shortcut(f"workspace-tools slim {client.name}", _SLIM)
+    if path == Path("stdin") or (client and client.project_file and path.absolute().match(client.project_file)):
+        return FOR_PROJECT
+    join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+    return Shortcut(join(["workspace-tools", "gateway", str(path.absolute())]), _REPLACE)
+
+
+def used_by_any_client(server: Server) -> Server:
+    return replace(server, shortcut=Shortcut("workspace-tools slim CLIENT", _SLIM))
+
+
+def is_ours(entry: Mapping[str, Any]) -> bool:
+    """Whether the entry runs this project's server or gateway, as `install` writes it or as a person would."""
+    arguments = entry.get("args")
+    words = " ".join(map(str, [entry.get("command"), *(arguments if isinstance(arguments, list) else [])]))
+    return re.search(r"(-m server|workspace-tools(-mcp|\.exe)?|scripts/run) (serve|gateway)\b", words) is not None
+
+
+def _fits_behind_gateway(entry: Mapping[str, Any]) -> bool:
+    return not is_ours(entry) and not any("oauth" in key.lower() for key in entry)
+
+
+def _as_claude_code_sends(server: Server, always_load: bool) -> Server:
+    tools = tuple(
+        replace(
+            tool,
+            name=re.sub(r"[^A-Za-z0-9_-]", "_", tool.name),
+            description=_cut(_normalized(tool.description)),
+            always_load=always_load or _metadata(tool.original, "_meta").get("anthropic/alwaysLoad") is True,
+        )
+        for tool in server.tools
+        if _is_for_the_model(tool) and all(map(_CLAUDE_PROPERTY_NAME.fullmatch, properties(tool.schema)))
+    )
+    instructions = f"\n\n## {server.name}\n{_cut(server.instructions)}" if server.instructions else ""
+    return replace(server, tools=tools, instructions=instructions)
+
+
+def _is_for_the_model(tool: Tool) -> bool:
+    """MCP Apps lets a server list tools that only its own interface calls."""
+    audience = _metadata(_metadata(tool.original, "_meta"), "ui").get("visibility")
+    return not isinstance(audience, list) or "model" in audience
+
+
+def _metadata(holder: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    value = holder.get(key)
+    return value if isinstance(value, dict) else {}
+
+
+def _normalized(text: str) -> str:
+    if text.isascii():
+        return text
+    return "".join(char for char in unicodedata.normalize("NFKC", text) if unicodedata.category(char) != "Cf")
+
+
+def _cut(text: str) -> str:
+    return text if len(text) <= _CLAUDE_CODE_TEXT_LIMIT else f"{text[:_CLAUDE_CODE_TEXT_LIMIT]}… [truncated]"
