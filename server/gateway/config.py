@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from server.gateway.client_rules import Rule, rules_of
 from token_budget.errors import BudgetError
+from token_budget.sources.client_rules import Rule, rules_of
 from token_budget.sources.clients import client_of
 from token_budget.sources.config import config_entries, config_servers, is_config
 from token_budget.sources.endpoint import Endpoint

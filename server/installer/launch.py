@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,13 +38,6 @@ def gateway_file_of(entry: object) -> Path | None:
     """The FILE of an entry of the kind that `gateway_entry` makes."""
     arguments = entry.get("args") if isinstance(entry, dict) else None
     return Path(str(arguments[-1])) if isinstance(arguments, list) and tuple(arguments[:-1]) == _GATEWAY else None
-
-
-def is_ours(entry: dict[str, Any]) -> bool:
-    """Whether the entry runs this program, as we write it or as a person would."""
-    arguments = entry.get("args")
-    words = " ".join(map(str, [entry.get("command"), *(arguments if isinstance(arguments, list) else [])]))
-    return re.search(r"(-m server|workspace-tools(-mcp|\.exe)?|scripts/run) (serve|gateway)\b", words) is not None
 
 
 def _entry(arguments: list[str]) -> dict[str, Any]:

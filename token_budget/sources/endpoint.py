@@ -3,10 +3,13 @@
 import base64
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, unquote, unquote_plus
+
+from token_budget.schema.definitions import Server
 
 DEFAULT_TIMEOUT = 30.0
 
@@ -35,6 +38,10 @@ class Endpoint:
     """Whether `env` adds to this process's environment, or is all that the server gets."""
     withheld_env: frozenset[str] = frozenset()
     """Variables of this process that the server does not inherit."""
+    as_sent: Callable[[Server], Server] | None = field(default=None, repr=False, compare=False)
+    """Turns what the server lists into what its client sends to the model."""
+    root: Path | None = None
+    """If set, declare roots and elicitation, as Claude Code does: some servers then list more tools."""
 
     def offers(self, tool: str) -> bool:
         return tool not in self.except_tools and (self.only_tools is None or tool in self.only_tools)

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from server.gateway.catalog import remember
-from server.gateway.client_rules import known_projects, redefinitions, rules_of
 from server.installer.config_file import ConfigFile, editing, explained
 from server.installer.config_text import ServerEntry, servers_in, with_entry
 from server.installer.installation import entry_for, updated
@@ -18,6 +17,7 @@ from server.installer.slim.restoring import plain_entry, restored_text
 from server.installer.slim.store import Store
 from server.installer.slim.survey import Candidate, survey
 from server.installer.trial import try_entry
+from token_budget.sources.client_rules import known_projects, redefinitions, rules_of
 from token_budget.sources.clients import Client, parse
 from tools.base.errors import SetupError, ToolError
 from tools.base.wording import counted

@@ -1,22 +1,22 @@
 """What a plan would save, for a person to read."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from server.gateway.definitions import gateway_tools
 from server.installer.slim.moving import Plan
 from token_budget.counting.costs import Meter
 from token_budget.counting.models import DEFAULT_MODEL
 from token_budget.schema.definitions import Server, parse_server
+from token_budget.sources.delivery import deferral_of
 from tools.base.wording import counted, readable
 
-_MODELS = {"codex": "gpt-5.4", "gemini": "gemini-2.5-pro"}
-_DEFERRING = ("claude-code", "codex")
 # These keep their switches for single tools in a database of their own.
 HIDDEN_SWITCHES = ("claude-desktop", "cursor", "vscode")
 
 
 def summary(plan: Plan) -> list[str]:
-    client, meter = plan.client, Meter(_MODELS.get(plan.client.name, DEFAULT_MODEL))
+    client, meter = plan.client, Meter(plan.client.model or DEFAULT_MODEL)
     moving = [_server(plan, one.name, one.offered, one.catalog.instructions) for one in plan.moving]
     costs = meter.servers(moving)
     hidden = {one.name: len(one.denied) for one in plan.moving}
@@ -42,9 +42,8 @@ def summary(plan: Plan) -> list[str]:
     lines.append(f"\nBefore: {before:,} tokens in every request. After: {after:,}, {how} for {meter.model.name}.")
     if after >= before:
         lines.append("These servers are so small that the gateway saves nothing.")
-    if client.name in _DEFERRING:
-        names = "\n".join(server.prefix + tool.name for server in moving for tool in server.tools)
-        deferred = meter.text(names) + sum(cost.instructions_tokens for cost in costs.servers)
+    deferral = deferral_of(client, Path.cwd())
+    if (deferred := meter.servers(replace(server, deferral=deferral) for server in moving).tokens) < costs.tokens:
         lines.append(
             f"{client.title} defers tools by itself where the model allows it. Then their names and instructions "
             f"cost about {deferred:,} tokens, not {costs.tokens:,}, so there is little or nothing to gain."

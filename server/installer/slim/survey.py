@@ -12,11 +12,11 @@ import httpx2
 
 from server import event_loop
 from server.gateway.catalog import Catalog
-from server.gateway.client_rules import Rule
 from server.gateway.config import ServerConfig, server_configs
 from server.gateway.fleet import Fleet
-from server.installer.launch import is_ours
+from token_budget.sources.client_rules import Rule
 from token_budget.sources.clients import Client
+from token_budget.sources.delivery import is_ours
 from token_budget.sources.endpoint import Endpoint
 
 # An entry with any other key stays where it is, since that key may be a restriction or a way to sign in.

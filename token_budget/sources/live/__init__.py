@@ -7,9 +7,12 @@ import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import anyio
 from mcp import Client
+from mcp_types import ElicitResult, ListRootsResult
 
 from token_budget.schema.definitions import Server, parse_server
 from token_budget.sources.endpoint import Endpoint
@@ -57,8 +60,21 @@ async def _cancel_on_signal(scope: anyio.CancelScope) -> None:
             scope.cancel()
 
 
+def _capabilities(root: Path | None) -> dict[str, Any]:
+    if root is None:
+        return {}
+
+    async def list_roots(context: object) -> ListRootsResult:
+        return ListRootsResult.model_validate({"roots": [{"uri": root.as_uri()}]})
+
+    async def elicit(context: object, params: object) -> ElicitResult:
+        return ElicitResult(action="cancel")
+
+    return {"list_roots_callback": list_roots, "elicitation_callback": elicit}
+
+
 async def _query(endpoint: Endpoint, timeout: float) -> Server:
-    connection = Connection(endpoint)
+    connection = Connection(endpoint, **_capabilities(endpoint.root))
     listed: Server | None = None
 
     async def read(client: Client) -> None:
