@@ -55,6 +55,9 @@ class Network(Hook):
     def _on_grants_change(self) -> None:
         self._gate.cut_revoked()
         self._expose_jobs()
+        if not self._grants.effective().open_ports:
+            for link in self._links:
+                link.cut_exposed()
 
     async def before_start(self, command: Command) -> None:
         self._callers.running.append(command)

@@ -185,7 +185,7 @@ class Tasks:
         return task
 
     def serve(self, listener: socket.socket, handle: Callable[[socket.socket], Awaitable[None]]) -> asyncio.Task[None]:
-        """Cancel the task to close the listener and all its connections."""
+        """Cancel the task to close the listener. Its connections go on, as they do when a server stops listening."""
         return self.start(self._accept_all(listener, handle), listener)
 
     async def _accept_all(self, listener: socket.socket, handle: Callable[[socket.socket], Awaitable[None]]) -> None:
@@ -193,29 +193,19 @@ class Tasks:
             with reset_on_failure(connection):
                 await handle(connection)
 
-        def release(task: asyncio.Task[None]) -> None:
-            connections.discard(task)
-            self.room.release()
-
-        connections: set[asyncio.Task[None]] = set()
-        try:
-            while True:
-                try:
-                    connection = await accept(listener)
-                except OSError:
-                    # Out of descriptors. The connection stays in the listener's queue.
-                    await asyncio.sleep(_RETRY_SECONDS)
-                    continue
-                try:
-                    await self.room.acquire()
-                except BaseException:
-                    connection.close()
-                    raise
-                connections.add(task := self.start(run(connection), connection))
-                task.add_done_callback(release)
-        finally:
-            for task in connections:
-                task.cancel()
+        while True:
+            try:
+                connection = await accept(listener)
+            except OSError:
+                # Out of descriptors. The connection stays in the listener's queue.
+                await asyncio.sleep(_RETRY_SECONDS)
+                continue
+            try:
+                await self.room.acquire()
+            except BaseException:
+                connection.close()
+                raise
+            self.start(run(connection), connection).add_done_callback(lambda _: self.room.release())
 
     async def aclose(self) -> None:
         while self._tasks:

@@ -122,3 +122,33 @@ async def test_a_command_that_is_no_job_opens_nothing(private, ws):
         await anyio.sleep(0.5)
         assert not is_listening(port)
         (ws / "go").touch()
+
+
+async def test_a_connection_outlives_the_listener_that_took_it(private, ws):
+    """Debuggers accept once. Here the job does, and so does the user's service that it goes on to call."""
+    (shell, user), port = private, free_port()
+    service = socket.create_server(("127.0.0.1", 0))
+    user.allow(f"localhost:{service.getsockname()[1]}")
+    user.allow("", kind="ports")
+    code = f"""with socket.create_server(('127.0.0.1', {port})) as server: peer = server.accept()[0]
+peer.sendall(socket.create_connection({service.getsockname()}).recv(4))"""
+    await start(shell, python(code))
+    async with await anyio.connect_tcp("127.0.0.1", port) as browser:
+        with service:
+            await anyio.wait_readable(service)
+            caller = service.accept()[0]
+        with caller:
+            await until(lambda: not shell.running()[0].ports)
+            await shell.run("true")
+            caller.sendall(b"late")
+            assert await browser.receive() == b"late"
+
+
+async def test_ports_and_services_work_on_a_kernel_without_sock_diag(private, site, monkeypatch):
+    monkeypatch.setattr("tools.shell.runner.socket_table.DIAG_SOCKET", (socket.AF_NETLINK, socket.SOCK_DGRAM, 99))
+    (shell, user), port = private, free_port()
+    user.allow(f"localhost:{site.port}")
+    user.allow("", kind="ports")
+    await start(shell, f": </dev/tcp/127.0.0.1/{site.port} && {echo_server(port)}")
+    assert await talk(port) == b"hello browser"
+    await until(lambda: site.connections)

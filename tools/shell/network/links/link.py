@@ -53,6 +53,9 @@ class Link:
         """Let this machine reach these ports and no others. Returns the port that leads to each."""
         return {port: port for port in ports}
 
+    def cut_exposed(self) -> None:
+        """End the connections that came in through `expose`."""
+
     def take_missed_services(self) -> dict[Host, float]:
         """The user's services that commands looked for in vain, and when, if the link could not ask at the time."""
         return {}

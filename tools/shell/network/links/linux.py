@@ -8,7 +8,11 @@ from tools.shell.runner import processes, socket_table
 
 
 def user_listens_on(addresses: Iterable[str], port: int) -> bool:
-    rows = socket_table.listeners(port)
+    """True too where the kernel lacks sock_diag, so that a granted service is still tried."""
+    try:
+        rows = socket_table.listeners(port)
+    except OSError:
+        return True
     return any(row.accepts(address) for address in addresses for row in rows)
 
 

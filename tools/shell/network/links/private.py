@@ -31,6 +31,7 @@ assert sys.platform != "win32"
 _POLL_SECONDS = 0.25
 _REMEMBERED_REFUSALS = 256
 _LOOPBACK = local_addresses(Host(LOCALHOST))
+_WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class PrivateLink(KeeperLink):
@@ -50,12 +51,14 @@ class PrivateLink(KeeperLink):
         self._searching = asyncio.Lock()
         # For each port inside that this machine may reach: the port outside, and the tasks that listen there.
         self._exposed: dict[int, tuple[int, list[asyncio.Task[None]]]] = {}
+        self._visitors: set[asyncio.Task[object]] = set()
 
     async def start(self, running: Mapping[int, Running]) -> None:
         await super().start(running)
         listener = sockets.listen(await self._socket(socket.AF_INET), "127.0.0.1", self.proxy_port)
         self._tasks.serve(listener, lambda client: proxy.serve(client, self._gate, self._caller_of(client)))
-        self._diag = await self._socket(*socket_table.DIAG_SOCKET)
+        with contextlib.suppress(OSError):
+            self._diag = await self._socket(*socket_table.DIAG_SOCKET)
         # Without packet sockets, the user has to grant a local service before it is asked for.
         with contextlib.suppress(OSError):
             self._packets = packets = await self._socket(*refusals.PACKET_SOCKET)
@@ -85,7 +88,11 @@ class PrivateLink(KeeperLink):
         return socket.socket(family, kind, protocol, descriptors[0])
 
     def _inside(self, state: int, port: int) -> list[socket_table.Row]:
-        return socket_table.rows(self._diag, state, port) if self._diag else []
+        """Empty where the kernel lacks sock_diag."""
+        with contextlib.suppress(OSError):
+            if self._diag:
+                return socket_table.rows(self._diag, state, port)
+        return []
 
     def _caller_of(self, client: socket.socket) -> Caller:
         async def find() -> object:
@@ -164,11 +171,24 @@ class PrivateLink(KeeperLink):
                 self._exposed[port] = listeners[0].getsockname()[1], tasks
         return {port: outside for port, (outside, _) in self._exposed.items()}
 
+    def cut_exposed(self) -> None:
+        for task in self._visitors:
+            task.cancel()
+
     async def _in(self, port: int, browser: socket.socket) -> None:
-        if rows := self._inside(socket_table.LISTENING, port):
-            address = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(rows[0].address, rows[0].address)
-            with await sockets.connect(await self._socket(sockets.family_of(address)), address, port) as job:
+        task = asyncio.current_task()
+        assert task is not None
+        self._visitors.add(task)
+        task.add_done_callback(self._visitors.discard)
+        bound = [row.address for row in self._inside(socket_table.LISTENING, port)]
+        for address in [_WILDCARDS.get(address, address) for address in bound] or _LOOPBACK:
+            try:
+                job = await sockets.connect(await self._socket(sockets.family_of(address)), address, port)
+            except OSError:
+                continue
+            with job, sockets.reset_on_failure(job):
                 await sockets.relay(browser, job)
+            return
 
     def close_channel(self) -> None:
         super().close_channel()
