@@ -97,6 +97,9 @@ class Index:
             is_project_folder = event.is_folder and not _UNWATCHED_FOR_SECRETS.search(f"/{name}/")
             if len(self.just_made) < _MAX_JUST_MADE and (is_project_folder or self._protection.denying_rule(name)):
                 self.just_made[path] = event
+            # An install makes thousands of folders, which are best read once, at its end.
+            if not is_urgent and PACKAGE_PATTERN.fullmatch(name):
+                return True
         self.on_change(is_urgent)
         return True
 

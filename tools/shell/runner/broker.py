@@ -16,6 +16,7 @@ assert sys.platform == "linux"
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _QUESTION = struct.Struct("=QIIiIQ" + "i4x" * 6)
+_HEADER = struct.Struct("=QI4xi")
 _WHOLE_ARGUMENTS = struct.Struct("=32x6Q")
 _GO_AHEAD = 1
 _AS_THE_RESULT = 2
@@ -27,10 +28,11 @@ def answer(listener: int, sockets: object, tracer: Tracer | None) -> None:
     # The caller may die at any point, and its question with it.
     with contextlib.suppress(OSError):
         fcntl.ioctl(listener, _RECEIVE, question)
-        ticket, caller, _, call, _, _, first, _, third, *_ = _QUESTION.unpack(question)
+        ticket, caller, call = _HEADER.unpack_from(question)
         if tracer and call in tracer.calls:
             tracer.answer(ticket, caller, call, _WHOLE_ARGUMENTS.unpack(question))
             return
+        first, _, third, *_ = _QUESTION.unpack(question)[6:]
         if isinstance(sockets, SocketBroker) and call in map(kernel.number, SOCKET_CALLS):
             sockets.answer(listener, ticket, caller, call, _WHOLE_ARGUMENTS.unpack(question))
             return

@@ -11,7 +11,10 @@ from tools.shell.runner import kernel, processes
 assert sys.platform == "linux"
 
 CURRENT_FOLDER = -100
-_PATH_BYTES = 4096
+_USUAL_PATH_BYTES, _PATH_BYTES = 256, 4096
+_IOVEC = struct.Struct("PN")
+_ZERO, _ONE, _PROBE_BYTES, _CURRENT_FOLDER = map(ctypes.c_long, (0, 1, 24, CURRENT_FOLDER))
+_ENCODING = sys.getfilesystemencoding()
 _MAX_LINKS = 40
 _NO_SYMLINKS = 4
 _EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
@@ -26,39 +29,41 @@ class Callers:
         # Folders on stalled disks, each with a final slash. A look into one would hold up every command.
         self.closed: tuple[str, ...] = ()
         self._buffer = ctypes.create_string_buffer(_PATH_BYTES + 1)
-        self._local = struct.pack("PN", ctypes.addressof(self._buffer), _PATH_BYTES)
-        libc = ctypes.CDLL(None, use_errno=True)
+        self._local = _IOVEC.pack(ctypes.addressof(self._buffer), _PATH_BYTES)
+        libc = ctypes.PyDLL(None, use_errno=True)
         self._read, self._syscall = libc.process_vm_readv, libc.syscall
-        word, pointer = ctypes.c_long, ctypes.c_char_p
-        self._read.argtypes = (ctypes.c_int, pointer, word, pointer, word, word)
-        self._syscall.argtypes = (word, word, pointer, pointer, word)
-        self._openat2 = kernel.number("openat2")
+        self._openat2 = ctypes.c_long(kernel.number("openat2"))
         self._probes = [struct.pack("QQQ", os.O_PATH | last, 0, _NO_SYMLINKS) for last in (os.O_NOFOLLOW, 0)]
+        self._root = os.fsencode(stage)
 
     def text(self, thread: int, address: int) -> bytes:
         """The C string at `address`. The kernel stops reading at the first page that is not mapped."""
-        size = self._read(thread, self._local, 1, struct.pack("PN", address, _PATH_BYTES), 1, 0)
-        if size < 0:
-            raise OSError(ctypes.get_errno(), "the caller's memory cannot be read")
-        self._buffer[size] = b"\0"
-        return self._buffer.value
+        for wanted in (_USUAL_PATH_BYTES, _PATH_BYTES):
+            size = self._read(thread, self._local, _ONE, _IOVEC.pack(address, wanted), _ONE, _ZERO)
+            if size < 0:
+                raise OSError(ctypes.get_errno(), "the caller's memory cannot be read")
+            self._buffer[size] = b"\0"
+            if len(text := self._buffer.value) < wanted:
+                break
+        return text
 
     def resolve(self, thread: int, folder: int, text: bytes, follow: bool) -> str:
         """The real path, in the sandbox, that `text` names from the caller's descriptor `folder`."""
-        path, start = os.fsdecode(text), ""
-        if not path.startswith("/"):
-            start = self._link(f"/proc/{thread}/cwd" if folder == CURRENT_FOLDER else f"/proc/{thread}/fd/{folder}")
-        whole = f"{start}/{path}".replace("//", "/")
-        if not self.closed and "/.." not in whole and whole.startswith("/") and self._has_no_link(whole, follow):
-            return os.path.normpath(whole)
-        return self._walk(thread, start or "/", path, follow)
-
-    def _has_no_link(self, path: str, follow: bool) -> bool:
-        place = self._syscall(self._openat2, CURRENT_FOLDER, os.fsencode(self._stage + path), self._probes[follow], 24)
-        if place < 0:
-            return ctypes.get_errno() == errno.ENOENT
-        os.close(place)
-        return True
+        start = self._root
+        if text[:1] != b"/":
+            start = os.readlink(
+                b"/proc/%d/cwd" % thread if folder == CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, folder)
+            )
+            text = b"/" + text
+        # Nearly every path has no link on its way, which one call proves.
+        if not self.closed and b"/.." not in text:
+            place = self._syscall(self._openat2, _CURRENT_FOLDER, start + text, self._probes[follow], _PROBE_BYTES)
+            if place >= 0:
+                os.close(place)
+            if (place >= 0 or ctypes.get_errno() == errno.ENOENT) and start.startswith(self._root):
+                path = os.path.normpath((start + text)[len(self._root) :].decode(_ENCODING, "surrogateescape"))
+                return path[1:] if path[1:2] == "/" else path
+        return self._walk(thread, os.fsdecode(start).removeprefix(self._stage) or "/", os.fsdecode(text), follow)
 
     def _link(self, path: str) -> str:
         """Where a link in /proc leads. The keeper is shown such a path from its own root."""

@@ -20,7 +20,7 @@ assert sys.platform == "linux"
 _SEND, _IS_WAITING, _ADD_DESCRIPTOR, _SET_FLAGS = 0xC0182101, 0x40082102, 0x40182103, 0x40082104
 _WAKE_ON_THIS_CPU = 1
 _ANSWER = struct.Struct("=QqiI")
-_FOLLOW_SOURCE = 0x400
+_FOLLOW_SOURCE, _EXCHANGE = 0x400, 2
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
@@ -53,9 +53,9 @@ class Tracer:
             "renameat2": self._rename,
             "renameat": lambda *arguments: self._rename(*arguments[:4], 0),
             "rename": lambda source, path, *_: self._rename(HERE, source, HERE, path, 0),
-            "unlinkat": lambda folder, path, *_: writes.remove(self._path(folder, path)),
-            "unlink": lambda path, *_: writes.remove(self._path(HERE, path)),
-            "rmdir": lambda path, *_: writes.remove(self._path(HERE, path)),
+            "unlinkat": self._remove,
+            "unlink": lambda path, *_: self._remove(HERE, path),
+            "rmdir": lambda path, *_: self._remove(HERE, path),
         }
         self.calls = {kernel.number(name): handle for name, handle in calls.items() if kernel.has(name)}
 
@@ -93,8 +93,10 @@ class Tracer:
 
     def _let_through(self, ticket: int) -> None:
         """The kernel reads the path again. Only a program that means to slip past us changes it while it waits."""
+        is_unchanged = True
         try:
-            is_unchanged = all(self._callers.text(self._thread, at) == text for at, text in self._texts.items())
+            for address, text in self._texts.items():
+                is_unchanged &= self._callers.text(self._thread, address) == text
         except OSError:
             is_unchanged = False
         if is_unchanged:
@@ -124,16 +126,23 @@ class Tracer:
         # A descriptor is a C int.
         return self._callers.resolve(self._thread, (folder + 2**31) % 2**32 - 2**31, text, follow)
 
+    def _remove(self, folder: int, address: int, *_: int) -> int:
+        return GO_AHEAD if self.writes.is_ordinary(path := self._path(folder, address)) else self.writes.remove(path)
+
     def _umask(self) -> int:
         return caller.umask(self._thread)
 
     def _open(self, folder: int, address: int, flags: int, mode: int, *_: int) -> int:
         self._close_on_exec = flags & os.O_CLOEXEC
         path = self._path(folder, address, follow=not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE)
+        if self.writes.is_ordinary(path):
+            return GO_AHEAD
         return self.writes.open(path, flags & 0x7FFFFFFF, lambda: mode & 0o777 & ~self._umask())
 
     def _mkdir(self, folder: int, address: int, mode: int, *_: int) -> int:
-        return self.writes.make(self._path(folder, address), stat.S_IFDIR, lambda: mode & 0o777 & ~self._umask())
+        if self.writes.is_ordinary(path := self._path(folder, address)):
+            return GO_AHEAD
+        return self.writes.make(path, stat.S_IFDIR, lambda: mode & 0o777 & ~self._umask())
 
     def _symlink(self, target: int, folder: int, address: int, *_: int) -> int:
         path = self._path(folder, address)
@@ -141,7 +150,11 @@ class Tracer:
 
     def _link(self, old_folder: int, old: int, folder: int, address: int, flags: int, *_: int) -> int:
         source = self._path(old_folder, old, follow=bool(flags & _FOLLOW_SOURCE))
-        return self.writes.link(source, self._path(folder, address))
+        path = self._path(folder, address)
+        return GO_AHEAD if self.writes.is_ordinary_move(source, path) else self.writes.link(source, path)
 
     def _rename(self, old_folder: int, old: int, folder: int, address: int, flags: int, *_: int) -> int:
-        return self.writes.rename(self._path(old_folder, old), self._path(folder, address), flags & 0xFFFFFFFF)
+        source, path = self._path(old_folder, old), self._path(folder, address)
+        if not flags & _EXCHANGE and self.writes.is_ordinary_move(source, path):
+            return GO_AHEAD
+        return self.writes.rename(source, path, flags & 0xFFFFFFFF)

@@ -15,6 +15,7 @@ import sys
 import time
 import unicodedata
 from collections.abc import Callable, Iterator
+from typing import Final
 
 from tools.shell.runner import git_config, journal, kernel
 from tools.shell.runner.paths import parent_of, read_small, within_any
@@ -27,6 +28,7 @@ assert sys.platform == "linux"
 GO_AHEAD, DONE = -1, -2
 
 _EXCHANGE = 2
+_PATTERNS_THAT_MATTER: Final = ("config_folder", "denied_file", "denied_folder")
 _REPEAT_SECONDS = 0.02
 
 
@@ -54,6 +56,9 @@ class Writes:
         self._is_in_config_folder = re.compile(tracing["config_folder"]).fullmatch
         self._is_in_package = re.compile(tracing["package"]).fullmatch
         self._is_denied_file = re.compile(tracing["denied_file"]).fullmatch
+        self._may_matter = re.compile("|".join(tracing[key] for key in _PATTERNS_THAT_MATTER)).fullmatch
+        # Protected paths that no pattern finds, such as the server's own files.
+        self._listed: tuple[str, ...] = ()
         self._is_denied_folder = re.compile(tracing["denied_folder"]).fullmatch
         # Each with the inode of its folder: a command may move a project away, and build another in its place.
         self._read_only: dict[str, int] = {}
@@ -67,6 +72,19 @@ class Writes:
         self._pinned = {path: _folder_inode(path) for path in protected["pinned"]}
         self._lifted, self._git_settings = protected["lifted"], protected["git_settings"]
         self.written.changeable = protected["changeable"]
+        listed = (*self._read_only, *self._pinned)
+        self._listed = tuple(path for path in listed if not self._is_in_config_folder(self._name(path)))
+
+    def is_ordinary(self, path: str) -> bool:
+        """A quick proof that no rule concerns the path itself."""
+        return not (name := self._name(path)) or not (self._may_matter(name) or path.startswith(self._listed))
+
+    def is_ordinary_move(self, source: str, path: str) -> bool:
+        """A quick proof that no rule concerns either path, nor what a folder might bring along."""
+        if not (self.is_ordinary(source) and self.is_ordinary(path)):
+            return False
+        name = self._name(path)
+        return not name or self._is_in_package(name) is not None
 
     def _name(self, path: str) -> str:
         """The path as the patterns know it, or "" if it is not in the workspace."""
