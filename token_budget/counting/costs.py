@@ -144,7 +144,7 @@ class Meter:
 
     def _split(self, tool: Tool, server: Server) -> ToolCost:
         whole = tool.prefixed(server.prefix)
-        tokens = self.tool(whole)
+        tokens = self.tool(whole) + server.added_to_each_tool
         described = min(tokens, self.tool(replace(whole, schema={})))
         named = min(described, self.tool(Tool(whole.name)))
         summary = hide(tool.description, server.secrets)[:200]

@@ -60,6 +60,8 @@ class Server:
     """Values from its config, which its descriptions might repeat."""
     denied: int = 0
     """How many more tools it lists, which the client's deny rules keep from the model."""
+    added_to_each_tool: int = 0
+    """Tokens that the client adds to every schema."""
     deferral: Deferral | None = None
     shortcut: Shortcut | None = None
 

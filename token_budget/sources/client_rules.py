@@ -181,11 +181,21 @@ def _codex(project: Path | None) -> Found:
         yield from _hooks("codex", path, settings, "PreToolUse", "PermissionRequest")
 
 
+def gemini_excluded_tools(project: Path) -> set[str]:
+    """The names in `tools.exclude`, as they are written."""
+    paths = (folder / "settings.json" for scope in (None, project) for folder in _gemini_folders(scope))
+    return {name for _, settings in _read(*paths) for name in texts(table(settings, "tools"), "exclude")}
+
+
+def _gemini_folders(project: Path | None) -> list[Path]:
+    if project:
+        return [project / ".gemini"]
+    system = _system_folder("/etc/gemini-cli", "GeminiCli", r"C:\ProgramData\gemini-cli")
+    return [CLIENTS["gemini"].user_config().parent, system]
+
+
 def _gemini(project: Path | None) -> Found:
-    folders = [project / ".gemini" if project else CLIENTS["gemini"].user_config().parent]
-    if not project:
-        folders.append(_system_folder("/etc/gemini-cli", "GeminiCli", r"C:\ProgramData\gemini-cli"))
-    for folder in folders:
+    for folder in _gemini_folders(project):
         for path, settings in _read(folder / "settings.json"):
             yield from _gemini_settings(path, settings)
         for path, switches in _read(folder / "mcp-server-enablement.json"):

@@ -5,7 +5,7 @@ import re
 import shlex
 import subprocess
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server, Shortcut, Tool
 from token_budget.schema.walk import properties
-from token_budget.sources.client_rules import Rule, claude_code_settings, rules_of
+from token_budget.sources.client_rules import Matcher, claude_code_settings, gemini_excluded_tools, rules_of
 from token_budget.sources.clients import Client
 from token_budget.sources.values import table, texts
 
@@ -23,8 +23,8 @@ FOR_PROJECT = Shortcut(
     "workspace-tools gateway FILE", "Move their entries to FILE, and give the client this one server in their place."
 )
 
-# The other clients may refuse a denied call, but are not known to leave the definition out.
-_HIDE_DENIED_TOOLS = ("claude-code", "gemini")
+# Gemini CLI 0.72 adds a described `wait_for_previous` argument to every tool.
+_GEMINI_CLI_ARGUMENT_TOKENS = 62
 _OFF, _ON = ("0", "false", "no", "off"), ("1", "true", "yes", "on")
 _CLAUDE_CODE_TEXT_LIMIT = 4096
 _CLAUDE_PROPERTY_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
@@ -35,16 +35,14 @@ class Delivery:
     """How the servers of one config reach the model."""
 
     client: Client | None
-    denials: Sequence[Rule] = ()
+    denies: Matcher
     deferral: Deferral | None = None
 
     def adapter(self, entry: Mapping[str, Any], shortcut: Shortcut) -> Callable[[Server], Server]:
         """Turns what the server of this entry lists into what the client sends."""
 
         def as_sent(server: Server) -> Server:
-            tools = [
-                tool for tool in server.tools if not any(rule.covers(server.name, tool.name) for rule in self.denials)
-            ]
+            tools = [tool for tool in server.tools if not self.denies(server.name, tool.name)]
             server = replace(
                 server,
                 tools=tuple(tools),
@@ -54,6 +52,8 @@ class Delivery:
             )
             if self.client and self.client.name == "claude-code":
                 return _as_claude_code_sends(server, entry.get("alwaysLoad") is True)
+            if self.client and self.client.name == "gemini":
+                return replace(server, added_to_each_tool=_GEMINI_CLI_ARGUMENT_TOKENS)
             return server
 
         return as_sent
@@ -61,10 +61,21 @@ class Delivery:
 
 def read_delivery(client: Client | None, project: Path) -> Delivery:
     """Raises BudgetError if the client's settings cannot be read."""
-    if not client:
-        return Delivery(None)
-    rules = rules_of(client, [project]) if client.name in _HIDE_DENIED_TOOLS else []
-    return Delivery(client, [rule for rule in rules if rule.effect == "deny"], deferral_of(client, project))
+    return Delivery(client, _denials(client, project), deferral_of(client, project) if client else None)
+
+
+def _denials(client: Client | None, project: Path) -> Matcher:
+    """Other clients may refuse a denied call, but are not known to leave the definition out."""
+    if not client or client.name not in ("claude-code", "gemini"):
+        return lambda server, tool: False
+    rules = [rule for rule in rules_of(client, [project]) if rule.effect == "deny"]
+    if client.name == "claude-code":
+        return lambda server, tool: any(rule.covers(server, tool) for rule in rules)
+    # To be safe, the rules also match spellings that Gemini CLI ignores. Take from them only whole servers.
+    excluded = gemini_excluded_tools(project)
+    return lambda server, tool: (
+        bool({tool, client.tool_prefix(server) + tool} & excluded) or any(rule.covers(server, "") for rule in rules)
+    )
 
 
 def deferral_of(client: Client, project: Path) -> Deferral | None:

@@ -62,8 +62,13 @@ def test_claude_codes_deny_rules(deliver, save, home, rule, left):
 
 
 def test_geminis_excluded_tools(deliver, save):
-    save(".gemini/settings.json", {"tools": {"exclude": ["put"]}})
-    assert names(deliver("gemini", [tool("get"), tool("put")])) == {"get"}
+    save(".gemini/settings.json", {"tools": {"exclude": ["put", "mcp_s_post", "s__get"]}})
+    assert names(deliver("gemini", [tool("get"), tool("put"), tool("post")])) == {"get"}
+
+
+def test_gemini_cli_adds_an_argument_to_each_tool(deliver):
+    tools = [tool("get"), tool("put")]
+    assert deliver("gemini", tools).cost.tokens - deliver("cursor", tools).cost.tokens == 2 * 62
 
 
 @pytest.mark.parametrize(
