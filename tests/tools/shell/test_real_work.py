@@ -192,3 +192,10 @@ def test_names_resolve_when_resolv_conf_links_into_another_mount(mode, ws, home)
     )
     assert "127.0.0.7" in done.stdout, done
     assert "canary\n" not in done.stdout
+
+
+@needs("java")
+async def test_java_has_a_temp_folder_that_it_can_write(shell):
+    settings = await output_of(shell, "java -XshowSettings:properties -version")
+    folder = settings.partition("java.io.tmpdir = ")[2].partition("\n")[0]
+    await output_of(shell, f"test -n '{folder}' && touch '{folder}/made'")

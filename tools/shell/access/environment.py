@@ -96,6 +96,9 @@ def redirected(temp: str, cache: Path, config: Path, stand_ins: Collection[str])
     if " " not in str(maven := place(caches.MAVEN)):
         variables |= {"MAVEN_OPTS": f"-Duser.home={maven.parent}", "MAVEN_USER_HOME": str(maven)}
     variables |= {"TMPDIR": temp, "TMPPREFIX": f"{temp}/zsh", "XDG_CONFIG_HOME": str(config)}
+    if temp != "/tmp":
+        # Java ignores TMPDIR, and only this variable reaches the JVMs that a build forks.
+        variables["JAVA_TOOL_OPTIONS"] = f'-Djava.io.tmpdir="{temp}"'
     variables["XDG_STATE_HOME"] = str(cache / "state")
     # As root, tar would try to give files away, and fail.
     return variables | {"TAR_OPTIONS": "--no-same-owner", "npm_config_update_notifier": "false"}
