@@ -108,7 +108,7 @@ def _line_about(file: File, edits: list[editing.Edit]) -> str:
 
 TOOL = Tool(
     "edit_file",
-    "Replace exact text; old must be unique unless replace_all",
+    "Replace exact, unique text",
     EditFile,
     edit_file,
     DESTRUCTIVE,

@@ -72,7 +72,7 @@ def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
 
 TOOL = Tool(
     "undo",
-    "Revert your last edit or command",
+    "Undo last edit or command",
     Undo,
     undo,
     DESTRUCTIVE,

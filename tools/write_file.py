@@ -82,7 +82,7 @@ def _compose(arguments: WriteFile, location: Location, old: LoadedFile | None) -
 
 TOOL = Tool(
     "write_file",
-    "Create or replace a text file; makes folders",
+    "Write a text file; makes folders",
     WriteFile,
     write_file,
     DESTRUCTIVE,

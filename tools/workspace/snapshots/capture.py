@@ -13,7 +13,7 @@ from tools.workspace.changes.history.contents import DamagedError, Staged, diges
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
-from tools.workspace.changes.history.versions import GROWING, Version, digest_of, stamp_of, version_of
+from tools.workspace.changes.history.versions import GROWING, Version, digests_of, stamp_of, version_of
 from tools.workspace.changes.tree import Tree, is_placeholder
 
 # How long one update of the baseline may spend reading files, and the largest that it reads.
@@ -78,10 +78,10 @@ class Capture:
         return found._replace(version=found.version._replace(flags=GROWING if is_log else 0))
 
     def _small(self, path: str, found: Captured, data: bytes, old: Version | None) -> Captured:
-        digest = digest_of(data)
+        start, digest = digests_of(data, old.size if old else 0)
         if old and old.digest == digest:
             return _unchanged(found, old)
-        is_append = bool(old and old.inode == found.version.inode and old.digest == digest_of(data[: old.size]))
+        is_append = bool(old and old.inode == found.version.inode and old.digest == start)
         version = found.version._replace(flags=GROWING if is_append else 0)
         if not self._take_room(version, old):
             return found._replace(version=version, wanted=NOT_KEPT)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import sqlite3
+import sys
 import time
 from collections.abc import Callable, Sequence
 
@@ -14,9 +15,10 @@ from tools.workspace.changes.history.quota import Room
 from tools.workspace.changes.history.versions import Version, pack, unpack, version_of
 from tools.workspace.changes.tree import Tree, is_placeholder
 
-_BATCH_FILES = 2000
+_BATCH_FILES = 4000
+_SEPARATOR = os.fsencode(os.sep)
 # What has been read is saved this often, which bounds both memory and a file tool's wait for the database.
-_BATCH_SECONDS = 0.05
+_BATCH_SECONDS = 0.1
 
 _NEXT = f"""
 SELECT path, name, folder, mode, size, mtime, inode FROM entries INDEXED BY entries_wanted JOIN folders ON id = folder
@@ -36,7 +38,7 @@ def copy_wanted(history: History, roots: Sequence[str], check: Callable[[], None
             try:
                 for folder, name, number, *fields in sorted(rows, key=lambda row: (row[4] > SMALL_BYTES, row[0])):
                     check()
-                    path, version = os.fsdecode(os.path.join(folder, name)), Version(*fields)
+                    path, version = os.fsdecode(folder.rstrip(_SEPARATOR) + _SEPARATOR + name), Version(*fields)
                     copies.append(((number, name), path, version, _stage(history, tree, path, version, room, check)))
                     if time.monotonic() > due:
                         _save(history, copies)
@@ -62,11 +64,13 @@ def _stage(
     if not room.take(version.size):
         return None
     with contextlib.suppress(OSError, HistoryError):
-        info = tree.lstat(path)
-        if info and version_of(info).identity == version.identity and not is_placeholder(info):
-            with tree.open(path) as (descriptor, _):
+        # Merely opening a cloud placeholder can download it. Linux has none.
+        if sys.platform != "linux" and (info := tree.lstat(path)) and is_placeholder(info):
+            return None
+        with tree.open(path) as (descriptor, opened):
+            if version_of(opened).identity == version.identity:
                 staged = history.contents.stage_file(descriptor, version.size, check)
-                if version_of(os.fstat(descriptor)).identity == version.identity:
+                if os.fstat(descriptor).st_mtime_ns == opened.st_mtime_ns:
                     return staged
                 staged.discard()
     return None
@@ -79,7 +83,7 @@ def _save(history: History, copies: list[_Copy]) -> None:
             outcome = (staged.digest, 0) if staged else (None, NOT_KEPT)
             update = f"UPDATE entries SET digest = ?, wanted = ? WHERE {_THIS_VERSION}"
             if sql.execute(update, (*outcome, *key, *version.identity)).rowcount and staged:
-                history.contents.add(staged)
+                history.contents.add_in(sql, staged)
                 if has_steps:
                     _complete_step(sql, path, version, staged.digest)
             elif staged:

@@ -7,7 +7,7 @@ import zlib
 
 from tools.base.protection import CONFIG_FOLDERS
 from tools.workspace.changes.history.versions import CACHE, DENIED, SECRET_ALIAS, SKIPPED, Version, version_of
-from tools.workspace.changes.tree import Tree, is_placeholder
+from tools.workspace.changes.tree import Tree, is_placeholder, split
 from tools.workspace.snapshots.denials import Denials
 
 # A change to a skipped folder is reported as beyond undo. Nobody needs to hear of a change to a cache.
@@ -33,7 +33,7 @@ class Coverage:
         if not version.is_folder:
             # Windows lets only some users make links, so there they cannot be brought back.
             return version._replace(flags=SKIPPED) if sys.platform == "win32" and not version.is_file else version
-        name = os.path.basename(path)
+        name = split(path)[1]
         if is_placeholder(info):
             return version._replace(flags=SKIPPED)
         if name not in _NAMES and is_settled and old and old.is_entered and old.inode == version.inode:
@@ -49,13 +49,13 @@ class Coverage:
             return version if old and old.is_entered else version._replace(flags=SKIPPED)
         return version._replace(flags=flag, size=zlib.crc32(os.fsencode("/".join(names))))
 
-    def is_secret(self, path: str, name: str) -> bool:
-        """Whether the path needs a closer look even though the file has not changed."""
-        return self._denials.may_deny(name) or path in self._denials.targets
+    def may_be_secret(self, path: str, name: str, inode: int) -> bool:
+        """A quick filter: a regular file that fails it is covered."""
+        return self._denials.may_deny(name) or path in self._denials.targets or inode in self._secrets
 
     def _secrecy(self, path: str, info: os.stat_result, version: Version, old: Version | None) -> int:
         denials, is_link = self._denials, stat.S_ISLNK(info.st_mode)
-        if denials.may_deny(os.path.basename(path)) and denials.denies(
+        if denials.may_deny(split(path)[1]) and denials.denies(
             path, version.is_folder or (is_link and os.path.isdir(path))
         ):
             self._secrets[version.inode] = (info.st_size, info.st_mtime_ns)

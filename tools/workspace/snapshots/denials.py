@@ -49,7 +49,10 @@ class Denials:
 
     def may_deny(self, name: str) -> bool:
         """A quick filter, for a name in a folder that is not denied."""
-        return any(protection.may_deny(name) for _, protection in self._protections)
+        for _, protection in self._protections:  # noqa: SIM110  It runs for each file, and `any` would double its cost.
+            if protection.may_deny(name):
+                return True
+        return False
 
     def denies(self, path: str, is_folder: bool) -> bool:
         return any(

@@ -69,6 +69,8 @@ def _shortage(history: History, is_copying: bool) -> str:
 def _replaced_work(history: History, change: Change, steps: list[tuple[Step, int]]) -> list[str]:
     paths: dict[str, list[str]] = {}
     with history.database.reading() as sql:
+        if not sql.execute("SELECT 1 FROM changes WHERE agent NOT IN (?, ?)", (change.agent, USER)).fetchone():
+            return []
         for (path, before, after, _), number in steps:
             is_kept = not before or before.is_folder or same_content(before, after) or (after and after.flags & GROWING)
             if is_kept or repositories.git_folder_of(path):

@@ -10,15 +10,15 @@ import time
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from tools.base.limits import MIB
+from tools.base.limits import KIB, MIB
 from tools.base.wording import is_temporary, is_within
 from tools.workspace.changes import repositories
 from tools.workspace.changes.history.attribution import Attribution, read_runs
 from tools.workspace.changes.history.baseline import Baseline, Entry
 from tools.workspace.changes.history.database import SMALL_BYTES
 from tools.workspace.changes.history.history import History
-from tools.workspace.changes.history.versions import BY_COMMAND, CACHE, OPAQUE, SKIPPED, Step, Version, same, stamp_of
-from tools.workspace.changes.tree import Tree
+from tools.workspace.changes.history.versions import BY_COMMAND, CACHE, OPAQUE, SKIPPED, Step, Version, same, stamp_of, version_of
+from tools.workspace.changes.tree import Tree, split
 from tools.workspace.paths.disks import Disks
 from tools.workspace.snapshots.capture import Capture, Captured
 from tools.workspace.snapshots.coverage import Coverage
@@ -26,8 +26,8 @@ from tools.workspace.snapshots.denials import Denials
 from tools.workspace.watching.feed import Changed, Cursor
 from tools.workspace.watching.scan import changed_at
 
-# Transactions are kept short, since file tools wait for them.
-_BATCH_FILES, _BATCH_BYTES = 1000, 16 * MIB
+# Transactions are kept short, since file tools wait for them. So many bytes of content count as one more file.
+_BATCH_FILES, _BYTES_OF_A_FILE = 2000, 8 * KIB
 # A write through `mmap` may leave the times alone, so a file that the feed names is read again, up to this size.
 _REREAD_BYTES = 16 * MIB
 # How often an update goes back to the files that a file tool was changing just then, and the pause before it does.
@@ -126,8 +126,9 @@ class Survey:
             self._own_steps = _OwnSteps(sql)
         self._capture = Capture(self._history, self._tree, has_jobs=any(run.is_job for run in self._runs))
         self._batch: list[_Difference] = []
-        self._listed: list[str] = []
-        self._batch_bytes = 0
+        # The folders that are seen for the first time, with their plain files.
+        self._listed: dict[str, list[tuple[str, Version, int]]] = {}
+        self._batch_size = 0
         self._todo, self._dirty = self._dirty, {}
         # In order, so that each folder is read once, and after its parent.
         self._queue = sorted(self._todo)
@@ -162,8 +163,13 @@ class Survey:
                 raise
             # It is gone, which its parent will show, or it cannot be read, and stays as it was last seen.
             return
+        if not is_known:
+            self._listed[folder] = self._plain_files(folder, names)
+            self._batch_size += len(self._listed[folder])
+            names = names - {name for name, _, _ in self._listed[folder]}
+        prefix = os.path.join(folder, "")
         for name in sorted(names):
-            path = os.path.join(folder, name)
+            path = prefix + name
             # Where the disk ignores case, a renamed file still answers to its old name.
             is_absent = (
                 (present is not None and name not in present) or is_temporary(name) or repositories.is_lock(path)
@@ -173,12 +179,24 @@ class Survey:
             except OSError as error:
                 if error.errno in _OUT_OF_RESOURCES:
                     raise
-            if is_known and (len(self._batch) >= _BATCH_FILES or self._batch_bytes >= _BATCH_BYTES):
+            if is_known and len(self._batch) + self._batch_size >= _BATCH_FILES:
                 self._commit(ending)
-        if not is_known:
-            self._listed.append(folder)
-        if len(self._batch) >= _BATCH_FILES or self._batch_bytes >= _BATCH_BYTES:
+        if len(self._batch) + self._batch_size >= _BATCH_FILES:
             self._commit(ending)
+
+    def _plain_files(self, folder: str, names: set[str]) -> list[tuple[str, Version, int]]:
+        """A short cut for the first walk, to which most files need only their times noted."""
+        found, prefix, opened = [], os.path.join(folder, ""), self._tree.folder(folder)
+        for name in names:
+            if is_temporary(name) or name.endswith(".lock") or prefix + name in self._mounts:
+                continue
+            try:
+                info = opened.lstat(name)
+            except OSError:
+                continue
+            if info and stat.S_ISREG(info.st_mode) and not self._coverage.may_be_secret(prefix + name, name, info.st_ino):
+                found.append((name, version_of(info), stamp_of(info)))
+        return found
 
     def _is_local(self, path: str) -> bool:
         holders = [point for point in self._mounts if is_within(path, point)]
@@ -203,7 +221,7 @@ class Survey:
         stamp = stamp_of(info)
         if entry and old and stamp and stamp == entry.stamp and not (old.is_folder or old.is_opaque):
             is_reread = is_named and old.digest and info.st_size <= _REREAD_BYTES
-            if not is_reread and not self._coverage.is_secret(path, os.path.basename(path)):
+            if not is_reread and not self._coverage.may_be_secret(path, split(path)[1], info.st_ino):
                 return
         new = Captured(self._coverage.version(self._tree, path, info, old, is_settled=bool(self._runs)), stamp)
         if new.version.is_folder:
@@ -219,7 +237,7 @@ class Survey:
             new = new._replace(version=new.version._replace(flags=new.version.flags | old.flags & BY_COMMAND))
         if not entry or (new.version, new.stamp) != entry:
             self._batch.append(_Difference(path, old, new, changed_at(info)))
-            self._batch_bytes += len(new.staged.data or b"") if new.staged else 0
+            self._batch_size += len(new.staged.data or b"") // _BYTES_OF_A_FILE if new.staged else 0
             if old and new.version.is_file and info.st_nlink > 1 and not same(old, new.version):
                 self._mark_other_links(new.version)
 
@@ -272,23 +290,21 @@ class Survey:
         with self._history.database.writing() as sql:
             baseline, attribution = Baseline(sql), Attribution(self._history.database, sql, ending)
             busy = self._own_steps.paths(sql)
-            listed, first_seen = set(self._listed), set()
-            for difference in self._batch:
-                folder, name = os.path.split(difference.path)
-                if busy and _is_below_any(difference.path, busy):
+            for folder, files in self._listed.items():
+                baseline.add_folder(folder)
+                baseline.add_unsaved(folder, files)
+                self.has_unsaved |= bool(files)
+            for folder, name in map(split, busy):
+                if folder in self._listed:
                     self._mark(folder, {name})
-                    listed.discard(folder)
-                    continue
-                if folder in listed and baseline.folder_id(folder) is None:
-                    baseline.add_folder(folder)
-                    first_seen.add(folder)
-                if baseline.folder_id(folder) is not None:
-                    self._store(baseline, None if folder in first_seen else attribution, difference)
-            for folder in listed:
-                if not (busy and _is_below_any(folder, busy)):
-                    baseline.add_folder(folder)
+            for difference in self._batch:
+                folder, name = split(difference.path)
+                if folder not in self._listed and busy and _is_below_any(difference.path, busy):
+                    self._mark(folder, {name})
+                elif baseline.folder_id(folder) is not None:
+                    self._store(baseline, None if folder in self._listed else attribution, difference)
             self._own_steps = _OwnSteps(sql)
-        self._batch, self._listed, self._batch_bytes = [], [], 0
+        self._batch, self._listed, self._batch_size = [], {}, 0
 
     def _store(self, baseline: Baseline, attribution: Attribution | None, difference: _Difference) -> None:
         """With no `attribution`, this is the first sight of the folder, so nothing in it counts as new."""
@@ -305,7 +321,7 @@ class Survey:
             baseline.put(path, None)
             return
         if new.staged:
-            self._history.contents.add(new.staged)
+            self._history.contents.add_in(baseline.sql, new.staged)
         elif version.digest and not (
             (old and old.digest == version.digest) or self._history.contents.has(version.digest)
         ):
@@ -313,6 +329,9 @@ class Survey:
         baseline.put(path, version, new.stamp, new.wanted)
         self.has_unsaved |= version.is_file and not version.digest
         if attribution and version.is_entered and not (old and old.is_folder):
+            if baseline.folder_id(path) is not None:
+                # Left from a folder of this name that a file tool moved during the first walk.
+                baseline.remove_below(path)
             baseline.add_folder(path)
 
     def _purge_aliases(self) -> None:

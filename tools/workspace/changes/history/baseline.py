@@ -6,12 +6,13 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from tools.workspace.changes.history.versions import Step, Version
+from tools.workspace.changes.tree import split
 
 # The `wanted` column of a file whose content is not saved: it is to be copied, or that was tried and failed.
 WANTED, NOT_KEPT = 1, 2
 
 _VERSION = "mode, size, mtime, inode, flags, digest"
-_FEW_NAMES = 8
+_FEW_NAMES = 100
 _SEPARATOR = os.fsencode(os.sep)
 
 
@@ -25,57 +26,63 @@ class Baseline:
     """A view of the tables, for the length of one transaction."""
 
     def __init__(self, sql: sqlite3.Connection) -> None:
-        self._sql = sql
+        self.sql = sql
         self._ids: dict[str, int | None] = {}
 
     def folder_id(self, folder: str) -> int | None:
         """None unless the folder's entries are known."""
         if folder not in self._ids:
-            row = self._sql.execute("SELECT id FROM folders WHERE path = ?", (os.fsencode(folder),)).fetchone()
+            row = self.sql.execute("SELECT id FROM folders WHERE path = ?", (os.fsencode(folder),)).fetchone()
             self._ids[folder] = row[0] if row else None
         return self._ids[folder]
 
     def add_folder(self, folder: str) -> None:
         if self.folder_id(folder) is None:
-            added = self._sql.execute("INSERT INTO folders (path) VALUES (?)", (os.fsencode(folder),))
+            added = self.sql.execute("INSERT INTO folders (path) VALUES (?)", (os.fsencode(folder),))
             self._ids[folder] = added.lastrowid
 
     def entries(self, folder: str, names: Collection[str] | None = None) -> dict[str, Entry]:
         """At least those with the given names."""
         query, number = f"SELECT name, stamp, {_VERSION} FROM entries WHERE folder = ?", self.folder_id(folder)
         if names is None or len(names) > _FEW_NAMES:
-            rows = self._sql.execute(query, (number,)).fetchall()
+            rows = self.sql.execute(query, (number,)).fetchall()
         else:
             query += " AND name = ?"
-            rows = [row for name in names for row in self._sql.execute(query, (number, os.fsencode(name)))]
+            rows = [row for name in names for row in self.sql.execute(query, (number, os.fsencode(name)))]
         return {os.fsdecode(row[0]): Entry(Version(*row[2:]), row[1]) for row in rows}
 
     def version(self, path: str) -> Version | None:
-        folder, name = os.path.split(path)
+        folder, name = split(path)
         entry = self.entries(folder, [name]).get(name)
         return entry.version if entry else None
 
     def where(self, condition: str, *values: object) -> Iterator[tuple[str, Version]]:
         query = f"SELECT path, name, {_VERSION} FROM entries JOIN folders ON id = folder WHERE {condition}"
-        for row in self._sql.execute(query, values):
+        for row in self.sql.execute(query, values):
             yield os.fsdecode(os.path.join(row[0], row[1])), Version(*row[2:])
 
     def put(self, path: str, version: Version | None, stamp: int = 0, wanted: int = WANTED) -> None:
         """The folder that holds `path` must be known."""
-        folder, name = os.path.split(path)
+        folder, name = split(path)
         key = (self.folder_id(folder), os.fsencode(name))
         if version is None:
-            self._sql.execute("DELETE FROM entries WHERE folder = ? AND name = ?", key)
+            self.sql.execute("DELETE FROM entries WHERE folder = ? AND name = ?", key)
         else:
             is_unsaved = version.is_file and not version.digest and not version.is_opaque
-            self._sql.execute(_PUT, (*key, *version, stamp, wanted if is_unsaved else 0))
+            self.sql.execute(_PUT, (*key, *version, stamp, wanted if is_unsaved else 0))
+
+    def add_unsaved(self, folder: str, files: list[tuple[str, Version, int]]) -> None:
+        """As `put`, for the names, versions and stamps of many regular files at once."""
+        number = self.folder_id(folder)
+        rows = [(number, os.fsencode(name), *version, stamp, WANTED) for name, version, stamp in files]
+        self.sql.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def remove_below(self, folder: str) -> list[Step]:
         """Forget all that the folder holds. Returns the steps of deleting it, deepest first."""
         span = _span(folder)
         steps = [Step(path, version, None) for path, version in self.where(_WITHIN, *span)]
-        self._sql.execute(f"DELETE FROM entries WHERE folder IN (SELECT id FROM folders WHERE {_WITHIN})", span)
-        self._sql.execute(f"DELETE FROM folders WHERE {_WITHIN}", span)
+        self.sql.execute(f"DELETE FROM entries WHERE folder IN (SELECT id FROM folders WHERE {_WITHIN})", span)
+        self.sql.execute(f"DELETE FROM folders WHERE {_WITHIN}", span)
         self._ids.clear()
         return sorted(steps, key=lambda step: step.path, reverse=True)
 
@@ -86,9 +93,9 @@ class Baseline:
             if version.is_folder:
                 self.remove_below(target)
                 old, new = os.fsencode(source), os.fsencode(target)
-                moved = self._sql.execute(f"SELECT path, id FROM folders WHERE {_WITHIN}", _span(source)).fetchall()
+                moved = self.sql.execute(f"SELECT path, id FROM folders WHERE {_WITHIN}", _span(source)).fetchall()
                 rows = ((new + path[len(old) :], number) for path, number in moved)
-                self._sql.executemany("UPDATE folders SET path = ? WHERE id = ?", rows)
+                self.sql.executemany("UPDATE folders SET path = ? WHERE id = ?", rows)
         if version:
             self.put(source, None)
             self.remove_below(source)

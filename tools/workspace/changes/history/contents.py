@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import os
+import sqlite3
 import sys
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
@@ -19,6 +20,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+_LEVEL = -1
 _COMPARE_BYTES = 16 * KIB
 # The most deltas in a row, each of which costs a copy of the file when it is read.
 _MAX_DEPTH = 16
@@ -51,6 +53,11 @@ class Contents:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.folder = database.folder / "large"
+        # Setting one up costs more than compressing a small file. It has a lock of its own.
+        self._compressor = zstd.ZstdCompressor(_LEVEL)
+
+    def _compress(self, data: bytes) -> bytes:
+        return self._compressor.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
 
     def has(self, digest: bytes | None) -> bool:
         return bool(self._database.value("SELECT 1 FROM contents WHERE digest = ?", digest))
@@ -58,7 +65,7 @@ class Contents:
     def stage(self, data: bytes, digest: bytes | None = None) -> Staged:
         digest = digest or digest_of(data)
         if len(data) <= SMALL_BYTES:
-            return Staged(digest, zstd.compress(data, 1))
+            return Staged(digest, self._compress(data))
         with self._new_file() as file, open(file, "xb", opener=_private) as copy:
             copy.write(data)
         return Staged(digest, file=file)
@@ -73,7 +80,7 @@ class Contents:
         depth = self._database.value("SELECT depth FROM contents WHERE digest = ?", old_digest) if head or tail else 0
         if len(middle) >= min(len(data) // 2, SMALL_BYTES) or (depth or 0) >= _MAX_DEPTH:
             return self.stage(data, digest)
-        return Staged(digest, zstd.compress(middle, 1), None, old_digest, head, tail)
+        return Staged(digest, self._compress(middle), None, old_digest, head, tail)
 
     def stage_file(self, descriptor: int, size: int, check: Callable[[], None] = lambda: None) -> Staged:
         """Copy the first `size` bytes of an open file. `check` may raise, to stop a long copy."""
@@ -92,22 +99,25 @@ class Contents:
         return Staged(hasher.digest()[:DIGEST_BYTES], file=file)
 
     def add(self, staged: Staged) -> None:
-        """Call it in the transaction that refers to the content, or a sweep may take it for garbage."""
+        """Until something refers to the content, a sweep takes it for garbage."""
         with self._database.writing() as sql:
-            if staged.spare is not None:
-                if self.has(staged.digest):
-                    return
-                staged = self.stage(staged.spare, staged.digest)
-            depth = 0
-            if staged.base:
-                (depth,) = sql.execute("SELECT depth + 1 FROM contents WHERE digest = ?", (staged.base,)).fetchone()
-            stored = staged.file.stat().st_size if staged.file else len(staged.data or b"")
-            row = (staged.digest, stored, staged.base, staged.head, staged.tail, depth, staged.data)
-            is_new = sql.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount
-            if staged.file and is_new:
-                os.replace(staged.file, self.folder / staged.digest.hex())
-                sql.execute("UPDATE settings SET value = value + ? WHERE name = 'large'", (stored,))
-            staged.discard()
+            self.add_in(sql, staged)
+
+    def add_in(self, sql: sqlite3.Connection, staged: Staged) -> None:
+        if staged.spare is not None:
+            if self.has(staged.digest):
+                return
+            staged = self.stage(staged.spare, staged.digest)
+        depth = 0
+        if staged.base:
+            (depth,) = sql.execute("SELECT depth + 1 FROM contents WHERE digest = ?", (staged.base,)).fetchone()
+        stored = staged.file.stat().st_size if staged.file else len(staged.data or b"")
+        row = (staged.digest, stored, staged.base, staged.head, staged.tail, depth, staged.data)
+        is_new = sql.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount
+        if staged.file and is_new:
+            os.replace(staged.file, self.folder / staged.digest.hex())
+            sql.execute("UPDATE settings SET value = value + ? WHERE name = 'large'", (stored,))
+        staged.discard()
 
     def read(self, digest: bytes) -> bytes:
         return b"".join(self.chunks(digest))

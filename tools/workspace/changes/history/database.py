@@ -228,7 +228,8 @@ class Database:
             # With a write-ahead log, NORMAL flushes only at checkpoints, and a power cut cannot damage the file.
             sql.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON;"
-                f"PRAGMA checkpoint_fullfsync = ON; PRAGMA journal_size_limit = {8 * MIB};"
+                "PRAGMA checkpoint_fullfsync = ON; PRAGMA cache_size = -8000;"
+                f"PRAGMA journal_size_limit = {8 * MIB};"
             )
         except BaseException:
             sql.close()

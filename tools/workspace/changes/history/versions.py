@@ -72,7 +72,8 @@ class Step(NamedTuple):
 def version_of(info: os.stat_result, flags: int = 0, digest: bytes | None = None) -> Version:
     if stat.S_ISDIR(info.st_mode):
         return Version(info.st_mode, 0, 0, info.st_ino & _INT64, flags)
-    mtime = max(-_INT64, min(info.st_mtime_ns, _INT64))
+    # SQLite's integers end in the year 2262.
+    mtime = info.st_mtime_ns if -_INT64 < info.st_mtime_ns < _INT64 else 0
     return Version(info.st_mode, info.st_size, mtime, info.st_ino & _INT64, flags, digest)
 
 
@@ -101,6 +102,14 @@ def same(one: Version | None, other: Version | None) -> bool:
 
 def digest_of(data: bytes) -> bytes:
     return hashlib.sha256(data).digest()[:DIGEST_BYTES]
+
+
+def digests_of(data: bytes, size: int) -> tuple[bytes, bytes]:
+    """Of the first `size` bytes and of all, in one pass."""
+    hasher = hashlib.sha256(memoryview(data)[:size])
+    start = hasher.digest()
+    hasher.update(memoryview(data)[size:])
+    return start[:DIGEST_BYTES], hasher.digest()[:DIGEST_BYTES]
 
 
 def pack(version: Version | None) -> bytes | None:
