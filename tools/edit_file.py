@@ -1,6 +1,7 @@
 """edit_file: replace text that occurs once, or all of its occurrences. Several edits land together or not at all."""
 
 from pydantic import Field
+from pydantic.json_schema import SkipJsonSchema
 
 from tools import aliases
 from tools.base.errors import ToolError
@@ -23,7 +24,8 @@ class Edit(Arguments):
     old: str | None = None
     new: str | None = None
     path: str | None = None
-    replace_all: bool | None = None
+    # Accepted, but left out of the schema for its cost. By default it is the call's own.
+    replace_all: SkipJsonSchema[bool | None] = None
 
 
 class EditFile(Arguments):

@@ -61,12 +61,6 @@ class Transaction:
         """By a path as it was given."""
         return self._by_given[path]
 
-    def read(self, path: str) -> bytes:
-        return self[path].data
-
-    def write(self, path: str, data: bytes) -> None:
-        self[path].data = data
-
     def load(self) -> None:
         for file in self.files:
             with self._locate(file) as location:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tools.base.errors import cause_of
+from tools.base.protection import is_project_config
 from tools.base.wording import is_within
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
@@ -186,6 +187,8 @@ class _Model:
         if wanted is None and repositories.is_object(path):
             # A later commit may need the object, and an unused one does no harm.
             return self._is_removed(repositories.git_folder_of(path) or "")
+        if not now and is_project_config(self._disk.tree.shown(path)) and self._is_in_new_project(path):
+            return True
         # The sandbox's guard sets a planted file aside under this name.
         is_planted = bool(
             wanted and self._is_config(path, wanted) and (wanted.flags & BY_COMMAND or self._now(f"{path}.held"))
@@ -202,6 +205,10 @@ class _Model:
         for folder in self._folders_above(path):
             if _is_git(folder) or "/." not in f"/{self._disk.tree.shown(folder)}":
                 yield folder
+
+    def _is_in_new_project(self, path: str) -> bool:
+        """Commands too may bring a whole project, with the editor settings that it ships."""
+        return any(self._wanted.get(folder) and not self._now(folder) for folder in self._holders_of_config(path))
 
     def _is_removed(self, path: str) -> bool:
         return path in self._wanted and self._wanted[path] is None

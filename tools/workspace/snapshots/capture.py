@@ -45,7 +45,10 @@ class Capture:
     def read(self, path: str, info: os.stat_result, old: Version | None) -> Captured:
         found = Captured(version_of(info), stamp_of(info))
         has_grown = bool(old and old.is_file and old.inode == found.version.inode and old.size < info.st_size)
-        if has_grown and old and old.flags & GROWING and self._is_busy_log(path, info):
+        is_log = (
+            old and old.flags & GROWING and (has_grown or (old.identity == found.version.identity and not old.digest))
+        )
+        if is_log and self._is_busy_log(path, info):
             return found._replace(version=found.version._replace(flags=GROWING), wanted=NOT_KEPT)
         if info.st_size > SMALL_BYTES and not old and (digest := self._digest_by_identity(found.version)):
             return found._replace(version=found.version._replace(digest=digest))

@@ -12,7 +12,7 @@ from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
-from tools.workspace.changes.history.versions import Version, pack, unpack, version_of
+from tools.workspace.changes.history.versions import GROWING, Version, pack, unpack, version_of
 from tools.workspace.changes.tree import Tree, is_placeholder
 
 _BATCH_FILES = 4000
@@ -23,6 +23,10 @@ _BATCH_SECONDS = 0.1
 _NEXT = f"""
 SELECT path, name, folder, mode, size, mtime, inode FROM entries INDEXED BY entries_wanted JOIN folders ON id = folder
 WHERE wanted > 0 AND wanted = {WANTED} ORDER BY size > {SMALL_BYTES}, mtime DESC LIMIT {_BATCH_FILES}
+"""
+_WANT_AGAIN = f"""
+UPDATE entries INDEXED BY entries_wanted SET wanted = {WANTED}
+WHERE wanted > 0 AND size <= ? AND NOT (flags & {GROWING} AND EXISTS (SELECT 1 FROM runs WHERE is_job))
 """
 _THIS_VERSION = "folder = ? AND name = ? AND inode = ? AND size = ? AND mtime = ? AND wanted > 0"
 
@@ -54,8 +58,7 @@ def copy_wanted(history: History, roots: Sequence[str], check: Callable[[], None
 def try_again(history: History) -> bool:
     """Want the files again that were too large, unreadable or changing. True if there are any."""
     with history.database.writing() as sql:
-        update = f"UPDATE entries INDEXED BY entries_wanted SET wanted = {WANTED} WHERE wanted > 0 AND size <= ?"
-        return sql.execute(update, (history.quota.room().largest,)).rowcount > 0
+        return sql.execute(_WANT_AGAIN, (history.quota.room().largest,)).rowcount > 0
 
 
 def _stage(

@@ -17,7 +17,17 @@ from tools.workspace.changes.history.attribution import Attribution, read_runs
 from tools.workspace.changes.history.baseline import Baseline, Entry
 from tools.workspace.changes.history.database import SMALL_BYTES
 from tools.workspace.changes.history.history import History
-from tools.workspace.changes.history.versions import BY_COMMAND, CACHE, OPAQUE, SKIPPED, Step, Version, same, stamp_of, version_of
+from tools.workspace.changes.history.versions import (
+    BY_COMMAND,
+    CACHE,
+    OPAQUE,
+    SKIPPED,
+    Step,
+    Version,
+    same,
+    stamp_of,
+    version_of,
+)
 from tools.workspace.changes.tree import Tree, split
 from tools.workspace.paths.disks import Disks
 from tools.workspace.snapshots.capture import Capture, Captured
@@ -64,6 +74,7 @@ class Survey:
         self._watched: dict[str, _Watched] = {}
         self._dirty: Changed = {}
         self._generation = 0
+        self._met_own_steps = False
         # Whether files are waiting for the copier.
         self.has_unsaved = False
 
@@ -83,9 +94,11 @@ class Survey:
             self._start_over_if_stale()
             for folder, names in self._cursor.take().items():
                 self._mark(folder, names)
-            for round_number in range(_ROUNDS):
+            for _ in range(_ROUNDS):
                 if self._dirty:
-                    time.sleep(round_number * _PAUSE_SECONDS)
+                    if self._met_own_steps:
+                        time.sleep(_PAUSE_SECONDS)
+                    self._met_own_steps = False
                     with Tree(self.roots) as self._tree:
                         self._read_dirty(ending)
             self._purge_aliases()
@@ -129,6 +142,8 @@ class Survey:
         # The folders that are seen for the first time, with their plain files.
         self._listed: dict[str, list[tuple[str, Version, int]]] = {}
         self._batch_size = 0
+        # The folders that are new since the last update, so that all in them is new too.
+        self._made: set[str] = set()
         self._todo, self._dirty = self._dirty, {}
         # In order, so that each folder is read once, and after its parent.
         self._queue = sorted(self._todo)
@@ -148,9 +163,9 @@ class Survey:
     def _read(self, folder: str, names: set[str] | None, ending: str) -> None:
         with self._history.database.reading() as sql:
             baseline = Baseline(sql)
-            is_known = baseline.folder_id(folder) is not None
+            is_known = folder in self._made or baseline.folder_id(folder) is not None
             named, names = names, names if is_known else None
-            known = baseline.entries(folder, names)
+            known = {} if folder in self._made else baseline.entries(folder, names)
         present = None
         try:
             if names is None:
@@ -194,7 +209,11 @@ class Survey:
                 info = opened.lstat(name)
             except OSError:
                 continue
-            if info and stat.S_ISREG(info.st_mode) and not self._coverage.may_be_secret(prefix + name, name, info.st_ino):
+            if (
+                info
+                and stat.S_ISREG(info.st_mode)
+                and not self._coverage.may_be_secret(prefix + name, name, info.st_ino)
+            ):
                 found.append((name, version_of(info), stamp_of(info)))
         return found
 
@@ -227,6 +246,8 @@ class Survey:
         if new.version.is_folder:
             new = new._replace(stamp=0)
             self._follow(path, new.version)
+            if not (old and old.is_folder) and split(path)[0] not in self._listed:
+                self._made.add(path)
         else:
             self._forget(path)
         # With no command running, the copier can read new files later, newest first.
@@ -239,7 +260,7 @@ class Survey:
             self._batch.append(_Difference(path, old, new, changed_at(info)))
             self._batch_size += len(new.staged.data or b"") // _BYTES_OF_A_FILE if new.staged else 0
             if old and new.version.is_file and info.st_nlink > 1 and not same(old, new.version):
-                self._mark_other_links(new.version)
+                self._mark_other_links(path, new.version)
 
     def _follow(self, path: str, version: Version) -> None:
         if version.flags & OPAQUE & ~SKIPPED:
@@ -277,11 +298,11 @@ class Survey:
         if version and version.size > SMALL_BYTES and version.digest:
             self._capture.departed[version.inode] = version
 
-    def _mark_other_links(self, version: Version) -> None:
+    def _mark_other_links(self, written: str, version: Version) -> None:
         """A write through one hard link tells the other links' folders nothing."""
         with self._history.database.reading() as sql:
             for path, other in list(Baseline(sql).where("inode = ?", version.inode)):
-                if other.identity != version.identity or other.mode != version.mode:
+                if path != written and (other.identity, other.mode) != (version.identity, version.mode):
                     self._mark(os.path.dirname(path), {os.path.basename(path)})
 
     def _commit(self, ending: str) -> None:
@@ -301,6 +322,7 @@ class Survey:
                 folder, name = split(difference.path)
                 if folder not in self._listed and busy and _is_below_any(difference.path, busy):
                     self._mark(folder, {name})
+                    self._met_own_steps = True
                 elif baseline.folder_id(folder) is not None:
                     self._store(baseline, None if folder in self._listed else attribution, difference)
             self._own_steps = _OwnSteps(sql)

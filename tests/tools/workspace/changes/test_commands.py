@@ -12,6 +12,7 @@ import pytest
 from tests.support import cli, open_tools
 from tests.tools.workspace.changes.support import fill, git, history_of, posix, run, stored_bytes, tree, undo
 from tools.base.errors import ToolError
+from tools.workspace.changes.history import quota
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("feed")]
 
@@ -374,3 +375,21 @@ async def test_commands_go_on_when_the_history_fails_and_it_starts_again(tools, 
     await run(tools, "echo 3 > a")
     await tools.undo()
     assert (ws / "a").read_text() == "2\n"
+
+
+@posix
+async def test_a_scaffold_comes_back_with_its_editor_settings(ws):
+    async with unconfined(ws) as tools:
+        await run(tools, "mkdir -p app/.vscode; echo {} > app/.vscode/settings.json; echo {} > app/.mcp.json")
+        await run(tools, "rm -r app")
+        await tools.undo()
+    assert sorted(tree(ws)) == ["app", "app/.vscode", "app/.vscode/settings.json"]
+
+
+async def test_snapshots_stop_at_the_floor_of_free_space(tools, ws, monkeypatch):
+    usage = shutil.disk_usage(ws)._replace(total=10**12, free=quota.FREE_BYTES + 500)
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: usage)
+    fill(ws, {"fits": "x" * 400, "does-not": "x" * 600})
+    result = await run(tools, "exec rm fits does-not")
+    assert "Cannot be undone: does-not (" in result.notice
+    assert "nearly full" in result.notice

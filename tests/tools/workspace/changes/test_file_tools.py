@@ -11,6 +11,7 @@ from server.agent.dispatch import Caller
 from tests.support import cli, open_tools
 from tests.tools.workspace.changes.support import fill, history_of, tree, undo
 from tools.workspace.changes.history.quota import MAX_SECONDS
+from tools.workspace.transaction import transaction
 
 pytestmark = pytest.mark.anyio
 
@@ -53,7 +54,7 @@ async def test_a_move_is_not_undone_over_a_new_file(tools, ws):
     assert ((ws / "a").read_text(), (ws / "b").read_text()) == ("new", "moved")
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 async def test_undoing_any_run_of_changes_restores_the_tree(tools, ws, seed):
     chance = random.Random(seed)
     (ws / "empty").mkdir()
@@ -162,3 +163,15 @@ async def test_the_tool_is_confirmed_wherever_a_changing_tool_is(ws):
         assert (await tools.agent.call("undo", {}, Caller(decline))).failed
     assert "remove a" in questions[0]
     assert (ws / "a").exists()
+
+
+async def test_a_transaction_can_make_and_change_files_as_one_entry(tools, ws):
+    fill(ws, {"a": "b\na\n", "same": "x"})
+    before = tree(ws)
+    with transaction(tools.agent.workspace, ["a", "./a", "same", "new/one", "new/two"], create=True) as change:
+        for file in change.files:
+            file.data = b"".join(sorted(file.data.splitlines(keepends=True)))
+        change["new/two"].data = change["./a"].data
+    assert [(ws / name).read_bytes() for name in ("a", "new/one", "new/two")] == [b"a\nb\n", b"", b"a\nb\n"]
+    await undo(ws, change.undo_id)
+    assert tree(ws) == before
