@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from pydantic.fields import FieldInfo
+from pydantic.json_schema import SkipJsonSchema
 
 from tools.tool import Arguments
 
@@ -19,6 +20,7 @@ def object_schema(fields: Mapping[str, FieldInfo]) -> dict[str, Any]:
     properties = {
         name: _schema(field.annotation) | ({"description": field.description} if field.description else {})
         for name, field in fields.items()
+        if not any(type(mark) is SkipJsonSchema for mark in field.metadata)
     }
     required = [name for name, field in fields.items() if field.is_required()]
     return {"type": "object", "properties": properties, **({"required": required} if required else {})}
