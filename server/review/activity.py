@@ -12,6 +12,7 @@ KEPT_CALLS = 1000
 # Counting with a real tokenizer would need the results, which the log never holds.
 _CHARACTERS_PER_TOKEN = 4
 _TAIL_BYTES = 256 * KIB
+_LINES_BETWEEN_PAUSES = 100
 # Lines of these names are about something other than a call.
 _EVENTS = ("request", "job")
 
@@ -46,8 +47,9 @@ class Activity:
     def count(self, stop: threading.Event) -> None:
         """Bring `totals` up to date. The first time may take seconds, so one thread of its own calls this."""
         totals = {agent: Totals(old.calls, old.characters) for agent, old in (self.totals or {}).items()}
-        for entry in self._whole.new_entries():
-            if stop.is_set():
+        for number, entry in enumerate(self._whole.new_entries(), 1):
+            # The pauses hand the interpreter to the threads that answer the page.
+            if not number % _LINES_BETWEEN_PAUSES and stop.wait(0.001):
                 return
             if entry["outcome"] != "asked" and entry["tool"] not in _EVENTS:
                 total = totals.setdefault(str(entry["agent"]), Totals())

@@ -67,3 +67,28 @@ def test_a_key_whose_agent_is_unknown_is_warned_of(ws):
     with HttpServer(ws, settings={"agents": {"a": {}}}) as server:
         assert "typo has a key" in server.stderr
     assert "is not under `agents:`" in cli("key", "typo", ws, "--config", ws.parent / "settings.yaml").stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the Linux sandboxes")
+@pytest.mark.parametrize("mode", ["namespaces", "landlock"])
+def test_a_job_cannot_slip_its_own_settings_in_while_the_user_saves(ws, mode):
+    (config := ws / "settings.yaml").write_text("agent: {tools: [run_command, manage_job]}")
+    (ws / "mine.yaml").write_text("agent: {tools: [run_command, manage_job, current_time]}")
+    tries = "cat mine.yaml > settings.yaml; cp mine.yaml a; mv a settings.yaml; echo >> beat; sleep 0.01"
+    running = HttpServer(ws, "--config", config, "--sandbox", mode)
+    try:
+        with running.client("new", running.key()) as client:
+            started = client.call("run_command", command=f"while :; do {tries}; done 2>/dev/null", background=True)
+            if started["isError"]:
+                pytest.skip(text_of(started))
+            for saves in range(1, 4):
+                (draft := ws.parent / "draft").write_text(
+                    text := f"agent: {{tools: [run_command, manage_job]}} #{saves}"
+                )
+                draft.replace(config)
+                eventually(lambda saves=saves: running.stderr.count("The settings ") >= saves)
+                assert config.read_text() == text
+                assert client.call("current_time")["isError"]
+            assert eventually(lambda: is_beating(ws))
+    finally:
+        running.close()

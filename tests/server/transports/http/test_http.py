@@ -89,7 +89,7 @@ def test_bad_messages_get_a_clear_answer_and_the_next_call_works(server, wire):
             (body.replace(b"@", b"\xff"), 400, "not valid UTF-8"),
             (body.replace(b"@", b"\\ud800"), 400, "Invalid JSON"),
             (b"[" * 100_000, 400, "recursion limit"),
-            (b"[" + body + b"]", 400, "Not a JSON-RPC request"),
+            (b"[" + body + b"]", 400, "one JSON-RPC message at a time"),
             (b'{"jsonrpc": "2.0", "id": 1.5, "method": "tools/list"}', 400, "Not a JSON-RPC request"),
             (huge, 413, "16 MiB"),
             (iter([huge]), 413, "16 MiB"),

@@ -88,7 +88,7 @@ def test_a_session_never_numbers_two_questions_alike(ws):
         for name in "ab":
             messages = client.messages("tools/call", name="write_file", arguments={"path": name, "content": "x"})
             number = next(messages)["id"]
-            client.post({"id": number, "result": {"action": "accept"}})
+            client.post({"id": number, "result": {"action": "accept", "content": {"allow": True}}})
             assert text_of(list(messages)[-1]["result"]).startswith(f"Created {name}")
             numbers.add(number)
         assert len(numbers) == 2
