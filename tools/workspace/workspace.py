@@ -122,6 +122,10 @@ class Workspace:
         """The real paths that a root's denied links lead to."""
         return list(self._aliases[root].denied_targets()) if root in self._aliases else []
 
+    def denied_inodes(self, root: str) -> set[tuple[int, int]]:
+        """The device and inode of each of a root's denied files. It walks the root."""
+        return set(self._aliases[root].denied_inodes()) if root in self._aliases else set()
+
     def pinned_paths(self) -> list[str]:
         """Real paths that are protected for where they are, so that no folder above them may move."""
         pinned = [str(own) for own in self.protection.own_files]

@@ -176,3 +176,4 @@ async def test_a_hard_link_to_a_denied_file_is_refused_in_any_folder(tools, ws):
     assert (await tools.read_file(path="b/notes")).text == "canary"
     (ws / "a/plain").rename(ws / "a/.env")
     assert "off limits" in (await tools.read_file(path="b/notes")).text
+    assert "b/notes" not in (await tools.search_files(text="canary")).text

@@ -60,7 +60,11 @@ class Aliases:
         leave_event_loop()
         # Package managers link every file that they install, so those get only the quick search.
         if location.info and not PACKAGE_PATTERN.fullmatch("/".join(location.steps)):
-            return self._denied_inodes(location.info).get((location.info.st_dev, location.info.st_ino))
+            # Linking or renaming a file changes its time, so a walk holds for each file that is older than it.
+            if sys.platform == "win32" or location.info.st_ctime_ns > self._walked_at - _CLOCK_NANOSECONDS:
+                started = time.time_ns()
+                self._inodes, self._walked_at = self.denied_inodes(), started
+            return self._inodes.get((location.info.st_dev, location.info.st_ino))
         for depth, folder in enumerate(location.folders):
             with contextlib.suppress(OSError), folder.entries() as entries:
                 for entry in entries:
@@ -70,21 +74,19 @@ class Aliases:
                             return path
         return None
 
-    def _denied_inodes(self, info: os.stat_result) -> dict[tuple[int, int], str]:
-        """Linking or renaming a file changes its time, so a walk holds for each file that is older than it."""
-        if sys.platform == "win32" or info.st_ctime_ns > self._walked_at - _CLOCK_NANOSECONDS:
-            started, found = time.time_ns(), {}
-            for folder, subfolders, files in os.walk(self._root):
-                subfolders[:] = (name for name in subfolders if name != ".git" and name not in PACKAGE_FOLDERS)
-                above = os.path.relpath(folder, self._root).replace(os.sep, "/")
-                is_denied = above != "." and self._protection.denying_rule(above, is_folder=True)
-                for name in files if is_denied else filter(self._protection.may_deny, files):
-                    if self._protection.denying_rule(path := f"{above}/{name}".removeprefix("./")):
-                        with contextlib.suppress(OSError):
-                            twin = os.lstat(os.path.join(folder, name))
-                            found[twin.st_dev, twin.st_ino] = path
-            self._inodes, self._walked_at = found, started
-        return self._inodes
+    def denied_inodes(self) -> dict[tuple[int, int], str]:
+        """Each denied file outside package folders, by device and inode. It walks the root."""
+        found = {}
+        for folder, subfolders, files in os.walk(self._root):
+            subfolders[:] = (name for name in subfolders if name != ".git" and name not in PACKAGE_FOLDERS)
+            above = os.path.relpath(folder, self._root).replace(os.sep, "/")
+            is_denied = above != "." and self._protection.denying_rule(above, is_folder=True)
+            for name in files if is_denied else filter(self._protection.may_deny, files):
+                if self._protection.denying_rule(path := f"{above}/{name}".removeprefix("./")):
+                    with contextlib.suppress(OSError):
+                        twin = os.lstat(os.path.join(folder, name))
+                        found[twin.st_dev, twin.st_ino] = path
+        return found
 
 
 def _expand(pattern: str, root: str) -> list[str]:

@@ -20,6 +20,7 @@ def test_the_users_files_stay_and_planted_ones_do_not(tmp_path, home, mode):
     assert (outcome.altered, outcome.live) == ([], [])
 
 
+@pytest.mark.timeout(600)
 @needs("unshare", "setpriv", "mount")
 def test_denied_files_git_and_caches_for_an_ordinary_user(home):
     if os.geteuid():
