@@ -3,14 +3,15 @@
 import os
 
 from tools.base.errors import RefusedError
-from tools.base.protection import fold
+from tools.base.protection import PACKAGE_PATTERN, fold
 from tools.workspace.paths.folder import Folder
 from tools.workspace.workspace import Workspace
 
 
 class Denials:
     def __init__(self, workspace: Workspace, root: str) -> None:
-        self._workspace = workspace
+        self._workspace, self._root = workspace, root
+        self._inodes: set[tuple[int, int]] | None = None
         self._targets = {fold(target) for target in workspace.denied_targets(root)}
         self._target_names = set(map(os.path.basename, self._targets))
 
@@ -25,6 +26,14 @@ class Denials:
         """The inodes of this folder's denied files, by which hard links to them are recognised."""
         with folder.entries() as entries:
             return {entry.inode() for entry in entries if self.among(path, [entry.name], False)}
+
+    def is_twin_anywhere(self, folder: str, info: os.stat_result) -> bool:
+        """Whether a file is a hard link to any denied file. One in a package folder is spared the walk."""
+        if PACKAGE_PATTERN.fullmatch(f"{folder.removeprefix(self._root)}/".replace(os.sep, "/")):
+            return False
+        if self._inodes is None:
+            self._inodes = self._workspace.denied_inodes(self._root)
+        return (info.st_dev, info.st_ino) in self._inodes
 
     def _denies(self, absolute: str, is_folder: bool) -> bool:
         try:

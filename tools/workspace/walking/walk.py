@@ -127,7 +127,9 @@ class TreeWalk:
             info = os.fstat(descriptor)
             if not stat.S_ISREG(info.st_mode):
                 reason = Reason.NOT_FILE
-            elif info.st_nlink > 1 and self._is_denied_twin(place, info.st_ino):
+            elif info.st_nlink > 1 and (
+                self._is_denied_twin(place, info.st_ino) or self._denials.is_twin_anywhere(place.absolute, info)
+            ):
                 reason = Reason.DENIED
             else:
                 return descriptor, info.st_size
