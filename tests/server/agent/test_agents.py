@@ -81,7 +81,7 @@ async def test_three_clients_work_at_once_each_with_its_own_rights(server, ws, o
         assert reviewed == "exit 0\nshared canary"
         assert (own / "report.txt").read_text() == "fine"
 
-        assert await coder.tools() - await reviewer.tools() == {"write_file", "edit_file", "move_file"}
+        assert await coder.tools() - await reviewer.tools() == {"write_file", "edit_file", "move_file", "undo"}
         assert await tester.tools() == set(SETTINGS["agents"]["tester"]["tools"])
         await tester.cannot("list_files")
         await reviewer.cannot("write_file", path="new.txt", content="x")
@@ -137,11 +137,13 @@ def test_a_session_is_of_no_use_with_another_agents_key(server, ws, wire):
     assert not (ws / "new.txt").exists()
 
 
-def test_a_name_that_is_not_in_the_settings_is_refused(server, ws):
-    for name in ("stranger", "default", "Coder"):
-        with server.client(None, server.key(name)) as client:
-            reply = client.fetch("GET", "/sse")
-        assert (reply.status, name in reply.error, "reviewer" in reply.error) == (403, True, False)
+def test_a_name_that_is_not_in_the_settings_is_refused(ws, own):
+    with contextlib.closing(HttpServer(ws, settings=SETTINGS)) as server:
+        for name in ("stranger", "default", "Coder"):
+            with server.client(None, server.key(name)) as client:
+                reply = client.fetch("GET", "/sse")
+            assert (reply.status, name in reply.error, "reviewer" in reply.error) == (403, True, False)
+        assert [line.split()[0] for line in server.complaints.splitlines()] == ["stranger", "default", "Coder"]
     config = ws.parent / "settings.yaml"
     assert cli("serve", ws, "--config", config, "--agent", "stranger").returncode == 2
     with StdioServer(ws, "--config", config, "--agent", "tester") as tester:
