@@ -9,7 +9,6 @@ import argparse
 import asyncio
 import contextlib
 import hashlib
-import itertools
 import os
 import re
 import shutil
@@ -198,8 +197,10 @@ def photos(scratch):
 
     before = fingerprint()
     for arguments in (("call", tree, "run_command", "command=rm -r photos"), ("undo", tree)):
-        started, done = time.perf_counter(), cli(*arguments)
-        print(f"{time.perf_counter() - started:.1f} s:", *itertools.chain(done.stdout.split(), done.stderr.split()))
+        done = None
+        while done is None or "Run it again" in done.stderr:
+            started, done = time.perf_counter(), cli(*arguments)
+            print(f"{time.perf_counter() - started:.1f} s:", *done.stdout.split(), *done.stderr.split())
     assert fingerprint() == before
 
 

@@ -29,7 +29,13 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # How long a command that may write waits for its files to be saved, and its result for the changes to be recorded.
-BEFORE_SECONDS, AFTER_SECONDS = 20.0, 8.0
+BEFORE_SECONDS, AFTER_SECONDS = 10.0, 8.0
+# One that plainly removes or overwrites files waits longer, and is then refused: another try costs less than a loss.
+DESTRUCTIVE_SECONDS = 30.0
+_DESTRUCTIVE = re.compile(
+    r"(?<![\w-])(rm|mv|shred|truncate|unlink|rsync|rmtree|rimraf|-delete|sed +-\w*i\w*"
+    r"|git +(checkout|clean|reset|restore|stash))(?![\w-])"
+)
 # The first snapshot waits this long, which keeps it out of the handshake and out of a `call` that runs no command.
 _START_SECONDS = 0.5
 _COMMAND_CHARACTERS = 200
@@ -100,19 +106,20 @@ class Recorder(Hook):
         from tools.shell.read_only import is_read_only
 
         if self._is_on and not is_read_only(command.command):
-            await self._begin(command)
+            await self._begin(command, is_destructive=_DESTRUCTIVE.search(command.command) is not None)
 
     async def before_input(self, command: Command) -> None:
-        await self._begin(command)
+        await self._begin(command, is_destructive=False)
 
-    async def _begin(self, command: Command) -> None:
+    async def _begin(self, command: Command, *, is_destructive: bool) -> None:
         """From now until the next result, what changes is this command's own."""
         if not self._is_on or not (tracker := self._start(surveys=True)):
             return
         recording = self._recordings.setdefault(command, _Recording())
         recording.inputs += 1
         run = self._run(command, f"{command.key}/{recording.inputs}", is_job=False)
-        deadline = time.monotonic() + BEFORE_SECONDS
+        patience = DESTRUCTIVE_SECONDS if is_destructive else BEFORE_SECONDS
+        deadline = time.monotonic() + patience
 
         def begin_if_saved() -> bool:
             if tracker.copied.done():
@@ -123,9 +130,14 @@ class Recorder(Hook):
                 self._switch(tracker, recording, self._job(command) if command.id else None)
             return False
 
-        if not await self._wait(tracker.submit(begin_if_saved), recording, BEFORE_SECONDS):
+        if not await self._wait(tracker.submit(begin_if_saved), recording, patience):
             if not recording.gap:
-                await _result(tracker.copied, deadline - time.monotonic())
+                await _result(copied := tracker.copied, deadline - time.monotonic())
+                if is_destructive and not copied.done():
+                    raise ToolError(
+                        "Nothing was run: files are still being saved for undo, and this command could remove some "
+                        "that are not saved yet. Run it again."
+                    )
             begun = tracker.submit(lambda: self._switch(tracker, recording, run))
             await self._wait(begun, recording, max(deadline - time.monotonic(), 0 if recording.gap else 2))
         # If the call is cancelled, no result comes to end the run.

@@ -81,7 +81,7 @@ def _stage(
 
 def _save(history: History, copies: list[_Copy]) -> None:
     with history.database.writing() as sql:
-        has_steps = sql.execute("SELECT 1 FROM steps").fetchone()
+        has_steps, used = sql.execute("SELECT 1 FROM steps").fetchone(), history.quota.used()
         for key, path, version, staged in copies:
             outcome = (staged.digest, 0) if staged else (None, NOT_KEPT)
             update = f"UPDATE entries SET digest = ?, wanted = ? WHERE {_THIS_VERSION}"
@@ -91,6 +91,7 @@ def _save(history: History, copies: list[_Copy]) -> None:
                     _complete_step(sql, path, version, staged.digest)
             elif staged:
                 staged.discard()
+        history.quota.note_live(history.quota.used() - used)
     copies.clear()
 
 

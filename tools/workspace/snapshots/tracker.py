@@ -51,8 +51,8 @@ class Tracker:
         self._generation = 0
         # The keys of this process's commands, as against its jobs.
         self._commands: set[str] = set()
-        self._retry_at = 0.0
-        self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any]] | None] = queue.SimpleQueue()
+        self._retry_at = self._asked_at = self._surveyed_at = 0.0
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], float] | None] = queue.SimpleQueue()
         # Done when no file waits for the copier.
         self.copied: Future[None] = Future()
         self.copied.set_result(None)
@@ -81,12 +81,12 @@ class Tracker:
     def submit(self, task: Callable[[], T]) -> Future[T]:
         future: Future[T] = Future()
         future.set_running_or_notify_cancel()
-        self._tasks.put((task, future))
+        self._tasks.put((task, future, time.perf_counter()))
         return future
 
     def register(self, agent: str, roots: Sequence[str], deny_paths: Sequence[str], *, surveys: bool) -> None:
         self._policies[agent] = (roots, deny_paths)
-        self._generation = 0
+        self._generation, self._surveyed_at = 0, 0.0
         if surveys:
             self._survey.add_roots(roots)
         if surveys or self.history.exists():
@@ -107,7 +107,12 @@ class Tracker:
             self._store_policies()
             with self._lock("surveying"):
                 recover(self.history)
-                self._survey.update(ending)
+                # Of many commands sent at once, all but the first are served by a survey that began after they asked.
+                if self._surveyed_at <= self._asked_at:
+                    started = time.perf_counter()
+                    self._survey.update(ending)
+                    # Not the first walk, which may be long enough for the user to change much meanwhile.
+                    self._surveyed_at = started if ending or starting else 0.0
                 with database.writing() as sql:
                     for run in read_runs(sql):
                         if run.key == ending or (not database.is_alive(run.owner) and self._covers(run)):
@@ -134,6 +139,7 @@ class Tracker:
         with self.history.database.reading() as sql:
             runs = read_runs(sql)
         self._survey.add_roots(root for run in runs for root in run.roots)
+        self._surveyed_at = 0.0
         self.switch()
 
     def _covers(self, run: Run) -> bool:
@@ -161,7 +167,7 @@ class Tracker:
                 continue
             if item is None:
                 break
-            task, future = item
+            task, future, self._asked_at = item
             try:
                 future.set_result(task())
             except _Closed:

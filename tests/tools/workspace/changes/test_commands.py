@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+import threading
 
 import anyio
 import pytest
@@ -12,7 +13,10 @@ import pytest
 from tests.support import cli, open_tools
 from tests.tools.workspace.changes.support import fill, git, history_of, posix, run, stored_bytes, tree, undo
 from tools.base.errors import ToolError
+from tools.shell import recorder
 from tools.workspace.changes.history import quota
+from tools.workspace.snapshots import copier
+from tools.workspace.snapshots.tracker import Tracker
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("feed")]
 
@@ -393,3 +397,25 @@ async def test_snapshots_stop_at_the_floor_of_free_space(tools, ws, monkeypatch)
     result = await run(tools, "exec rm fits does-not")
     assert "Cannot be undone: does-not (" in result.notice
     assert "nearly full" in result.notice
+
+
+async def test_before_the_first_snapshot_a_removal_is_refused_and_any_other_loss_is_named(ws, monkeypatch):
+    fill(ws, {"a": "one", "b": "one"})
+    may_copy, copy, wait = threading.Event(), copier.copy_wanted, recorder._result
+    monkeypatch.setattr(copier, "copy_wanted", lambda *arguments: may_copy.wait() and copy(*arguments))
+    async with open_tools(ws) as tools:
+        tracker = Tracker.share(tools.agent.workspace.state)
+        # Only the wait for the copier is cut short.
+        monkeypatch.setattr(
+            recorder, "_result", lambda future, seconds: wait(future, 0 if future is tracker.copied else 60)
+        )
+        try:
+            assert "Run it again" in (await tools.run_command(command="exec rm a")).text
+            assert "Cannot be undone: b (not saved yet)" in (await run(tools, "echo two > b")).notice
+        finally:
+            may_copy.set()
+            tracker.release()
+        monkeypatch.setattr(recorder, "_result", wait)
+        await run(tools, "exec rm a")
+        await tools.undo()
+    assert (ws / "a").read_text() == "one"

@@ -58,6 +58,10 @@ class Quota:
         with locked(self._database.folder, "sweeping", seconds):
             yield
 
+    def note_live(self, size: int) -> None:
+        """So many new bytes are surely no garbage, and so are no reason for a sweep."""
+        self._database.set("swept", (self._database.setting("swept") or 0) + size)
+
     def enforce(self, *, only_cap: bool = False) -> None:
         """Cheap unless there is something to drop."""
         with self._database.reading():
