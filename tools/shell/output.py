@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tools.base.encoding import decode
-from tools.base.limits import KIB, RESULT_BYTES
+from tools.base.limits import KIB, READ_BYTES, RESULT_BYTES
 from tools.shell import output_secrets, terminal
 from tools.shell.output_store import Store
 from tools.shell.runner.relay_wire import TERMINAL_COLUMNS, TERMINAL_ROWS
@@ -56,7 +56,7 @@ class _Unread(NamedTuple):
         return _Unread(
             self.bytes_before + same,
             self.lines_before + text.count(b"\n", 0, same),
-            self.head + new[: RESULT_BYTES - len(self.head)],
+            self.head + new[: READ_BYTES - len(self.head)],
             (self.tail + new[-RESULT_BYTES:])[-RESULT_BYTES:],
             self.size + len(new),
             self.lines + new.count(b"\n"),
@@ -146,8 +146,8 @@ class Output:
         text = self._stored_tail + on_screen
         return _readable(text if len(text) < RESULT_BYTES else _from_line_start(text[-RESULT_BYTES:]))
 
-    def take(self, room: int) -> Excerpt:
-        """What is new since the last time. Its text and notice fit in `room` bytes."""
+    def take(self, room: int, *, stretch: int = 0) -> Excerpt:
+        """What is new since the last time, in `room` bytes with its notice. `stretch` more are used to avoid a cut."""
         on_screen = self._on_screen()
         unread = self._unread.plus(on_screen)
         self._unread = self._unread.after(on_screen)
@@ -155,8 +155,9 @@ class Output:
         remark = _OVERWRITTEN if self._screen.was_overwritten and not self._has_terminal else ""
         self._screen.was_overwritten = False
         room -= len(remark) + 1
-        whole = _readable(unread.head) if unread.size <= room else None
-        fits = whole is not None and len(whole.encode()) <= room
+        whole_room = room + stretch
+        whole = _readable(unread.head) if unread.size <= whole_room else None
+        fits = whole is not None and len(whole.encode()) <= whole_room
         excerpt = Excerpt(whole or "") if fits else self._cut(room, unread, on_screen)
         return Excerpt(excerpt.text, f"{remark} {excerpt.notice}".strip())
 

@@ -277,7 +277,8 @@ class Shell:
         ]
         # The advice depends on the excerpt, so room for it is reserved before the excerpt is cut.
         room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
-        excerpt = job.output.take(room)
+        # Output that one read could hold is given whole, or the model would spend its next turn reading the rest.
+        excerpt = job.output.take(room, stretch=limits.READ_BYTES - limits.RESULT_BYTES)
         advice = clipped(await self._backend.advise(job.report(excerpt.text, failed)), _ADVICE_BYTES)
         notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
         text = f"{heading}\n{excerpt.text}" if excerpt.text else heading

@@ -179,3 +179,13 @@ def test_busy_jobs_share_the_folders_limit(tmp_path, monkeypatch):
     assert notices == ["The first 3 MiB", "The first 3 MiB", "The first 2 MiB"]
     for output in outputs:
         output.finish()
+
+
+@pytest.mark.parametrize(("lines", "is_whole"), [(300, True), (330, False)])
+def test_output_is_cut_only_when_one_read_could_not_hold_it(tmp_path, lines, is_whole):
+    output, text = Output(tmp_path), ("x" * 99 + "\n") * lines
+    output.feed(text.encode())
+    output.finish()
+    excerpt = output.take(8000, stretch=24_000)
+    assert (excerpt.text == text) == is_whole
+    assert is_whole or len(excerpt.text + excerpt.notice) <= 8000
