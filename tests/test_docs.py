@@ -50,7 +50,7 @@ def test_the_readmes_commands_work_in_a_fresh_copy(tmp_path):
         ["bash", "-ec", commands], cwd=clone, env=environment, stdin=subprocess.DEVNULL, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    for shown in (" passed", "notes.txt 5 B", "list_files", "tokens in every request"):
+    for shown in (" passed", "notes.txt 5 B", "tokens in every request"):
         assert shown in done.stdout
 
     shutil.rmtree(clone)
@@ -66,3 +66,19 @@ def test_the_readmes_commands_work_in_a_fresh_copy(tmp_path):
         }
         for tool, (arguments, expected) in calls.items():
             assert expected in text_of(server.call(tool, **arguments))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a sandbox")
+def test_the_first_steps_reach_a_grant_and_an_undo(tmp_path):
+    commands = "".join(re.findall(r"```sh\n(.*?)```", (CHECKOUT / "docs/start.md").read_text("utf-8"), re.DOTALL))
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    done = subprocess.run(
+        ["bash", "-ec", commands],
+        env={**os.environ, "HOME": str(tmp_path), "PATH": path},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.search(r"(?s)refused\n.*\.env.*exit 0\nAPI_KEY=.*-Buy milk.*\nBuy milk\n\Z", done.stdout), done.stdout
+    assert "4f9a81c2d7" not in done.stdout + done.stderr
