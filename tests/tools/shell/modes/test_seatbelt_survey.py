@@ -10,6 +10,7 @@ if sys.platform == "win32":
 
 from tests.support import open_tools
 from tests.tools.shell.modes.seatbelt_model import Profile
+from tools.shell.access import environment
 from tools.shell.modes import seatbelt
 from tools.shell.posix import connection, selfcheck
 from tools.workspace.watching import inotify
@@ -64,6 +65,20 @@ async def test_a_job_has_a_terminal_and_stops(mac):
     await mac.tools.manage_job(id=job.id, stop=True)
     await job.wait_until_gone(60)
     assert not mac.tools.agent.shell.running()
+
+
+async def test_homebrew_comes_first_and_toolchains_in_library_are_read(mac, tmp_path, monkeypatch):
+    home, homebrew = tmp_path / "home", tmp_path / "homebrew/bin"
+    toolchains = ["Python", "Java/JavaVirtualMachines", "Application Support/fnm"]
+    for folder in (homebrew, *(home / "Library" / name for name in (*toolchains, "Keychains"))):
+        folder.mkdir(parents=True)
+    monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setenv("PATH", "/usr/bin:/bin")
+    monkeypatch.setattr(environment, "_LOCAL_PROGRAMS", (str(homebrew),))
+    search_path = (await mac.run("echo $PATH")).text.splitlines()[-1].split(":")
+    assert search_path.index(str(homebrew)) < search_path.index("/usr/bin")
+    profile = await mac.profile()
+    assert [name for name in (*toolchains, "Keychains") if profile.reads(f"{home}/Library/{name}/a")] == toolchains
 
 
 async def test_a_denied_file_cannot_be_overwritten_or_carried_off_in_its_folder(mac, ws):
