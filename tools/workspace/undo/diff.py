@@ -119,7 +119,7 @@ def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *,
         old, new = old[: 8 * max_bytes], new[: 8 * max_bytes]
     codecs = ["latin-1" if exact else encoding.codec for encoding in encodings]
     sides = [hunks.split_lines(str(data, codec, "replace")) for data, codec in zip((old, new), codecs, strict=True)]
-    diff = _collect(hunks.hunks(sides[0], sides[1], skipped), max_bytes, is_cut)
+    diff = _collect(hunks.hunks(sides[0], sides[1], skipped, is_cut=is_cut), max_bytes, is_cut)
     return diff if diff.text or is_cut or not (before and after) else FileDiff(note="the same text, in other bytes")
 
 

@@ -66,10 +66,15 @@ def _anchors(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
     return run[::-1]
 
 
-def hunks(old: Sequence[str], new: Sequence[str], skipped: int = 0) -> Iterator[str]:
-    """The lines of the diff, each with its LF. Both sides follow `skipped` lines that they share."""
+def hunks(old: Sequence[str], new: Sequence[str], skipped: int = 0, *, is_cut: bool = False) -> Iterator[str]:
+    """The lines of the diff, each with its LF. Both sides follow `skipped` lines that they share.
+
+    If they were cut short, a difference at their very end may come from the cut alone, and is left out.
+    """
     group: list[Replacement] = []
     for replacement in replacements(old, new):
+        if is_cut and group and (replacement[1], replacement[3]) == (len(old), len(new)):
+            break
         if group and replacement[0] - group[-1][1] > 2 * CONTEXT:
             yield from _hunk(old, new, group, skipped)
             group = []

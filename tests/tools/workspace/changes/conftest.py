@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from tests.tools.workspace.changes.support import fill, git
+from tests.tools.workspace.changes.support import fill, git, open_tools
 from tools.workspace.watching import inotify
 
 
@@ -12,6 +12,12 @@ def feed(request, monkeypatch):
     """Ask for it before `tools`."""
     if request.param == "scans":
         monkeypatch.setattr(inotify, "share_of_watches", lambda: 0)
+
+
+@pytest.fixture
+async def tools(ws):
+    async with open_tools(ws) as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -6,12 +6,18 @@ import sys
 import anyio.to_thread
 import pytest
 
+from tests import support
 from tools.base.state import state_folder
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo import undo as undoing
 from tools.workspace.undo.selection import Selection
 
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX modes, links or signals")
+
+
+def open_tools(*folders, **options):
+    """Windows has no sandbox, and runs commands only when told to do without."""
+    return support.open_tools(*folders, **{"sandbox": "none" if sys.platform == "win32" else None, **options})
 
 
 def tree(folder):
@@ -72,6 +78,9 @@ def git(folder, *arguments):
 
 
 async def run(tools, command, **arguments):
+    """A command that is to work under Wine starts with `exec`, since a fork of bash cannot start a program there."""
     result = await tools.run_command(command=command, **arguments)
+    if support.UNDER_WINE and result.text.startswith("exit 127"):
+        pytest.skip(f"this Wine has no program for: {command}")
     assert not result.failed, result
     return result

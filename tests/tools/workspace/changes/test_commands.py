@@ -10,8 +10,18 @@ import threading
 import anyio
 import pytest
 
-from tests.support import cli, open_tools
-from tests.tools.workspace.changes.support import fill, git, history_of, posix, run, stored_bytes, tree, undo
+from tests.support import cli
+from tests.tools.workspace.changes.support import (
+    fill,
+    git,
+    history_of,
+    open_tools,
+    posix,
+    run,
+    stored_bytes,
+    tree,
+    undo,
+)
 from tools.base.errors import ToolError
 from tools.shell import recorder
 from tools.workspace.changes.history import quota

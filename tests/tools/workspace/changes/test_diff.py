@@ -62,6 +62,14 @@ async def test_large_binary_and_wide_files_are_cut_named_or_decoded(tools, ws):
     assert len(diffs["large"].text) <= 1001
 
 
+async def test_a_cut_diff_shows_no_change_that_was_not_made(tools, ws):
+    fill(ws, {"a": "".join(f"line {number}\n" for number in range(5000))})
+    await tools.edit_file(path="a", edits=[{"old": f"line {number}\n", "new": "x\n"} for number in (5, 4999)])
+    with history_of(ws) as history:
+        diff = diff_of(history, files_of(history, history.changes())[0], 1000)
+    assert (diff.is_cut, diff.added, diff.removed) == (True, 1, 1)
+
+
 async def test_doctor_is_told_what_is_covered(tools, ws):
     fill(ws, {"a": "12345", ".env": "x", "node_modules/p": "x"})
     await run(tools, "exec true")
