@@ -53,6 +53,8 @@ def copy_wanted(history: History, roots: Sequence[str], check: Callable[[], None
                     if staged:
                         staged.discard()
             history.quota.enforce(only_cap=True)
+            if len(rows) == _BATCH_FILES:
+                history.database.release_memory()
 
 
 def try_again(history: History) -> bool:

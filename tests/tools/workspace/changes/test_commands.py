@@ -80,8 +80,8 @@ async def test_a_removed_repository_comes_back(repository, ws, sandbox):
 
 
 @pytest.mark.parametrize("command", ["> data.db", "exec mv notes.txt ../moved.txt"])
-async def test_an_ignored_file_and_one_moved_out_come_back(repository, ws, command):
-    fill(ws, {"data.db": os.urandom(3_000_000), "notes.txt": "notes"})
+async def test_an_ignored_file_and_one_moved_out_come_back(ws, command):
+    fill(ws, {".gitignore": "*.db\n", "data.db": os.urandom(3_000_000), "notes.txt": "notes"})
     before = tree(ws)
     async with unconfined(ws) as tools:
         await run(tools, command)

@@ -175,6 +175,15 @@ class Database:
         """When it is first read, so that a server which changes nothing makes no database."""
         self._unsaved_settings[name] = value
 
+    def release_memory(self) -> None:
+        """After work on the whole workspace, whose memory an idle server would otherwise keep."""
+        self.rows("PRAGMA shrink_memory")
+        if sys.platform == "linux":
+            import ctypes
+
+            # Only glibc has it.
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+
     def is_alive(self, owner: str) -> bool:
         return owner == self.owner or is_locked(self.folder / "owners", owner)
 

@@ -96,6 +96,7 @@ class Quota:
         with self._database.reading() as sql:
             if not sql.in_transaction:
                 sql.executescript("PRAGMA incremental_vacuum;")
+        self._database.release_memory()
 
     def _drop_oldest(self, size: float) -> bool:
         """Whole changes, until their files come to `size`."""
