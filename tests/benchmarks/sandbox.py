@@ -30,7 +30,7 @@ from tests.support import StdioServer, text_of
 
 ADDRESS = "127.0.0.2"
 MODES = ("namespaces", "landlock")
-PACKAGES, FILES_IN_A_PACKAGE, TEST_FILES, DOWNLOAD_MIB = 200, 20, 40, 500
+PACKAGES, FILES_IN_A_PACKAGE, TEST_FILES, DOWNLOAD_MIB = 100, 20, 20, 500
 TEST_FILE = """
 import json, socket, subprocess
 import pytest
@@ -128,7 +128,9 @@ def make_rows(served, workspace, plain, secure):
 
 def run_outside(workspace, command):
     variables = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
-    subprocess.run(["bash", "-c", command], cwd=workspace, env=variables, check=True, capture_output=True)
+    subprocess.run(
+        ["bash", "-c", command], cwd=workspace, env=variables, check=True, capture_output=True, start_new_session=True
+    )
 
 
 def run_inside(server, command):
