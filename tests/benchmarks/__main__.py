@@ -1,15 +1,14 @@
 """Times this server beside its peers, over the wire, and prints Markdown tables.
 
     python -m tests.benchmarks                      everything
-    python -m tests.benchmarks read 'edit*' --via stdio --peers filesystem
+    python -m tests.benchmarks read 'later-*' --via stdio --peers filesystem,ripgrep
 
-Needs Linux, Node (22 or newer for the PDF peer), `unshare` and `ip`. Peers are installed on first use; then everything
-runs with no network. Ours has its default settings: sandbox, history and audit log are on. Servers are warmed up, the
-peers for longer, and then take turns. Exits 1 if an answer is wrong, but not for a missed target.
+Needs Linux, Node, git, `unshare` and `ip`. Peers are installed on first use; then everything runs with no network.
+Ours has its default settings: sandbox, snapshots and audit log are on. Servers are warmed up, and then take turns.
+Exits 1 if an answer is wrong.
 """
 
 import argparse
-import contextlib
 import fnmatch
 import os
 import sys
@@ -18,19 +17,11 @@ from pathlib import Path
 
 from tests.benchmarks import machine, tables, timing
 from tests.benchmarks.clients import require
-from tests.benchmarks.inputs import Inputs, search_settings
-from tests.benchmarks.rows import ROWS
+from tests.benchmarks.inputs import LISTED_FOLDER, STANDARD_LIBRARY, Inputs
+from tests.benchmarks.rows import ROWS, SERVERS
 from tests.benchmarks.servers import INTERFACES, PEERS, Launcher, calls_of, install_and_go_offline, scratch_folder
 
 MEMORY = "memory"
-MEMORY_PEERS = ("filesystem", "desktop-commander", "python-sdk")
-OTHERS = {
-    "task_tokens": "tokens for whole tasks",
-    "analyzer": "the analyzer beside its peers",
-    "token_accuracy": "the analyzer against recorded API counts",
-    "http_throughput": "HTTP with many clients",
-    "soak": "many agents for a long time",
-}
 
 
 def parse_arguments():
@@ -44,7 +35,10 @@ def parse_arguments():
     parser.add_argument("rows", nargs="*", metavar="ROW", help="names or globs; default: all")
     for flag, known in (("--via", INTERFACES), ("--peers", PEERS)):
         parser.add_argument(flag, type=_some_of(known), default=list(known), help=f"default: {','.join(known)}")
-    parser.add_argument("--seconds", type=_positive(float), default=0.5, help="of calls, for each server and row")
+    parser.add_argument(
+        "--tree", type=Path, default=STANDARD_LIBRARY, help="a copy is searched; default: this Python's library"
+    )
+    parser.add_argument("--seconds", type=_positive(float), default=1, help="of calls, for each server and row")
     parser.add_argument("--rounds", type=_positive(int), default=5, help="turns that those seconds are split into")
     parser.add_argument("--seed", type=int, default=1, help="of the inputs")
     arguments = parser.parse_args()
@@ -75,90 +69,60 @@ def _positive(kind):
 
 
 def contestants(row, arguments):
-    ours = [name for name in arguments.via if name not in row.without]
-    if row.least_node > int(machine.node_version().partition(".")[0]):
-        return ours
+    ours = [name for name in arguments.via if row.on_every_interface or name == tables.COMPARED]
     return ours + [name for name in row.peers if name in arguments.peers]
 
 
-def measure_calls(rows, launcher, inputs, arguments):
-    """Times rows that share a workspace, on servers that stay up for all of them."""
-    with contextlib.ExitStack() as running:
-        clients, unstarted = {}, {}
-        for name in dict.fromkeys(name for row in rows for name in contestants(row, arguments)):
-            with (failed := timing.Times()).unless_wrong():
-                clients[name] = running.enter_context(launcher.connected(name))
-            if name not in clients:
-                unstarted[name] = failed
-        machine.wait_until_idle([client.process.popen.pid for name, client in clients.items() if name != "cli"])
-        for row in rows:
-            print(row.name, end=" ", file=sys.stderr, flush=True)
-            names = contestants(row, arguments)
-            servers = {name: calls_of(name, clients[name].call) for name in names if name in clients}
-            # Pauses are not calls, so a paced row needs longer for as many samples.
-            seconds = arguments.seconds * (3 if row.pause else 1)
-            times = timing.time_calls(
-                row, servers, inputs, launcher.workspace, rounds=arguments.rounds, seconds=seconds
-            )
-            yield row.name, times | {name: unstarted[name] for name in names if name in unstarted}
-
-
-def measure_new_servers(rows, launcher, inputs, arguments):
-    for row in rows:
-        print(row.name, end=" ", file=sys.stderr, flush=True)
-        names = contestants(row, arguments)
-        if row.case:
-            yield row.name, timing.time_first_calls(row, launcher, names, inputs, rounds=arguments.rounds)
-        else:
-            yield row.name, timing.time_start(launcher, names, rounds=arguments.rounds)
-
-
-def measure_rows(small, inputs, arguments):
+def measure(row, launcher, inputs, arguments):
+    """Each row has servers of its own, since one that is only watching the workspace takes processor time too."""
+    print(row.name, end=" ", file=sys.stderr, flush=True)
+    names, rounds = contestants(row, arguments), arguments.rounds
+    if not row.case:
+        return timing.time_start(launcher, names, rounds=rounds)
+    if row.is_first:
+        return timing.time_first_calls(row, launcher, names, inputs, rounds=rounds)
+    compared = [name for name in names if name in PEERS or name == tables.COMPARED]
     times = {}
-    for setting in dict.fromkeys(row.setting for row in arguments.rows):
-        with contextlib.ExitStack() as stack:
-            workspace = inputs.large_workspace() if setting == "large" else small.workspace
-            flags = ("--config", stack.enter_context(search_settings(small.homes.parent))) if setting == "web" else ()
-            rows = [row for row in arguments.rows if row.setting == setting]
-            measure = measure_new_servers if setting == "new" else measure_calls
-            times.update(measure(rows, Launcher(workspace, small.homes / setting, flags), inputs, arguments))
-    return [(row, times[row.name]) for row in arguments.rows]
+    for group in (compared, *([name] for name in names if name not in compared)):
+        times |= timing.time_calls(row, launcher, group, inputs, rounds=rounds, seconds=arguments.seconds)
+    return times
 
 
 def measure_memory(name, launcher, inputs):
     """With one server at a time, since processes that run the same program split its pages."""
     with launcher.connected(name) as client:
         pid = client.process.popen.pid
-        client.tools()
-        machine.wait_until_idle([pid])
+        timing.settle([client])
         yield (name, "the tool list"), machine.memory_of(pid)
         if name not in PEERS:
             server = calls_of(name, client.call)
-            file = inputs.small.files[0]
-            require(file.tag.upper() in (answer := server.read(f"{inputs.small.path}/{file.path}")), answer)
-            require(file.path in (answer := server.glob(".", file.path)), answer)
-            require("hi" in (answer := server.run("echo hi")).splitlines(), answer)
+            file = inputs.listed[0]
+            require("ABCMeta" in (answer := server.read("abc.py")), answer)
+            require("abc.py" in (answer := server.grep("^class ABC\\(")), answer)
+            require(file in (answer := server.run(f"ls {LISTED_FOLDER}/{file}")), answer)
             machine.wait_until_idle([pid])
             yield (name, "a read, a search and a command"), machine.memory_of(pid)
 
 
 def main():
     arguments = parse_arguments()
-    weighed = [name for name in arguments.via if name in ("stdio", "http")]
-    weighed = weighed + [name for name in MEMORY_PEERS if name in arguments.peers] if arguments.memory else []
+    weighed = [name for name in arguments.via if name == tables.COMPARED]
+    weighed = weighed + [name for name in SERVERS if name in arguments.peers] if arguments.memory else []
     entered = {*weighed, *(name for row in arguments.rows for name in contestants(row, arguments))}
     used_peers = [name for name in PEERS if name in entered]
     install_and_go_offline(used_peers)
 
     began, load = time.monotonic(), os.getloadavg()[0]
-    inputs, memories = Inputs(arguments.seed), {}
+    inputs, memories = Inputs(arguments.seed, arguments.tree), {}
     with scratch_folder() as scratch:
-        small = Launcher(inputs.small_workspace(scratch), scratch / "homes")
-        results = measure_rows(small, inputs, arguments)
+        project, results = Launcher(inputs.project(scratch), scratch / "homes"), []
+        for row in arguments.rows:
+            launcher = Launcher(inputs.tree.workspace, project.homes) if row.in_tree else project
+            results.append((row, measure(row, launcher, inputs, arguments)))
         outcomes = {(row.name, name): outcome for row, times in results for name, outcome in times.items()}
         for name in weighed:
             with outcomes.setdefault((MEMORY, name), timing.Times()).unless_wrong():
-                memories.update(measure_memory(name, small, inputs))
+                memories.update(measure_memory(name, project, inputs))
         hardware = machine.describe(scratch)
     print(file=sys.stderr)
 
@@ -168,23 +132,17 @@ def main():
         for (row, name), outcome in outcomes.items()
         if outcome.failure is not None
     ]
-    others = [
-        f"- `python -m tests.benchmarks.{name}`: {subject}"
-        for name, subject in OTHERS.items()
-        if Path(__file__).with_name(f"{name}.py").exists()
-    ]
     sections = [
         f"{hardware}. Peers: {pins}. Seed {arguments.seed}, {arguments.rounds} rounds, "
         f"{time.monotonic() - began:.0f} s in all; the load was {load:.1f} at the start.",
+        f"The searched tree: {inputs.tree.describe()}." if any(row.in_tree for row in arguments.rows) else "",
         tables.LEGEND if results else "",
-        tables.against_peers(results, arguments.via),
+        tables.against_peers(results),
         tables.by_interface(results, arguments.via),
         tables.idle_memory(memories),
         "\n".join(failures),
     ]
     print("\n\n".join(filter(None, sections)))
-    if len(arguments.rows) == len(ROWS):
-        print("\nThe other benchmarks:", *others, sep="\n", file=sys.stderr)
     return 1 if failures else 0
 
 

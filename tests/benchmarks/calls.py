@@ -1,15 +1,51 @@
-"""Each server's best calls for each kind of work. A method returns the text that its last call gave."""
+"""Each contestant's best calls for each kind of work. A method returns the text that its last call gave.
+
+Where a server has no tool for the work, it uses its shell.
+"""
 
 import re
 import shlex
 import time
 
 from tests.benchmarks.clients import PATIENCE_SECONDS, require
+from tests.benchmarks.inputs import RIPGREP
 
 
 class Calls:
     def __init__(self, call):
         self.call = call
+
+    def edit_all(self, edits):
+        for path, old, new in edits:
+            self.edit(path, old, new)
+
+
+class Shell(Calls):
+    """What can be done with `run` alone. A prompt lives in tmux, which is what a model chose when it had no other."""
+
+    def lines(self, path, first, count):
+        return self.run(f"sed -n {first},{first + count - 1}p {shlex.quote(path)}")
+
+    def grep(self, text):
+        return self.run(f"grep -rnI {shlex.quote(text)} .")
+
+    def glob(self, pattern):
+        return self.run(f"find . -name {shlex.quote(pattern)}")
+
+    def open_prompt(self, command):
+        return self.run(f"tmux new -d {shlex.quote(command)}; sleep 2; tmux capturep -pJ|grep .")
+
+    def type(self, lines, *, then_quit=False):
+        keys = " ".join(f"{shlex.quote(line)} Enter" for line in lines)
+        # The screen still holds the earlier answers, and they need not be paid for twice.
+        look = f"tmux send {keys}; sleep 1; tmux capturep -pJ|grep .|tail -{3 * len(lines)}"
+        return self.run(f"{look}; tmux kill-server" if then_quit else look)
+
+    def start_server(self, command):
+        self._server = re.search(r"\d+", self.run(f"{command} >/dev/null 2>&1 & echo $!; sleep 2"))[0]
+
+    def stop_server(self):
+        self.run(f"kill {self._server}")
 
 
 class Ours(Calls):
@@ -19,49 +55,39 @@ class Ours(Calls):
     def lines(self, path, first, count):
         return self.call("read_file", path=path, **({"offset": first} if first > 1 else {}), limit=count)
 
-    def tail(self, path, count):
-        return self.call("read_file", path=path, offset=-count)
-
     def write(self, path, content):
         return self.call("write_file", path=path, content=content)
 
     def edit(self, path, old, new):
         return self.call("edit_file", path=path, old=old, new=new)
 
-    def move(self, path, to):
-        return self.call("move_file", path=path, to=to)
+    def edit_all(self, edits):
+        return self.call("edit_file", edits=[{"path": path, "old": old, "new": new} for path, old, new in edits])
 
     def list_sizes(self, path):
         return self.call("list_files", path=path)
 
-    def glob(self, path, pattern):
-        return self.call("search_files", pattern=pattern, **self._under(path))
+    def glob(self, pattern):
+        return self.call("search_files", pattern=pattern)
 
-    def grep(self, path, text):
-        return self.call("search_files", text=text, **self._under(path))
-
-    def count_types(self, path):
-        return self.call("count_file_types", path=path, recursive=True)
-
-    def now(self, zone):
-        return self.call("current_time", timezone=zone)
+    def grep(self, text):
+        return self.call("search_files", text=text)
 
     def run(self, command):
         return self.call("run_command", command=command)
 
-    def converse(self, command, line):
-        job = re.match(r"job (\w+)", started := self.call("run_command", command=command, background=True))
-        require(job, started)
-        answer = _poll(self.call("manage_job", id=job[1], input=f"{line}\n"), line, self.call, "manage_job", id=job[1])
-        self.call("manage_job", id=job[1], stop=True)
-        return answer
+    def open_prompt(self, command):
+        started = self.call("run_command", command=command, background=True)
+        self._job = _found(r"job (\w+) started", started)
+        return started
 
-    def search_web(self, query):
-        return self.call("search_web", query=query)
+    def type(self, lines, *, then_quit=False):
+        return self.call("manage_job", id=self._job, input="\n".join([*lines, "q"] if then_quit else lines))
 
-    @staticmethod
-    def _under(path):
-        return {} if path == "." else {"path": path}
+    start_server = open_prompt
+
+    def stop_server(self):
+        self.call("manage_job", id=self._job, stop=True)
 
 
 class Filesystem(Calls):
@@ -72,101 +98,97 @@ class Filesystem(Calls):
         require(first == 1, "it has no offset")
         return self.call("read_text_file", path=path, head=count)
 
-    def tail(self, path, count):
-        # It counts the nothing after the last line end as a line.
-        return self.call("read_text_file", path=path, tail=count + 1)
-
     def write(self, path, content):
         return self.call("write_file", path=path, content=content)
 
     def edit(self, path, old, new):
         return self.call("edit_file", path=path, edits=[{"oldText": old, "newText": new}])
 
-    def move(self, path, to):
-        return self.call("move_file", source=path, destination=to)
-
     def list_sizes(self, path):
         return self.call("list_directory_with_sizes", path=path)
 
-    def glob(self, path, pattern):
-        return self.call("search_files", path=path, pattern=f"**/{pattern}")
+    def glob(self, pattern):
+        return self.call("search_files", path=".", pattern=f"**/{pattern}")
 
 
-class Commands(Calls):
+class Commands(Shell):
     def run(self, command):
         return self.call("run_command", command=command)
 
+
+class ClaudeCode(Shell):
+    """`claude mcp serve`. Its answers are JSON, and it lists no tool for searching."""
+
+    def run(self, command):
+        return self.call("Bash", command=command)
+
     def lines(self, path, first, count):
-        return self.run(f"sed -n {first},{first + count - 1}p {shlex.quote(path)}")
+        return self.call("Read", file_path=path, **({"offset": first} if first > 1 else {}), limit=count)
 
-    def grep(self, path, text):
-        return self.run(f"grep -rnI {shlex.quote(text)} {shlex.quote(path)}")
-
-    def count_types(self, path):
-        tally = "awk -F. '{n[tolower($NF)]++} END {for (e in n) print n[e], \".\" e}'"
-        return self.run(f"find {shlex.quote(path)} -type f | {tally} | sort -rn")
+    def edit(self, path, old, new):
+        return self.call("Edit", file_path=path, old_string=old, new_string=new)
 
 
 class DesktopCommander(Calls):
     # With bash it starts a login shell for each command, which would time this machine's profile.
     SHELL = "/bin/sh"
 
-    def read(self, path):
-        return self.call("read_file", path=path)
-
     def lines(self, path, first, count):
         return self.call("read_file", path=path, **({"offset": first - 1} if first > 1 else {}), length=count)
-
-    def tail(self, path, count):
-        return self.call("read_file", path=path, offset=-count)
-
-    def write(self, path, content):
-        return self.call("write_file", path=path, content=content, mode="rewrite")
 
     def edit(self, path, old, new):
         return self.call("edit_block", file_path=path, old_string=old, new_string=new)
 
-    def move(self, path, to):
-        return self.call("move_file", source=path, destination=to)
+    def glob(self, pattern):
+        return self._search(path=".", pattern=pattern, maxResults=50)
 
-    def glob(self, path, pattern):
-        return self._search(path=path, pattern=pattern, maxResults=50)
-
-    def grep(self, path, text):
-        return self._search(path=path, pattern=text, searchType="content", ignoreCase=False, contextLines=0)
+    def grep(self, text):
+        return self._search(path=".", pattern=text, searchType="content", ignoreCase=False, contextLines=0)
 
     def run(self, command):
         started = self.call("start_process", command=command, timeout_ms=30_000, shell=self.SHELL)
         require("has finished" in started, started)
         return started
 
-    def converse(self, command, line):
-        started = self.call("start_process", command=command, timeout_ms=1, shell=self.SHELL)
-        require(found := re.search(r"PID (\d+)", started), started)
-        pid = int(found[1])
-        self.call("interact_with_process", pid=pid, input=line, wait_for_prompt=False)
-        answer = _poll("", line, self.call, "read_process_output", pid=pid, timeout_ms=1)
-        self.call("force_terminate", pid=pid)
-        return answer
+    def open_prompt(self, command):
+        started = self.call("start_process", command=command, timeout_ms=2000, shell=self.SHELL)
+        self._pid = int(_found(r"PID (\d+)", started))
+        return started
+
+    def type(self, lines, *, then_quit=False):
+        typed = "\n".join([*lines, "q"] if then_quit else lines)
+        return self.call("interact_with_process", pid=self._pid, input=typed, timeout_ms=2000)
+
+    start_server = open_prompt
+
+    def stop_server(self):
+        self.call("force_terminate", pid=self._pid)
 
     def _search(self, **arguments):
         """Its first answer holds ten results at most, and comes while the search is still running."""
-        started = self.call("start_search", **arguments)
-        if "Status: COMPLETED" in started and " more results\n" not in started:
-            return started
-        require(session := re.search(r"search_\w+", started), started)
-        return _poll("", "Status: COMPLETED", self.call, "get_more_search_results", sessionId=session[0])
+        answer = self.call("start_search", **arguments)
+        if "Status: COMPLETED" in answer and " more results\n" not in answer:
+            return answer
+        session, deadline = _found(r"(search_\w+)", answer), time.monotonic() + PATIENCE_SECONDS
+        while "Status: COMPLETED" not in (answer := self.call("get_more_search_results", sessionId=session)):
+            require(time.monotonic() < deadline, answer)
+            time.sleep(0.01)
+        return answer
 
 
-class Time(Calls):
-    def now(self, zone):
-        return self.call("get_current_time", timezone=zone)
+class Bare(Calls):
+    """No server: the program itself, unconfined."""
+
+    def run(self, command):
+        return self.call("bash", "-c", command)
+
+    def grep(self, text):
+        return self.call(RIPGREP, "-n", "-e", text)
+
+    def glob(self, pattern):
+        return self.call(RIPGREP, "--files", "-g", pattern)
 
 
-def _poll(answer, awaited, call, tool, **arguments):
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while awaited not in answer and awaited not in (answer := call(tool, **arguments)):
-        require(time.monotonic() < deadline, answer)
-        # Short beside the work, and long enough to leave it the processor.
-        time.sleep(0.002)
-    return answer
+def _found(regex, answer):
+    require(found := re.search(regex, answer), answer)
+    return found[1]

@@ -179,25 +179,35 @@ class HttpClient(McpClient):
         return from_json(body)
 
 
-class CliClient:
-    """`workspace-tools call`: a new process for each call."""
+class ProgramClient:
+    """No server: each call runs a program."""
 
-    def __init__(self, command, *, cwd, env):
-        self._command = command
-        self._options = {"cwd": cwd, "env": env, "stdin": subprocess.DEVNULL, "encoding": "utf-8"}
+    def __init__(self, *, cwd, env):
+        self._options = {"cwd": cwd, "env": env, "stdin": subprocess.DEVNULL, "encoding": "utf-8", "errors": "replace"}
 
     def connect(self):
         """There is nothing to connect to."""
+
+    def call(self, *command):
+        # No timeout: with one, subprocess waits by sleeping in steps, which would count as the command's time.
+        done = subprocess.run(command, capture_output=True, check=False, **self._options)
+        require(done.returncode == 0, done.stdout + done.stderr)
+        return done.stdout + done.stderr
+
+    def close(self):
+        """Nothing outlives a call."""
+
+
+class CliClient(ProgramClient):
+    """`workspace-tools call`."""
+
+    def __init__(self, command, **options):
+        super().__init__(**options)
+        self._command = command
 
     def call(self, tool, /, **arguments):
         pairs = [
             f"{name}={value if isinstance(value, str) else to_json(value).decode()}"
             for name, value in arguments.items()
         ]
-        # No timeout: with one, subprocess waits by sleeping in steps, which would count as the command's time.
-        done = subprocess.run([*self._command, tool, *pairs], capture_output=True, check=False, **self._options)
-        require(done.returncode == 0, done.stdout + done.stderr)
-        return done.stdout + done.stderr
-
-    def close(self):
-        """Nothing outlives a call."""
+        return super().call(*self._command, tool, *pairs)

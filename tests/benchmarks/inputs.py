@@ -1,28 +1,22 @@
-"""Seeded inputs. The same seed gives the same files on every machine."""
+"""The two workspaces, which are copies of real trees, and seeded text for the files that are read and written."""
 
-import contextlib
-import json
 import random
-import threading
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
 from functools import cached_property
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from typing import NamedTuple
-from urllib.parse import parse_qs, urlsplit
+from pathlib import Path
 
 from tests.benchmarks import peers
 
-FORMAT = 1
-EXTENSIONS = ("py", "py", "py", "js", "js", "md", "txt", "c", "h", "json")
-# How many files of a tree share one tag. All of them fit in one answer.
-MATCHES = 20
-LOG_LINES = 1_000_000
-
-
-class File(NamedTuple):
-    path: str
-    size: int
-    tag: str
-    """Is in its name, and in capitals on one of its lines."""
+STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+RIPGREP = Path(sys.executable).with_name("rg")
+LISTED_FOLDER = "folder"
+# All of them fit in one of our answers. With more, ours would stop early and ripgrep would not.
+MOST_HITS = 30
+_INSTALLED = ("__pycache__", "site-packages", ".git")
 
 
 class Text:
@@ -35,9 +29,6 @@ class Text:
 
     def word(self, length):
         return "".join(self.random.choices("abcdefghiklmnoprstuvw", k=length))
-
-    def words(self, count):
-        return " ".join(self.random.choices(self._words, k=count))
 
     def of_size(self, size):
         """Whole lines, `size` characters in all."""
@@ -52,95 +43,93 @@ class Text:
 
     def _line(self):
         name, function, argument, value = self.random.choices(self._words, k=4)
-        remark = "  # größer, 更大" if self.random.random() < 0.01 else ""
+        remark = "  # größer, déjà vu" if self.random.random() < 0.01 else ""
         return f'{"    " * self.random.randint(0, 3)}{name} = {function}({argument}, "{value}"){remark}\n'
 
 
 class Tree:
-    """`count` files of up to `largest` characters, in the folders that `folder_of` names."""
+    """A large tree to search. Plain ripgrep says what a search in it has to find."""
 
-    def __init__(self, path, count, largest, seed, folder_of=lambda number: ""):
-        self.path, self.count = path, count
-        self._largest, self._seed, self._folder_of = largest, seed, folder_of
+    def __init__(self, source, seed):
+        self._source = source.resolve()
+        self._random = random.Random(seed)
+
+    @cached_property
+    def workspace(self):
+        """Slow to copy, and only read, so it is kept between runs."""
+
+        def copy(folder):
+            shutil.copytree(self._source, folder / "tree", symlinks=True, ignore=shutil.ignore_patterns(*_INSTALLED))
+            # ripgrep follows .gitignore files only in a repository.
+            git(folder / "tree", "init")
+
+        return peers.cached("tree", [f"a copy of {self._source}"], copy) / "tree"
 
     @cached_property
     def files(self):
-        text = Text(self._seed)
-        tags = set()
-        while len(tags) < self.count // MATCHES:
-            tags.add(f"z{text.word(3)}")
-        tagged = sorted(tags) * MATCHES
-        text.random.shuffle(tagged)
-        return [
-            File(
-                f"{self._folder_of(number)}{tag}{number}.{text.random.choice(EXTENSIONS)}",
-                text.random.randint(100, self._largest),
-                tag,
-            )
-            for number, tag in enumerate(tagged)
-        ]
+        return sorted(self._ripgrep("--files"))
 
-    def write(self, workspace):
-        text = Text(self._seed)
-        for file in self.files:
-            path = workspace / self.path / file.path
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(text.around(f"{file.tag.upper()} = 1\n", file.size), encoding="utf-8")
+    def rare_text(self, regex_of):
+        """A regex made from the name of a random function, and the `path:line:` of each of its few hits."""
+        for path in self._shuffled_sources():
+            names = re.findall(r"^\s*def ([a-z_]{12,})\(", (self.workspace / path).read_text("latin-1"), re.MULTILINE)
+            if names:
+                regex = regex_of(self._random.choice(names))
+                if 0 < len(hits := self._ripgrep("-n", "-e", regex)) <= MOST_HITS:
+                    return regex, [re.match(r".*?:\d+:", hit)[0] for hit in hits]
+        sys.exit(f"{self._source} has no rare Python function to search for.")
+
+    def rare_glob(self):
+        """A glob made from the name of a random file, and the few files that it matches."""
+        for path in self._shuffled_sources():
+            stem = Path(path).stem
+            matches = [file for file in self.files if file.rpartition("/")[2].startswith(stem)]
+            if len(stem) >= 8 and len(matches) <= MOST_HITS:
+                return f"{stem}*", matches
+        sys.exit(f"{self._source} has no rare Python file to search for.")
+
+    def describe(self):
+        size = sum((self.workspace / file).stat().st_size for file in self.files)
+        return f"{len(self.files):,} files, {size / 1e6:,.0f} MB"
+
+    def _shuffled_sources(self):
+        sources = [file for file in self.files if file.endswith(".py")]
+        return self._random.sample(sources, len(sources))
+
+    def _ripgrep(self, *arguments):
+        options = {"cwd": self.workspace, "stdin": subprocess.DEVNULL, "encoding": "utf-8", "errors": "replace"}
+        found = subprocess.run([RIPGREP, "--no-config", *arguments], stdout=subprocess.PIPE, check=False, **options)
+        return found.stdout.split("\n")[:-1]
 
 
 class Inputs:
-    def __init__(self, seed):
-        self.seed = seed
+    def __init__(self, seed, tree):
         self.text = Text(seed)
-        self.small = Tree("folder", 400, 8000, seed)
-        self.wide = Tree("wide", 5000, 500, seed)
-        self.large = Tree("tree", 30_000, 4000, seed, lambda n: f"pkg{n // 1000}/mod{n // 100 % 10}/part{n // 25 % 4}/")
+        self.tree = Tree(tree, seed)
+        self.listed = [f"{self.text.word(4)}{number}.py" for number in range(400)]
 
-    def small_workspace(self, scratch):
-        self.small.write(workspace := scratch / "workspace")
+    def project(self, scratch):
+        """A git repository of this Python's standard library, without its tests, and a folder of 400 files."""
+        left_out = shutil.ignore_patterns(*_INSTALLED, "test", "config-*", "lib-dynload")
+        workspace = shutil.copytree(STANDARD_LIBRARY, scratch / "project", ignore=left_out)
+        (workspace / LISTED_FOLDER).mkdir()
+        for name in self.listed:
+            content = self.text.of_size(self.text.random.randint(100, 8000))
+            (workspace / LISTED_FOLDER / name).write_text(content, encoding="utf-8")
+        commit_all(workspace)
         return workspace
 
-    def large_workspace(self):
-        """Slow to make, and only read, so it is kept between runs."""
 
-        def write(folder):
-            self.large.write(folder / "workspace")
-            self.wide.write(folder / "workspace")
-            (folder / "workspace" / "big.log").write_text("".join(map(log_line, range(1, LOG_LINES + 1))))
-
-        return peers.cached("inputs", [f"inputs of format {FORMAT}", f"seed {self.seed}"], write) / "workspace"
-
-
-def log_line(number):
-    return f"{number:07} INFO request served in {number * 7919 % 1000:03} ms by worker {number % 16:02}\n"
+def commit_all(folder):
+    """Makes `folder` a repository with one commit, on the branch `work`."""
+    git(folder, "init", "-b", "work")
+    git(folder, "config", "user.name", "Benchmark")
+    git(folder, "config", "user.email", "benchmark@example.org")
+    git(folder, "add", "-A")
+    git(folder, "commit", "-m", "Import")
 
 
-class _Searxng(BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-    disable_nagle_algorithm = True
-
-    def do_GET(self):
-        query = parse_qs(urlsplit(self.path).query)["q"][0]
-        hits = [{"title": f"{query} {n}", "url": f"https://example.org/{n}", "content": query * 9} for n in range(20)]
-        body = json.dumps({"query": query, "results": hits, "unresponsive_engines": []}).encode()
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.send_header("Content-Length", str(len(body)))
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *_):
-        """Requests are not news."""
-
-
-@contextlib.contextmanager
-def search_settings(folder):
-    """A settings file whose search back end is a stand-in for SearXNG on loopback."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), _Searxng) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        settings = folder / "settings.yaml"
-        settings.write_text(json.dumps({"search": {"searxng_url": f"http://127.0.0.1:{server.server_port}"}}))
-        try:
-            yield settings
-        finally:
-            server.shutdown()
+def git(folder, *arguments):
+    env = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_NOSYSTEM": "1"}
+    command = [peers.program("git"), "-C", folder, *arguments]
+    return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout

@@ -5,18 +5,20 @@ import socket
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from tests import official_clients
 from tests.benchmarks import calls, peers
-from tests.benchmarks.clients import CliClient, HttpClient, Process, StdioClient, require
+from tests.benchmarks.clients import CliClient, HttpClient, Process, ProgramClient, StdioClient, require
 
 OURS = [sys.executable, "-I", "-m", "server"]
 INTERFACES = {
-    "stdio": "stdio, old era",
-    "stdio-new": "stdio, new era",
-    "http": "HTTP, old era",
-    "http-new": "HTTP, new era",
+    "stdio": "stdio, 2025-11-25",
+    "stdio-new": "stdio, 2026-07-28",
+    "http": "HTTP, 2025-11-25",
+    "http-new": "HTTP, 2026-07-28",
     "cli": "CLI",
 }
 
@@ -25,41 +27,73 @@ INTERFACES = {
 class Peer:
     title: str
     calls: type
+    install: Callable | None = None
+    """Returns the command that starts the server. A plain program has none."""
     pin: str = ""
-    program: str = ""
+    env: dict = field(default_factory=dict)
+    calls_home: bool = False
 
-    def command(self, name):
-        """Installs the peer if need be."""
-        if not self.pin:
-            return [sys.executable, "-I", Path(__file__).with_name("one_tool_server.py")]
-        if "==" in self.pin:
-            return [peers.python_packages(name, self.pin) / self.program]
-        return [peers.program("node"), peers.npm_packages(name, self.pin) / ".bin" / self.program]
+
+def _from_npm(name, title, calls, pin, program, *flags, **more):
+    def install():
+        return [peers.program("node"), peers.npm_packages(name, pin) / ".bin" / program, *flags]
+
+    return {name: Peer(title, calls, install, pin, **more)}
+
+
+def _install_claude_code():
+    peers.npm_packages("claude-code", official_clients.CLAUDE_CODE)
+    return [official_clients.claude_program(), "mcp", "serve"]
 
 
 PEERS = {
-    "filesystem": Peer(
+    "bash": Peer("`bash -c`", calls.Bare),
+    "ripgrep": Peer("ripgrep", calls.Bare),
+    **_from_npm(
+        "filesystem",
         "Official filesystem",
         calls.Filesystem,
         "@modelcontextprotocol/server-filesystem@2026.8.31",
         "mcp-server-filesystem",
+        ".",
     ),
-    "desktop-commander": Peer(
-        "Desktop Commander", calls.DesktopCommander, "@wonderwhy-er/desktop-commander@0.3.5", "desktop-commander"
+    # Failed attempts to report would slow it, and onboarding would lengthen its answers.
+    **_from_npm(
+        "desktop-commander",
+        "Desktop Commander",
+        calls.DesktopCommander,
+        "@wonderwhy-er/desktop-commander@0.3.5",
+        "desktop-commander",
+        "--no-onboarding",
+        env={"DESKTOP_COMMANDER_DISABLE_TELEMETRY": "1"},
+        calls_home=True,
     ),
-    "commands": Peer("mcp-server-commands", calls.Commands, "mcp-server-commands@0.5.0", "mcp-server-commands"),
-    "time": Peer("mcp-server-time", calls.Time, "mcp-server-time==2026.10.19", "mcp-server-time"),
-    "python-sdk": Peer("One tool on the Python SDK", calls.Calls),
+    **_from_npm("commands", "mcp-server-commands", calls.Commands, "mcp-server-commands@0.5.0", "mcp-server-commands"),
+    "claude": Peer(
+        "`claude mcp serve`",
+        calls.ClaudeCode,
+        _install_claude_code,
+        official_clients.CLAUDE_CODE,
+        env={"CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+        calls_home=True,
+    ),
+    "python-sdk": Peer(
+        "One tool on the Python SDK",
+        calls.Calls,
+        lambda: [sys.executable, "-I", Path(__file__).with_name("one_tool_server.py")],
+    ),
 }
 
 
 def install_and_go_offline(names):
     """Restarts the program with no network. Where that cannot be had, only the peers that need none may run."""
     for name in names:
-        PEERS[name].command(name)
+        if PEERS[name].install:
+            PEERS[name].install()
     if not peers.go_offline():
         print("No network namespace can be had here, so the servers run with the network on.", file=sys.stderr)
-        _refuse_telemetry(names)
+        for name in names:
+            _refuse_telemetry(PEERS[name])
 
 
 def calls_of(name, call):
@@ -80,31 +114,25 @@ class Launcher:
 
     workspace: Path
     homes: Path
-    our_flags: tuple = ()
-    programs: Path | None = None
-    """A folder to put first on PATH."""
+    env: dict = field(default_factory=dict)
+    """Replaces parts of the scratch environment."""
 
     def prepare(self, name):
         """A function that starts the contestant and returns its client, not yet connected."""
         home = self.homes / name
-        env = peers.scratch_environment(home)
-        if self.programs:
-            env["PATH"] = f"{self.programs}:{env['PATH']}"
+        env = peers.scratch_environment(home) | self.env
         options = {"cwd": self.workspace, "env": env, "log": home / "stderr.log"}
-        if name in PEERS:
-            command = PEERS[name].command(name)
-            if name == "filesystem":
-                command.append(self.workspace)
-            if name == "desktop-commander":
-                _refuse_telemetry([name])
-                # Failed attempts to report would slow it, and onboarding would lengthen its answers.
-                env["DESKTOP_COMMANDER_DISABLE_TELEMETRY"] = "1"
-                command.append("--no-onboarding")
+        if peer := PEERS.get(name):
+            if not peer.install:
+                return lambda: ProgramClient(cwd=self.workspace, env=env)
+            _refuse_telemetry(peer)
+            env |= {"TMPDIR": str(home), **peer.env}
+            command = peer.install()
             return lambda: StdioClient(Process(command, **options), "old")
         if name == "cli":
-            return lambda: CliClient([*OURS, "call", *self.our_flags, self.workspace], cwd=self.workspace, env=env)
+            return lambda: CliClient([*OURS, "call", self.workspace], cwd=self.workspace, env=env)
         era = "new" if name.endswith("-new") else "old"
-        serve = [*OURS, "serve", self.workspace, *self.our_flags]
+        serve = [*OURS, "serve", self.workspace]
         if name.startswith("stdio"):
             return lambda: StdioClient(Process(serve, **options), era)
         minted = subprocess.run([*OURS, "key", name, self.workspace], env=env, capture_output=True, text=True)
@@ -119,9 +147,9 @@ class Launcher:
             yield client
 
 
-def _refuse_telemetry(names):
-    if "desktop-commander" in names and not peers.is_offline():
-        sys.exit("Desktop Commander calls home, so it runs only under `unshare -n`. Choose the others with --peers.")
+def _refuse_telemetry(peer):
+    if peer.calls_home and not peers.is_offline():
+        sys.exit(f"{peer.title} calls home, so it runs only under `unshare -n`. Choose the others with --peers.")
 
 
 def _free_port():

@@ -2,79 +2,55 @@
 
 from tests.benchmarks.servers import INTERFACES, PEERS
 
-IDLE_MEGABYTES = 100
-# The peers speak only stdio, so that is where they are compared.
-COMPARED = ("stdio", "stdio-new")
-LEGEND = (
-    "Times are milliseconds at the client: the median, then the 99th percentile in brackets. "
-    "† marks under 100 calls, where that is the slowest one."
-)
+# The peers speak only this, so it is where they are compared.
+COMPARED = "stdio"
+LEGEND = "Median milliseconds at the client. In brackets is the peer's time over ours; bold marks a faster peer."
 
 
 def table(header, rows):
     return "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in (header, ["---"] * len(header), *rows))
 
 
-def against_peers(results, interfaces):
+def against_peers(results):
     """`results` pairs each row with its contestants' times."""
-    compared = [name for name in COMPARED if name in interfaces]
-    header = ["Work", "Peer", "Peer's time"]
-    for name in compared:
-        header += [f"Ours, {INTERFACES[name]}", "Peer's over ours"]
-    lines = []
-    for row, times in results:
-        for peer in (name for name in row.peers if name in times):
-            cells, ratios = [row.title, PEERS[peer].title, _time(times[peer])], {}
-            for name in compared:
-                ours, theirs = times[name], times[peer]
-                ratios[name] = theirs.median / ours.median if ours.seconds and theirs.seconds else None
-                cells += [_time(ours), _digits(ratios[name]) if ratios[name] else ""]
-            lines.append([*cells, row.peers[peer] or "", _verdict(ratios, row.peers[peer])])
-    return table([*header, "Target", "Result"], lines) if compared and lines else ""
+    lines = [
+        [row.title, _time(ours), "; ".join(_peer(name, times[name], ours) for name in row.peers if name in times)]
+        for row, times in results
+        if (ours := times.get(COMPARED))
+    ]
+    return table(["Work", "Ours", "Peers"], lines) if lines else ""
 
 
 def by_interface(results, interfaces):
-    lines = [[row.title, *(_time(times.get(name)) for name in interfaces)] for row, times in results]
+    lines = [
+        [row.title, *(_time(times[name]) for name in interfaces)] for row, times in results if row.on_every_interface
+    ]
     return table(["Work", *(INTERFACES[name] for name in interfaces)], lines) if lines else ""
 
 
 def idle_memory(memories):
-    lines = []
-    for (name, moment), memory in memories.items():
-        met = max(memory.resident, memory.proportional) < IDLE_MEGABYTES
-        judged = ["", ""] if name in PEERS else [f"under {IDLE_MEGABYTES}", verdict(met)]
-        figures = [f"{memory.resident:.0f}", f"{memory.proportional:.0f}", memory.processes]
-        lines.append([title_of(name), moment, *figures, *judged])
-    header = ["Idle server", "After", "RSS, MB", "PSS with its helpers, MB", "Processes", "Target", "Result"]
-    return table(header, lines) if lines else ""
+    lines = [
+        [title_of(name), moment, f"{memory.resident:.0f}", f"{memory.proportional:.0f}", memory.processes]
+        for (name, moment), memory in memories.items()
+    ]
+    return table(["Idle server", "After", "RSS, MB", "PSS with its helpers, MB", "Processes"], lines) if lines else ""
 
 
 def title_of(name):
     return PEERS[name].title if name in PEERS else f"Ours, {INTERFACES[name]}"
 
 
-def verdict(met):
-    return "met" if met else "**missed**"
-
-
-def _verdict(ratios, target):
-    if None in ratios.values():
-        return "**not measured**"
-    if target is None:
-        return "peer is faster" if any(ratio < 1 for ratio in ratios.values()) else ""
-    missed = [name for name, ratio in ratios.items() if ratio < target]
-    if 0 < len(missed) < len(ratios):
-        return f"{verdict(False)} on {INTERFACES[missed[0]]}"
-    return verdict(not missed)
+def _peer(name, theirs, ours):
+    cell = f"{PEERS[name].title} {_time(theirs)}"
+    if not (theirs.seconds and ours.seconds):
+        return cell
+    cell = f"{cell} ({_digits(theirs.median / ours.median)})"
+    return f"**{cell}**" if theirs.median < ours.median else cell
 
 
 def _time(times):
-    if times is None:
-        return "n/a"
-    if times.failure is not None:
-        return "**failed**"
-    return f"{_digits(times.median * 1000)} ({_digits(times.p99 * 1000)}{'†' if len(times.seconds) < 100 else ''})"
+    return "failed" if times.failure is not None else _digits(times.median * 1000)
 
 
 def _digits(number):
-    return f"{number:,.{2 if number < 10 else 1 if number < 100 else 0}f}"
+    return f"{number:,.{2 if number < 1 else 1 if number < 100 else 0}f}"

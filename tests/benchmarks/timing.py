@@ -3,20 +3,19 @@
 import contextlib
 import gc
 import itertools
-import math
 import statistics
 import time
 from dataclasses import dataclass, field
 from functools import partial
 
 from tests.benchmarks import machine
-from tests.benchmarks.clients import WrongAnswer, require
-from tests.benchmarks.rows import FIRST_CALLS, Place
+from tests.benchmarks.clients import McpClient, WrongAnswer, require
+from tests.benchmarks.rows import Place
 from tests.benchmarks.servers import PEERS, calls_of
 
 # Calls and seconds. Node compiles as it goes, and a read gets about five times faster over its first 2,000 calls.
 PEERS_WARM_UP = (2000, 1.5)
-OUR_WARM_UP = (200, 0.1)
+OUR_WARM_UP = (200, 1.5)
 CLI_WARM_UP = (1, 0)
 MOST_CALLS_A_ROUND = 1000
 FAILURES = (WrongAnswer, OSError)
@@ -33,10 +32,6 @@ class Times:
     def median(self):
         return statistics.median(self.seconds)
 
-    @property
-    def p99(self):
-        return sorted(self.seconds)[math.ceil(len(self.seconds) * 0.99) - 1]
-
     @contextlib.contextmanager
     def unless_wrong(self):
         try:
@@ -45,30 +40,42 @@ class Times:
             self.seconds, self.failure = [], str(error)
 
 
-def time_calls(row, servers, inputs, workspace, *, rounds, seconds):
-    """`servers` maps names to their calls. Each is warmed up, then timed for about `seconds`, at least once a round."""
-    batch = _batches(row, inputs, workspace)
-    times = {name: Times() for name in servers}
-    turns = {}
-    for name, server in servers.items():
-        with times[name].unless_wrong():
-            warm_up = PEERS_WARM_UP if name in PEERS else CLI_WARM_UP if name == "cli" else OUR_WARM_UP
-            one_call = _warm_up(partial(batch, server), *warm_up)
-            count = min(max(round(seconds / rounds / (one_call + row.pause)), 1), MOST_CALLS_A_ROUND)
-            turns[name] = partial(batch, server, count, row.pause)
-    _take_turns(turns, times, rounds)
+def settle(clients):
+    """Lists the servers' tools, as every client does first, and waits until they have nothing more to do."""
+    servers = [client for client in clients if isinstance(client, McpClient)]
+    for client in servers:
+        client.tools()
+    machine.wait_until_idle([client.process.popen.pid for client in servers])
+
+
+def time_calls(row, launcher, names, inputs, *, rounds, seconds):
+    """Each contestant is warmed up, then timed for about `seconds`, and at least once a round."""
+    batch = _batches(row, inputs, launcher.workspace)
+    times, clients, turns = {name: Times() for name in names}, {}, {}
+    with contextlib.ExitStack() as running:
+        for name in names:
+            with times[name].unless_wrong():
+                clients[name] = running.enter_context(launcher.connected(name))
+        settle(clients.values())
+        for name, client in clients.items():
+            with times[name].unless_wrong():
+                server = calls_of(name, client.call)
+                warm_up = PEERS_WARM_UP if name in PEERS else CLI_WARM_UP if name == "cli" else OUR_WARM_UP
+                one_call = _warm_up(partial(batch, server), *warm_up)
+                count = min(max(round(seconds / rounds / (one_call + row.pause)), 1), MOST_CALLS_A_ROUND)
+                turns[name] = partial(batch, server, count, row.pause)
+        _take_turns(turns, times, rounds)
     return times
 
 
 def time_first_calls(row, launcher, names, inputs, *, rounds):
-    """With no warm-up, on a new server each round: all that most sessions ever see."""
+    """One call on a new server each round."""
     batch = _batches(row, inputs, launcher.workspace)
 
     def session(name):
         with launcher.connected(name) as client:
-            client.tools()
-            machine.wait_until_idle([client.process.popen.pid])
-            return batch(calls_of(name, client.call), FIRST_CALLS)
+            settle([client])
+            return batch(calls_of(name, client.call), 1)
 
     _take_turns({name: partial(session, name) for name in names}, times := {name: Times() for name in names}, rounds)
     return times
