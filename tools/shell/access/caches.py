@@ -35,7 +35,7 @@ class Home(NamedTuple):
     @property
     def path(self) -> str:
         chosen = os.environ.get(self.variable, "").split(os.pathsep)[0]
-        return os.path.normpath(chosen if os.path.isabs(chosen) else Path.home() / self.default)
+        return os.path.normpath(chosen if os.path.isabs(chosen) else os.path.expanduser(f"~/{self.default}"))
 
 
 _SHARED = (
@@ -68,8 +68,13 @@ def existing(home: Home) -> Iterator[str]:
 
 
 def signature() -> list[object]:
-    """Changes when a cache appears, or a settings file is saved."""
-    return [(*existing(home), *(stamp_of(f"{home.path}/{name}") for name in home.settings)) for home in HOMES]
+    """Changes when a cache appears, or a settings file is saved. Each command waits for it, so it avoids pathlib."""
+    found: list[object] = []
+    for home in HOMES:
+        if os.access(path := home.path, os.F_OK):
+            found += (cache for name in home.caches if os.access(cache := f"{path}/{name}/", os.F_OK))
+            found += (stamp_of(f"{path}/{name}") for name in home.settings)
+    return found
 
 
 def open_settings(home: Home) -> Iterator[str]:
