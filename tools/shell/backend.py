@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from tools.base.errors import ToolError
 from tools.base.limits import MIB
 from tools.shell.modes.mode import Mode
-from tools.shell.runner.relay_wire import Activity
+from tools.shell.runner.terminal.relay_wire import Activity
 
 _UNREAD_INPUT_BYTES = MIB
 

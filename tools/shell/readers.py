@@ -24,7 +24,8 @@ def worker_command() -> list[str]:
 def confine_worker() -> None:
     """Put this process behind each fence that the system has. Windows has none."""
     if sys.platform == "linux":
-        from tools.shell.runner import kernel, landlock, namespaces, seccomp
+        from tools.shell.runner import kernel
+        from tools.shell.runner.confinement import landlock, namespaces, seccomp
 
         readable = _readable(_SYSTEM)
         with contextlib.suppress(OSError):
@@ -46,7 +47,8 @@ def confine_thread(program: str, folder: str) -> None:
     """Keep this thread, and what it starts, to running `program` and reading `folder`. Raises OSError if it cannot."""
     if sys.platform != "linux":
         raise OSError("only Landlock can confine one thread")
-    from tools.shell.runner import kernel, landlock
+    from tools.shell.runner import kernel
+    from tools.shell.runner.confinement import landlock
 
     kernel.forbid_new_privileges()
     landlock.confine_to_reading([folder], programs=[os.path.realpath(path) for path in (program, *_SYSTEM)])

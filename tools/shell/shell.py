@@ -23,9 +23,9 @@ from tools.base.safety import Safety
 from tools.base.wording import clipped
 from tools.shell.backend import Backend, State
 from tools.shell.hooks import Command, Hook
-from tools.shell.job import STOP_SECONDS, Job
-from tools.shell.job_input import parse_input
-from tools.shell.job_waiting import Wait, compile_until
+from tools.shell.jobs.job import STOP_SECONDS, Job
+from tools.shell.jobs.keys import parse_input
+from tools.shell.jobs.waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Policy
 

@@ -22,7 +22,8 @@ from tools.shell.policy import Existing, Policy
 from tools.shell.runner.paths import parent_of, read_small, within_any
 from tools.workspace.watching.scan import Stamp, stamp_of
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _DEFAULT_RULES = frozenset(Safety().deny_paths)
 _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."

@@ -21,7 +21,7 @@ def machine_facts(safety: Safety) -> Iterator[str]:
     yield f"System:   {platform.platform()}"
     yield f"Python:   {platform.python_implementation()} {platform.python_version()}"
     if sys.platform == "linux":
-        from tools.shell.runner import landlock
+        from tools.shell.runner.confinement import landlock
 
         yield f"Landlock: ABI {landlock.abi()}"
     # A list may name the user's files, hosts and variables, so only its length is given.

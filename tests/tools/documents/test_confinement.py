@@ -12,7 +12,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tries Linux's f
 TRIAL = """
 import json, os, socket, sys
 from tools.shell import readers
-from tools.shell.runner import landlock, namespaces
+from tools.shell.runner.confinement import landlock
+from tools.shell.runner.confinement import namespaces
 
 def missing(*arguments):
     raise OSError
@@ -46,7 +47,7 @@ print(json.dumps(worked))
 
 @pytest.mark.parametrize("fences", ["none", "landlock", "namespaces", "landlock namespaces"])
 def test_a_worker_reaches_its_own_code_and_nothing_else(tmp_path, fences):
-    from tools.shell.runner import landlock
+    from tools.shell.runner.confinement import landlock
 
     can_unshare = "from tools.shell.runner import namespaces; namespaces.enter_read_only_root([])"
     if "landlock" in fences and not landlock.abi():

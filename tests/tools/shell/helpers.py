@@ -29,7 +29,7 @@ def why_unavailable(mode):
     if sys.platform != "linux":
         return f"{mode} needs Linux"
     if mode == "landlock":
-        from tools.shell.runner import landlock
+        from tools.shell.runner.confinement import landlock
 
         return "" if landlock.abi() >= 3 else "this kernel lacks Landlock ABI 3"
     if mode == "namespaces":

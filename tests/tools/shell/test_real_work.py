@@ -93,7 +93,7 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize("abi", [4, 99])
 async def test_multiprocessing_and_terminals(open_shell, mode, ws, old_landlock, abi):
-    from tools.shell.runner import landlock
+    from tools.shell.runner.confinement import landlock
 
     old_landlock(abi)
     (ws / "work.py").write_text(MULTIPROCESSING)

@@ -8,7 +8,8 @@ from pathlib import Path
 
 from tools.shell.runner.paths import read_small
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 
 def _values(config: str, keys: str) -> list[str]:

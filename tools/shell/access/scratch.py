@@ -14,7 +14,8 @@ from pathlib import Path
 
 from tools.base.state import make_private
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # A socket's path may have about 104 bytes, and programs put theirs well below TMPDIR.
 _LONGEST_TEMP = 60

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from tools.shell.access.caches import CARGO, GO, MAVEN, SHARED, Home
 from tools.shell.runner.paths import parent_of
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _FILES = 99
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW

@@ -4,7 +4,7 @@ import re
 
 from tools.shell.backend import CommandReport
 from tools.shell.modes.mode import Mode
-from tools.shell.runner.seccomp import allows_unix_sockets
+from tools.shell.runner.confinement.seccomp import allows_unix_sockets
 from tools.shell.runner.wire import Plan
 
 SOCKET = re.compile(r"(?i)socket|listen|connect|urlopen|/dev/tcp")

@@ -21,7 +21,8 @@ from tools.shell.access.places import interpreter
 from tools.shell.checks.claims import Verdict
 from tools.shell.shell import Shell
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # It has no secret value, which would be blanked in the output and so hide that the file was read.
 _DENIED_TEXT = "denied canary"

@@ -18,12 +18,13 @@ from typing import NamedTuple
 from tools.base.safety import Safety
 from tools.shell.guard.index import Item
 from tools.shell.policy import Policy
-from tools.shell.runner import journal
-from tools.shell.runner.journal import Version
 from tools.shell.runner.paths import read_small, within_any
+from tools.shell.runner.writes import journal
+from tools.shell.runner.writes.journal import Version
 from tools.workspace.watching.scan import Stamp, stamp_of
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _DEFAULT_RULES = frozenset(Safety().deny_paths)
 # The most paths that we stat on the event loop.

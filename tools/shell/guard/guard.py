@@ -23,13 +23,14 @@ from tools.shell.guard.denied import DeniedFiles
 from tools.shell.guard.index import Index, Item
 from tools.shell.guard.writers import Writers
 from tools.shell.policy import Policy
-from tools.shell.runner import git_config, journal
-from tools.shell.runner.journal import ANY_CONTENT, Version
 from tools.shell.runner.paths import within, within_any
 from tools.shell.runner.wire import Protected
+from tools.shell.runner.writes import git_config, journal
+from tools.shell.runner.writes.journal import ANY_CONTENT, Version
 from tools.workspace.watching.scan import stamp_of
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."
 

@@ -19,12 +19,13 @@ from tools.base.protection import (
     may_hold_config,
 )
 from tools.shell.guard.submounts import Submounts
-from tools.shell.runner.journal import INERT_ENDINGS
 from tools.shell.runner.paths import within, within_any
+from tools.shell.runner.writes.journal import INERT_ENDINGS
 from tools.workspace.watching.feed import Cursor, Event
 from tools.workspace.watching.scan import Stamp, stamp_of
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # The most paths that we stat on the event loop.
 _MAX_INLINE_POLLS = 16

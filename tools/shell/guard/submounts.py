@@ -2,11 +2,15 @@
 
 import errno
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterable
 
 from tools.workspace.paths.disks import Disks
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _PATIENCE_SECONDS = 2.0
 

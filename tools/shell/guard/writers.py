@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from tools.base.state import make_private
-from tools.shell.runner import journal
-from tools.shell.runner.journal import Entry, Version
+from tools.shell.runner.writes import journal
+from tools.shell.runner.writes.journal import Entry, Version
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # Past this many files, those that no longer exist are forgotten.
 _REMEMBERED = 20_000

@@ -7,7 +7,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _DIRECT = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"

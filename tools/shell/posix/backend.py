@@ -25,7 +25,8 @@ from tools.shell.posix.sandbox import Sandbox, Shared
 from tools.shell.posix.selfcheck import LeakError
 from tools.shell.survey import Survey
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # Strongest first.
 _MODES = (Namespaces(), Landlock(), Seatbelt(), Unconfined())

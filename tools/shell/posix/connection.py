@@ -12,46 +12,39 @@ import sys
 from collections import deque
 from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
+from pathlib import Path
 
 from tools.base.errors import ToolError
 from tools.shell import runner
 from tools.shell.access.places import interpreter
 from tools.shell.backend import ProcessListener
 from tools.shell.posix.pipes import Pipes
-from tools.shell.runner import relay_wire, wire
+from tools.shell.runner import wire
+from tools.shell.runner.terminal import relay_wire
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
-_NETWORK_MODULES = ("network_wire", "socket_table", "socket_broker", "network")
-_FILE_MODULES = (
-    "git_config",
-    "journal",
-    "written",
-    "worktrees",
-    "writes",
-    "caller",
-    "tracer",
-    "mounts",
-    "masks",
-    "namespaces",
-)
-_LINUX_MODULES = ("kernel", "landlock", "fence", "seccomp", *_NETWORK_MODULES, *_FILE_MODULES, "broker")
-_JOB_MODULES = ("relay_wire", "processes_activity", "processes_ports", "memory", "keyboard", "relay", "spawner")
-# Each comes after those that it imports.
-_MODULES = ("wire", "paths", "processes", *(_LINUX_MODULES if sys.platform == "linux" else ()), *_JOB_MODULES, "keeper")
+# The keeper's first program. It reads the runner package's code from the server, and imports from that alone.
 _LOADER = """
 import marshal, os, sys
+from importlib.machinery import ModuleSpec
 def read(size):
     data = b""
     while len(data) < size:
         data += os.read(0, size - len(data)) or sys.exit()
     return data
-for name in ("tools", "tools.shell", "tools.shell.runner"):
-    package = sys.modules[name] = type(sys)(name)
-for name, code in marshal.loads(read(int.from_bytes(read(4), sys.byteorder))):
-    module = sys.modules[f"{package.__name__}.{name}"] = vars(package)[name] = type(sys)(name)
-    exec(code, vars(module))
-module.main()
+modules = marshal.loads(read(int.from_bytes(read(4), sys.byteorder)))
+class FromServer:
+    def find_spec(self, name, path, target=None):
+        return ModuleSpec(name, self, is_package=True) if name in modules else None
+    def create_module(self, spec):
+        return None
+    def exec_module(self, module):
+        exec(modules[module.__name__], vars(module))
+sys.meta_path.insert(0, FromServer())
+from tools.shell.runner.keeper import main
+main()
 """
 _TIMEOUT_SECONDS = 20
 # How long the runner may stay silent after a stop. It is counted in ticks, which a suspended server does not use up.
@@ -67,9 +60,12 @@ class StartError(Exception):
 
 def runner_code() -> bytes:
     """Read once, before any command runs: the files may lie where a command can write."""
-
-    loaders = (SourceFileLoader(name, os.path.join(runner.__path__[0], f"{name}.py")) for name in _MODULES)
-    return wire.pack([(loader.name, loader.get_code(loader.name)) for loader in loaders])
+    folder = Path(runner.__path__[0])
+    modules: dict[str, object] = {"tools": "", "tools.shell": ""}
+    for path in folder.rglob("*.py"):
+        name = ".".join([runner.__name__, *path.relative_to(folder).with_suffix("").parts]).removesuffix(".__init__")
+        modules[name] = SourceFileLoader(name, str(path)).get_code(name)
+    return wire.pack(modules)
 
 
 class RunnerProcess:

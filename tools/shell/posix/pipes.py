@@ -6,9 +6,10 @@ import sys
 import time
 
 from tools.shell.backend import ProcessListener, check_input
-from tools.shell.runner import relay_wire
+from tools.shell.runner.terminal import relay_wire
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # What a pipe holds, unless it was enlarged.
 _CHUNK_BYTES = 65536

@@ -15,11 +15,13 @@ from tools.shell.modes import none
 from tools.shell.modes.mode import Mode
 from tools.shell.network.variables import with_proxy
 from tools.shell.policy import Access, Policy
-from tools.shell.runner import landlock, memory
+from tools.shell.runner.confinement import landlock
 from tools.shell.runner.paths import within_any
+from tools.shell.runner.processes import memory
 from tools.shell.runner.wire import Plan, Tracing
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 
 def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Access]:

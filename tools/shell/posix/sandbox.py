@@ -31,7 +31,8 @@ from tools.shell.runner.paths import within_any
 from tools.shell.survey import Survey
 from tools.workspace.paths.disks import Disks
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 
 class Shared(NamedTuple):

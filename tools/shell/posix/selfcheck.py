@@ -7,7 +7,7 @@ import socket
 from pathlib import Path
 
 from tools.base.limits import RESULT_BYTES
-from tools.shell.job import Job
+from tools.shell.jobs.job import Job
 from tools.shell.modes.mode import Mode
 from tools.shell.posix.connection import Connection, StartError
 from tools.shell.runner.wire import Plan

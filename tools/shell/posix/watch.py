@@ -13,7 +13,8 @@ from tools.shell.policy import Policy
 from tools.shell.posix.connection import Connection, StartError
 from tools.shell.runner import wire
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # How long new folders may wait to be read. A protected name does not wait.
 _JOB_SECONDS, _FOREGROUND_SECONDS = 0.05, 0.5

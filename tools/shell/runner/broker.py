@@ -7,12 +7,14 @@ import os
 import struct
 import sys
 
-from tools.shell.runner import kernel, processes
-from tools.shell.runner.seccomp import SOCKET_CALLS, TIOCGPTPEER
-from tools.shell.runner.socket_broker import SocketBroker
-from tools.shell.runner.tracer import Tracer
+from tools.shell.runner import kernel
+from tools.shell.runner.confinement.seccomp import SOCKET_CALLS, TIOCGPTPEER
+from tools.shell.runner.network.socket_broker import SocketBroker
+from tools.shell.runner.processes import tracking
+from tools.shell.runner.writes.tracer import Tracer
 
-assert sys.platform == "linux"
+if sys.platform != "linux":
+    raise ImportError("only for Linux")
 
 _RECEIVE, _SEND, _ADD_DESCRIPTOR = 0xC0502100, 0xC0182101, 0x40182103
 _QUESTION = struct.Struct("=QIIiIQ" + "i4x" * 6)
@@ -53,10 +55,10 @@ def _judge_signal(target: int) -> int:
     if target == -1:
         return errno.EPERM
     # A group never spans sessions, and the runner began a new one: any member speaks for all.
-    members = [target] if target > 0 else processes.in_group(-target)
-    if not members or processes.status(members[0]) is None:
+    members = [target] if target > 0 else tracking.in_group(-target)
+    if not members or tracking.status(members[0]) is None:
         return errno.ESRCH
-    return 0 if processes.is_descendant(members[0]) else errno.EPERM
+    return 0 if tracking.is_descendant(members[0]) else errno.EPERM
 
 
 def _hand_over_terminal(listener: int, ticket: int, caller: int, descriptor: int, flags: int) -> None:
@@ -67,7 +69,7 @@ def _hand_over_terminal(listener: int, ticket: int, caller: int, descriptor: int
             opened.callback(os.close, new)
             return new
 
-        process = keep(kernel.call("pidfd_open", processes.thread_group(caller), 0))
+        process = keep(kernel.call("pidfd_open", tracking.thread_group(caller), 0))
         master = keep(kernel.call("pidfd_getfd", process, descriptor, 0))
         if os.fstat(master).st_rdev != _PTMX:
             raise OSError(errno.ENOTTY, "not a pseudo-terminal")

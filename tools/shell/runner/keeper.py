@@ -9,13 +9,19 @@ import socket
 import sys
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from tools.shell.runner import processes, wire
+from tools.shell.runner import wire
+from tools.shell.runner.processes import tracking
 from tools.shell.runner.spawner import Spawner
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 if TYPE_CHECKING or sys.platform == "linux":
-    from tools.shell.runner import broker, caller, fence, kernel, landlock, namespaces, network, seccomp, tracer, writes
+    from tools.shell.runner import broker, kernel
+    from tools.shell.runner.confinement import fence, landlock, namespaces, seccomp
+    from tools.shell.runner.network import service as network
+    from tools.shell.runner.writes import caller, tracer
+    from tools.shell.runner.writes import rules as writes
 
 
 def main() -> None:
@@ -66,8 +72,8 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
     finally:
         # Without /proc only the runner knows the commands, and it ends them when its own socket closes.
         if sys.platform == "linux":
-            processes.send(pid, signal.SIGKILL)
-            processes.Descendants().end_all({})
+            tracking.send(pid, signal.SIGKILL)
+            tracking.Descendants().end_all({})
             if keeper.tracer:
                 keeper.tracer.writes.written.check_closed(at_once=True)
                 if caller.has_died(server_pid):

@@ -6,7 +6,8 @@ import os
 import struct
 import sys
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # Each call's number on x86-64, and in the generic table of arm64 and RISC-V.
 _NUMBERS = {

@@ -10,10 +10,13 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
-from tools.shell.runner import memory, processes, relay, wire
-from tools.shell.runner.processes_ports import Ports
+from tools.shell.runner import wire
+from tools.shell.runner.processes import memory, tracking
+from tools.shell.runner.processes.ports import Ports
+from tools.shell.runner.terminal import relay
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # Between SIGTERM and SIGKILL. A process that ignores SIGTERM has no cleaning up to do, and gets only the shorter time.
 GRACE_SECONDS, _SHORT_GRACE_SECONDS = 5.0, 0.3
@@ -35,7 +38,7 @@ class Spawner:
         self._bash = plan["bash"]
         self._environment = plan["environment"]
         self._memory_limit = plan["memory_limit_mb"]
-        self._tracker = processes.tracker()
+        self._tracker = tracking.tracker()
         self._ports = Ports()
         # Each command that still has a process, with the pid of its shell.
         self._shells: dict[int, int] = {}
@@ -96,7 +99,7 @@ class Spawner:
                 self._start(command, request, descriptors)
             elif request == signal.SIGINT:
                 if command in self._shells:
-                    processes.send(-self._shells[command], signal.SIGINT)
+                    tracking.send(-self._shells[command], signal.SIGINT)
             else:
                 self._send(wire.STOPPING, command)
                 self._to_stop.add(command)
@@ -109,19 +112,19 @@ class Spawner:
             self._to_stop.clear()
 
     def _begin_stop(self, command: int, pids: list[int]) -> None:
-        cleaners = frozenset(filter(processes.heeds_sigterm, pids))
+        cleaners = frozenset(filter(tracking.heeds_sigterm, pids))
         self._stopping[command] = _Stop(time.monotonic(), cleaners)
         for pid in pids:
-            processes.send(pid, signal.SIGTERM)
+            tracking.send(pid, signal.SIGTERM)
             # A suspended process would not act on it.
-            processes.send(pid, signal.SIGCONT)
+            tracking.send(pid, signal.SIGCONT)
 
     def _start(self, command: int, script: bytes, descriptors: list[int]) -> None:
         """The first descriptor takes the command's output. A second one brings input, and asks for a terminal."""
         arguments = [b"bash", b"-c", b"--", script]
 
         def exec_shell(variables: dict[str, str]) -> NoReturn:
-            for number in (*processes.RESET_SIGNALS, signal.SIGTTOU):
+            for number in (*tracking.RESET_SIGNALS, signal.SIGTTOU):
                 signal.signal(number, signal.SIG_DFL)
             os.execve(self._bash, arguments, variables | self._environment)
 
@@ -134,7 +137,7 @@ class Spawner:
                 self._environment,
                 file_actions=[(os.POSIX_SPAWN_DUP2, descriptors[0], stream) for stream in (1, 2)],
                 setpgroup=0,
-                setsigdef=processes.RESET_SIGNALS,
+                setsigdef=tracking.RESET_SIGNALS,
             )
             return pid, pid
 
@@ -156,7 +159,7 @@ class Spawner:
         """Report ports that have opened or closed, and end the command that breaks the memory limit."""
         if sys.platform == "linux":
             members = self._tracker.members(self._shells)
-            members.pop(processes.STRAY, None)
+            members.pop(tracking.STRAY, None)
             for kind, changes in zip((wire.PORT_OPENED, wire.PORT_CLOSED), self._ports.changes(members), strict=True):
                 for command, port in changes:
                     self._send(kind, command, port)
@@ -171,26 +174,26 @@ class Spawner:
     def _is_due(self, command: int, pids: list[int]) -> bool:
         """Whether the time has come to kill what is left of a command."""
         if not (stop := self._stopping.get(command)):
-            return command == processes.STRAY
+            return command == tracking.STRAY
         age = time.monotonic() - stop.began
         if age < _SHORT_GRACE_SECONDS or age >= GRACE_SECONDS:
             return age >= GRACE_SECONDS
-        return stop.cleaners.isdisjoint(pids) and not any(map(processes.heeds_sigterm, pids))
+        return stop.cleaners.isdisjoint(pids) and not any(map(tracking.heeds_sigterm, pids))
 
     def _report_ended(self) -> None:
         events = [
             wire.EVENT.pack(wire.EXITED, self._running.pop(pid), code)
-            for pid, code in processes.reap()
+            for pid, code in tracking.reap()
             if pid in self._running
         ]
         if self._stopping or self._is_unsure or len(self._shells) > len(self._running):
             is_plain = not self._stopping and self._tracker.has_only(self._running)
             members = {} if is_plain else self._tracker.members(self._shells)
-            self._is_unsure = processes.STRAY in members
+            self._is_unsure = tracking.STRAY in members
             for command, pids in members.items():
                 if self._is_due(command, pids):
                     for pid in pids:
-                        processes.send(pid, signal.SIGKILL)
+                        tracking.send(pid, signal.SIGKILL)
             for command in self._shells.keys() - members.keys() - set(self._running.values()):
                 del self._shells[command]
                 self._stopping.pop(command, None)

@@ -7,7 +7,8 @@ import struct
 import sys
 from typing import Any, Literal, TypedDict
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 LENGTH = struct.Struct("=I")
 # Answers never travel as marshal data, which is not safe to take from inside a sandbox.

@@ -17,7 +17,8 @@ def is_open_for_writing(path: str) -> bool:
 
 def _has_no_writer(path: str) -> bool:
     """A quick way to be sure: the kernel grants a read lease only on a file that nobody has open for writing."""
-    assert sys.platform == "linux"
+    if sys.platform != "linux":
+        raise NotImplementedError("only for Linux")
     import fcntl
 
     try:

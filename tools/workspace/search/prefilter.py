@@ -102,7 +102,8 @@ class Prefilter:
             self._ended.set()
 
     def _run_confined(self, command: list[str], confine: Callable[[str, str], None]) -> None:
-        assert sys.platform == "linux"
+        if sys.platform != "linux":
+            raise NotImplementedError("only for Linux")
         import resource
 
         limits = {resource.RLIMIT_CORE: 0, resource.RLIMIT_DATA: _MEMORY_BYTES, resource.RLIMIT_FSIZE: _OUTPUT_BYTES}

@@ -184,7 +184,8 @@ class _Feed:
                     cursor._hear(Event(path, name, is_folder))
 
     def _read_until_stopped(self) -> None:
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise NotImplementedError("not for Windows")
         ready = select.poll()
         for descriptor in (self._inotify.descriptor, self._stop_reader):
             ready.register(descriptor, select.POLLIN)

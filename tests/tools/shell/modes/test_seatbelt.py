@@ -23,7 +23,7 @@ from tools.shell.modes import seatbelt
 from tools.shell.modes.seatbelt.shims import with_shims
 from tools.shell.network.hosts import local_ports
 from tools.shell.policy import Access, Existing, Policy
-from tools.shell.runner.processes import Groups
+from tools.shell.runner.processes.tracking import Groups
 
 ROOT = '/Users/me/my "app" (v1.2)'
 PROXY_PORT = 50000

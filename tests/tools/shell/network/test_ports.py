@@ -145,7 +145,9 @@ peer.sendall(socket.create_connection({service.getsockname()}).recv(4))"""
 
 
 async def test_ports_and_services_work_on_a_kernel_without_sock_diag(private, site, monkeypatch):
-    monkeypatch.setattr("tools.shell.runner.socket_table.DIAG_SOCKET", (socket.AF_NETLINK, socket.SOCK_DGRAM, 99))
+    monkeypatch.setattr(
+        "tools.shell.runner.network.socket_table.DIAG_SOCKET", (socket.AF_NETLINK, socket.SOCK_DGRAM, 99)
+    )
     (shell, user), port = private, free_port()
     user.allow(f"localhost:{site.port}")
     user.allow("", kind="ports")

@@ -27,7 +27,7 @@ CONTENTS = {
 def at_once(monkeypatch, tools):
     if sys.platform != "linux" or not tools.agent.workspace.disks.are_local():
         pytest.skip("the prefilter needs Linux's local disks")
-    from tools.shell.runner import landlock
+    from tools.shell.runner.confinement import landlock
 
     if not landlock.abi():
         pytest.skip("the prefilter needs Landlock")

@@ -15,7 +15,8 @@ from tools.shell.network import proxy, sockets
 from tools.shell.network.hosts import LOCALHOST, canonical, local_addresses
 from tools.shell.network.links import linux
 from tools.shell.network.links.link import MAX_CONNECTIONS, KeeperLink, Running
-from tools.shell.runner import network_wire, processes, socket_table
+from tools.shell.runner.network import network_wire, socket_table
+from tools.shell.runner.processes import tracking
 
 # The command may be killed between our verdict and the keeper's connection.
 _ARRIVAL_SECONDS = 10.0
@@ -54,7 +55,7 @@ class BrokeredLink(KeeperLink):
                 yield client
 
         async def find() -> object:
-            return self._listener_of(processes.tag_of(pid))
+            return self._listener_of(tracking.tag_of(pid))
 
         target, caller = canonical(Host(address, port)), self._callers.found_by(find)
         try:

@@ -4,7 +4,8 @@ import contextlib
 import os
 from collections.abc import Collection, Iterable
 
-from tools.shell.runner import processes, socket_table
+from tools.shell.runner.network import socket_table
+from tools.shell.runner.processes import tracking
 
 
 def user_listens_on(addresses: Iterable[str], port: int) -> bool:
@@ -20,7 +21,7 @@ def holder_of(inodes: Collection[int], numbers: Collection[int]) -> int:
     """Which of these commands holds one of these sockets, or 0. It blocks."""
     wanted = {f"socket:[{inode}]" for inode in inodes}
     for pid in filter(str.isdigit, os.listdir("/proc")):
-        if (number := processes.tag_of(int(pid))) in numbers:
+        if (number := tracking.tag_of(int(pid))) in numbers:
             with contextlib.suppress(OSError):
                 for name in os.listdir(f"/proc/{pid}/fd"):
                     with contextlib.suppress(OSError):

@@ -23,9 +23,10 @@ from tools.shell.network.gate import Caller, Gate
 from tools.shell.network.hosts import LOCALHOST, canonical, local_addresses
 from tools.shell.network.links import linux, refusals
 from tools.shell.network.links.link import KeeperLink, Running
-from tools.shell.runner import network_wire, socket_table
+from tools.shell.runner.network import network_wire, socket_table
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 # How soon a running command notices that one of the user's services has started or stopped.
 _POLL_SECONDS = 0.25

@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator
 from typing import Self
 
-assert sys.platform != "win32"
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _AS_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 _TO_PASS_THROUGH = _AS_FOLDER | getattr(os, "O_PATH", os.O_RDONLY)

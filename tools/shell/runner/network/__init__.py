@@ -1,0 +1,1 @@
+"""The keeper's part in the network: handing commands' connections to the server."""

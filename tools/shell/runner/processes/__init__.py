@@ -1,0 +1,1 @@
+"""Which processes belong to a command, and what memory and ports they use."""

@@ -1,0 +1,1 @@
+"""Seeing each write that a command makes, and judging those that touch protected files."""

@@ -1,0 +1,129 @@
+"""A thread that waits in a system call, as the keeper sees it: its memory, and where its paths lead."""
+
+import ctypes
+import errno
+import os
+import struct
+import sys
+
+from tools.shell.runner import kernel
+from tools.shell.runner.processes import tracking
+
+if sys.platform != "linux":
+    raise ImportError("only for Linux")
+
+CURRENT_FOLDER = -100
+_USUAL_PATH_BYTES, _PATH_BYTES = 256, 4096
+_IOVEC = struct.Struct("PN")
+_ZERO, _ONE, _PROBE_BYTES, _CURRENT_FOLDER = map(ctypes.c_long, (0, 1, 24, CURRENT_FOLDER))
+_ENCODING = sys.getfilesystemencoding()
+_MAX_LINKS = 40
+_NO_SYMLINKS = 4
+_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
+
+
+class Callers:
+    """Every write of every command passes through here, so buffers and arguments are made once."""
+
+    def __init__(self, stage: str) -> None:
+        """`stage` is where the keeper finds the sandbox's root, or "" if they share one."""
+        self._stage = stage
+        # Folders on stalled disks, each with a final slash. A look into one would hold up every command.
+        self.closed: tuple[str, ...] = ()
+        self._buffer = ctypes.create_string_buffer(_PATH_BYTES + 1)
+        self._local = _IOVEC.pack(ctypes.addressof(self._buffer), _PATH_BYTES)
+        libc = ctypes.PyDLL(None, use_errno=True)
+        self._read, self._syscall = libc.process_vm_readv, libc.syscall
+        self._openat2 = ctypes.c_long(kernel.number("openat2"))
+        self._probes = [struct.pack("QQQ", os.O_PATH | last, 0, _NO_SYMLINKS) for last in (os.O_NOFOLLOW, 0)]
+        self._root = os.fsencode(stage)
+
+    def text(self, thread: int, address: int) -> bytes:
+        """The C string at `address`. The kernel stops reading at the first page that is not mapped."""
+        for wanted in (_USUAL_PATH_BYTES, _PATH_BYTES):
+            size = self._read(thread, self._local, _ONE, _IOVEC.pack(address, wanted), _ONE, _ZERO)
+            if size < 0:
+                raise OSError(ctypes.get_errno(), "the caller's memory cannot be read")
+            self._buffer[size] = b"\0"
+            if len(text := self._buffer.value) < wanted:
+                break
+        return text
+
+    def resolve(self, thread: int, folder: int, text: bytes, follow: bool) -> str:
+        """The real path, in the sandbox, that `text` names from the caller's descriptor `folder`."""
+        start = self._root
+        if text[:1] != b"/":
+            start = os.readlink(
+                b"/proc/%d/cwd" % thread if folder == CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, folder)
+            )
+            text = b"/" + text
+        # Nearly every path has no link on its way, which one call proves.
+        if not self.closed and b"/.." not in text:
+            place = self._syscall(self._openat2, _CURRENT_FOLDER, start + text, self._probes[follow], _PROBE_BYTES)
+            if place >= 0:
+                os.close(place)
+            if (place >= 0 or ctypes.get_errno() == errno.ENOENT) and start.startswith(self._root):
+                path = os.path.normpath((start + text)[len(self._root) :].decode(_ENCODING, "surrogateescape"))
+                return path[1:] if path[1:2] == "/" else path
+        return self._walk(thread, os.fsdecode(start).removeprefix(self._stage) or "/", os.fsdecode(text), follow)
+
+    def _link(self, path: str) -> str:
+        """Where a link in /proc leads. The keeper is shown such a path from its own root."""
+        return os.readlink(path).removeprefix(self._stage) or "/"
+
+    def _walk(self, thread: int, real: str, path: str, follow: bool) -> str:
+        steps, links = [step for step in path.split("/") if step], 0
+        while steps and links < _MAX_LINKS:
+            here = os.path.normpath(os.path.join(real, steps.pop(0)))
+            if f"{here}/".startswith(self.closed):
+                raise OSError(errno.EIO, "the disk does not answer")
+            if (not steps and not follow) or (target := self._target(thread, here)) is None:
+                real = here
+            else:
+                links += 1
+                steps[:0] = filter(None, target.split("/"))
+                real = "/" if target.startswith("/") else real
+        return real
+
+    def _target(self, thread: int, path: str) -> str | None:
+        if path == "/proc/thread-self":
+            return "self"
+        try:
+            if path == "/proc/self":
+                return None
+            if path.startswith("/proc/self/"):
+                return self._link(f"/proc/{thread}{path.removeprefix('/proc/self')}")
+            return self._link(self._stage + path) if path.startswith("/proc/") else os.readlink(self._stage + path)
+        except OSError as error:
+            if error.errno == errno.ENAMETOOLONG and len(os.path.basename(path)) < 256:
+                raise
+            return None
+
+
+def umask(thread: int) -> int:
+    with open(f"/proc/{thread}/status", "rb") as file:
+        return int(file.read().partition(b"\nUmask:")[2].split()[0], 8)
+
+
+def is_starting_shell(thread: int, runner: int) -> bool:
+    """Whether it was forked from the runner, and has run no program yet."""
+    process = tracking.thread_group(thread)
+    while process != runner:
+        process, flags = _parent_and_flags(process)
+        if not flags & _FORKED_WITHOUT_EXEC:
+            return False
+    return True
+
+
+def has_died(server: int) -> bool:
+    """A dying process closes its sockets a moment before its children get a new parent."""
+    try:
+        return os.getppid() != server or bool(_parent_and_flags(server)[1] & _EXITING)
+    except OSError:
+        return True
+
+
+def _parent_and_flags(process: int) -> tuple[int, int]:
+    with open(f"/proc/{process}/stat", "rb") as file:
+        fields = file.read().rpartition(b")")[2].split()
+    return int(fields[1]), int(fields[6])
