@@ -146,6 +146,15 @@ async def test_binary_files_are_left_out(tools, ws):
     assert "2 binary (a.bin, b.png)" in result.notice
 
 
+async def test_bytecode_is_not_taken_for_utf16(tools, ws):
+    bytecode = b"\x03\xf3\r\n" + bytes(13) + b"".join(b"d%c\0Z%c\0e\x01\0" % (n, n) for n in range(60))
+    plant(ws, {"a.pyc": bytecode, "padded.log": "needle\n\0\0\0\0\0".encode("utf-16")})
+    result = await tools.search_files(text="needle")
+    assert result.text == "padded.log:1:needle"
+    assert result.notice == "Left out: 1 binary."
+    assert "a.pyc is a binary file" in (await tools.read_file(path="a.pyc")).notice
+
+
 async def test_a_line_cannot_pose_as_another_hit(tools, ws):
     plant(ws, {"a.log": "\x1b[31mfail\rother.txt:1:fake\u2028\n"})
     assert (await tools.search_files(text="fail")).text == "a.log:1:\\x1b[31mfail\\x0dother.txt:1:fake\\u2028"

@@ -126,9 +126,15 @@ def decode(data: bytes) -> str:
     return encoding_of(data).decode(data)
 
 
+def is_plainly_binary(head: bytes) -> bool:
+    """Binary whatever the detector says. UTF-16 and UTF-32 text is full of NULs, but never has eight in a row."""
+    has_bom = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
+    return not has_bom and bytes(8) in head[: 8 * KIB] and is_binary(head, Encoding())
+
+
 def is_binary(head: bytes, encoding: Encoding) -> bool:
     if encoding.unit > 1:
-        return False
+        return not encoding.is_named and is_plainly_binary(head)
     head = head[: 8 * KIB]
     controls = head.translate(None, _NOT_CONTROLS)
     if not controls:

@@ -4,7 +4,7 @@ import codecs
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii
+from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii, is_plainly_binary
 from tools.base.limits import KIB, MIB
 from tools.workspace.contents.pages import CHUNK_BYTES
 
@@ -36,6 +36,8 @@ class Decoder:
         if whole and 0x0D not in head and _is_utf8(head):
             text = head.removeprefix(codecs.BOM_UTF8)
             return [(1, text if text.endswith(b"\n") else text + b"\n")] if text else []
+        if not self._named and is_plainly_binary(head):
+            return None
         encoding = encoding_of(head, whole=whole)
         if self._named and not encoding.bom and not _is_utf8(head if whole else head[: head.rfind(b"\n") + 1]):
             encoding = encoding_of(head, named=self._named)
