@@ -17,9 +17,10 @@ from tools.base.wording import is_within
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.format1 import UNKNOWN
-from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, same, same_content
+from tools.workspace.changes.history.versions import BY_COMMAND, MOVED_IN, Step, Version, same, same_content
 
 NEW_FOLDER = Version(stat.S_IFDIR | 0o777)
+ONLY_COPY = "was moved here from a place that the history does not cover, and may be the only copy"
 
 _BESIDE_DATABASE = re.compile(r"-(wal|shm|journal)\Z")
 
@@ -84,8 +85,10 @@ class _Model:
         # What each path is to become before the next move.
         self._wanted: dict[str, Version | None] = {}
         self._by_command: set[str] = set()
+        self._moved_in: set[str] = set()
 
     def reverse(self, steps: Sequence[Step]) -> Plan:
+        self._moved_in = {step.path for step in steps if _is_only_copy(step)}
         for step in reversed(steps):
             try:
                 if step.source:
@@ -129,6 +132,9 @@ class _Model:
                 self._plan.lost.add(path)
             elif not repositories.is_object(path):
                 self._plan.conflicts[path] = "exists again" if after is None else "has changed since"
+        elif _is_only_copy(step):
+            if os.path.dirname(path) not in self._moved_in:
+                self._plan.conflicts[path] = ONLY_COPY
         elif not (found and before and after) or stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
             self._wanted[path] = before
         elif before.mode == after.mode:
@@ -221,7 +227,7 @@ class _Model:
             if wanted is None and now and not now.is_entered and path not in self._disk.respelled:
                 leaving[now.inode] = path
         for path, wanted in self._wanted.items() if leaving else ():
-            source = leaving.get(wanted.inode) if wanted and wanted.inode else None
+            source = leaving.get(wanted.inode) if wanted and wanted.inode and not wanted.is_entered else None
             if source and not self._now(path) and same_content(self._now(source), wanted) and self._is_free(path):
                 yield path, leaving.pop(wanted.inode if wanted else 0)
 
@@ -338,6 +344,10 @@ def _moved(by_path: dict[str, T], old: str, new: str) -> dict[str, T]:
         for path, value in by_path.items()
         if not is_within(path, new)
     }
+
+
+def _is_only_copy(step: Step) -> bool:
+    return bool(step.after and step.after.flags & MOVED_IN and not step.after.is_opaque)
 
 
 def _loses_folder(now: Version | None, wanted: Version | None) -> bool:

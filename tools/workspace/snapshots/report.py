@@ -9,6 +9,7 @@ from tools.workspace.changes import repositories
 from tools.workspace.changes.history import journal
 from tools.workspace.changes.history.history import USER, Change, History
 from tools.workspace.changes.history.versions import GROWING, Step, same_content, unpack
+from tools.workspace.changes.moves import with_folder_moves
 from tools.workspace.snapshots.summary import beyond_undo, listed, summarise
 
 _NEW_STEPS = f"""
@@ -39,7 +40,7 @@ def report(history: History, key: str, agent: str, after_step: int, *, is_copyin
         by_change.setdefault(row[-1], []).append((journal.step_of(row), row[-2]))
     sentences, undo_id = [], ""
     for change_id, numbered in by_change.items():
-        change, steps = history.find(change_id), [step for step, _ in numbered]
+        change, steps = history.find(change_id), with_folder_moves([step for step, _ in numbered])
         summary = summarise(steps, change.shown)
         if change.agent != agent:
             sentences.append(f"This command or agent {change.agent}'s, which ran at the same time, {summary}.")

@@ -64,12 +64,13 @@ def _by_top_folder(paths: dict[str, bool], shown: Shown) -> list[str]:
 def beyond_undo(steps: Sequence[Step], shown: Shown, shortage: Callable[[], str]) -> str:
     """Names what was changed and cannot be brought back, with the reasons."""
     arrived = {step.after.identity for step in steps if step.after and not step.before}
+    departed = {step.before.identity for step in steps if step.before and not step.after}
     reasons: dict[str, list[str]] = {}
-    for path, before, after, _ in steps:
+    for path, before, after, source in steps:
         version = before or after
-        if not version or version.can_be_made or (before is None and not version.is_opaque):
+        if source or not version or version.can_be_made or (before is None and not version.is_opaque):
             continue
-        was_renamed = version.identity in arrived if before else False
+        was_renamed = version.identity in (arrived if before else departed)
         if was_renamed or (same_content(before, after) and not version.is_opaque):
             continue
         if version.flags & (DENIED | SECRET_ALIAS):

@@ -30,6 +30,7 @@ from tools.workspace.changes.history.versions import (
 )
 from tools.workspace.changes.tree import Tree, split
 from tools.workspace.paths.disks import Disks
+from tools.workspace.snapshots.arrivals import COMMANDS_BEGAN, Arrivals
 from tools.workspace.snapshots.capture import Capture, Captured
 from tools.workspace.snapshots.coverage import Coverage
 from tools.workspace.snapshots.denials import Denials
@@ -94,6 +95,7 @@ class Survey:
             self._start_over_if_stale()
             for folder, names in self._cursor.take().items():
                 self._mark(folder, names)
+            self._arrivals = Arrivals(int(self._history.database.setting(COMMANDS_BEGAN) or 0))
             for _ in range(_ROUNDS):
                 if self._dirty:
                     if self._met_own_steps:
@@ -295,6 +297,7 @@ class Survey:
                 paths.extend(os.path.join(path, name) for name in watched.subfolders)
 
     def _note_departure(self, version: Version | None) -> None:
+        self._arrivals.note_departure(version)
         if version and version.size > SMALL_BYTES and version.digest:
             self._capture.departed[version.inode] = version
 
@@ -335,10 +338,16 @@ class Survey:
         steps = baseline.remove_below(path) if old and old.is_entered and not (version and version.is_entered) else []
         for step in steps:
             self._note_departure(step.before)
+        is_new = bool(version and not (old and old.inode == version.inode))
+        if is_new:
+            self._arrivals.note_departure(old)
         if attribution and not same(old, version) and not (new and new.is_refresh):
             for step in steps if not (old and version and old.inode == version.inode and version.is_folder) else ():
                 attribution.record(step, when)
-            version = attribution.record(Step(path, old, version), when)
+            is_moved_in = bool(
+                attribution.runs and version and is_new and self._arrivals.is_moved_in(baseline, path, version)
+            )
+            version = attribution.record(Step(path, old, version), when, is_moved_in=is_moved_in)
         if new is None or version is None:
             baseline.put(path, None)
             return

@@ -17,6 +17,7 @@ from tools.workspace.changes.history.attribution import BEAT_SECONDS, Run, add_r
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.locks import BusyError, locked
 from tools.workspace.snapshots import copier
+from tools.workspace.snapshots.arrivals import COMMANDS_BEGAN
 from tools.workspace.snapshots.denials import Denials
 from tools.workspace.snapshots.survey import Survey
 
@@ -117,6 +118,8 @@ class Tracker:
                     for run in read_runs(sql):
                         if run.key == ending or (not database.is_alive(run.owner) and self._covers(run)):
                             sql.execute("DELETE FROM runs WHERE key = ?", (run.key,))
+                    if starting and not starting.is_job and all(run.is_job for run in read_runs(sql)):
+                        database.set(COMMANDS_BEGAN, str(time.time_ns()))
                     if starting:
                         add_run(sql, starting._replace(owner=database.owner))
         except Exception:

@@ -14,7 +14,8 @@ from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.history import USER, Change, History
 from tools.workspace.changes.history.versions import Step, Version
 from tools.workspace.changes.locks import lock_paths
-from tools.workspace.changes.reversal import Plan, plan_reversal
+from tools.workspace.changes.moves import with_folder_moves
+from tools.workspace.changes.reversal import ONLY_COPY, Plan, plan_reversal
 from tools.workspace.changes.tree import Tree
 from tools.workspace.snapshots.summary import listed, summarise
 from tools.workspace.snapshots.tracker import catch_up
@@ -79,6 +80,8 @@ def undo(
             raise ToolError(
                 f"{_name(chosen.changes).capitalize()} did not change {listed(map(readable, selection.paths))}."
             )
+        is_whole = len(steps) == sum(map(history.count, chosen.changes))
+        steps = with_folder_moves(steps)
         if limits:
             limits.check(steps)
         with Tree(_roots_of(chosen.changes)) as tree, lock_paths(state_home(), *paths_of(steps)):
@@ -96,7 +99,6 @@ def undo(
             undone = Undone("", _describe(plan, chosen, tree, dry_run), names, left, chosen.changes)
             if dry_run:
                 return undone
-            is_whole = len(steps) == sum(map(history.count, chosen.changes))
             pending = history.begin(agent, tree.roots, plan.steps, undoes=chosen.changes if is_whole else [])
             tree.close()
             carry_out(history, pending, Applier(tree, history.contents.chunks, plan.in_place, restoring=True))
@@ -120,7 +122,8 @@ def _require_way(plan: Plan, changes: list[Change], tree: Tree, rest: bool) -> N
         paths = sorted(plan.conflicts)
         named = "; ".join(f"{tree.shown(path)} {plan.conflicts[path]}" for path in paths[:_CONFLICTS_NAMED])
         more = f"; and {len(paths) - _CONFLICTS_NAMED:,} more" if len(paths) > _CONFLICTS_NAMED else ""
-        message = f"Nothing was changed, as undoing {_name(changes)} would overwrite later work: {named}{more}."
+        harm = "lose files" if ONLY_COPY in plan.conflicts.values() else "overwrite later work"
+        message = f"Nothing was changed, as undoing {_name(changes)} would {harm}: {named}{more}."
         raise ConflictError(message, [tree.shown(path) for path in paths])
     # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
     if not (plan.steps or plan.conflicts or plan.lost or plan.configs) and all(change.undone for change in changes):
@@ -153,8 +156,10 @@ def _describe(plan: Plan, chosen: Chosen, tree: Tree, dry_run: bool) -> str:
         sentences = [f"Take back {name}: {summarise(plan.steps, tree.shown, ('revert', 'restore', 'remove'))}."]
     else:
         sentences = [f"Took back {name}: {summarise(plan.steps, tree.shown, ('reverted', 'restored', 'removed'))}."]
+    only_copies = {path for path, reason in plan.conflicts.items() if reason == ONLY_COPY}
     for paths, reason in (
-        (plan.conflicts, "for the sake of later work"),
+        (plan.conflicts.keys() - only_copies, "for the sake of later work"),
+        (only_copies, "as it may be the only copy"),
         (plan.lost, "as the history has no copy"),
         (plan.configs, "as programs outside the sandbox obey such files"),
     ):

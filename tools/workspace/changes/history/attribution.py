@@ -15,7 +15,17 @@ from tools.workspace.changes import holders
 from tools.workspace.changes.history import journal
 from tools.workspace.changes.history.database import Database
 from tools.workspace.changes.history.quota import drop_changes
-from tools.workspace.changes.history.versions import BY_COMMAND, CACHE, GROWING, Step, Version, pack, same, unpack
+from tools.workspace.changes.history.versions import (
+    BY_COMMAND,
+    CACHE,
+    GROWING,
+    MOVED_IN,
+    Step,
+    Version,
+    pack,
+    same,
+    unpack,
+)
 
 # While a command runs, its server notes this often that it is alive.
 BEAT_SECONDS = 0.01
@@ -56,7 +66,7 @@ class Attribution:
         self._changes: dict[tuple[str, bool], int] = {}
         self._overlaps: set[tuple[int, str]] = set()
 
-    def record(self, step: Step, changed_at: int = 0) -> Version | None:
+    def record(self, step: Step, changed_at: int = 0, *, is_moved_in: bool = False) -> Version | None:
         """Add `step` to the change of whoever made it. Returns its `after`, marked if that was a command.
 
         `changed_at` is the file's change time, or its folder's if it is gone.
@@ -71,11 +81,16 @@ class Attribution:
         if step.after:
             step = step._replace(after=step.after._replace(flags=step.after.flags | BY_COMMAND))
         last = self._sql.execute(_LAST_STEP, (os.fsencode(step.path),)).fetchone()
+        marked, earlier = step.after, unpack(last[4]) if last else None
         run = self._choose(runs, step, last[2] if last else None)
         change = self._change_of(run)
         for other in runs:
             if not (run.is_job or other.is_job) and other.agent != run.agent:
                 self._note_overlap(change, other.key)
+        if marked and earlier and last[1] == change and earlier.inode == marked.inode:
+            is_moved_in |= bool(earlier.flags & MOVED_IN)
+        if marked and is_moved_in:
+            step = step._replace(after=marked._replace(flags=marked.flags | MOVED_IN))
         if not last or last[1] != change:
             journal.add_steps(self._sql, change, [step])
         elif not same(unpack(last[3]), step.after):
@@ -86,7 +101,7 @@ class Attribution:
             if not self._sql.execute("SELECT 1 FROM steps WHERE change = ?", (change,)).fetchone():
                 drop_changes(self._sql, [change])
                 del self._changes[run.key, run.is_job]
-        return step.after
+        return marked
 
     def _allow_for_kill(self, run: Run, step: Step, changed_at: int) -> Run | None:
         """A killed server's command died with it, so what changed later is the user's."""
@@ -130,6 +145,6 @@ class Attribution:
 
 
 _LAST_STEP = """
-SELECT steps.number, change, run, before FROM steps JOIN changes ON changes.number = change
+SELECT steps.number, change, run, before, after FROM steps JOIN changes ON changes.number = change
 WHERE path = ? ORDER BY steps.number DESC LIMIT 1
 """

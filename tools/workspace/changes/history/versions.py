@@ -15,6 +15,8 @@ OPAQUE = DENIED | SECRET_ALIAS | SKIPPED | CACHE
 BY_COMMAND = 16
 # The last change only added to its end, as to a log.
 GROWING = 32
+# Only on the `after` of a step: a command moved it here, across the edge of what the history covers.
+MOVED_IN = 64
 
 DIGEST_BYTES = 16
 _FIELDS = struct.Struct("<IqqqB")
