@@ -1,6 +1,7 @@
 """undo: take back one of this agent's changes, by a file tool or a command."""
 
 import functools
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,7 +10,7 @@ from tools.base.result import Result
 from tools.base.wording import is_within
 from tools.move_file import check_move
 from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
-from tools.workspace.changes.history.versions import Step
+from tools.workspace.changes.history.versions import BY_COMMAND, Step
 from tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -37,6 +38,7 @@ def preview(arguments: Undo, context: Context) -> Result:
 
 
 def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
+    from tools.shell.plain_config import is_plain_change
     from tools.workspace.undo import undo as undoing
     from tools.workspace.undo.selection import Selection
 
@@ -50,6 +52,7 @@ def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
             rest=arguments.rest,
             dry_run=dry_run,
             limits=undoing.Limits(functools.partial(_check, workspace), workspace.pinned_paths()),
+            is_plain=is_plain_change,
         )
     except undoing.ConflictError as conflict:
         raise ToolError(f"{conflict} Undo that work first, or pass rest=true to take back only the rest.") from None
@@ -61,6 +64,8 @@ def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
     for step in steps:
         if not all(any(is_within(path, root) for root in roots) for path in (step.path, step.source) if path):
             raise RefusedError("That change is not all within this agent's workspace. The user can undo it.")
+    # A clone comes back whole, with its config.
+    clones = [os.path.dirname(step.path) for step in steps if not step.after and os.path.basename(step.path) == ".git"]
     for step in steps:
         if step.source:
             with (
@@ -68,6 +73,24 @@ def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
                 workspace.locate(step.source, "create", follow=False) as target,
             ):
                 check_move(workspace, source, target)
+        elif _needs_grant(workspace, step) and not any(is_within(step.path, top) for top in clones):
+            workspace.judge(step.path, changing=True)
+
+
+def _needs_grant(workspace: Workspace, step: Step) -> bool:
+    """Whether it puts back a config that a file tool may have written. The plan judges what commands wrote."""
+    from tools.shell.plain_config import is_plain_change
+    from tools.workspace.undo.configs import differ_plainly
+
+    path, before, after, _ = step
+    if not (before and before.is_file) or path.endswith(".sample"):
+        return False
+    if any(version and version.flags & BY_COMMAND for version in (before, after)):
+        return False
+    if not any(map(workspace.protection.is_executable_config, workspace.relative_paths(path))):
+        return False
+    roots = [str(root) for root in workspace.roots]
+    return not differ_plainly(workspace.changes.history, is_plain_change, roots, path, after, before)
 
 
 TOOL = Tool(

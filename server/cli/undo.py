@@ -10,6 +10,7 @@ from server.cli.history_options import selection_options
 from server.settings.configuration import served_folder
 from tools.base.errors import ToolError
 from tools.base.state import state_folder
+from tools.shell.plain_config import is_plain_change
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo.selection import Selection
 from tools.workspace.undo.undo import ConflictError, undo
@@ -25,7 +26,7 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, dry_r
     state = state_folder(served_folder(folder))
     with History(state) as history:
         try:
-            undone = undo(history, selection, rest=rest, configs=configs, dry_run=dry_run)
+            undone = undo(history, selection, rest=rest, configs=configs, dry_run=dry_run, is_plain=is_plain_change)
         except ConflictError as conflict:
             raise ToolError(f"{conflict} Undo that work first, or add --rest to take back only the rest.") from None
     again = f"workspace-tools undo {shlex.quote(str(folder))}"

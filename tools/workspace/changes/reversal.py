@@ -44,14 +44,21 @@ class Plan:
 
 # Whether a file of this kind, at this path, would be executable config.
 IsConfig = Callable[[str, Version], bool]
+# Whether a config may go from the one version to the other, whoever wrote them.
+IsHarmless = Callable[[str, Version | None, Version | None], bool]
 
 
-def plan_reversal(disk: Disk, steps: Sequence[Step], is_config: IsConfig = lambda path, version: False) -> Plan:
+def plan_reversal(
+    disk: Disk,
+    steps: Sequence[Step],
+    is_config: IsConfig = lambda path, version: False,
+    is_harmless: IsHarmless = lambda path, old, new: False,
+) -> Plan:
     """The plan leaves out each conflict, and the files that only make sense together with it."""
     conflicts: dict[str, str] = {}
     held: set[str] = set()
     while True:
-        model = _Model(disk, is_config)
+        model = _Model(disk, is_config, is_harmless)
         plan = model.reverse([step for step in steps if not held or _group_of(step.path) not in held])
         conflicts |= plan.conflicts
         groups = set(map(_group_of, plan.conflicts))
@@ -73,9 +80,10 @@ def _has_group(path: str) -> bool:
 
 
 class _Model:
-    def __init__(self, disk: Disk, is_config: IsConfig) -> None:
+    def __init__(self, disk: Disk, is_config: IsConfig, is_harmless: IsHarmless) -> None:
         self._disk = disk
         self._is_config = is_config
+        self._is_harmless = is_harmless
         self._plan = Plan()
         # What the planned steps leave at each path that they touch.
         self._planned: dict[str, Version | None] = {}
@@ -202,6 +210,8 @@ class _Model:
         # What changed during a command may as well have been saved by the user's client.
         is_doubtful = bool(now and path in self._by_command and self._is_config(path, now))
         if is_planted or (is_doubtful and not any(map(self._is_removed, self._holders_of_config(path)))):
+            if self._is_harmless(path, now, wanted):
+                return True
             self._plan.configs.add(path)
             return False
         return True

@@ -24,6 +24,10 @@ class Selection(NamedTuple):
     # Only these files and folders: real paths, or relative to the working folder.
     paths: Sequence[str] = ()
 
+    @property
+    def is_last(self) -> bool:
+        return not self.id and self.since is None and (self.agent is None or self.only_last)
+
 
 class Chosen(NamedTuple):
     # Newest first.
@@ -38,7 +42,7 @@ def choose(history: History, selection: Selection) -> Chosen:
         if selection.agent is not None and change.agent != selection.agent:
             raise ToolError(f"Change {change.id} is not agent {readable(selection.agent)}'s. The user can undo it.")
         return Chosen([change], [])
-    if selection.since is None and (selection.agent is None or selection.only_last):
+    if selection.is_last:
         return _last(history, selection)
     first = history.find(selection.since).number if isinstance(selection.since, str) else 0
     since = selection.since if isinstance(selection.since, float | int) else 0

@@ -1,14 +1,13 @@
 """Taking changes back. An undo is itself a change, with an id of its own."""
 
+import functools
 import os
-import stat
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tools.base.errors import ToolError
-from tools.base.protection import Protection, may_hold_config
 from tools.base.state import state_home
-from tools.base.wording import counted, is_within, readable
+from tools.base.wording import counted, readable
 from tools.workspace.changes.applying import Applier, carry_out, paths_of
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.history import USER, Change, History
@@ -19,10 +18,10 @@ from tools.workspace.changes.reversal import ONLY_COPY, Plan, plan_reversal
 from tools.workspace.changes.tree import Tree
 from tools.workspace.snapshots.summary import listed, summarise
 from tools.workspace.snapshots.tracker import catch_up
+from tools.workspace.undo.configs import IsPlain, differ_plainly, is_config
 from tools.workspace.undo.selection import Chosen, Selection, choose, steps_of
 
 _CONFLICTS_NAMED = 10
-_NO_RULES = Protection(())
 
 
 class ConflictError(ToolError):
@@ -63,8 +62,12 @@ def undo(
     configs: bool = False,
     dry_run: bool = False,
     limits: Limits | None = None,
+    is_plain: IsPlain = lambda name, old, new: False,
 ) -> Undone:
-    """`rest` goes on despite conflicts, which it leaves. `configs` includes hooks and configs that commands wrote."""
+    """`rest` goes on despite conflicts, which it leaves. `configs` includes hooks and configs that commands wrote.
+
+    Without `configs`, such a file goes back only if `is_plain` vouches for the difference.
+    """
     kept = catch_up(history)
     for change in map(history.find, kept):
         # Repeating an undo that was killed at its very end must not take back one change more.
@@ -89,11 +92,12 @@ def undo(
                 if not os.path.isdir(root):
                     raise ToolError(f"The folder {readable(root)} is gone. Put it back first.")
 
-            def is_config(path: str, version: Version) -> bool:
-                return not configs and _is_config(tree.roots, limits.protected if limits else (), path, version)
+            def is_guarded(path: str, version: Version) -> bool:
+                return not configs and is_config(tree.roots, limits.protected if limits else (), path, version)
 
-            plan = plan_reversal(Disk(history, tree, steps), steps, is_config)
-            _require_way(plan, chosen.changes, tree, rest)
+            is_harmless = functools.partial(differ_plainly, history, is_plain, tree.roots)
+            plan = plan_reversal(Disk(history, tree, steps), steps, is_guarded, is_harmless)
+            _require_way(history, plan, chosen.changes, tree, rest)
             names = listed(tree.shown(step.path) for step in plan.steps)
             left = sorted(map(tree.shown, plan.configs))
             undone = Undone("", _describe(plan, chosen, tree, dry_run), names, left, chosen.changes)
@@ -110,6 +114,13 @@ def _roots_of(changes: Sequence[Change]) -> list[str]:
 
 
 def _require_changes(chosen: Chosen, selection: Selection) -> None:
+    shared = [change for change in chosen.passed_over if change.kind != "job"]
+    # Whoever asks for the last change does not mean an older one.
+    if shared and selection.is_last:
+        raise ToolError(
+            f"Nothing was changed. The last change, {shared[0].id}, was made while another agent's command ran, "
+            "and may be partly that one's, so it is undone only by its id."
+        )
     if not chosen.changes:
         whose = f" by agent {readable(selection.agent)}" if selection.agent is not None else ""
         when = " since then" if selection.since is not None else ""
@@ -117,28 +128,19 @@ def _require_changes(chosen: Chosen, selection: Selection) -> None:
         raise ToolError(message.strip())
 
 
-def _require_way(plan: Plan, changes: list[Change], tree: Tree, rest: bool) -> None:
+def _require_way(history: History, plan: Plan, changes: list[Change], tree: Tree, rest: bool) -> None:
     if plan.conflicts and not rest:
         paths = sorted(plan.conflicts)
         named = "; ".join(f"{tree.shown(path)} {plan.conflicts[path]}" for path in paths[:_CONFLICTS_NAMED])
         more = f"; and {len(paths) - _CONFLICTS_NAMED:,} more" if len(paths) > _CONFLICTS_NAMED else ""
         harm = "lose files" if ONLY_COPY in plan.conflicts.values() else "overwrite later work"
         message = f"Nothing was changed, as undoing {_name(changes)} would {harm}: {named}{more}."
+        if later := history.later_changes(paths[:_CONFLICTS_NAMED], changes):
+            message += f" The later work includes change {listed(change.id for change in later)}."
         raise ConflictError(message, [tree.shown(path) for path in paths])
     # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
     if not (plan.steps or plan.conflicts or plan.lost or plan.configs) and all(change.undone for change in changes):
         raise ToolError(f"Everything is already as it was before {_name(changes)}.")
-
-
-def _is_config(roots: Sequence[str], protected: Sequence[str], path: str, version: Version) -> bool:
-    if version.is_entered or (version.is_file and path.endswith(".sample")):
-        return False
-    for root in roots:
-        name = path[len(root) :].lstrip(os.sep).replace(os.sep, "/") if is_within(path, root) else ""
-        may_stand_for_folder = version.is_folder or stat.S_ISLNK(version.mode)
-        if _NO_RULES.is_executable_config(name) or (may_stand_for_folder and may_hold_config(name)):
-            return True
-    return any(is_within(path, place) for place in protected)
 
 
 def _name(changes: Sequence[Change]) -> str:

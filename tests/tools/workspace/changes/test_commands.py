@@ -237,6 +237,16 @@ async def test_beside_a_job_a_command_keeps_its_change_and_the_user_theirs(tools
 
 
 @posix
+async def test_a_conflict_names_the_change_that_is_in_the_way(tools, ws):
+    await run(tools, "echo one > log; echo ready; exec sleep 100", background=True)
+    fill(ws, {"log": "one\nmore\n"})
+    await run(tools, "exec true")
+    with history_of(ws) as history:
+        (job,) = [change for change in history.changes() if change.kind == "job"]
+    assert f"includes change {job.id}." in (await tools.undo()).text
+
+
+@posix
 async def test_a_job_that_logs_for_ever_adds_nothing_to_the_history(tools, ws):
     await run(tools, "exec sleep 100", background=True)
     with history_of(ws) as history:
@@ -259,8 +269,11 @@ async def test_two_agents_commands_at_once_are_shared(ws):
             tasks.start_soon(run, slow, "touch started; until [ -e done ]; do sleep .01; done")
             while not (ws / "started").exists():
                 await anyio.sleep(0.01)
-            await run(quick, "echo x > a")
-            assert "only by its id" in (await quick.undo()).text
+            await quick.write_file(path="older", content="")
+            shared = await run(quick, "echo x > a")
+            refused = await quick.undo()
+            assert "only by its id" in refused.text
+            assert (refused.failed, shared.undo_id in refused.text, (ws / "older").exists()) == (True, True, True)
             await quick.write_file(path="done", content="")
         await undo(ws, since=0.0)
     assert tree(ws) == {}

@@ -113,6 +113,14 @@ class History:
     def taken_back_by(self, undo: Change) -> list[Change]:
         return self._changes("number IN (SELECT change FROM undoes WHERE undo = ?)", undo.number)
 
+    def later_changes(self, paths: Iterable[str], changes: Sequence[Change]) -> list[Change]:
+        """The others that still stand and have touched `paths` since the first of `changes`. Newest first."""
+        numbers = {change.number for change in changes}
+        condition = """NOT undone AND kind != 'undo' AND number IN (SELECT change FROM steps WHERE path = ?1
+            AND number > (SELECT min(number) FROM steps WHERE change = ?2))"""
+        found = {one.number: one for path in paths for one in self._changes(condition, os.fsencode(path), min(numbers))}
+        return [found[number] for number in sorted(found.keys() - numbers, reverse=True)]
+
     def has_content(self, digest: bytes | None) -> bool:
         return bool(digest and (self.contents.has(digest) or format1.rebuild(self.database, self.contents, digest)))
 

@@ -1,0 +1,42 @@
+"""Which steps of an undo touch executable config."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Callable, Sequence
+
+from tools.base.limits import MIB
+from tools.base.protection import Protection, may_hold_config
+from tools.base.wording import is_within
+from tools.workspace.changes.history.contents import DamagedError
+from tools.workspace.changes.history.history import History
+from tools.workspace.changes.history.versions import Version
+
+_NO_RULES = Protection(())
+
+# Given a config's name within the workspace and two contents, whether going from one to the other can run nothing.
+IsPlain = Callable[[str, bytes, bytes], bool]
+
+
+def is_config(roots: Sequence[str], protected: Sequence[str], path: str, version: Version) -> bool:
+    if version.is_entered or (version.is_file and path.endswith(".sample")):
+        return False
+    may_stand_for_folder = version.is_folder or stat.S_ISLNK(version.mode)
+    for name in _names(roots, path):
+        if _NO_RULES.is_executable_config(name) or (may_stand_for_folder and may_hold_config(name)):
+            return True
+    return any(is_within(path, place) for place in protected)
+
+
+def differ_plainly(
+    history: History, is_plain: IsPlain, roots: Sequence[str], path: str, old: Version | None, new: Version | None
+) -> bool:
+    digests = [one.digest for one in (old, new) if one and one.is_file and one.digest and one.size <= MIB]
+    if len(digests) == 2 and all(map(history.has_content, digests)) and (names := _names(roots, path)):
+        with contextlib.suppress(DamagedError):
+            return is_plain(min(names, key=len), *map(history.contents.read, digests))
+    return False
+
+
+def _names(roots: Sequence[str], path: str) -> list[str]:
+    return [path[len(root) :].lstrip(os.sep).replace(os.sep, "/") for root in roots if is_within(path, root)]
