@@ -29,7 +29,7 @@ def confirming(ws):
 def test_the_folder_alone_lists_one_line_a_tool_and_no_jobs(ws):
     done = cli("call", ws)
     assert done.returncode == 0
-    assert "read_file path= [offset=] [limit=]  # Read" in done.stdout
+    assert "read_file path= [offset=] [limit=] [outline=]  # Read" in done.stdout
     assert "run_command command= [timeout=]  #" in done.stdout
     assert "manage_job" not in done.stdout
     assert len(done.stdout.splitlines()) <= 10

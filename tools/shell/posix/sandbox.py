@@ -228,7 +228,7 @@ class Sandbox:
         self._is_outdated = True
         if self.mode.uses_landlock and self._connection.commands:
             places = {key: rights.plan[key] for key in ("readable", "writable", "links", "secrets")}
-            plan: wire.Plan = self.plan | places  # type: ignore[assignment]
+            plan = {**self.plan, **places}
             self._connection.ask_keeper(wire.pack(("grant", plan)))
             self._rights = rights._replace(plan=plan)
 

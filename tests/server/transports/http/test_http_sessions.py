@@ -214,11 +214,12 @@ def test_sigterm_lets_calls_end_then_stops_everything(server, ws):
         eventually(lambda: all((ws / name).exists() for name in (*WIRES, "long")))
         server.process.send_signal(signal.SIGTERM)
         (ws / "go").touch()
-        assert [text_of(call.result()) for call in calls] == ["exit 0\ndone\n"] * 3
+        assert [call.result()["content"][0]["text"] for call in calls] == ["exit 0\ndone\n"] * 3
         assert server.process.wait(20) == 0
         assert (too_long.result().status, next_event(stream)) == (503, None)
     assert not is_beating(ws)
-    assert [entry["outcome"] for entry in audited(ws)] == ["ok"] * 4 + ["cancelled"]
+    assert [entry["outcome"] for entry in audited(ws)] == ["ok"] * 4 + ["cancelled", "ok"]
+    assert audited(ws)[-1]["command"] == BEAT  # The end of the job.
 
 
 @needs_commands

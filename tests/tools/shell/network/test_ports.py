@@ -16,9 +16,10 @@ pytestmark = [pytest.mark.anyio, LINUX_ONLY]
 
 def echo_server(port, address="127.0.0.1"):
     """It speaks first, and then both ways at once, as after a WebSocket's handshake."""
-    return python(f"""server = socket.create_server(({address!r}, {port}), family=10 if ':' in {address!r} else 2)
+    return python(f"""import contextlib
+server = socket.create_server(({address!r}, {port}), family=10 if ':' in {address!r} else 2)
 while True:
-    with server.accept()[0] as peer:
+    with contextlib.suppress(ConnectionError), server.accept()[0] as peer:
         peer.sendall(b'hello ')
         while data := peer.recv(100): peer.sendall(data)""")
 

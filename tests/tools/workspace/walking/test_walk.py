@@ -128,8 +128,16 @@ async def test_search_counts_the_files_it_had_no_time_for(tools, ws, monkeypatch
     assert "with no time for 3 files" in result.notice
 
 
+@pytest.fixture
+async def alone(ws):
+    """Read-only tools take no snapshots, which would open files of their own in the background."""
+    async with open_tools(ws, read_only=True) as tools:
+        yield tools
+
+
 @linux_only
-async def test_gigabytes_end_at_the_deadline_and_leave_nothing_behind(tools, ws, monkeypatch):
+async def test_gigabytes_end_at_the_deadline_and_leave_nothing_behind(alone, ws, monkeypatch):
+    tools = alone
     plant(ws, {"a.txt": "hit", "sub/huge.log": "text\n" * 10_000})
     os.truncate(ws / "sub/huge.log", 500 * 10**9)
     await tools.search_files(text="hit", path="a.txt")
@@ -152,12 +160,12 @@ async def test_slow_regex_is_stopped(tools, ws, monkeypatch):
     assert ripgreps() == []
 
 
-async def test_cancelled_search_stops_reading(tools, ws, monkeypatch):
+async def test_cancelled_search_stops_reading(alone, ws, monkeypatch):
     plant(ws, [f"{number}/a.txt" for number in range(100)])
     opened = []
     before_opening(monkeypatch, lambda name: opened.append(time.sleep(0.05)))
     with anyio.move_on_after(0.2):
-        await tools.search_files(text="absent")
+        await alone.search_files(text="absent")
     count = len(opened)
     await anyio.sleep(0.5)
     assert len(opened) <= count + 1

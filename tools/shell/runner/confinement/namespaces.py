@@ -94,7 +94,7 @@ class Root:
         self._added: set[str] = set()
         # The tmpfs mounts that hold the way to each grant. Commands find them read-only, and we keep a writable copy.
         self._skeletons: dict[str, int] = {}
-        self.masks = Masks(self._stage)
+        self.masks: Masks = Masks(self._stage)
 
     def build(self) -> None:
         plan = self._plan

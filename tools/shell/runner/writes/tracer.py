@@ -30,7 +30,7 @@ _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
 class Tracer:
     def __init__(self, writes: Writes, listener: int, runner: int) -> None:
-        self.writes = writes
+        self.writes: Writes = writes
         self._listener, self._runner = listener, runner
         self._callers = caller.Callers(writes.stage)
         self._thread = self._close_on_exec = 0
