@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import anyio
-import uvicorn
 
 from server import event_loop
 from server.review.activity import Activity
@@ -38,18 +37,7 @@ def serve_review(folder: Path, port: int, open_browser: bool, announce: Callable
         desk = Desk(folder, history)
         app = ReviewApp(desk, listener.getsockname()[1])
         stack.enter_context(_counting(desk.activity))
-        config = uvicorn.Config(
-            app,
-            interface="asgi3",
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            log_level="error",
-            access_log=False,
-            proxy_headers=False,
-            server_header=False,
-        )
-        server = QuietServer(config)
+        server = QuietServer(app)
 
         async def announce_and_wait() -> None:
             announce(app.url)

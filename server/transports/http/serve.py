@@ -3,9 +3,11 @@
 import contextlib
 import sys
 from collections.abc import Awaitable, Callable, Generator
+from typing import Any
 
 import anyio
 import uvicorn
+from starlette.types import ASGIApp
 
 from server import event_loop
 from server.transports.http.app import HttpApp
@@ -23,23 +25,14 @@ async def serve_http(
 ) -> None:
     """Serve until a signal says to stop."""
     _allow_more_descriptors()
-    config = uvicorn.Config(
+    server = QuietServer(
         app,
-        interface="asgi3",
         http=HttpConnection,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        log_level="error",
-        access_log=False,
-        proxy_headers=False,
-        server_header=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
         timeout_graceful_shutdown=GRACE_SECONDS + 2,
         ssl_certfile=listener.flags.tls_cert,
         ssl_keyfile=listener.flags.tls_key,
     )
-    server = QuietServer(config)
 
     async def announce_and_wait() -> None:
         announce()
@@ -55,7 +48,22 @@ async def serve_http(
 
 
 class QuietServer(uvicorn.Server):
-    """Leaves signals to its caller."""
+    """Logs only errors, trusts no proxy's headers, and leaves signals to its caller."""
+
+    def __init__(self, app: ASGIApp, **options: Any) -> None:
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level="error",
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            **options,
+        )
+        super().__init__(config)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
