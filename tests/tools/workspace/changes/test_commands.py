@@ -376,6 +376,12 @@ async def test_a_full_history_drops_its_oldest_changes_and_work_goes_on(ws):
     async with open_tools(ws, settings={"history": {"max_size": "1MB"}}) as tools:
         made = [(await run(tools, "head -c 100000 /dev/urandom > a")).undo_id for _ in range(20)]
         await run(tools, "exec true")
+        # The cap is enforced in the background, once the tracker has nothing else to do.
+        tracker = Tracker.share(tools.agent.workspace.state)
+        tracker.copied.result()
+        await run(tools, "exec true")
+        tracker.submit(lambda: None).result()
+        tracker.release()
         with history_of(ws) as history:
             kept = [change.id for change in history.changes()]
             assert history.quota.used() <= 1_000_000
