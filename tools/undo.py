@@ -3,6 +3,7 @@
 import functools
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tools.base.errors import RefusedError, ToolError
@@ -103,5 +104,5 @@ TOOL = Tool(
     paths=("path",),
     logged=("id",),
     unlisted=("rest", "path"),
-    acts_as=lambda arguments: ("write_file", "edit_file", "move_file", "run_command"),
+    adapt=lambda tool, setup: replace(tool, acts_as=lambda arguments: setup.confirmed_changes),
 )
