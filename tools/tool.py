@@ -59,6 +59,8 @@ class Setup(NamedTuple):
     search: SearchBackend
     has_commands: bool
     has_jobs: bool
+    # The tools under `require_confirmation` that are not read-only.
+    confirmed_changes: tuple[str, ...]
 
 
 A = TypeVar("A", bound=Arguments)

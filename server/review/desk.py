@@ -17,6 +17,7 @@ from server.review.timeline import timeline
 from tools.base.errors import ToolError
 from tools.base.grant_store import GrantStore, Request, shell_word
 from tools.base.wording import plain, readable
+from tools.shell.plain_config import is_plain_change
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.undo.diff import FileChange, diff_of, files_of
 from tools.workspace.undo.selection import Selection, choose
@@ -119,7 +120,14 @@ class Desk:
 
     def undo(self, query: Query) -> Reply:
         try:
-            undone = undo(self._history, query.selection, rest=query.rest, configs=query.configs, dry_run=query.dry_run)
+            undone = undo(
+                self._history,
+                query.selection,
+                rest=query.rest,
+                configs=query.configs,
+                dry_run=query.dry_run,
+                is_plain=is_plain_change,
+            )
         except ConflictError as conflict:
             return {"conflict": str(conflict)}
         if not query.dry_run:

@@ -88,6 +88,14 @@ async def test_it_is_confirmed_and_takes_a_list_as_text(ws, targets):
     assert (ws / "a").read_text() == "A"
 
 
+@pytest.mark.parametrize(("listed", "is_asked"), [("stamp", True), ("read_file", False)])
+async def test_undo_is_confirmed_if_any_changing_tool_is(ws, listed, is_asked):
+    async with open_tools(ws, settings={"agent": {"safety": {"require_confirmation": [listed]}}}) as tools:
+        await tools.write_file(path="a", content="a")
+        assert (await tools.undo()).failed == is_asked
+    assert (ws / "a").exists() == is_asked
+
+
 async def test_workspace_code_works_on_an_event_loop_and_in_any_thread(tools, ws):
     (ws / "deep").mkdir()
     (ws / "deep" / "large").write_bytes(b"x" * 1_000_000)
