@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from tools.base.safety import Safety
 from tools.shell.access import caches, seeds
@@ -228,7 +228,7 @@ class Sandbox:
         self._is_outdated = True
         if self.mode.uses_landlock and self._connection.commands:
             places = {key: rights.plan[key] for key in ("readable", "writable", "links", "secrets")}
-            plan = {**self.plan, **places}
+            plan = cast(wire.Plan, {**self.plan, **places})
             self._connection.ask_keeper(wire.pack(("grant", plan)))
             self._rights = rights._replace(plan=plan)
 
