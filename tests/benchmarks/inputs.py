@@ -20,7 +20,7 @@ _INSTALLED = ("__pycache__", "site-packages", ".git")
 
 
 class Text:
-    """Lines that look like code. One in a hundred is not ASCII."""
+    """ASCII lines that look like code."""
 
     def __init__(self, seed):
         self.random = random.Random(seed)
@@ -43,8 +43,7 @@ class Text:
 
     def _line(self):
         name, function, argument, value = self.random.choices(self._words, k=4)
-        remark = "  # größer, déjà vu" if self.random.random() < 0.01 else ""
-        return f'{"    " * self.random.randint(0, 3)}{name} = {function}({argument}, "{value}"){remark}\n'
+        return f'{"    " * self.random.randint(0, 3)}{name} = {function}({argument}, "{value}")\n'
 
 
 class Tree:

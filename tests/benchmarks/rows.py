@@ -73,9 +73,10 @@ def read(place):
     return Case(lambda server: server.read(place.path), lambda answer: content.rstrip("\n") in answer)
 
 
-def read_legacy(place):
-    line = "# Größere Dateien müssen später geprüft werden, weil das Öffnen länger dauert.\n"
-    place.file.write_text(content := place.inputs.text.around(line, FILE_SIZE), encoding="cp1252")
+def read_accents(place):
+    """Only text that is not ASCII goes through our encoding detector."""
+    content = place.inputs.text.around("# Größere Dateien müssen später geprüft werden.\n", FILE_SIZE)
+    place.file.write_text(content, encoding="utf-8")
     return Case(lambda server: server.read(place.path), lambda answer: content.rstrip("\n") in answer)
 
 
@@ -120,8 +121,8 @@ ROWS = (
     Row("touch", "`touch` a new file", touch, SHELLS, pause=PAUSE),
     *(Row(f"first-{name}", f"First {title}", case, RIPGREP, True, True) for name, title, case in SEARCHES),
     *(Row(f"later-{name}", f"Later {title}", case, RIPGREP, True) for name, title, case in SEARCHES),
-    Row("read", "Read 4 KB", read, FILESYSTEM, on_every_interface=True),
-    Row("read-legacy", "Read 4 KB, detecting Windows-1252", read_legacy, ()),
+    Row("read", "Read 4 KB of ASCII", read, FILESYSTEM, on_every_interface=True),
+    Row("read-accents", "Read 4 KB of UTF-8 with accents", read_accents, FILESYSTEM),
     Row("list", "List 400 files with sizes", list_sizes, FILESYSTEM),
     Row("write", "Write a new file of 4 KB", write, FILESYSTEM),
     Row("replace", "Replace a file of 4 KB", replace, FILESYSTEM),

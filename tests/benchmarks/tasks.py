@@ -122,7 +122,7 @@ def run_dev_server(session, fewest_calls):
     """Run a dev server, request a page, fix it, request it again and stop"""
     wrong, right = "<h1>Tolz</h1>", "<h1>Toolz</h1>"
     (session.workspace / "index.html").write_text(f"<!doctype html>\n{wrong}\n")
-    serve, request = "python -m http.server 8123", "curl -s localhost:8123"
+    serve, request = "python -m http.server -b 127.0.0.1 8123", "curl -s localhost:8123"
     if fewest_calls:
         # Starting it twice saves the call that stops it.
         once = f"{serve} >/dev/null 2>&1 & sleep 2; {request}; kill $!"
