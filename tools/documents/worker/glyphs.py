@@ -32,6 +32,7 @@ _UNMAPPED = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 _WORD = re.compile(f"[^\\s{HYPHEN}]+{HYPHEN}?|{HYPHEN}")
 _DIGIT = re.compile(r"\d")
 _NOT_PROSE = re.compile(f"[\\d\ud800-\udfff{HYPHEN}]|[^\\S ]")
+_POINT_AFTER_DIGITS = re.compile(r"\d[\d ]{0,8}\d[.,]")
 _WITHIN_NUMBER = re.compile(r"\d[\d.,]|[.,]\d")
 
 # With plain addresses for arguments, a call for each glyph is several times cheaper.
@@ -122,6 +123,26 @@ class Glyphs:
         sum(map(_loose_box, repeat(handle), range(count), range(address, address + 16 * count, 16)))
         self._edges: dict[int, _Edges] = {}
         self._origin = ctypes.c_double(), ctypes.c_double()
+        self._put_points_in_place()
+
+    def _put_points_in_place(self) -> None:
+        """A decimal point may be drawn after its number's digits, in a gap left for it: `76.` is then 7.6."""
+        boxes, units = self._boxes, list(self._units)
+        for found in _POINT_AFTER_DIGITS.finditer(self._units):
+            start, point = found.start(), found.end() - 1
+            if boxes[4 * point] > boxes[4 * (point - 1)]:
+                continue
+            lefts, rights, bottoms, tops, _ = self._direction(point)[1]
+            reach = _DIGIT_GAP * (tops[point] - bottoms[point])
+            for digit in range(point - 2, start - 1, -1):
+                is_beside = abs(lefts[point] - rights[digit]) < reach and abs(bottoms[point] - bottoms[digit]) < reach
+                if units[digit] != " " and is_beside and lefts[point] < lefts[point - 1]:
+                    units[digit + 1 : point + 1] = [units[point], *units[digit + 1 : point]]
+                    moved = boxes[4 * (digit + 1) : 4 * (point + 1)]
+                    boxes[4 * (digit + 1) : 4 * (point + 1)] = moved[-4:] + moved[:-4]
+                    break
+        self._units = "".join(units)
+        self._edges.clear()
 
     def lines(self) -> Iterator[Line]:
         """In the order in which they were drawn."""

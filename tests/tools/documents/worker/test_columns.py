@@ -126,3 +126,10 @@ def test_prose_beside_a_table_stays_out_of_it(converter):
     prose = "".join(f"BT 300 {697 - 11 * row} Td ({text}) Tj ET\n" for row, text in enumerate(words))
     lines = lines_of(converter, drawn(LEDGER) + prose)
     assert (cells_of(lines[:5]), [line.strip() for line in lines[5:]]) == (LEDGER, words)
+
+
+def test_a_point_drawn_after_the_digits_stands_where_it_was_drawn(converter):
+    # Each of Helvetica's digits is 556 units wide, and its point 278.
+    late = "[(54) -278 (5) 834 (.)] TJ", "[(7) -278 (6) 834 (.)] TJ", "(It ends in 19.) Tj"
+    content = "".join(f"BT 40 {700 - 14 * row} Td {text} ET\n" for row, text in enumerate(late))
+    assert [line.strip() for line in lines_of(converter, content)] == ["54.5", "7.6", "It ends in 19."]
