@@ -129,7 +129,7 @@ def test_prose_beside_a_table_stays_out_of_it(converter):
 
 
 def test_a_point_drawn_after_the_digits_stands_where_it_was_drawn(converter):
-    # Each of Helvetica's digits is 556 units wide, and its point 278.
-    late = "[(54) -278 (5) 834 (.)] TJ", "[(7) -278 (6) 834 (.)] TJ", "(It ends in 19.) Tj"
+    # Each glyph is 600 units wide.
+    late = "[(54) -600 (5) 1200 (.)] TJ", "[(7) -600 (6) 1200 (.)] TJ", "(It ends in 19.) Tj"
     content = "".join(f"BT 40 {700 - 14 * row} Td {text} ET\n" for row, text in enumerate(late))
     assert [line.strip() for line in lines_of(converter, content)] == ["54.5", "7.6", "It ends in 19."]
