@@ -44,10 +44,8 @@ async def mac(ws, tmp_path, monkeypatch):
 
     monkeypatch.setattr(seatbelt.Seatbelt, "platforms", (sys.platform,))
     monkeypatch.setattr(seatbelt.Seatbelt, "wrapper", wrapper)
-    # The runner takes its macOS branches, and gets none of Linux's modules.
+    # The runner takes its macOS branches, and so imports none of the modules for Linux.
     monkeypatch.setattr(connection, "_LOADER", f"import sys; sys.platform = 'darwin'{connection._LOADER}")
-    modules = [name for name in connection._MODULES if name not in connection._LINUX_MODULES]
-    monkeypatch.setattr(connection, "_MODULES", modules)
     monkeypatch.setattr(selfcheck, "check", passes)
     monkeypatch.setattr(inotify, "share_of_watches", lambda: 0)
     async with open_tools(ws, sandbox="seatbelt") as tools:
