@@ -25,7 +25,7 @@ async def run(arguments: ManageJob, context: Context) -> Result:
 
 TOOL = Tool(
     name="manage_job",
-    description="Await a job's output or until (regex), send input, or stop it.",
+    description="Type input lines, await output or until (regex), and/or stop.",
     arguments=ManageJob,
     run=run,
     hints=DESTRUCTIVE,

@@ -13,30 +13,37 @@ class RunCommand(Arguments):
     command: str = Field(min_length=1)
     timeout: float | None = Field(None, gt=0, le=30 * 24 * 3600, allow_inf_nan=False)
     background: bool = False
+    input: str = ""
     cwd: str = ""
 
 
 async def run(arguments: RunCommand, context: Context) -> Result:
     return await context.shell.run(
-        arguments.command, arguments.timeout, arguments.background, context.progress, arguments.cwd
+        arguments.command, arguments.timeout, arguments.background, context.progress, arguments.cwd, arguments.input
     )
 
 
 async def preview(arguments: RunCommand, context: Context) -> Result:
-    await context.shell.check(arguments.command, arguments.background)
+    await context.shell.check(arguments.command, arguments.background, arguments.input)
     limit = f" for up to {arguments.timeout:g} s" if arguments.timeout else ""
     where = " in the background" if arguments.background else ""
     folder = f" in {arguments.cwd!r}" if arguments.cwd else ""
-    return Result(f"Run{folder}{where}{limit}:\n{arguments.command}")
+    typed = f"\nand type into it:\n{arguments.input}" if arguments.input else ""
+    return Result(f"Run{folder}{where}{limit}:\n{arguments.command}{typed}")
 
 
 def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
     online = setup.safety.commands_reach_network
+    said = [tool.description]
+    if setup.has_jobs:
+        said.append("input: lines for its prompts.")
+    if not online:
+        said.append("Hosts need the user's grant.")
     return replace(
         tool,
-        description=tool.description if online else f"{tool.description} Hosts need the user's grant.",
+        description=" ".join(said),
         hints=tool.hints._replace(open_world=online),
-        hidden=() if setup.has_jobs else ("background",),
+        hidden=() if setup.has_jobs else ("background", "input"),
     )
 
 

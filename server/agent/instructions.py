@@ -12,8 +12,7 @@ def instructions_for(settings: AgentSettings, catalog: Catalog) -> str:
     folders = ", ".join(readable(str(root)) for root in settings.roots) or "one folder"
     said = [f"Tools for {folders}{' (read-only)' if safety.read_only else ''}."]
     if catalog.setup.has_commands:
-        if catalog.setup.has_jobs:
-            said.append("Run servers in background.")
+        said.append(f"Chain steps to save calls{'; run servers in background' if catalog.setup.has_jobs else ''}.")
         if blocked := safety.blocked_commands:
             said.append(f"Blocked: {', '.join(blocked[:_LISTED])}{', ...' if len(blocked) > _LISTED else ''}")
     return " ".join(said)

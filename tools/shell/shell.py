@@ -24,7 +24,7 @@ from tools.base.wording import clipped
 from tools.shell.backend import Backend, State
 from tools.shell.hooks import Command, Hook
 from tools.shell.jobs.job import STOP_SECONDS, Job
-from tools.shell.jobs.keys import parse_input
+from tools.shell.jobs.keys import END_OF_INPUT, parse_input
 from tools.shell.jobs.waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Policy
@@ -107,13 +107,17 @@ class Shell:
         except ToolError as error:
             return str(error)
 
-    async def check(self, command: str, background: bool) -> None:
+    async def check(self, command: str, background: bool, text: str = "") -> None:
         """Raises if the command would be refused."""
         if "\0" in command:
             raise ToolError("The command holds a NUL character, which a shell cannot take. Use printf '\\0'.")
         if background and not self._has_jobs:
             raise ToolError("There are no background jobs here. Run the command without background.")
+        if text and not self._has_jobs:
+            raise ToolError("There are no jobs here, so nothing can be typed. Pipe the input into the command.")
         await _screen("command", command, self._blocklist.check)
+        if text:
+            await _screen("input", parse_input(text).line, self._blocklist.check_input)
 
     async def run(
         self,
@@ -122,14 +126,16 @@ class Shell:
         background: bool = False,
         progress: Progress | None = None,
         cwd: str = "",
+        text: str = "",
     ) -> Result:
+        """`text` is typed at the command's prompts, which makes it a job."""
         called_at = time.monotonic()
-        await self.check(command, background)
+        await self.check(command, background, text)
         if "\0" in cwd or _NOT_TEXT.search(cwd) or len(cwd) > _PATH_CHARACTERS:
             raise ToolError("cwd is not the name of a folder.")
         with self._in_use():
             await self._ready()
-            job = Job(command, self.output_folder, cwd=cwd, interactive=background, hooks=self.hooks)
+            job = Job(command, self.output_folder, cwd=cwd, interactive=background or bool(text), hooks=self.hooks)
             self._unfinished[job.key] = job
             job.on_finished = lambda: self._forget(job)
             try:
@@ -137,15 +143,19 @@ class Shell:
                     await hook.before_start(job)
                 # A hook may have taken long enough for the sandbox to fall out of date.
                 backend = await self._ready()
-                if background and not self._has_room():
+                if job.interactive and not self._has_room():
                     raise ToolError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one with manage_job.")
                 if job.is_gone:
                     raise ToolError("The user stopped the command before it started.")
                 job.start(backend)
                 wait = Wait(job, None, progress, called_at)
-                if background:
-                    return await self._run_background(job, timeout, wait)
-                return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, wait)
+                if not job.interactive:
+                    return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, wait)
+                if timeout:
+                    job.limit_to(timeout)
+                self._register(job)
+                await (self._converse(job, text, wait, may_end_input=not background) if text else wait.for_start())
+                return await self._report_job(job, heading="" if job.is_gone or job.ending else "started")
             except BaseException:
                 job.stop()
                 self._jobs.pop(job.id, None)
@@ -156,12 +166,23 @@ class Shell:
     def _forget(self, job: Job) -> None:
         del self._unfinished[job.key]
 
-    async def _run_background(self, job: Job, timeout: float | None, wait: Wait) -> Result:
-        if timeout:
-            job.limit_to(timeout)
-        self._register(job)
-        await wait.for_start()
-        return await self._report_job(job, heading="" if job.is_gone or job.ending else "started")
+    async def _converse(self, job: Job, text: str, wait: Wait, *, may_end_input: bool) -> None:
+        async with job.typing:
+            # Typed ahead, the text could go to a build that comes before the program that it is meant for.
+            await wait.for_prompt()
+            try:
+                if not job.is_gone:
+                    await self._type(job, text)
+            except ToolError:
+                # If it ended at that very moment, its output says why.
+                await job.wait_until_gone(STOP_SECONDS)
+                if not job.is_gone:
+                    raise
+        await wait.for_reply(is_last=False, while_busy=True)
+        if may_end_input and job.is_idle_without_prompt:
+            # A filter such as `sort` shows no prompt, and answers only at the end of its input.
+            job.type(END_OF_INPUT)
+            await wait.for_reply(is_last=False, while_busy=True)
 
     async def _run_foreground(self, job: Job, timeout: float, wait: Wait) -> Result:
         job.limit_to(timeout)

@@ -18,7 +18,7 @@ CONTRACT = {
     "search_files": "pattern? text? path? max_results? include_hidden? context?",
     "count_file_types": "path? recursive?",
     "current_time": "timezone?",
-    "run_command": "command timeout? background?",
+    "run_command": "command timeout? background? input?",
     "manage_job": "id input? stop? until? timeout?",
     "undo": "id?",
 }

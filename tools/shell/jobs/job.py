@@ -108,6 +108,11 @@ class Job:
         return self.wants_input and self.output.is_mid_line
 
     @property
+    def is_idle_without_prompt(self) -> bool:
+        is_active = self.is_gone or self.ending or self.ports or self.activity is Activity.BUSY
+        return not (is_active or self.output.is_mid_line)
+
+    @property
     def has_new_port(self) -> bool:
         return bool(self.ports - self._reported_ports)
 

@@ -27,6 +27,9 @@ class Keys(NamedTuple):
         return f"{self.text}\n" if self.implies_enter else self.text
 
 
+END_OF_INPUT = Keys(interrupts=False, text="", implies_enter=False, ends_input=True)
+
+
 def parse_input(sent: str) -> Keys:
     sent = _SPELLED_OUT.get(sent.strip().lower(), sent or "\n")
     _, interrupt, rest = sent.rpartition(_CTRL_C)

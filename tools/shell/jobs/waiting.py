@@ -112,6 +112,13 @@ class Wait:
         await self._until(has_started, seconds)
         await self._for_banner()
 
+    async def for_prompt(self) -> None:
+        """Until it is ready for its first input, however long it works before."""
+        job = self._job
+        patience = _REPLY[0] if sys.platform == "linux" else _START[0]
+        await self._until(lambda: job.wants_input or self._idle >= patience)
+        self._wanted_input, self._was_prompting = job.wants_input, job.is_prompting
+
     async def for_leftovers(self) -> None:
         """`npm run dev &` starts a server too."""
         if _LIKELY_SERVER.search(self._job.command):
@@ -126,7 +133,7 @@ class Wait:
         if self._job.has_new_port:
             await self._until(lambda: self._quiet >= _BURST and self._job.activity is not Activity.BUSY, _BANNER)
 
-    async def for_reply(self, *, is_last: bool) -> None:
+    async def for_reply(self, *, is_last: bool, while_busy: bool = False) -> None:
         """Until it wants input again. Where that cannot be seen, until it has answered and paused."""
         job = self._job
         is_patient = self._wanted_input and not is_last
@@ -143,7 +150,8 @@ class Wait:
 
         if is_patient or self._timeout is not None:
             await self._until(lambda: has_replied() or job.output.has_news())
-        await self._until(has_replied, seconds if self._timeout is None else math.inf)
+        is_bounded = self._timeout is None and not (while_busy and is_patient)
+        await self._until(has_replied, seconds if is_bounded else math.inf)
         await self._for_banner()
 
     async def for_news(self) -> None:

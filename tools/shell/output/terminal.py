@@ -16,6 +16,8 @@ _UNFINISHED = re.compile(
     rb"|[\xc2-\xf4]|[\xe0-\xf4][\x80-\xbf]|[\xf0-\xf4][\x80-\xbf]{2})\Z"
 )
 _LONGEST_ESCAPE = 512
+# As git and ninja count their steps. A percentage would be no sure sign, since data has those too.
+_STEP_COUNTER = re.compile(r"\(\d+/\d+\)|\[\d+/\d+\]")
 
 
 def split_unfinished(data: bytes) -> tuple[bytes, bytes]:
@@ -72,8 +74,8 @@ class Screen:
         return self._column > 0
 
     def _print(self, text: str) -> None:
-        if self._has_returned and self._rows[self._row].strip() and text[0] != "\n":
-            self.was_overwritten = True
+        if self._has_returned and text[0] != "\n" and (row := self._rows[self._row].strip()):
+            self.was_overwritten = self.was_overwritten or not _STEP_COUNTER.search(row)
         self._has_returned = False
         at = 0
         while at < len(text):

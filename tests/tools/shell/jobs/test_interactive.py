@@ -53,6 +53,29 @@ async def test_pdb(auto, ws):
     assert await reply(auto, "p x") == "42\n(Pdb) "
 
 
+async def test_input_with_the_start_waits_for_the_program_that_prompts(auto, ws):
+    (ws / "p.py").write_text("x = 6 * 7\nprint(x)\n")
+    # `read -t 0` succeeds if a line has been typed ahead.
+    result = await auto.run("sleep 0.5; read -t 0 && echo early; python3 -m pdb p.py", text="n\np x + 1")
+    assert result.text.startswith("job 1 started\n> ")
+    assert result.text.endswith("(Pdb) 43\n(Pdb) ")
+    assert (await auto.manage("1", "q")).text == "job 1 exit 0"
+
+
+async def test_input_with_the_start_ends_for_a_program_that_shows_no_prompt(auto):
+    assert (await auto.run("sort; echo done", text="b\na")).text == "job 1 exit 0\na\nb\ndone\n"
+    assert (await auto.run("cat", text="b", background=True)).text == "job 2 started\nb\n"
+    assert (await auto.run("exit 3", text="unread")).text == "job 3 exit 3"
+
+
+async def test_blocked_input_keeps_the_command_from_starting(open_shell, ws):
+    with pytest.raises(ToolError, match="touch"):
+        await open_shell("auto", blocked_commands=("touch",)).run("> started; bash", text="touch canary")
+    with pytest.raises(ToolError, match="Pipe the input"):
+        await open_shell("auto", jobs=False).run("> started", text="y")
+    assert not list(ws.iterdir())
+
+
 @needs("less", "gdb")
 async def test_no_pager_holds_output_back(auto):
     await auto.run("gdb -q -nx", background=True)

@@ -50,6 +50,10 @@ def test_text_is_not_overwritten_in_silence(tmp_path, chunks, left):
     assert "cat -v" in notice
 
 
+def test_a_step_counter_is_overwritten_with_no_remark(tmp_path):
+    assert shown(tmp_path, b"Rebasing (1/2)\rRebasing (2/2)\rSuccessfully rebased\n") == ("Successfully rebased\n", "")
+
+
 @pytest.mark.parametrize("encoding", ["gbk", "utf-8"])
 @pytest.mark.parametrize("shift", range(4))
 def test_a_cut_inside_a_character_does_not_garble_the_rest(tmp_path, encoding, shift):
