@@ -1,7 +1,8 @@
 """Many agents on one server for a long time: python -m tests.benchmarks.soak
 
-Clients of all three kinds mix reads, edits of shared files and commands. Now and then one vanishes in mid-call, without
-ending its session, and comes back as a new client. Afterwards one agent floods the server while another reads.
+Clients of all three kinds mix reads, edits of shared files, and commands that write or use a granted port. Now and then
+one vanishes in mid-call, without ending its session, and comes back as a new client. Meanwhile the user has the review
+page open, and gives and revokes a grant. Afterwards one agent floods the server while another reads.
 Exits with 1 on any error, lost edit, unlogged call, growth or stall. Linux only.
 """
 
@@ -19,25 +20,35 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import httpx2
 import uvloop
 
 from tests.benchmarks import machine
 from tests.benchmarks.http_load import LoadClient
 from tests.http_support import WIRES, HttpServer, audited
+from tests.server.review.conftest import review_server
 from tests.support import text_of
+from tools.base.grant_store import Grant, GrantStore
 
 LEDGERS = 10
 TEXT = "a line to read\n" * 270
-MIX = {"read": 70, "edit": 20, "command": 9, "drop": 1}
+MIX = {"read": 70, "edit": 20, "command": 5, "writing command": 2, "connection": 2, "drop": 1}
 FLOOD_CLIENTS = 250
 STALL_SECONDS = 2
 # What counts as flat, from the second quarter of the run to the last: no more than this much higher.
 SLACK = {"server MB": 5, "descriptors": 40, "processes": 15}
 
 
+async def greet(reader, writer):
+    writer.write(b"hi")
+    writer.close()
+
+
 class Soak:
-    def __init__(self, server, options):
-        self.server, self.folder, self.options = server, server.folder, options
+    def __init__(self, server, page, options):
+        self.server, self.folder, self.page, self.options = server, server.folder, page, options
+        self.grants = GrantStore(self.folder)
+        self.port = self.page_views = 0
         self.keys = {f"agent{number}": server.key(f"agent{number}") for number in range(options.agents)}
         self.answered, self.dropped = collections.Counter(), collections.Counter()
         self.edits = [0] * options.clients
@@ -50,8 +61,35 @@ class Soak:
     async def run(self):
         for index in range(LEDGERS):
             (self.folder / f"ledger{index}.txt").write_text(self.ledger(index))
-        self.deadline = time.monotonic() + self.options.seconds
-        await asyncio.gather(self.sample(), *map(self.client, range(self.options.clients)))
+        async with await asyncio.start_server(greet, "127.0.0.1", 0) as service:
+            self.port = service.sockets[0].getsockname()[1]
+            self.grants.grant(Grant("host", f"localhost:{self.port}"))
+            await self.warm_up()
+            self.deadline = time.monotonic() + self.options.seconds
+            await asyncio.gather(self.sample(), self.user(), *map(self.client, range(self.options.clients)))
+
+    async def warm_up(self):
+        """A sandbox that starts late on a slow machine would look like growth."""
+        for agent, key in self.keys.items():
+            async with LoadClient(self.server.port, "new", key) as client:
+                for kind in ("read", "edit", "writing command", "connection"):
+                    await self.step(client, agent, 0, kind)
+
+    async def user(self):
+        address, _, secret = self.page.partition("#")
+        passing = Grant("host", "unused.test")
+        async with httpx2.AsyncClient(
+            headers={"Authorization": f"Bearer {secret}"}, timeout=60, trust_env=False
+        ) as web:
+            while time.monotonic() < self.deadline:
+                is_granted = not self.grants.revoke(passing)
+                if is_granted:
+                    self.grants.grant(passing)
+                shown = (await web.post(f"{address}api/overview", json={"visible": True})).json()
+                if any(grant["value"] == passing.value for grant in shown["grants"]) != is_granted:
+                    self.faults.append(f"the page shows {shown['grants']}")
+                self.page_views += 1
+                await asyncio.sleep(1)
 
     async def client(self, number):
         agent, chance = f"agent{number * self.options.agents // self.options.clients}", random.Random(number)
@@ -74,6 +112,10 @@ class Soak:
             tool, arguments, expected = "read_file", {"path": "a.txt"}, TEXT
         elif kind == "command":
             tool, arguments, expected = "run_command", {"command": f"echo {number}"}, f"exit 0\n{number}\n"
+        elif kind == "writing command":
+            tool, arguments, expected = "run_command", {"command": f"echo $RANDOM > own{number}.txt"}, "exit 0"
+        elif kind == "connection":
+            tool, arguments, expected = "run_command", {"command": f"cat </dev/tcp/127.0.0.1/{self.port}"}, "exit 0\nhi"
         else:
             old, new = (f"<{number}:{self.edits[number] + more}>" for more in (0, 1))
             path = f"ledger{number % LEDGERS}.txt"
@@ -123,7 +165,7 @@ class Soak:
                 self.faults.append(f"{began} of {self.dropped[tool]} dropped {tool} calls began; {marks[tool]} logged")
         print(
             f"{self.answered.total():,} calls answered, {sum(self.edits):,} of them edits; "
-            f"{self.dropped.total():,} dropped; {len(entries):,} in the log"
+            f"{self.dropped.total():,} dropped; {len(entries):,} in the log; {self.page_views:,} page views"
         )
 
     def check_growth(self):
@@ -194,8 +236,8 @@ def main():
         folder = Path(scratch, "ws")
         folder.mkdir()
         (folder / "a.txt").write_text(TEXT)
-        with HttpServer(folder) as server:
-            soak = Soak(server, options)
+        with HttpServer(folder) as server, review_server(folder, "--no-open") as page:
+            soak = Soak(server, page, options)
             uvloop.run(soak.run())
             soak.check_growth()
             soak.faults += check_floods(server, options.flood_seconds)

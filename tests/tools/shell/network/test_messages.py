@@ -92,26 +92,30 @@ class SecondOpinion:
             self.hosts.append(value)
 
 
+def check_request(chance):
+    """Says what became of one random request."""
+    data = mutated(chance)
+    cut = chance.randrange(1, len(data))
+    whole, in_parts = passed_on([data]), passed_on([data[:cut], data[cut:]])
+    assert (whole and whole[0]) == (in_parts and in_parts[0]), data
+    if not whole:
+        return "refused"
+    request, sent = whole
+    assert request.target == canonical(parse_host(str(request.target))), data
+    if not (other := SecondOpinion(sent)).urls:
+        return "unknown to llhttp"
+    (url,), (host,) = other.urls, other.hosts
+    authority = url if request.is_tunnel else url.split(b"/")[2]
+    for named in (authority, host):
+        named = canonical(parse_host(named.decode()))
+        assert Host(named.name, named.port or 80) == request.target, data
+    return "compared"
+
+
 def test_any_bytes_are_refused_or_become_one_request_for_the_checked_host():
-    chance, compared, refused = random.Random(12), 0, 0
-    for _ in range(6000):
-        data = mutated(chance)
-        cut = chance.randrange(1, len(data))
-        whole, in_parts = passed_on([data]), passed_on([data[:cut], data[cut:]])
-        assert (whole and whole[0]) == (in_parts and in_parts[0]), data
-        if not whole:
-            refused += 1
-            continue
-        request, sent = whole
-        assert request.target == canonical(parse_host(str(request.target))), data
-        if (other := SecondOpinion(sent)).urls:
-            compared += 1
-            (url,), (host,) = other.urls, other.hosts
-            authority = url if request.is_tunnel else url.split(b"/")[2]
-            for named in (authority, host):
-                named = canonical(parse_host(named.decode()))
-                assert Host(named.name, named.port or 80) == request.target, data
-    assert min(compared, refused) > 1000
+    chance = random.Random(12)
+    outcomes = [check_request(chance) for _ in range(6000)]
+    assert min(outcomes.count("compared"), outcomes.count("refused")) > 1000
 
 
 @pytest.mark.parametrize(
