@@ -38,7 +38,7 @@ def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
     if setup.has_jobs:
         said.append("input: lines for its prompts.")
     if not online:
-        said.append("Hosts need the user's grant.")
+        said.append("Internet needs a grant.")
     return replace(
         tool,
         description=" ".join(said),

@@ -12,7 +12,7 @@ def instructions_for(settings: AgentSettings, catalog: Catalog) -> str:
     folders = ", ".join(readable(str(root)) for root in settings.roots) or "one folder"
     said = [f"Tools for {folders}{' (read-only)' if safety.read_only else ''}."]
     if catalog.setup.has_commands:
-        said.append(f"Chain steps to save calls{'; run servers in background' if catalog.setup.has_jobs else ''}.")
+        said.append("Chain steps to save calls.")
         if blocked := safety.blocked_commands:
             said.append(f"Blocked: {', '.join(blocked[:_LISTED])}{', ...' if len(blocked) > _LISTED else ''}")
     return " ".join(said)
