@@ -37,12 +37,17 @@ _WAITING_JOB = 3.0
 _BANNER = 2.0
 _SEARCH = 2.0
 
-# Only decides how patient a start is. Whether a job listens is asked of the kernel.
 _LIKELY_SERVER = re.compile(
     r"(?i)\b(?:dev|start|run|up|app|main|index|preview|listen|npx|create|[ug]\w+corn|vite|next|flask|rails)\b|serve"
 )
+_DEVICE = re.compile(r"(?<![\w.])/dev/\w+")
 _LOCAL_ADDRESS = re.compile(r"(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\]):\d")
 _MATCH_BYTES = 200
+
+
+def is_likely_server(command: str) -> bool:
+    """Only decides how patient a start is. Whether a job listens is asked of the kernel."""
+    return bool(_LIKELY_SERVER.search(_DEVICE.sub("", command)))
 
 
 def compile_until(until: str) -> "regex.Pattern[str]":
@@ -102,7 +107,7 @@ class Wait:
     async def for_start(self) -> None:
         """Until it listens, asks for input, or has nothing more to do for now."""
         job = self._job
-        patience, seconds = _SERVER_START if _LIKELY_SERVER.search(job.command) else _START
+        patience, seconds = _SERVER_START if is_likely_server(job.command) else _START
 
         def has_started() -> bool:
             if job.wants_input:
@@ -121,7 +126,7 @@ class Wait:
 
     async def for_leftovers(self) -> None:
         """`npm run dev &` starts a server too."""
-        if _LIKELY_SERVER.search(self._job.command):
+        if is_likely_server(self._job.command):
             await self.for_start()
 
     def _listens(self) -> bool:

@@ -150,6 +150,11 @@ async def test_a_bad_until_is_an_error_and_loses_nothing(auto, pattern, monkeypa
     assert "a" * 80 in await reply(auto, "go", until="bc")
 
 
+def test_a_redirection_to_a_device_is_no_sign_of_a_dev_server():
+    assert not waiting.is_likely_server("make 2>/dev/null")
+    assert waiting.is_likely_server("bin/dev >/dev/null")
+
+
 async def test_starting_a_server_returns_its_address_or_its_failure(open_shell, mode):
     shell = open_shell(mode, allow_network=mode == "landlock")
     result = await shell.run("sleep 1; python3 -m http.server 0 --bind 127.0.0.1", background=True)
