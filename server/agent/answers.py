@@ -30,12 +30,21 @@ def answer(store: GrantStore, request: Request, allowed: bool, via: str, everywh
     return f"Did not allow {request.action}, for agent {request.agent}."
 
 
-def named_grant(folder: Path, kind: KindName, value: str, agent: str | None, everywhere: bool) -> Grant:
+def named_grant(store: GrantStore, kind: KindName, value: str, agent: str | None, everywhere: bool) -> Grant:
     """A grant as the user typed it. Raises ValueError."""
     whole_path = everywhere and KINDS[kind].is_path and Path(value).is_absolute()
-    stored = normal_value(kind, value, folder)
+    stored = normal_value(kind, value, store.folder)
     # Everywhere, a relative path means that file in each workspace, which a whole path must not turn into.
-    return Grant(kind, str(folder / stored) if whole_path else stored, agent, everywhere)
+    return Grant(kind, str(store.folder / stored) if whole_path else stored, agent, everywhere)
+
+
+def grant_to_revoke(store: GrantStore, kind: KindName, value: str, agent: str | None, everywhere: bool) -> Grant:
+    """As `named_grant`, but a listed value stands for itself: an agent may have put a link at that path since."""
+    with state_errors(store.state):
+        is_listed = any((one.kind, one.value) == (kind, value) for one in store.standing())
+    if is_listed:
+        return Grant(kind, value, agent, everywhere)
+    return named_grant(store, kind, value, agent, everywhere)
 
 
 def grant(store: GrantStore, given: Grant, via: str) -> str:

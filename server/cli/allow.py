@@ -3,8 +3,8 @@
 import json
 import os
 import re
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -14,14 +14,16 @@ from server.settings.configuration import recorded_folder
 from server.terminal import show
 from tools.base.errors import state_errors
 from tools.base.grant_kinds import KINDS
-from tools.base.grant_store import Grant, GrantStore, Request, shell_word
-from tools.base.wording import readable
+from tools.base.grant_store import GrantStore, shell_word
+from tools.base.wording import cut_at, readable
 
 _STANDING = {name: kind for name, kind in KINDS.items() if kind.key}
 _KINDS_HELP = "\b\nKINDs:\n" + "\n".join(
     f"  {f'{name} {kind.value}':18}Allow {kind.action.format(kind.value)}" for name, kind in _STANDING.items()
 )
 _TRIED_CHARACTERS = 300
+_REQUEST_FIELDS = ("id", "agent", "kind", "value", "tried", "risk", "time")
+_GRANT_FIELDS = ("kind", "value", "agent", "everywhere", "time")
 
 
 @click.command("allow", epilog=_KINDS_HELP)
@@ -61,7 +63,7 @@ def command(
             raise click.UsageError("--deny answers a request's ID. To end a grant, use --revoke.")
         try:
             value = os.path.expanduser(value) if KINDS[kind].is_path else value
-            named = answers.named_grant(store.folder, kind, value, agent, everywhere)
+            named = (answers.grant_to_revoke if revoke else answers.named_grant)(store, kind, value, agent, everywhere)
         except ValueError as error:
             raise click.UsageError(f"{error}.") from None
         show(answers.revoke(store, named, "allow") if revoke else answers.grant(store, named, "allow"))
@@ -85,14 +87,15 @@ def _list(store: GrantStore, agent: str | None, as_json: bool) -> None:
     waiting = [request for request in requests if not request.denied]
     denied = [request for request in requests if request.denied and request.kind != "call"]
     if as_json:
-        lists = {"requests": map(_request_json, waiting), "denied": map(_request_json, denied)}
-        print(json.dumps({**{name: list(items) for name, items in lists.items()}, "grants": list(map(_json, grants))}))
+        lists = {"requests": _as_json(waiting, _REQUEST_FIELDS), "denied": _as_json(denied, _REQUEST_FIELDS)}
+        show(json.dumps(lists | {"grants": _as_json(grants, _GRANT_FIELDS)}))
         return
     allow = f"workspace-tools allow {shell_word(str(store.folder))}"
     lines = ["Waiting for you:" if waiting else "No request is waiting."]
     for request in waiting:
         # A confirmation is about exactly what is shown, so none of it may be left out.
-        tried = request.tried.split("\n") if request.kind == "call" else [f"Tried: {_shortened(request.tried)}"]
+        is_call = request.kind == "call"
+        tried = request.tried.split("\n") if is_call else [f"Tried: {cut_at(request.tried, _TRIED_CHARACTERS)}"]
         lines += [f"  {request.id}  Allow {request.action}, for agent {request.agent}?"]
         lines += [f"            {readable(line)}" for line in (*tried, request.risk)]
     if waiting:
@@ -106,13 +109,5 @@ def _list(store: GrantStore, agent: str | None, as_json: bool) -> None:
     show("\n".join(lines))
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= _TRIED_CHARACTERS else f"{text[:_TRIED_CHARACTERS]} [cut]"
-
-
-def _request_json(request: Request) -> dict[str, Any]:
-    return {name: getattr(request, name) for name in ("id", "agent", "kind", "value", "tried", "risk", "time")}
-
-
-def _json(grant: Grant) -> dict[str, Any]:
-    return {name: getattr(grant, name) for name in ("kind", "value", "agent", "everywhere", "time")}
+def _as_json(records: Iterable[object], fields: tuple[str, ...]) -> list[dict[str, object]]:
+    return [{name: getattr(record, name) for name in fields} for record in records]

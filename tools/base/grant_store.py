@@ -5,10 +5,8 @@ command line and the review page need no lock between them.
 """
 
 import contextlib
-import hashlib
 import json
 import os
-import secrets
 import shlex
 import sys
 import time
@@ -19,13 +17,14 @@ from typing import Generic, TypeVar
 
 from tools.base.grant_kinds import KINDS, KindName, action_of, covers
 from tools.base.state import make_private, state_folder, state_home
+from tools.base.storage import digest, write_private
 from tools.base.wording import readable
 
 FORMAT = 1
 # For each agent. Past it, the oldest open request makes way.
 OPEN_REQUESTS = 50
 # After this long, the approval of one call lapses, and so does the request for it.
-CALL_SECONDS = 600.0
+APPROVAL_SECONDS = 600.0
 # The review page renews its mark more often than this.
 PRESENCE_SECONDS = 5.0
 
@@ -41,7 +40,7 @@ class Grant:
 
     @property
     def name(self) -> str:
-        return _digest(self.agent, self.kind, self.value)
+        return digest(self.agent, self.kind, self.value)
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ class Request:
 
     @property
     def name(self) -> str:
-        return _digest(self.agent, self.kind, self.value)
+        return digest(self.agent, self.kind, self.value)
 
     @property
     def action(self) -> str:
@@ -117,17 +116,12 @@ class _Records(Generic[R]):
         return record if record and is_sound and not self._drop_if_lapsed(record) else None
 
     def _drop_if_lapsed(self, record: R) -> bool:
-        if lapsed := record.kind == "call" and time.time() - record.time > CALL_SECONDS:
+        if lapsed := record.kind == "call" and time.time() - record.time > APPROVAL_SECONDS:
             self.remove(record)
         return lapsed
 
     def put(self, record: R) -> None:
-        draft = make_private(self._folder) / f"{secrets.token_hex(8)}.tmp"
-        try:
-            draft.write_text(json.dumps({"format": FORMAT, "record": asdict(record)}), encoding="ascii")
-            os.replace(draft, self._path(record.name))
-        finally:
-            draft.unlink(missing_ok=True)
+        write_private(self._path(record.name), json.dumps({"format": FORMAT, "record": asdict(record)}), flush=False)
 
     def remove(self, record: R) -> bool:
         """Of several processes that try at once, one gets True."""
@@ -214,10 +208,6 @@ class GrantStore:
 
     def _records_of(self, grant: Grant) -> _Records[Grant]:
         return self._everywhere if grant.everywhere else self._here
-
-
-def _digest(agent: str | None, kind: str, value: str) -> str:
-    return hashlib.sha256(json.dumps([agent, kind, value]).encode()).hexdigest()
 
 
 def shell_word(text: str) -> str:

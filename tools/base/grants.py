@@ -17,7 +17,7 @@ from tools.base.grant_kinds import KINDS, KindName, covers, normal_value, real_p
 from tools.base.grant_store import Grant, GrantStore, Request
 from tools.base.safety import Safety
 from tools.base.state import state_home
-from tools.base.wording import is_within
+from tools.base.wording import cut_at, is_within
 
 __all__ = ["Attendant", "Grants", "Request"]
 
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
 # How long `wait` waits for a user who is there but does not answer.
-ANSWER_SECONDS = 120.0
+_WAIT_SECONDS = 120.0
 # Room for the longest command, since a confirmation must show all of it.
 _TRIED_CHARACTERS = 110_000
 _REMEMBERED = 256
@@ -131,9 +131,7 @@ class Grants:
 
     def request(self, kind: KindName, value: str, tried: str, denied: bool = False) -> Request:
         """Ask for something, from any thread. It never raises: the request's `sentence` says what stands in the way."""
-        folder = self.store.folder
-        if len(tried) > _TRIED_CHARACTERS:
-            tried = f"{tried[:_TRIED_CHARACTERS]} [cut]"
+        folder, tried = self.store.folder, cut_at(tried, _TRIED_CHARACTERS)
         request = Request(secrets.token_hex(4), self.agent, kind, value[:200], tried, str(folder), time.time(), denied)
         try:
             whole = str(self._roots[0] / value) if value and KINDS[kind].is_path else value
@@ -168,7 +166,7 @@ class Grants:
         found = (self._made.get(word) for word in dict.fromkeys(_ID.findall(text)))
         return [request for request in found if request and KINDS[request.kind].key]
 
-    async def wait(self, request: Request, seconds: float = ANSWER_SECONDS) -> bool:
+    async def wait(self, request: Request, seconds: float = _WAIT_SECONDS) -> bool:
         """Whether the user allows it. It waits only while a client shows the question or the review page is open."""
         deadline = time.monotonic() + seconds
         if self._attendants and KINDS[request.kind].key:
@@ -177,7 +175,7 @@ class Grants:
             if question := self._questions.get(request.id):
                 await asyncio.wait([question], timeout=POLL_SECONDS)
             # A request that the user has left open for long must not hold up every further try.
-            elif self.store.user_is_present() and time.time() - request.time < ANSWER_SECONDS:
+            elif self.store.user_is_present() and time.time() - request.time < _WAIT_SECONDS:
                 await asyncio.sleep(POLL_SECONDS)
             else:
                 break
@@ -255,7 +253,8 @@ class Grants:
         if not KINDS[kind].is_path:
             return ""
         real = real_path(kind, path)
-        if real != path and any(is_within(path, str(root)) for root in self._roots):
+        is_inside = any(is_within(path, str(root)) for root in self._roots)
+        if real != path and is_inside:
             return "a link in the workspace now leads elsewhere"
         if is_within(real, str(state_home())):
             return "it is in the state folder"
@@ -263,4 +262,7 @@ class Grants:
             return "it is in another agent's workspace"
         if KINDS[kind].writes and any(is_within(real, str(own)) for own in self._own_files):
             return "it is this server's own settings or program"
+        # Only inside the workspace does the sandbox protect single files in a folder that commands can write to.
+        if kind == "write" and not is_inside and any(is_within(str(own), real) for own in self._own_files):
+            return "it holds this server's own settings or program. Name a folder inside it"
         return ""

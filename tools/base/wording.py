@@ -4,6 +4,8 @@ import os
 import re
 import unicodedata
 
+# The agent's name for what a person did, in the audit log and the history. No agent can have it.
+USER = "(user)"
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TEMPORARY = re.compile(r"\.wt-[0-9a-z]+\.tmp")
 
@@ -28,6 +30,10 @@ def plain(text: str) -> str:
 def clipped(text: str, size: int) -> str:
     """The whole characters of `text` that fit in `size` bytes of UTF-8."""
     return text.encode(errors="backslashreplace")[:size].decode(errors="ignore")
+
+
+def cut_at(text: str, characters: int) -> str:
+    return text if len(text) <= characters else f"{text[:characters]} [cut]"
 
 
 def sendable(text: str) -> str:

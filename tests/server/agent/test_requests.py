@@ -10,14 +10,13 @@ import threading
 import anyio
 import mcp_types as types
 import pytest
-from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 from mcp import Client
 
-from server.cli import main
 from server.protocol.adapter import build_server
 from tests.http_support import WIRES, HttpServer, audited, official_client
+from tests.in_process import invoke
 from tests.support import StdioServer, open_tools, text_of
 from tools.base import grant_store
 from tools.base.grant_store import OPEN_REQUESTS
@@ -34,9 +33,9 @@ CONFIRMED = {"agent": {"safety": {"require_confirmation": ["write_file"]}}}
 
 
 def allow(*arguments, status=0):
-    result = CliRunner().invoke(main, ["allow", *map(str, arguments)], catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result.output
+    result = invoke("allow", *arguments)
+    assert result.returncode == status, result.stderr
+    return result.stdout + result.stderr
 
 
 def listed(folder):
@@ -156,6 +155,21 @@ def test_a_link_in_the_workspace_neither_disguises_nor_redirects_a_grant(ws, gra
     assert fresh(grants).write_paths
     (ws / "out").symlink_to(tmp_path)
     assert fresh(grants).write_paths == ()
+    allow(ws, "write", "out", "--revoke")
+    (ws / "out").unlink()
+    assert fresh(grants).write_paths == ()
+
+
+@needs_commands
+async def test_a_grant_of_the_folder_around_the_settings_lets_no_command_change_them(ws, tmp_path):
+    (folder := tmp_path / "config" / "other").mkdir(parents=True)
+    (config := folder.parent / "settings.yaml").write_text("{}")
+    allow(ws, "write", folder.parent)
+    allow(ws, "write", folder)
+    async with open_tools(ws, config=config) as tools:
+        await tools.run_command(command=f"touch {folder}/a; echo 'agent: {{safety: {{sandbox: none}}}}' > {config}")
+        assert "Name a folder inside it" in tools.agent.grants.request("write", str(folder.parent), "touch").sentence
+    assert ((folder / "a").exists(), config.read_text()) == (True, "{}")
 
 
 def test_a_flood_of_requests_pushes_out_only_that_agents_own(ws, grants):
@@ -275,7 +289,7 @@ async def test_a_confirmation_answered_outside_covers_that_call_once(ws, monkeyp
         assert not (await tools.write_file(path="a.txt", content="shown\n")).failed
         (ws / "a.txt").unlink()
         allow(ws, id_in((await tools.write_file(path="a.txt", content="shown\n")).text))
-        monkeypatch.setattr(grant_store, "CALL_SECONDS", -1)
+        monkeypatch.setattr(grant_store, "APPROVAL_SECONDS", -1)
         assert (await tools.write_file(path="a.txt", content="shown\n")).failed
     assert not (ws / "a.txt").exists()
 
