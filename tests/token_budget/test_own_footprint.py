@@ -1,16 +1,14 @@
 import json
 
-from click.testing import CliRunner
-
-from server.cli import main
 from server.protocol.footprint import footprint
+from tests.in_process import invoke
 from tests.token_budget.samples import by_name, tool
 from token_budget import count_tools
 
 
 def tokens(*args, status=0):
-    result = CliRunner().invoke(main, ["tokens", *args], catch_exceptions=False)
-    assert result.exit_code == status, result.output
+    result = invoke("tokens", *args)
+    assert result.returncode == status, result.stderr
     return result.stdout
 
 

@@ -12,6 +12,7 @@ import pytest
 
 from server.agent.keys import Keys
 from tests.http_support import BEAT, HttpServer, audited, eventually, is_beating, next_event, official_client
+from tests.in_process import invoke
 from tests.support import StdioServer, cli, text_of
 from tools.base.state import state_folder
 
@@ -145,7 +146,7 @@ def test_a_name_that_is_not_in_the_settings_is_refused(ws, own):
             assert (reply.status, name in reply.error, "reviewer" in reply.error) == (403, True, False)
         assert [line.split()[0] for line in server.complaints.splitlines()] == ["stranger", "default", "Coder"]
     config = ws.parent / "settings.yaml"
-    assert cli("serve", ws, "--config", config, "--agent", "stranger").returncode == 2
+    assert invoke("serve", ws, "--config", config, "--agent", "stranger").returncode == 2
     with StdioServer(ws, "--config", config, "--agent", "tester") as tester:
         assert text_of(tester.call("read_file", path="results.txt")) == "private canary"
 
@@ -200,7 +201,7 @@ def test_a_workspace_within_anothers_reach_stops_the_start(ws, own, agents, caus
     (ws / "link").symlink_to(own)
     config = ws.parent / "settings.yaml"
     config.write_text(json.dumps({"agents": agents}))
-    refused = cli("serve", ws, "--config", config, "--agent", "tester")
+    refused = invoke("serve", ws, "--config", config, "--agent", "tester")
     assert (refused.returncode, cause in refused.stderr) == (2, True), refused.stderr
 
 

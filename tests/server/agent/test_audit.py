@@ -11,7 +11,8 @@ from server.agent.audit import FILES_KEPT, AuditLog, log_files
 from server.agent.audit_reader import AuditReader
 from server.cli.log import _as_text
 from tests.http_support import audited, mint
-from tests.support import COMMAND, UNDER_WINE, cli
+from tests.in_process import invoke
+from tests.support import COMMAND, UNDER_WINE
 from tools.base.state import state_folder
 
 WRITER = """
@@ -58,8 +59,8 @@ async def test_each_call_is_one_line_without_contents_or_keys(ws, tools):
 async def test_the_id_that_log_shows_undoes_the_change(ws, tools):
     (ws / "a.txt").write_text("before")
     await tools.edit_file(path="a.txt", old="before", new="after")
-    words = cli("log", ws).stdout.split()
-    assert cli("undo", ws, words[words.index("undo") + 1]).returncode == 0
+    words = invoke("log", ws).stdout.split()
+    assert invoke("undo", ws, words[words.index("undo") + 1]).returncode == 0
     assert (ws / "a.txt").read_text() == "before"
 
 
@@ -107,7 +108,7 @@ def test_a_line_torn_anywhere_costs_no_other(ws, state, log):
         file.write_bytes(line + line[:cut])
         log.record("a", "edit_file", "ok", 0)
         assert [entry["tool"] for entry in audited(ws)] == ["read_file", "edit_file"]
-    shown = cli("log", ws)
+    shown = invoke("log", ws)
     assert (shown.returncode, len(shown.stdout.splitlines()), shown.stderr) == (0, 2, "Skipped 1 damaged line.\n")
 
 
@@ -125,7 +126,7 @@ def test_filters(ws, log, options, expected):
     log.record("coder", "read_file", "ok", 0, path="README.md")
     log.record("coder", "edit_file", "failed", 0, path="a.txt")
     log.record("tester", "run_command", "ok", 0, command="cat ReadMe.md")
-    result = cli("log", ws, "--json", *options)
+    result = invoke("log", ws, "--json", *options)
     assert list(map(json.loads, result.stdout.splitlines())) == [audited(ws)[index] for index in expected]
     assert ("No such calls" in result.stderr) == (not expected)
 
@@ -144,7 +145,7 @@ def test_follow_prints_calls_as_they_end(ws, log):
 @pytest.mark.parametrize("options", [[], ["--json"]])
 def test_escapes_never_reach_the_terminal(ws, log, options):
     log.record("a", "run_command", "ok", 0, command="echo \x1b[2J\x9b\r\nforged \u202e")
-    shown = cli("log", ws, *options).stdout.removesuffix("\n")
+    shown = invoke("log", ws, *options).stdout.removesuffix("\n")
     assert shown.isascii()
     assert shown.isprintable()
     assert "forged" in shown
@@ -160,7 +161,7 @@ def test_any_text_stays_on_its_line(tool, path):
 def test_the_log_outlives_its_folder(ws, log):
     log.record("coder", "run_command", "ok", 0, command="make clean")
     ws.rmdir()
-    assert "make clean" in cli("log", ws).stdout
+    assert "make clean" in invoke("log", ws).stdout
 
 
 @pytest.mark.anyio

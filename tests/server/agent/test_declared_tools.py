@@ -12,7 +12,8 @@ import pytest
 
 from server.agent import catalog
 from server.agent.dispatch import Caller
-from tests.support import cli, open_tools
+from tests.in_process import invoke
+from tests.support import open_tools
 from tools.base.result import Result
 from tools.tool import DESTRUCTIVE, Arguments, Tool
 from tools.workspace.contents import files
@@ -69,7 +70,7 @@ async def test_it_is_ordered_by_every_path_in_its_list_and_logged(tools, ws):
             tasks.start_soon(tools.agent.call, "write_file", {"path": f"b{number}", "content": "b"})
             tasks.start_soon(tools.agent.call, "stamp", {"targets": ["a", f"b{number}"], "pairs": [{"key": "k"}]})
         assert (ws / f"b{number}").read_text() == "B"
-    logged = json.loads(cli("log", ws, "--json", "--tool", "stamp", "--match", "b19").stdout)
+    logged = json.loads(invoke("log", ws, "--json", "--tool", "stamp", "--match", "b19").stdout)
     assert (logged["targets"], logged["pairs.key"]) == ("a, b19", "k")
 
 

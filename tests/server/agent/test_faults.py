@@ -13,6 +13,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from tests.in_process import invoke
 from tests.support import COMMAND, StdioServer, cli, open_tools, text_of
 from tools import scheduling
 
@@ -120,7 +121,7 @@ async def test_a_full_disk_keeps_the_old_content(ws):
             ):
                 assert "the disk is full" in result.text
         assert (os.listdir(ws), (ws / "a").read_text()) == (["a"], "old" * 80_000)
-        assert "no change left" in cli("undo", ws).stderr
+        assert "no change left" in invoke("undo", ws).stderr
 
 
 @root
@@ -142,7 +143,7 @@ async def test_a_state_folder_that_goes_missing_is_made_again(tools, ws, state_h
     await tools.write_file(path="a", content="one")
     shutil.rmtree(state_home)
     assert not (await tools.write_file(path="a", content="two")).failed
-    assert cli("undo", ws).returncode == 0
+    assert invoke("undo", ws).returncode == 0
     assert (ws / "a").read_text() == "one"
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from server.agent.keys import Keys, digest_of
+from tests.in_process import invoke
 from tests.support import cli
 from tools.base.state import state_folder
 
@@ -34,16 +35,16 @@ def test_stdout_holds_the_key_alone_and_only_its_hash_is_kept(ws, keys, state_ho
 
 def test_revoking_ends_all_of_one_agents_keys(ws, keys):
     first, other = keys.mint("coder"), keys.mint("Coder")
-    second = cli("key", "coder", ws)
+    second = invoke("key", "coder", ws)
     assert "1 earlier key" in second.stderr
     assert agent_of(keys, first) == "coder"
-    revoked = cli("key", "coder", ws, "--revoke")
+    revoked = invoke("key", "coder", ws, "--revoke")
     assert (revoked.returncode, revoked.stdout) == (0, "")
     assert [agent_of(keys, key) for key in (first, second.stdout, other)] == [None, None, "Coder"]
 
 
 def test_revoking_a_name_with_no_key_fails(ws):
-    result = cli("key", "nobody", ws, "--revoke")
+    result = invoke("key", "nobody", ws, "--revoke")
     assert result.returncode == 1
     assert "nothing was revoked" in result.stderr
 
@@ -64,7 +65,7 @@ def test_a_damaged_or_newer_record_admits_nobody(keys, content):
 
 @pytest.mark.parametrize(("name", "folder", "cause"), [("a/b", ".", "letters"), ("a", "absent", "does not exist")])
 def test_bad_usage_mints_nothing(ws, name, folder, cause):
-    result = cli("key", name, ws / folder)
+    result = invoke("key", name, ws / folder)
     assert (result.returncode, result.stdout) == (2, "")
     assert cause in result.stderr
 
@@ -72,5 +73,5 @@ def test_bad_usage_mints_nothing(ws, name, folder, cause):
 def test_keys_can_be_revoked_after_their_folder_has_gone(ws, keys):
     key = keys.mint("coder")
     ws.rmdir()
-    assert cli("key", "coder", ws, "--revoke").returncode == 0
+    assert invoke("key", "coder", ws, "--revoke").returncode == 0
     assert agent_of(keys, key) is None

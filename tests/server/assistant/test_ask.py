@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from server.assistant.keywords import tool_for
 from server.assistant.model import GOOGLE_URL, OPENAI_URL, api_for
 from server.assistant.replies import read_reply
+from tests.in_process import invoke
 from tests.loopback import scripted_service
 from tests.support import COMMAND, cli
 from tests.terminals import needs_terminal, on_terminal
@@ -70,10 +71,10 @@ def test_keywords(tool, tasks):
 
 def test_with_no_model_the_tool_is_named_or_examples_are_shown(ws):
     (ws / "图片.PNG").write_bytes(b"x")
-    done = cli("ask", ws, "帮我统计文件类型")
+    done = invoke("ask", ws, "帮我统计文件类型")
     assert (done.returncode, done.stderr.splitlines()[0]) == (0, "-> count_file_types")
     assert ".png" in done.stdout
-    lost = cli("ask", ws, "write", "a", "poem")
+    lost = invoke("ask", ws, "write", "a", "poem")
     assert lost.returncode == 1
     assert "现在几点？" in lost.stdout
 
@@ -81,7 +82,7 @@ def test_with_no_model_the_tool_is_named_or_examples_are_shown(ws):
 @pytest.mark.parametrize("farewell", ["exit", "QUIT", "退出"])
 def test_the_prompt_loop_ends_on_a_farewell(ws, farewell):
     (ws / "a.txt").touch()
-    done = cli("ask", cwd=ws, input=f"查看文件\r\n\nnonsense\n{farewell}\ntime\n")
+    done = invoke("ask", cwd=ws, input=f"查看文件\r\n\nnonsense\n{farewell}\ntime\n")
     assert done.returncode == 0
     assert "a.txt" in done.stdout
     assert "current_time" not in done.stderr
@@ -102,7 +103,7 @@ def test_tool_calls_run_and_return_to_the_model(ws, model, monkeypatch):
     write = call("write_file", {"path": "a.txt", "content": "你好"}, **signature)
     model.says("Writing\x1b[2J", write, call("read_file", {"path": "a.txt"}))
     model.says("All done\x1b]0;x\x07")
-    done = cli("ask", ws, "greet", *model.flags)
+    done = invoke("ask", ws, "greet", *model.flags)
     assert (done.returncode, done.stdout) == (0, "All done\\x1b]0;x\\x07\n")
     assert '-> write_file path="a.txt" content="你好"' in done.stderr
     assert "\x1b" not in done.stderr
@@ -126,7 +127,7 @@ def test_malformed_and_forbidden_calls_come_back_as_errors(ws, model):
     }
     model.says(None, *calls.values())
     model.says("Sorry")
-    assert cli("ask", ws, "go", *model.flags).returncode == 0
+    assert invoke("ask", ws, "go", *model.flags).returncode == 0
     sent, *results = model.last_messages[2:]
     for cause, result, repeated in zip(calls, results, sent["tool_calls"], strict=True):
         assert cause in result["content"]
@@ -139,7 +140,7 @@ def test_the_settings_name_the_model_and_the_step_limit(ws, model):
     config = ws.parent / "settings.yaml"
     config.write_text(json.dumps({"agent": {"model": "own", "base_url": model.service.url, "max_steps": 3}}))
     model.says(None, call("current_time", {}))
-    done = cli("ask", ws, "loop", "--config", config)
+    done = invoke("ask", ws, "loop", "--config", config)
     assert done.returncode == 1
     assert "limit of 3 steps" in done.stderr
     assert [request.body["model"] for request in model.service.requests] == ["own"] * 3
@@ -147,7 +148,7 @@ def test_the_settings_name_the_model_and_the_step_limit(ws, model):
 
 def test_a_reply_that_was_cut_off_is_not_acted_on(ws, model):
     model.says(None, call("write_file", {"path": "a.txt", "content": "half"}), finish="length")
-    done = cli("ask", ws, "go", *model.flags)
+    done = invoke("ask", ws, "go", *model.flags)
     assert done.returncode == 1
     assert "cut off" in done.stderr
     assert not (ws / "a.txt").exists()
@@ -166,7 +167,7 @@ def test_a_reply_that_was_cut_off_is_not_acted_on(ws, model):
 def test_a_failing_server_gets_a_sentence(ws, model, monkeypatch, status, body, cause):
     monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
     model.service.answer(body, status)
-    done = cli("ask", ws, "go", *model.flags)
+    done = invoke("ask", ws, "go", *model.flags)
     assert done.returncode == 1
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
@@ -179,7 +180,7 @@ def test_shell_mode_sends_no_tools_and_takes_both_forms(ws, model):
     model.says("<cmd>touch unclosed")
     model.says("<cmd>rm -rf keep</cmd>")
     model.says('{"done": true, "summary": "It says one."}')
-    done = cli("ask", ws, "go", "--shell", *UNCONFINED, *model.flags)
+    done = invoke("ask", ws, "go", "--shell", *UNCONFINED, *model.flags)
     assert (done.returncode, done.stdout) == (0, "It says one.\n")
     assert not any("tools" in request.body for request in model.service.requests)
     _, shown, unclear, blocked = [message["content"] for message in model.last_messages[3::2]]
@@ -281,7 +282,7 @@ def test_reasoning_goes_back_to_the_endpoint_that_sent_it(ws, model):
     model.says(None, call("current_time", {}), reasoning_content="I need a clock", annotations=[])
     model.says("Noon", reasoning_content="It said noon")
     model.says("Bye")
-    assert cli("ask", ws, *model.flags, input="time?\nthanks\n").returncode == 0
+    assert invoke("ask", ws, *model.flags, input="time?\nthanks\n").returncode == 0
     turns = [message for message in model.last_messages if message["role"] == "assistant"]
     assert [turn["reasoning_content"] for turn in turns] == ["I need a clock", "It said noon"]
     assert "annotations" not in turns[0]
@@ -292,7 +293,7 @@ def test_a_model_that_takes_tools_only_without_reasoning_is_asked_that_way(ws, m
     model.service.answer({"error": {"message": refusal, "param": "reasoning_effort"}}, 400)
     model.says(None, call("current_time", {}))
     model.says("Noon")
-    done = cli("ask", ws, "time?", *model.flags)
+    done = invoke("ask", ws, "time?", *model.flags)
     assert (done.returncode, done.stdout) == (0, "Noon\n")
     assert done.stderr.count("reasoning off") == 1
     assert [request.body.get("reasoning_effort") for request in model.service.requests] == [None, "none", "none"]

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.in_process import invoke
 from tests.support import COMMAND, cli, open_tools
 
 needs_sandbox = pytest.mark.skipif(sys.platform == "win32", reason="needs a sandbox")
@@ -31,8 +32,8 @@ def test_the_report_is_one_block_that_names_nothing_of_the_users(ws, home, tmp_p
     settings = tmp_path / "settings.yaml"
     settings.write_text("agent: {safety: {read_paths: [acme-merger], allow_hosts: [acme.test], pass_env: [ACME_KEY]}}")
     (ws / ".env.acme").touch()
-    assert cli("call", ws, "write_file", "path=a", "content=a").returncode == 0
-    cli("call", ws, "run_command", "command=rm a")
+    assert invoke("call", ws, "write_file", "path=a", "content=a").returncode == 0
+    invoke("call", ws, "run_command", "command=rm a")
     done = cli("doctor", ws, "--report", "--config", settings, env={**os.environ, "ACME_KEY": "acme-secret"})
     first, *lines, last = done.stdout.splitlines()
     assert (first, last) == ("````text", "````")

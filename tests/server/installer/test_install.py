@@ -10,13 +10,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from server.installer import installation
 from server.installer.config_file import editing
 from server.installer.config_text import NotEditableError, with_entry
 from server.installer.installation import guarded_folder
 from server.installer.json_text import with_member
 from server.installer.trial import try_entry
+from tests.in_process import invoke
 from tests.server.installer.helpers import config_of, servers
 from tests.support import StdioServer, cli, text_of
+from token_budget import Server
 from token_budget.sources.clients import CLIENTS, Machine, parse, read_config
 from tools.base.errors import ToolError
 
@@ -27,12 +30,18 @@ posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX lin
 pytestmark = pytest.mark.usefixtures("home")
 
 
+@pytest.fixture
+def no_trial(monkeypatch):
+    """Starting the server takes a second, and other tests do it."""
+    monkeypatch.setattr(installation, "try_entry", lambda entry: Server("untried"))
+
+
 @pytest.mark.parametrize("client", CLIENTS)
-def test_the_entry_starts_bare_beside_a_server_py(tmp_path, client, monkeypatch):
+def test_the_entry_starts_bare_beside_a_server_py(tmp_path, client, monkeypatch, no_trial):
     ws = tmp_path / "我的 project"
     ws.mkdir()
     (ws / "server.py").write_text("raise SystemExit('the wrong server')")
-    done = cli("install", client, ".", cwd=ws)
+    done = invoke("install", client, ".", cwd=ws)
     assert done.returncode == 0, done.stderr
     entry = servers(client)[NAME]
     with monkeypatch.context() as bare:
@@ -45,12 +54,12 @@ def test_the_entry_starts_bare_beside_a_server_py(tmp_path, client, monkeypatch)
 
 def test_install_twice_then_remove_gives_back_every_byte(ws):
     config = config_of("cursor", OTHERS)
-    assert "listed 11 tools" in cli("install", "cursor", ws).stdout
+    assert "listed 11 tools" in invoke("install", "cursor", ws).stdout
     installed = config.read_bytes()
     assert installed.startswith(OTHERS[: OTHERS.index(b"}") + 1] + b',\r\n\t\t"workspace-tools": {\r\n\t\t\t"type"')
-    assert "already" in cli("install", "cursor", ws).stdout
+    assert "already" in invoke("install", "cursor", ws).stdout
     ws.rmdir()
-    assert [cli("install", "cursor", ws, "--remove").returncode for _ in range(2)] == [0, 0]
+    assert [invoke("install", "cursor", ws, "--remove").returncode for _ in range(2)] == [0, 0]
     kept = {path.name: path.read_bytes() for path in config.parent.iterdir()}
     assert kept == {"mcp.json": OTHERS, "mcp.json.bak": OTHERS, "mcp.json.bak.2": installed}
 
@@ -59,14 +68,14 @@ def test_print_passes_on_the_flags_and_writes_nothing(ws, home, monkeypatch):
     monkeypatch.setenv("BRAVE_API_KEY", "BSA-secret")
     (ws.parent / "s.yaml").write_text("agents: {bot: {}}")
     flags = ["--agent", "bot", "--tools", "read_file", "--sandbox", "none", "--read-only", "--allow-network"]
-    done = cli("install", "codex", "ws", "--print", "--config", "s.yaml", *flags, cwd=ws.parent)
+    done = invoke("install", "codex", "ws", "--print", "--config", "s.yaml", *flags, cwd=ws.parent)
     arguments = tomllib.loads(done.stdout)["mcp_servers"][NAME]["args"]
     assert arguments == ["-I", "-m", "server", "serve", str(ws), "--config", str(ws.parent / "s.yaml"), *flags]
     assert "BSA-secret" not in done.stdout + done.stderr
     assert not list(home.iterdir())
 
 
-def test_an_update_keeps_what_the_user_added_and_says_what_was(ws):
+def test_an_update_keeps_what_the_user_added_and_says_what_was(ws, no_trial):
     old = {
         "command": "gone",
         "args": ["-I", "-m", "server", "serve", str(ws), "--read-only"],
@@ -74,7 +83,7 @@ def test_an_update_keeps_what_the_user_added_and_says_what_was(ws):
         "t": 9,
     }
     config_of("gemini", json.dumps({"mcpServers": {NAME: old}}).encode())
-    assert "--read-only" in cli("install", "gemini", ws).stdout
+    assert "--read-only" in invoke("install", "gemini", ws).stdout
     entry = servers("gemini")[NAME]
     assert (entry["command"], entry["args"][-1], entry["env"]["K"], entry["t"]) == (sys.executable, str(ws), "v", 9)
 
@@ -82,24 +91,24 @@ def test_an_update_keeps_what_the_user_added_and_says_what_was(ws):
 @pytest.mark.parametrize(
     "arguments", [["-I", "-m", "server", "serve", "elsewhere"], ["another-server", "--key=secret"]]
 )
-def test_an_entry_for_something_else_is_replaced_only_on_request(ws, arguments):
+def test_an_entry_for_something_else_is_replaced_only_on_request(ws, arguments, no_trial):
     data = json.dumps({"mcpServers": {NAME: {"command": "x", "args": arguments}}}).encode()
     config = config_of("claude-code", data)
-    refused = cli("install", "claude-code", ws)
-    assert (refused.returncode, cli("install", "claude-code", ws, "--remove").returncode) == (1, 1)
+    refused = invoke("install", "claude-code", ws)
+    assert (refused.returncode, invoke("install", "claude-code", ws, "--remove").returncode) == (1, 1)
     assert "--name" in refused.stderr
     assert config.read_bytes() == data
-    replaced = cli("install", "claude-code", ws, "--replace")
+    replaced = invoke("install", "claude-code", ws, "--replace")
     assert servers("claude-code")[NAME]["args"][-1] == str(ws)
     assert "secret" not in refused.stderr + replaced.stdout
 
 
-def test_claude_code_loads_the_tools_at_once_unless_the_user_chose_otherwise(ws):
-    cli("install", "claude-code", ws)
+def test_claude_code_loads_the_tools_at_once_unless_the_user_chose_otherwise(ws, no_trial):
+    invoke("install", "claude-code", ws)
     entry = servers("claude-code")[NAME]
     assert entry["alwaysLoad"] is True
     config_of("claude-code", json.dumps({"mcpServers": {NAME: entry | {"alwaysLoad": False}}}).encode())
-    assert "already" in cli("install", "claude-code", ws).stdout
+    assert "already" in invoke("install", "claude-code", ws).stdout
 
 
 def test_the_folders_that_macos_guards_are_recognised(home):
@@ -127,9 +136,9 @@ def test_installs_at_once_all_land(ws):
         ("vscode", b'{\n// mine\n"servers": {}}', 1, '"servers": {\n    "workspace-tools": {'),
     ],
 )
-def test_a_config_that_cannot_be_edited_is_untouched(ws, client, data, status, said):
+def test_a_config_that_cannot_be_edited_is_untouched(ws, client, data, status, said, no_trial):
     config = config_of(client, data)
-    done = cli("install", client, ws)
+    done = invoke("install", client, ws)
     assert done.returncode == status
     assert said in done.stderr
     assert {path: path.read_bytes() for path in config.parent.iterdir()} == {config: data}
@@ -148,7 +157,7 @@ def test_a_config_that_cannot_be_edited_is_untouched(ws, client, data, status, s
 )
 def test_what_could_not_work_is_refused(tmp_path, home, client, folder, flags, said):
     (tmp_path / folder).mkdir(exist_ok=True)
-    done = cli("install", client, tmp_path / folder, *flags)
+    done = invoke("install", client, tmp_path / folder, *flags)
     assert done.returncode == 2
     assert said in done.stderr
     assert not list(home.iterdir())
@@ -161,9 +170,9 @@ def test_an_entry_that_does_not_start_is_reported_in_its_own_words(tmp_path):
         try_entry({"command": str(tmp_path / "missing"), "args": []})
 
 
-def test_a_project_config_is_backed_up_outside_the_project(ws, state_home):
+def test_a_project_config_is_backed_up_outside_the_project(ws, state_home, no_trial):
     (ws / ".mcp.json").write_bytes(OTHERS)
-    assert cli("install", "claude-code", ws, "--project").returncode == 0
+    assert invoke("install", "claude-code", ws, "--project").returncode == 0
     assert list(read_config(ws / ".mcp.json", "json")["mcpServers"]) == ["other", NAME]
     assert [path.name for path in ws.iterdir()] == [".mcp.json"]
     assert [path.read_bytes() for path in state_home.rglob("*.bak")] == [OTHERS]
@@ -172,7 +181,7 @@ def test_a_project_config_is_backed_up_outside_the_project(ws, state_home):
 @posix_only
 def test_a_projects_link_is_not_followed(ws, home):
     (ws / ".cursor").symlink_to(home)
-    assert cli("install", "cursor", ws, "--project").returncode == 2
+    assert invoke("install", "cursor", ws, "--project").returncode == 2
     assert not list(home.iterdir())
 
 

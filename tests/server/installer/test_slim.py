@@ -10,6 +10,7 @@ from server.installer.config_text import with_entry
 from server.installer.slim import moving
 from server.installer.slim.moving import apply, make_plan
 from server.installer.slim.restoring import restore
+from tests.in_process import invoke
 from tests.server.gateway.helpers import events, http_peer, peer_entry
 from tests.server.installer.helpers import config_of, servers
 from tests.support import StdioServer, cli, text_of
@@ -73,7 +74,7 @@ def test_slim_from_the_shell_to_a_call_and_back(two, tmp_path, home, state_home)
     config = write_config("claude-code", two)
     write(home / ".claude/settings.json", {"permissions": {"deny": ["mcp__a__erase"]}})
     before = config.read_bytes()
-    shown = cli("slim", "claude-code", "--print")
+    shown = invoke("slim", "claude-code", "--print")
     assert "tokens in every request" in shown.stdout
     assert "defers tools by itself" in shown.stdout
     assert (config.read_bytes(), list(state_home.iterdir())) == (before, [])
@@ -94,7 +95,7 @@ def test_slim_from_the_shell_to_a_call_and_back(two, tmp_path, home, state_home)
         assert len(events(tmp_path / "b", "start")) == 2
         assert SECRET in text_of(gateway.call("call_tool", name="a__environment"))
         assert gateway.call("call_tool", name="a__erase")["isError"]
-    assert cli("slim", "claude-code", "--restore").returncode == 0
+    assert invoke("slim", "claude-code", "--restore").returncode == 0
     assert config.read_bytes() == before
 
 

@@ -9,8 +9,8 @@ from urllib.parse import urlsplit
 import pytest
 
 from tests.http_support import RawClient, eventually
+from tests.in_process import invoke
 from tests.server.review.conftest import review_server
-from tests.support import cli
 from tools.base.grant_store import Grant, GrantStore
 from tools.base.state import state_folder
 
@@ -35,7 +35,7 @@ def test_each_check_refuses_by_itself(ws, url):
         for path in state_folder(ws.resolve()).rglob("*")
         if path.is_file() and secret.encode() in path.read_bytes()
     ]
-    assert "Cannot listen" in cli("review", ws, "--no-open", "--port", urlsplit(url).port).stderr
+    assert "Cannot listen" in invoke("review", ws, "--no-open", "--port", urlsplit(url).port).stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("curl"), reason="needs Linux and curl")
@@ -55,7 +55,7 @@ def test_a_command_with_the_network_can_neither_use_it_nor_find_the_secret(ws, t
         revoke = json.dumps({"id": store.grants()[0].name})
         curl = "curl -s --noproxy '*'"
         command = f"cat {opened}; {curl} {base} {base}api/overview; {curl} -d '{revoke}' {base}api/revoke"
-        shown = cli("call", ws, "run_command", f"command={command}", "--allow-network").stdout
+        shown = invoke("call", ws, "run_command", f"command={command}", "--allow-network").stdout
     assert shown.count("Open the address that") == 2
     assert secret not in shown
     assert store.grants()

@@ -6,7 +6,8 @@ import sys
 import pytest
 
 from tests.http_support import BEAT, HttpServer, eventually, is_beating, mint
-from tests.support import StdioServer, cli, text_of
+from tests.in_process import invoke
+from tests.support import StdioServer, text_of
 
 needs_commands = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox for commands")
 
@@ -66,7 +67,7 @@ def test_a_key_whose_agent_is_unknown_is_warned_of(ws):
     mint("typo", ws)
     with HttpServer(ws, settings={"agents": {"a": {}}}) as server:
         assert "typo has a key" in server.stderr
-    assert "is not under `agents:`" in cli("key", "typo", ws, "--config", ws.parent / "settings.yaml").stderr
+    assert "is not under `agents:`" in invoke("key", "typo", ws, "--config", ws.parent / "settings.yaml").stderr
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs the Linux sandboxes")

@@ -1,5 +1,4 @@
 import json
-import os
 from pathlib import Path
 
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import strategies as st
 
 from server.agent.catalog import publish
 from server.settings.configuration import Flags, configure
+from tests.in_process import invoke
 from tests.support import StdioServer, cli, open_tools
 from tools.base.errors import SetupError
 
@@ -90,7 +90,7 @@ def test_a_users_config_loads_as_it_is(ws, shared_cases, tmp_path):
 )
 def test_a_bad_setting_stops_the_start_and_is_named(ws, text, said):
     (ws.parent / "settings.yaml").write_text(text)
-    done = cli("serve", ws, "--config", ws.parent / "settings.yaml")
+    done = invoke("serve", ws, "--config", ws.parent / "settings.yaml")
     assert done.returncode == 2
     assert said in done.stderr
 
@@ -125,13 +125,13 @@ def test_named_agents_override_the_shared_section_and_flags_override_both(ws):
 def test_folders_that_hold_home_or_state_are_refused(ws, tmp_path, state_home):
     home = {"HOME": str(ws), "USERPROFILE": str(ws)}
     for folder, said in ((ws.anchor, "home"), (ws, "home"), (tmp_path, "home"), (state_home, "state folder")):
-        done = cli("serve", folder, env={**os.environ, **home})
+        done = invoke("serve", folder, env=home)
         assert done.returncode == 2
         assert said in done.stderr
 
 
 def test_a_missing_first_folder_stops_the_start_and_a_later_one_is_left_out(ws):
-    assert cli("serve", ws / "missing", ws).returncode == 2
+    assert invoke("serve", ws / "missing", ws).returncode == 2
     done = cli("serve", ws, ws / "missing")
     assert done.returncode == 0
     assert "missing does not exist and is left out" in done.stderr
