@@ -3,26 +3,38 @@
 import signal
 import sys
 from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import anyio
 
-
-def run(main: Callable[[], Awaitable[None]]) -> None:
-    anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})
+T = TypeVar("T")
 
 
-async def until_signal(work: Callable[[], Awaitable[None]]) -> None:
-    """Cancel `work` on SIGINT, SIGTERM or SIGHUP, so that what follows it can clean up."""
+def run(main: Callable[[], Awaitable[T]]) -> T:
+    try:
+        return anyio.run(main, backend_options={"use_uvloop": sys.platform != "win32"})
+    except ExceptionGroup as group:
+        error: Exception = group
+    # Out of its task groups, an error gets its sentence, and a closed pipe ends the program quietly.
+    while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
+        error = error.exceptions[0]
+    raise error
+
+
+async def until_signal(work: Callable[[], Awaitable[T]]) -> T | None:
+    """Cancel `work` on SIGINT, SIGTERM or SIGHUP and return None, so that what follows it can clean up."""
     if sys.platform == "win32":
-        await work()
-        return
+        return await work()
+    result = None
     with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
         async with anyio.create_task_group() as tasks:
 
             async def work_then_stop() -> None:
-                await work()
+                nonlocal result
+                result = await work()
                 tasks.cancel_scope.cancel()
 
             tasks.start_soon(work_then_stop)
             await anext(signals)
             tasks.cancel_scope.cancel()
+    return result

@@ -2,19 +2,23 @@
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
 
-from server.agent.dispatch import Answer
 from tools.base.wording import plain
+
+if TYPE_CHECKING:
+    from server.agent.questions import Answer
 
 _YES = ("y", "yes", "是")
 
 
 def show(text: str, *, err: bool = False, exact: bool = False) -> None:
     """Print `text` as whole, plain lines. With `exact`, a file or pipe gets it unchanged."""
-    stream = sys.stderr if err else sys.stdout
+    if (stream := sys.stderr if err else sys.stdout) is None:
+        return
     at_terminal = stream.isatty()
     if text and (at_terminal or not exact):
         text = plain(text.replace("\r\n", "\n")).removesuffix("\n") + "\n"
@@ -22,7 +26,7 @@ def show(text: str, *, err: bool = False, exact: bool = False) -> None:
     stream.buffer.flush()
 
 
-async def confirm(question: str) -> Answer:
+async def confirm(question: str) -> "Answer":
     """Only a terminal can approve: the one on stdin or, where stdin is a pipe, the one on stderr."""
     terminal = next(filter(os.isatty, (0, 2)), None)
     if terminal is None:

@@ -4,15 +4,18 @@ import functools
 import typing
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
 from tools.aliases import Aliases
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
-from tools.shell.shell import Shell
-from tools.workspace.workspace import Workspace
+
+# Commands such as `allow` and `log` read the settings, and would otherwise load the whole shell for these two names.
+if TYPE_CHECKING:
+    from tools.shell.shell import Shell
+    from tools.workspace.workspace import Workspace
 
 
 class Arguments(BaseModel):
@@ -46,8 +49,8 @@ class SearchBackend(NamedTuple):
 class Context(NamedTuple):
     """What one agent's call may reach."""
 
-    workspace: Workspace
-    shell: Shell
+    workspace: "Workspace"
+    shell: "Shell"
     search: SearchBackend
     progress: Progress | None = None
 

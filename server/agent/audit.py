@@ -5,7 +5,6 @@ so rotation needs no lock. Each agent has its own series of files, so its flood 
 """
 
 import contextlib
-import hashlib
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,14 +15,13 @@ from server.agent.keys import KEY_START
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import MIB
 from tools.base.state import make_private
-from tools.base.wording import sendable
+from tools.base.storage import agent_tag
+from tools.base.wording import USER, cut_at, sendable
 from tools.workspace.paths.folder import Folder
 
 FORMAT = 1
 FILE_BYTES = 32 * MIB
 FILES_KEPT = 16
-# The agent's name in lines about what a person did. No agent can have it.
-USER = "(user)"
 _DETAIL_CHARACTERS = 4096
 _NUMBER_DIGITS = 8
 
@@ -38,8 +36,7 @@ def series_of(file: Path) -> str:
 
 
 def for_log(value: object) -> str:
-    text = str(value)
-    return sendable(text if len(text) <= _DETAIL_CHARACTERS else f"{text[:_DETAIL_CHARACTERS]} [cut]")
+    return sendable(cut_at(str(value), _DETAIL_CHARACTERS))
 
 
 def log_user_action(state: Path, what: str, **details: str) -> None:
@@ -81,7 +78,7 @@ class AuditLog:
                 return descriptor
             os.close(self._descriptors.pop(agent))
         folder = make_private(self._state / "audit")
-        series = f"{hashlib.sha256(agent.encode()).hexdigest()[:8]}-"
+        series = f"{agent_tag(agent)}-"
         files = log_files(self._state, series)
         number = _number(files[-1]) + (files[-1].stat().st_size >= self._file_bytes) if files else 1
         path = folder / f"{series}{number:0{_NUMBER_DIGITS}}.jsonl"

@@ -7,8 +7,7 @@ import re
 import secrets
 from pathlib import Path
 
-from tools.base.durability import flush_to_disk
-from tools.base.state import make_private
+from tools.base.storage import agent_tag, write_private
 
 FORMAT = 1
 # The middle part is the same in all of one agent's keys, for a proxy to route by.
@@ -27,20 +26,15 @@ class Keys:
         self.folder = state / "keys"
 
     def mint(self, agent: str) -> str:
-        key = f"wt_{digest_of(agent.encode())[:8]}_{secrets.token_hex(32)}"
-        path = make_private(self.folder) / f"{digest_of(key.encode())}.json"
-        # Nobody knows the key until this returns, so nobody is misled by a file that is half written.
-        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "w", encoding="ascii") as file:
-            json.dump({"format": FORMAT, "agent": agent}, file)
-            file.flush()
-            flush_to_disk(file.fileno())
+        key = f"wt_{agent_tag(agent)}_{secrets.token_hex(32)}"
+        write_private(self._path(digest_of(key.encode())), json.dumps({"format": FORMAT, "agent": agent}))
         return key
 
     def revoke(self, agent: str) -> int:
         """Returns how many keys the agent had."""
         digests = self.digests_of(agent)
         for digest in digests:
-            (self.folder / f"{digest}.json").unlink(missing_ok=True)
+            self._path(digest).unlink(missing_ok=True)
         return len(digests)
 
     def agents(self) -> list[str]:
@@ -53,14 +47,17 @@ class Keys:
 
     def standing(self, digests: list[str]) -> set[str]:
         """Those that are not revoked. It opens nothing, so a shortage of descriptors does not look like revocation."""
-        return {digest for digest in digests if os.path.exists(self.folder / f"{digest}.json")}
+        return {digest for digest in digests if os.path.exists(self._path(digest))}
 
     def agent_of(self, digest: str) -> str | None:
         try:
-            record = json.loads((self.folder / f"{digest}.json").read_bytes())
+            record = json.loads(self._path(digest).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
         match record:
             case {"format": version, "agent": str(agent)} if version == FORMAT:
                 return agent
         return None
+
+    def _path(self, digest: str) -> Path:
+        return self.folder / f"{digest}.json"

@@ -2,8 +2,6 @@
 
 import asyncio
 import contextlib
-import hashlib
-import json
 import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, NamedTuple
@@ -16,7 +14,8 @@ from tools.base.grant_store import Grant
 from tools.base.grants import Attendant, Grants, Request
 from tools.base.limits import CALL_SECONDS
 from tools.base.result import Progress, Result
-from tools.base.wording import plain, readable
+from tools.base.storage import digest
+from tools.base.wording import cut_at, plain, readable
 
 # How long a question stays on the user's screen.
 ANSWER_SECONDS = 600
@@ -52,8 +51,7 @@ class Questions:
     async def confirm(self, tool: str, sent: Mapping[str, Any], details: str, on_asking: Callable[[], object]) -> None:
         """Return once the user has approved this very call, and raise if they do not."""
         grants = self._grants
-        subject = hashlib.sha256(json.dumps([sent, details], sort_keys=True, default=str).encode()).hexdigest()
-        approval = Grant("call", f"{tool} {subject[:32]}", grants.agent)
+        approval = Grant("call", f"{tool} {digest(sent, details)[:32]}", grants.agent)
         if grants.store.use_up(approval):
             return
         answer: Answer | None = "unanswerable"
@@ -107,7 +105,7 @@ class Questions:
         async with self._one_at_a_time:
             if not self._caller.confirm or not self._grants.is_open(request):
                 return
-            tried = readable(request.tried[:_TRIED_CHARACTERS])
+            tried = readable(cut_at(request.tried, _TRIED_CHARACTERS))
             answer = await self._caller.confirm(
                 f"Allow {request.action}?\n\nAgent {request.agent} tried: {tried}\n\n{request.risk}\n"
                 "Your answer is remembered for this agent and workspace."

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from server.agent.audit import for_log, log_user_action
 from server.agent.journal import Journal
 from tools.base.errors import ToolError, state_errors
-from tools.base.state import make_private
+from tools.base.storage import write_private
 from tools.shell.hooks import Command, Hook, Remark
 
 FORMAT = 1
@@ -96,9 +96,8 @@ class RunningCommands(Hook):
         before, written_at = self._published[command]
         if now != before or time.monotonic() - written_at > _RENEW_SECONDS:
             self._published[command] = now, time.monotonic()
-            draft = make_private(self._folder) / f"{command.key}.tmp"
-            draft.write_text(json.dumps({"format": FORMAT, "running": now._asdict()}), encoding="ascii")
-            os.replace(draft, draft.with_suffix(".json"))
+            text = json.dumps({"format": FORMAT, "running": now._asdict()})
+            write_private(self._folder / f"{command.key}.json", text, flush=False)
 
     def _withdraw(self, command: Command) -> None:
         published, _ = self._published.pop(command, (None, 0))

@@ -15,7 +15,7 @@ from server.assistant.conversation import Conversation
 from server.assistant.keywords import do_by_keywords
 from server.assistant.model import Model, api_for
 from server.assistant.session import open_session
-from server.cli.options import PATH, resolve, settings_options, warn
+from server.cli.options import PATH, require_stdin, resolve, settings_options, warn
 from server.settings.configuration import Flags
 from tools.base.errors import SetupError
 from tools.base.wording import sendable
@@ -42,8 +42,8 @@ def command(
     agent: str | None,
 ) -> None:
     """Do TASK in DIR, by default the current folder. With no TASK, prompt for tasks until `exit`."""
-    if not words and sys.stdin is None:
-        raise SetupError("Standard input is closed, so no task can be read. Give TASK as an argument.")
+    if not words:
+        require_stdin("Give TASK as an argument.")
     configuration, settings = resolve([folder], flags, agent)
     model_name = model_name or settings.model
     if not model_name and (shell or base_url):

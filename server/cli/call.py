@@ -12,7 +12,7 @@ import click
 from server import event_loop
 from server.agent.catalog import TOOL_NAMES, load_tool, publish, tool_entries, without_jobs
 from server.agent.dispatch import Agent, Caller
-from server.cli.options import PATH, resolve, settings_options
+from server.cli.options import PATH, resolve, settings_options, warn
 from server.settings.configuration import AgentSettings, Flags
 from server.terminal import confirm, show
 from tools.base.errors import ToolError, cause_of
@@ -43,22 +43,18 @@ def command(
         raise click.UsageError(f"`call` starts no jobs, so it has no {tool}.")
     arguments = _arguments(pairs, piped)
     served = Agent(configuration, _for_one_call(settings, tool))
-    show("\n".join(line for line in served.catalog.left_out if line.startswith(f"{tool} ")), err=True)
-    results: list[Result] = []
+    warn(*(line for line in served.catalog.left_out if line.startswith(f"{tool} ")))
 
-    async def call() -> None:
-        results.append(await served.call(tool, arguments, Caller(confirm)))
-
-    async def main() -> None:
+    async def main() -> Result | None:
         async with contextlib.aclosing(served):
-            await event_loop.until_signal(call)
+            return await event_loop.until_signal(lambda: served.call(tool, arguments, Caller(confirm)))
 
-    event_loop.run(main)
+    result = event_loop.run(main)
     gc.freeze()  # The collector's passes at exit would be a seventh of the whole call.
-    if not results:
+    if result is None:
         sys.exit(_INTERRUPTED)
-    _print(results[0], load_tool(tool).verbatim)
-    sys.exit(int(results[0].failed))
+    _print(result, load_tool(tool).verbatim)
+    sys.exit(int(result.failed))
 
 
 def _usage(definition: dict[str, Any]) -> str:

@@ -9,14 +9,15 @@ import anyio
 import click
 
 from server import event_loop
+from server.cli.options import PATH, require_stdin, warn
 from server.gateway.adapter import GatewayServer
 from server.gateway.config import server_configs
 from server.gateway.fleet import Fleet
-from server.gateway.storage import digest
 from server.transports.stdio import serve_stdio
 from token_budget.errors import BudgetError
 from token_budget.sources.clients import read_config
 from tools.base.errors import SetupError
+from tools.base.storage import digest
 from tools.base.wording import readable
 
 # Holds a hash of the FILE of each gateway above this process.
@@ -24,20 +25,21 @@ _ANCESTORS = "WORKSPACE_TOOLS_GATEWAYS"
 
 
 @click.command("gateway")
-@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("file", type=PATH)
 def command(file: Path) -> None:
     """Serve the servers in FILE, a client config, through four small tools over stdio."""
+    require_stdin("An MCP client starts this command.")
     file = file.expanduser().absolute()
     _refuse_recursion(file)
     try:
-        configs = server_configs(file, read_config(file, "toml" if file.suffix.lower() == ".toml" else "json"))
+        configs = server_configs(file, read_config(file))
     except BudgetError as error:
         raise SetupError(f"{error}.") from None
     for config in configs:
         if config.error:
-            click.echo(readable(f"{config.name} cannot be used: {config.error}."), err=True)
+            warn(readable(f"{config.name} cannot be used: {config.error}."))
     if sys.stdin.isatty():
-        click.echo("This is waiting for an MCP client on stdin; Ctrl-C stops it. `slim` sets a client up.", err=True)
+        warn("This is waiting for an MCP client on stdin; Ctrl-C stops it. `slim` sets a client up.")
     # The SDK and the HTTP client log URLs and servers' messages, which may hold keys.
     logging.disable()
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from server.agent.keys import Keys
-from server.cli.options import PATH, agent_name, warn
+from server.cli.options import PATH, agent_name, refuse_inside_sandbox, warn
 from server.settings.configuration import recorded_folder, served_folder
 from server.settings.schema import read_settings
 from tools.base.errors import ToolError, state_errors
@@ -23,6 +23,7 @@ def command(name: str, folder: Path, revoke: bool, config: Path | None) -> None:
 
     The key is printed once; only its hash is kept.
     """
+    refuse_inside_sandbox("key")
     root = recorded_folder(folder) if revoke else served_folder(folder)
     if config and (named := read_settings(config.expanduser()).agents) is not None and name not in named:
         warn(f"{name} is not under `agents:` in {readable(str(config))}, so a server will refuse its key until it is.")

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import itertools
 import json
 import re
 import sys
@@ -15,6 +16,7 @@ import click
 from server.agent.audit_reader import AuditReader, AuditRecord, arguments_of
 from server.cli.options import PATH, warn
 from server.settings.configuration import recorded_folder
+from server.terminal import show
 from tools.base.state import state_folder
 from tools.base.wording import counted, readable
 
@@ -22,6 +24,7 @@ _OUTCOMES = ("ok", "failed", "refused", "asked", "cancelled")
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _LABELS = {"path": "", "to": "-> ", "command": "$ ", "id": "job "}
 _POLL_SECONDS = 0.2
+_LINES_AT_ONCE = 200
 
 
 def parse_moment(context: click.Context, parameter: click.Parameter, text: str | None) -> str:
@@ -63,23 +66,23 @@ def command(
             and (not match or any(match in value.casefold() for value in arguments_of(entry).values()))
         )
 
-    def show(entries: Iterable[AuditRecord]) -> int:
-        count = 0
-        for count, entry in enumerate(entries, 1):  # noqa: B007
-            line = json.dumps(entry) if as_json else _as_text(entry)
-            print(line.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
-        sys.stdout.flush()
-        return count
+    def show_all(entries: Iterable[AuditRecord]) -> bool:
+        """False if there are none."""
+        lines, has_any = map(json.dumps if as_json else _as_text, entries), False
+        while batch := list(itertools.islice(lines, _LINES_AT_ONCE)):
+            show("\n".join(batch))
+            has_any = True
+        return has_any
 
     entries = filter(wanted, reader.new_entries())
-    if not show(entries if last is None else collections.deque(entries, last)) and not follow and last != 0:
+    if not show_all(entries if last is None else collections.deque(entries, last)) and not follow and last != 0:
         warn(f"No {'such ' if chosen or match or since else ''}calls are on record for {readable(str(root))}.")
     if reader.skipped:
         warn(f"Skipped {counted(reader.skipped, 'damaged line')}.")
     with contextlib.suppress(KeyboardInterrupt):
         while follow:
             time.sleep(_POLL_SECONDS)
-            show(filter(wanted, reader.new_entries()))
+            show_all(filter(wanted, reader.new_entries()))
 
 
 def _as_text(entry: AuditRecord) -> str:
@@ -91,7 +94,7 @@ def _as_text(entry: AuditRecord) -> str:
         str(entry["agent"]).ljust(10),
         str(entry["outcome"]).ljust(7),
         f"{entry['ms']} ms".rjust(11),
-        undo.ljust(16),
+        undo.ljust(17),
         (entry["tool"] if known else json.dumps(entry["tool"])).ljust(11),
         " ".join(_LABELS.get(field, f"{field} ") + value for field, value in arguments_of(entry).items()),
     ]

@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import sys
 import typing
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ import click
 from server.agent.catalog import publish
 from server.settings.configuration import AgentSettings, Configuration, Flags, configure
 from server.settings.schema import AGENT_NAME
+from server.terminal import show
 from tools.base.errors import RefusedError, SetupError
 from tools.base.safety import SANDBOX_MARK, SandboxName
 
@@ -70,6 +72,10 @@ def refuse_inside_sandbox(name: str) -> None:
         raise RefusedError(f"`workspace-tools {name}` is for the user. Ask them to run it in their own terminal.")
 
 
+def require_stdin(advice: str) -> None:
+    if sys.stdin is None:
+        raise SetupError(f"Standard input is closed. {advice}")
+
+
 def warn(*lines: str) -> None:
-    for line in lines:
-        click.echo(line, err=True)
+    show("".join(f"{line}\n" for line in lines), err=True)

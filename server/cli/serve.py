@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import shlex
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -15,11 +14,12 @@ from server import NAME, event_loop
 from server.agent.catalog import publish
 from server.agent.dispatch import Agent
 from server.cli import collector_paused
-from server.cli.options import PATH, load, resolve, settings_options, warn
+from server.cli.options import PATH, load, require_stdin, resolve, settings_options, warn
 from server.installer.launch import launch_entry
 from server.settings.configuration import AgentSettings, Configuration, Flags
 from server.settings.reload import SettingsWatch
 from tools.base.errors import RefusedError
+from tools.base.grant_store import shell_word
 from tools.base.wording import readable
 
 
@@ -43,6 +43,7 @@ def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: 
 
 
 def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> None:
+    require_stdin("An MCP client starts this command, unless you add --http.")
     with collector_paused():
         watch = _watch(folders, flags)
         configuration, settings = resolve(folders, flags, agent)
@@ -106,7 +107,7 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
             _warn_of_reach(configuration, keyless)
             warn("No key is needed: every user and program on this machine can use these tools.")
         else:
-            warn(f"Mint a key with: workspace-tools key NAME {shlex.quote(readable(str(configuration.roots[0])))}")
+            warn(f"Mint a key with: workspace-tools key NAME {shell_word(str(configuration.roots[0]))}")
         warn(f"Listening on {listener.url}/mcp and {listener.url}/sse")
 
     async def main() -> None:

@@ -29,6 +29,6 @@ def command(client_name: str, print_only: bool, undo: bool) -> None:
     show("\n".join(summary(plan)))
     if print_only or not plan.moving:
         return
-    if client.name in HIDDEN_SWITCHES and sys.stdin.isatty():
+    if client.name in HIDDEN_SWITCHES and sys.stdin and sys.stdin.isatty():
         click.confirm("Go on?", abort=True)
     show("\n".join(apply(plan)))

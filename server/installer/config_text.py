@@ -73,7 +73,9 @@ def _edit_toml(text: str, key: str, name: str, entry: ServerEntry | None, line_e
         else:
             # Appended, so that no comment ends up above a table that it was not written for.
             added = tomlkit.dumps({key: {name: entry}}).replace("\n", line_end)
-            return text + line_end * (0 if not text else 1 if text.endswith("\n") else 2) + added
+            if text and not text.endswith("\n"):
+                text += line_end
+            return text + line_end + added if text else added
     except TOMLKitError as error:
         raise NotEditableError(f"the TOML editor cannot follow it ({error})") from None
     edited = document.as_string()

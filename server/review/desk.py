@@ -10,13 +10,13 @@ from urllib.parse import quote, unquote_to_bytes
 from pydantic import BaseModel, ConfigDict, Field
 
 from server.agent import answers
-from server.agent.audit import USER, for_log, log_user_action
+from server.agent.audit import for_log, log_user_action
 from server.agent.running import running_commands, stop_command
 from server.review.activity import KEPT_CALLS, Activity, Totals
 from server.review.timeline import timeline
 from tools.base.errors import ToolError
 from tools.base.grant_store import GrantStore, Request, shell_word
-from tools.base.wording import plain, readable
+from tools.base.wording import USER, plain, readable
 from tools.shell.plain_config import is_plain_change
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.undo.diff import FileChange, diff_of, files_of

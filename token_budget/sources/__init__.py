@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from token_budget.errors import BudgetError
 from token_budget.schema.definitions import Server, parse_server
-from token_budget.sources.clients import decode, parse
+from token_budget.sources.clients import decode, format_of, parse
 from token_budget.sources.config import client_servers, delivered_servers, is_config
 from token_budget.sources.delivery import used_by_any_client
 from token_budget.sources.endpoint import DEFAULT_TIMEOUT, Endpoint
@@ -50,7 +50,7 @@ def _read(path: Path, file: BinaryIO) -> list[Server | Endpoint]:
     text = decode(data)
     if not text.strip():
         raise BudgetError("it is empty")
-    document = parse(text, "toml" if path.suffix.lower() == ".toml" else "json")
+    document = parse(text, format_of(path))
     if is_config(document) and not isinstance(document.get("tools"), list):
         return delivered_servers(path, document)
     return [used_by_any_client(parse_server(path.stem, document))]

@@ -1,10 +1,11 @@
 """What a client has recorded about the servers in a project's own config, which may be a stranger's."""
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
-from token_budget.sources.clients import Client, Machine, read_config
+from token_budget.sources.clients import Client, claude_code_folder, read_config, read_existing
 from token_budget.sources.values import table, texts
 
 Verdict = Literal["approved", "pending", "refused"]
@@ -24,18 +25,17 @@ def approvals(client: Client, project: Path, user: Mapping[str, Any], names: Ite
 
 def project_record(user: Mapping[str, Any], project: Path) -> dict[str, Any]:
     """What Claude Code or Codex keeps about this folder, or else about its repository."""
-    repository = next((folder for folder in (project, *project.parents) if (folder / ".git").exists()), project)
+    repository = next((folder for folder in (project, *project.parents) if os.path.exists(folder / ".git")), project)
     keys = (key for folder in (project, repository) for key in (str(folder), folder.as_posix()))
     return next(filter(None, (table(table(user, "projects"), key) for key in keys)), {})
 
 
 def _claude_code(project: Path, user: Mapping[str, Any], names: Iterable[str]) -> dict[str, Verdict]:
-    def read(*paths: Path) -> list[dict[str, Any]]:
-        return [read_config(path, "json") for path in paths if path.exists()]
+    def read(folder: Path, *names: str) -> list[dict[str, Any]]:
+        return [settings for _, settings in read_existing(*(folder / name for name in names))]
 
-    machine, record = Machine(), project_record(user, project)
-    users = read(machine.folder("CLAUDE_CONFIG_DIR", machine.home / ".claude") / "settings.json")
-    projects = [record, *read(project / ".claude" / "settings.json", project / ".claude" / "settings.local.json")]
+    record, users = project_record(user, project), read(claude_code_folder(), "settings.json")
+    projects = [record, *read(claude_code_folder(project), "settings.json", "settings.local.json")]
     # A project's settings count only once the user trusts it: a repository could approve its own servers.
     trusted = users + projects if record.get("hasTrustDialogAccepted") else users
     refused = {name for settings in users + projects for name in texts(settings, "disabledMcpjsonServers")}

@@ -13,8 +13,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal
 
+from token_budget.errors import BudgetError
 from token_budget.sources.approval import project_record
-from token_budget.sources.clients import CLIENTS, Client, Machine, read_config
+from token_budget.sources.clients import CLIENTS, Client, Machine, api_name, claude_code_folder, read_existing
 from token_budget.sources.values import table, texts
 
 # "check" is a hook, or a condition that only the client can judge. "redefine" is a project's entry of the same name.
@@ -48,7 +49,7 @@ def redefinitions(client: Client, projects: Sequence[Path]) -> list[Rule]:
     paths = (path for path in map(client.project_config, projects) if path and path != client.user_config())
     return [
         Rule("redefine", _servers(table(settings, client.servers_key)), path, everywhere=False)
-        for path, settings in (*_read(*paths), *_project_records(client, projects))
+        for path, settings in (*read_existing(*paths), *_project_records(client, projects))
     ]
 
 
@@ -56,18 +57,12 @@ def known_projects(client: Client, config: Settings) -> list[Path]:
     """The current folder, and those that the client has a record of."""
     recorded = [*table(config, "projects")]
     if client.name == "gemini":
-        for _, trusted in _read(client.user_config().with_name("trustedFolders.json")):
+        for _, trusted in read_existing(client.user_config().with_name("trustedFolders.json")):
             recorded += trusted
     return list(dict.fromkeys([Path.cwd(), *map(Path, recorded)]))
 
 
 Found = Iterator[tuple[Effect, Matcher, Path]]
-
-
-def _read(*paths: Path) -> Iterator[tuple[Path, Settings]]:
-    for path in paths:
-        if os.path.isfile(path):
-            yield path, read_config(path, "toml" if path.suffix == ".toml" else "json")
 
 
 def _system_folder(linux: str, macos: str, windows: str) -> Path:
@@ -82,7 +77,7 @@ def _servers(names: Iterable[str]) -> Matcher:
 def _spellings(client: str, server: str, tool: str) -> list[str]:
     """The names by which a rule may refer to one tool."""
     prefix = CLIENTS[client].tool_prefix(server)
-    names = [prefix + tool, prefix + re.sub(r"[^A-Za-z0-9_-]", "_", tool), prefix.rstrip("_")]
+    names = [prefix + tool, prefix + api_name(tool), prefix.rstrip("_")]
     if client == "claude-code":
         return names
     return [*names, tool, f"{server}__{tool}", f"{server}/{tool}", f"{server}:{tool}"]
@@ -114,16 +109,11 @@ def _regex(client: str, pattern: str) -> Matcher:
 def claude_code_settings(project: Path) -> list[Settings]:
     """Each overrides those before it."""
     paths = [*_claude_code_files(None), *_claude_code_files(project), *_claude_code_managed_files()]
-    return [settings for _, settings in _read(*paths)]
-
-
-def _claude_code_folder(project: Path | None) -> Path:
-    machine = Machine()
-    return project / ".claude" if project else machine.folder("CLAUDE_CONFIG_DIR", machine.home / ".claude")
+    return [settings for _, settings in read_existing(*paths)]
 
 
 def _claude_code_files(project: Path | None) -> list[Path]:
-    return [_claude_code_folder(project) / name for name in ("settings.json", "settings.local.json")]
+    return [claude_code_folder(project) / name for name in ("settings.json", "settings.local.json")]
 
 
 def _claude_code_managed_files() -> list[Path]:
@@ -132,7 +122,8 @@ def _claude_code_managed_files() -> list[Path]:
 
 
 def _claude_code(project: Path | None) -> Found:
-    for path, settings in _read(*_claude_code_files(project), *([] if project else _claude_code_managed_files())):
+    managed = [] if project else _claude_code_managed_files()
+    for path, settings in read_existing(*_claude_code_files(project), *managed):
         for effect in ("allow", "deny", "ask"):
             for rule in texts(table(settings, "permissions"), effect):
                 name, is_conditional, _ = rule.partition("(")
@@ -144,7 +135,7 @@ def _claude_code(project: Path | None) -> Found:
         if settings.get("deniedMcpServers") or "allowedMcpServers" in settings:
             yield "check", lambda server, tool: True, path
     # A subagent's definition may give it some of a server's tools, or keep some from it.
-    for path in filter(os.path.isfile, _claude_code_folder(project).glob("agents/**/*.md")):
+    for path in filter(os.path.isfile, claude_code_folder(project).glob("agents/**/*.md")):
         for name in re.findall(rb"mcp__[\w*-]+", path.read_bytes()):
             yield "check", _glob("claude-code", name.decode()), path
 
@@ -152,13 +143,13 @@ def _claude_code(project: Path | None) -> Found:
 def _project_records(client: Client, projects: Sequence[Path]) -> Iterator[tuple[Path, Settings]]:
     """Claude Code keeps each project's switches and private servers in the user's config."""
     if client.name == "claude-code":
-        for path, config in _read(client.user_config()):
+        for path, config in read_existing(client.user_config()):
             yield from ((path, project_record(config, project)) for project in projects)
 
 
 def _cursor(project: Path | None) -> Found:
     folder = (project or Machine().home) / ".cursor"
-    for path, settings in _read(folder / ("cli.json" if project else "cli-config.json"), folder / "hooks.json"):
+    for path, settings in read_existing(folder / ("cli.json" if project else "cli-config.json"), folder / "hooks.json"):
         for effect in ("allow", "deny"):
             for rule in texts(table(settings, "permissions"), effect):
                 if found := re.fullmatch(r"Mcp\((.*)\)", rule, re.IGNORECASE):
@@ -168,7 +159,7 @@ def _cursor(project: Path | None) -> Found:
 
 def _vscode(project: Path | None) -> Found:
     folder = project / ".vscode" if project else CLIENTS["vscode"].user_config().parent
-    for path, settings in _read(folder / "settings.json"):
+    for path, settings in read_existing(folder / "settings.json"):
         for name, is_eligible in table(settings, "chat.tools.eligibleForAutoApproval").items():
             if not is_eligible:
                 yield "ask", _glob("vscode", name), path
@@ -177,14 +168,14 @@ def _vscode(project: Path | None) -> Found:
 def _codex(project: Path | None) -> Found:
     """Codex keeps its other rules in each server's own entry."""
     folder = project / ".codex" if project else CLIENTS["codex"].user_config().parent
-    for path, settings in _read(folder / "config.toml", folder / "hooks.json"):
+    for path, settings in read_existing(folder / "config.toml", folder / "hooks.json"):
         yield from _hooks("codex", path, settings, "PreToolUse", "PermissionRequest")
 
 
 def gemini_excluded_tools(project: Path) -> set[str]:
     """The names in `tools.exclude`, as they are written."""
     paths = (folder / "settings.json" for scope in (None, project) for folder in _gemini_folders(scope))
-    return {name for _, settings in _read(*paths) for name in texts(table(settings, "tools"), "exclude")}
+    return {name for _, settings in read_existing(*paths) for name in texts(table(settings, "tools"), "exclude")}
 
 
 def _gemini_folders(project: Path | None) -> list[Path]:
@@ -196,12 +187,15 @@ def _gemini_folders(project: Path | None) -> list[Path]:
 
 def _gemini(project: Path | None) -> Found:
     for folder in _gemini_folders(project):
-        for path, settings in _read(folder / "settings.json"):
+        for path, settings in read_existing(folder / "settings.json"):
             yield from _gemini_settings(path, settings)
-        for path, switches in _read(folder / "mcp-server-enablement.json"):
+        for path, switches in read_existing(folder / "mcp-server-enablement.json"):
             yield "deny", _servers(name for name in switches if table(switches, name).get("enabled") is False), path
-        for path, policy in _read(*folder.glob("policies/*.toml")):
-            for rule in policy.get("rule", []):
+        for path, policy in read_existing(*folder.glob("policies/*.toml")):
+            rules = policy.get("rule", [])
+            if not (isinstance(rules, list) and all(isinstance(rule, dict) for rule in rules)):
+                raise BudgetError(f"{path}: each rule must be a [[rule]] table")
+            for rule in rules:
                 yield from _gemini_policy(path, rule)
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
@@ -62,9 +62,23 @@ class Client:
         """The file of one project's servers, or None if this client has no such scope. It may not exist yet."""
         return project / self.project_file if self.project_file else None
 
+    def is_project_config(self, path: Path) -> bool:
+        return self.project_file is not None and path.absolute().match(self.project_file)
+
     def tool_prefix(self, server: str) -> str:
         """What the client puts before the name of each of that server's tools."""
-        return self.prefix_template.format(server=re.sub(r"[^A-Za-z0-9_-]", "_", server))
+        return self.prefix_template.format(server=api_name(server))
+
+
+def api_name(name: str) -> str:
+    """A server's or tool's name with only the characters that model APIs take, as clients rewrite it."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
+
+
+def claude_code_folder(project: Path | None = None) -> Path:
+    """Where Claude Code keeps a project's settings, or else the user's."""
+    machine = Machine()
+    return project / ".claude" if project else machine.folder("CLAUDE_CONFIG_DIR", machine.home / ".claude")
 
 
 def _claude_desktop(machine: Machine) -> Path:
@@ -123,7 +137,7 @@ def client_of(path: Path, document: Mapping[str, Any]) -> Client | None:
     path = path.absolute()
     for client in candidates:
         user = client.user_config()
-        if client.project_file and path.match(client.project_file):
+        if client.is_project_config(path):
             return client
         # Only Claude's file names identify a client: several others use mcp.json or settings.json.
         if path == user or (path.name == user.name and "claude" in user.name):
@@ -164,10 +178,14 @@ def _parse_json(text: str) -> Any:
     return json5.loads(text)
 
 
-def read_config(path: Path, format: Format) -> dict[str, Any]:
+def format_of(path: Path) -> Format:
+    return "toml" if path.suffix.lower() == ".toml" else "json"
+
+
+def read_config(path: Path, format: Format | None = None) -> dict[str, Any]:
     """A client's config as plain values. Raises BudgetError with the file's name and the cause."""
     try:
-        document = parse(decode(path.read_bytes()), format)
+        document = parse(decode(path.read_bytes()), format or format_of(path))
     except OSError as error:
         raise BudgetError(f"{path}: {error.strerror}") from None
     except BudgetError as error:
@@ -175,3 +193,7 @@ def read_config(path: Path, format: Format) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise BudgetError(f"{path}: a config must be a JSON object")
     return document
+
+
+def read_existing(*paths: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    return ((path, read_config(path)) for path in paths if os.path.isfile(path))

@@ -38,7 +38,7 @@ def delivered_servers(path: Path, document: dict[str, Any]) -> list[Endpoint | S
 def _config_at(path: Path, document: dict[str, Any]) -> "_Config":
     client = client_of(path, document)
     project = Path.cwd()
-    if client and client.project_file and path.absolute().match(client.project_file):
+    if client and client.project_file and client.is_project_config(path):
         project = path.absolute().parents[client.project_file.count("/")]
     return _Config(client, project)
 

@@ -14,7 +14,7 @@ from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server, Shortcut, Tool
 from token_budget.schema.walk import properties
 from token_budget.sources.client_rules import Matcher, claude_code_settings, gemini_excluded_tools, rules_of
-from token_budget.sources.clients import Client
+from token_budget.sources.clients import Client, api_name
 from token_budget.sources.values import table, texts
 
 _SLIM = "It moves the client's servers behind the gateway; --print shows the plan first."
@@ -48,7 +48,7 @@ class Delivery:
                 tools=tuple(tools),
                 denied=len(server.tools) - len(tools),
                 deferral=self.deferral,
-                shortcut=shortcut if _fits_behind_gateway(entry) else None,
+                shortcut=None if is_ours(entry) or uses_oauth(entry) else shortcut,
             )
             if self.client and self.client.name == "claude-code":
                 return _as_claude_code_sends(server, entry.get("alwaysLoad") is True)
@@ -100,7 +100,7 @@ def shortcut_for(client: Client | None, path: Path) -> Shortcut:
     """For the servers of the config at `path`. `slim` changes only a client's user config."""
     if client and path.absolute() == client.user_config():
         return Shortcut(f"workspace-tools slim {client.name}", _SLIM)
-    if path == Path("stdin") or (client and client.project_file and path.absolute().match(client.project_file)):
+    if path == Path("stdin") or (client and client.is_project_config(path)):
         return FOR_PROJECT
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     return Shortcut(join(["workspace-tools", "gateway", str(path.absolute())]), _REPLACE)
@@ -117,15 +117,15 @@ def is_ours(entry: Mapping[str, Any]) -> bool:
     return re.search(r"(-m server|workspace-tools(-mcp|\.exe)?|scripts/run) (serve|gateway)\b", words) is not None
 
 
-def _fits_behind_gateway(entry: Mapping[str, Any]) -> bool:
-    return not is_ours(entry) and not any("oauth" in key.lower() for key in entry)
+def uses_oauth(entry: Mapping[str, Any]) -> bool:
+    return any("oauth" in key.lower() for key in entry)
 
 
 def _as_claude_code_sends(server: Server, always_load: bool) -> Server:
     tools = tuple(
         replace(
             tool,
-            name=re.sub(r"[^A-Za-z0-9_-]", "_", tool.name),
+            name=api_name(tool.name),
             description=_cut(_normalized(tool.description)),
             always_load=always_load or _metadata(tool.original, "_meta").get("anthropic/alwaysLoad") is True,
         )

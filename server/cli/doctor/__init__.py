@@ -38,20 +38,12 @@ def command(folder: Path, report: bool, flags: Flags, agent: str | None) -> None
     """
     configuration, settings = resolve([folder], flags, agent)
     lines: list[str] = []
-    verdicts: list[bool] = []
-
-    async def examine() -> None:
-        verdicts.append(await _examine(configuration, settings, lines.append if report else show, report))
-
-    try:
-        event_loop.run(lambda: event_loop.until_signal(examine))
-    except ExceptionGroup as group:
-        # On its own, an error gets its sentence, and a closed pipe ends the program quietly.
-        raise group.exceptions[0] from None
+    examine = functools.partial(_examine, configuration, settings, lines.append if report else show, report)
+    holds = event_loop.run(lambda: event_loop.until_signal(examine))
     if report:
         text = anonymous("\n".join([*machine_facts(settings.safety), *lines]), settings)
         show(f"````text\n{text}\n````")
-    sys.exit(0 if verdicts == [True] else 1)
+    sys.exit(0 if holds else 1)
 
 
 async def _examine(configuration: Configuration, settings: AgentSettings, say: Say, is_public: bool) -> bool:

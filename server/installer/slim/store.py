@@ -13,11 +13,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from server.gateway.storage import file_name, gateway_home, write_private
+from server.gateway.storage import file_name, gateway_home
 from server.installer.config_text import servers_in
 from server.installer.launch import gateway_file_of
 from token_budget.errors import BudgetError
 from token_budget.sources.clients import Client, read_config
+from tools.base.storage import write_private
 
 _VERSION = 1
 _FILE = "servers.json"

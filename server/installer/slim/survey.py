@@ -16,7 +16,7 @@ from server.gateway.config import ServerConfig, server_configs
 from server.gateway.fleet import Fleet
 from token_budget.sources.client_rules import Rule
 from token_budget.sources.clients import Client
-from token_budget.sources.delivery import is_ours
+from token_budget.sources.delivery import is_ours, uses_oauth
 from token_budget.sources.endpoint import Endpoint
 
 # An entry with any other key stays where it is, since that key may be a restriction or a way to sign in.
@@ -81,7 +81,7 @@ def _entry_obstacle(entry: object) -> str | None:
         return "its entry is not an object"
     if is_ours(entry):
         return "it is workspace-tools itself"
-    if any("oauth" in key.lower() for key in entry):
+    if uses_oauth(entry):
         return "it signs in with OAuth, which only the client can do"
     if unknown := [key for key in entry if key not in _CARRIED_KEYS]:
         return f"the gateway cannot carry its `{unknown[0]}`"
@@ -118,7 +118,6 @@ def _allowance_obstacle(server: str, tools: list[str], rules: Sequence[Rule], ga
 
 def _start(candidates: list[Candidate]) -> None:
     """Start each as the gateway will, and read what it offers."""
-    is_finished = False
 
     async def examine(fleet: Fleet, candidate: Candidate) -> None:
         server = fleet.servers[candidate.name]
@@ -129,20 +128,18 @@ def _start(candidates: list[Candidate]) -> None:
         elif await _offers_oauth(server.config.endpoint):
             candidate.reason = "it offers OAuth, and the client may be signed in"
 
-    async def examine_all() -> None:
-        nonlocal is_finished
+    async def examine_all() -> bool:
         async with anyio.create_task_group() as servers:
             fleet = Fleet([one.config for one in candidates if one.config], servers, remembers=False)
             async with anyio.create_task_group() as tasks:
                 for candidate in candidates:
                     tasks.start_soon(examine, fleet, candidate)
             servers.cancel_scope.cancel()
-        is_finished = True
+        return True
 
     # The SDK and the HTTP client log URLs and servers' messages, which may hold keys.
     logging.disable()
-    event_loop.run(lambda: event_loop.until_signal(examine_all))
-    if not is_finished:
+    if not event_loop.run(lambda: event_loop.until_signal(examine_all)):
         raise KeyboardInterrupt
 
 

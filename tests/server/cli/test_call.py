@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from server.agent.audit import log_files
 from server.terminal import plain
-from tests.support import cli
+from tests.in_process import invoke
+from tests.support import COMMAND, cli
 from tests.terminals import needs_terminal, on_terminal
 from tools.base.limits import MESSAGE_BYTES
 from tools.base.state import state_folder
@@ -27,13 +28,13 @@ def confirming(ws):
 
 
 def test_the_folder_alone_lists_one_line_a_tool_and_no_jobs(ws):
-    done = cli("call", ws)
+    done = invoke("call", ws)
     assert done.returncode == 0
     assert "read_file path= [offset=] [limit=] [outline=]  # Read" in done.stdout
     assert "run_command command= [timeout=]  #" in done.stdout
     assert "manage_job" not in done.stdout
     assert len(done.stdout.splitlines()) <= 10
-    assert "write_file" not in cli("call", ws, "--read-only").stdout
+    assert "write_file" not in invoke("call", ws, "--read-only").stdout
 
 
 def test_piped_content_is_exact_and_the_notice_is_apart(ws):
@@ -41,7 +42,7 @@ def test_piped_content_is_exact_and_the_notice_is_apart(ws):
     whole = cli("call", ws, "read_file", "path=a.txt", encoding=None)
     assert (whole.returncode, whole.stdout, whole.stderr) == (0, (ws / "a.txt").read_bytes(), b"")
     (ws / "b.txt").write_bytes(b"1\n2\n3\n")
-    part = cli("call", ws, "read_file", "path=b.txt", "offset=2", "limit=1")
+    part = invoke("call", ws, "read_file", "path=b.txt", "offset=2", "limit=1")
     assert part.stdout == "2\n"
     assert "offset=3" in part.stderr
 
@@ -61,8 +62,8 @@ def test_plain_text_holds_no_control_but_lines_and_tabs(text):
 
 
 def test_values_are_taken_as_typed(ws):
-    assert cli("call", ws, "write_file", "path=a b.txt", "content=-x=@y \\n").returncode == 0
-    assert cli("call", ws, "write_file", "path=a b.txt", "content=-", "append=true").returncode == 0
+    assert invoke("call", ws, "write_file", "path=a b.txt", "content=-x=@y \\n").returncode == 0
+    assert invoke("call", ws, "write_file", "path=a b.txt", "content=-", "append=true").returncode == 0
     assert (ws / "a b.txt").read_bytes() == b"-x=@y \\n-"
 
 
@@ -72,9 +73,9 @@ def test_long_content_comes_from_stdin_unchanged(ws):
     assert (ws / "a.txt").read_bytes() == data
 
 
-@pytest.mark.parametrize(("data", "cause"), [(b"ab\xff", b"Byte 2"), (b"x" * (MESSAGE_BYTES + 1), b"16 MiB")], ids=len)
+@pytest.mark.parametrize(("data", "cause"), [(b"ab\xff", "Byte 2"), (b"x" * (MESSAGE_BYTES + 1), "16 MiB")], ids=len)
 def test_bad_stdin_is_refused(ws, data, cause):
-    done = cli("call", ws, "write_file", "path=a.txt", "--stdin", "content", input=data, encoding=None)
+    done = invoke("call", ws, "write_file", "path=a.txt", "--stdin", "content", input=data)
     assert done.returncode == 1
     assert cause in done.stderr
     assert not (ws / "a.txt").exists()
@@ -99,14 +100,14 @@ def test_bad_stdin_is_refused(ws, data, cause):
 )
 def test_failures_go_to_stderr_with_their_status(ws, words, status, cause):
     (ws.parent / "canary").write_text("secret")
-    done = cli("call", ws, *words)
+    done = invoke("call", ws, *words)
     assert (done.returncode, done.stdout) == (status, "")
     assert cause in done.stderr
     assert not list(ws.iterdir())
 
 
 def test_a_failed_command_keeps_its_output_on_stdout(ws):
-    done = cli("call", ws, "run_command", "command=echo out; exit 3", *UNCONFINED)
+    done = invoke("call", ws, "run_command", "command=echo out; exit 3", *UNCONFINED)
     assert (done.returncode, done.stdout) == (1, "exit 3\nout\n")
 
 
@@ -120,10 +121,10 @@ def test_an_interrupted_call_is_no_success(ws, confirming):
 
 
 def test_calls_are_audited_and_can_be_undone(ws):
-    cli("call", ws, "write_file", "path=a.txt", "content=x", "--agent", "script")
+    invoke("call", ws, "write_file", "path=a.txt", "content=x", "--agent", "script")
     records = [json.loads(line) for line in log_files(state_folder(ws))[0].read_bytes().splitlines()]
     assert [(record["agent"], record["tool"]) for record in records] == [("script", "write_file")]
-    assert cli("undo", ws).returncode == 0
+    assert invoke("undo", ws).returncode == 0
     assert not (ws / "a.txt").exists()
 
 
@@ -173,3 +174,11 @@ def test_arguments_arrive_as_typed_and_the_log_is_utf8(ws):
         assert cli("call", ws, "write_file", "path=图.txt", f"content={content}", cwd=ws).returncode == 0
         assert (ws / "图.txt").read_text() == content
     assert "图.txt" in cli("log", ws).stdout
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a POSIX shell")
+@pytest.mark.parametrize(("words", "closing", "status"), [(["serve"], "<&-", 2), (["allow"], ">&-", 0)])
+def test_a_closed_stream_causes_no_traceback(ws, words, closing, status):
+    command = ["sh", "-c", f'exec "$@" {closing}', "sh", *COMMAND, *words, ws]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False)

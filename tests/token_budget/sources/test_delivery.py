@@ -147,3 +147,9 @@ def test_the_gateways_stated_cost_is_its_real_one():
     meter = Meter("claude-sonnet-4-6")
     real = sum(meter.tool(item.prefixed("mcp__gateway__")) for item in gateway.tools)
     assert 0.8 * GATEWAY_TOKENS < real <= GATEWAY_TOKENS
+
+
+def test_a_gemini_policy_of_the_wrong_shape_is_named(run, save, home):
+    save(home / ".gemini/settings.json", {"mcpServers": {"s": {"command": "unused"}}})
+    save(home / ".gemini/policies/p.toml", "[rule]\ntoolName = 'x'")
+    assert "p.toml: each rule must be" in run("--client", "gemini", status=2).stderr

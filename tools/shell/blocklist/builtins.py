@@ -34,10 +34,11 @@ def _set(arguments: Sequence[str], _stdin: list[str], variables: Variables, _bud
 
 def _shift(arguments: Sequence[str], _stdin: list[str], variables: Variables, _budget: Budget) -> None:
     count = int(arguments[0]) if arguments and _COUNT.fullmatch(arguments[0]) else 1
-    variables.set(
-        ARGUMENTS,
-        [old[:1] + (old[1 + count :] or (UNKNOWN,) * (UNKNOWN in old[-1])) for old in variables.get(ARGUMENTS)],
-    )
+    shifted = []
+    for old in variables.get(ARGUMENTS):
+        # An unknown last argument may stand for any number of them, so shifting never uses it up.
+        shifted.append(old[:1] + (old[1 + count :] or ((UNKNOWN,) if UNKNOWN in old[-1] else ())))
+    variables.set(ARGUMENTS, shifted)
 
 
 def _printf(arguments: Sequence[str], stdin: list[str], variables: Variables, budget: Budget) -> None:
@@ -64,7 +65,7 @@ def _read(arguments: Sequence[str], stdin: list[str], variables: Variables, budg
         variables.set(array, map(tuple, rows))
     for index, name in enumerate(names or ["REPLY"]):
         end = index + 1 if index + 1 < len(names) else None
-        variables.set(name, [(" ".join(row[index:end]) or UNKNOWN * (UNKNOWN in row[-1:]),) for row in rows])
+        variables.set(name, [(" ".join(row[index:end]) or (UNKNOWN if UNKNOWN in row[-1:] else ""),) for row in rows])
 
 
 def _mapfile(arguments: Sequence[str], stdin: list[str], variables: Variables, budget: Budget) -> None:

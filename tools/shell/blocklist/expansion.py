@@ -148,7 +148,9 @@ class Expander:
         may_be_set = bool(present)
         # An empty value also stands for a variable that is unset.
         may_be_unset = not all("".join(value).strip(UNKNOWN) for value in values)
-        pieces = [(value, not parameter.quoted) for value in ([("",)] * may_be_unset if sign == "+" else present)]
+        if sign == "+":
+            present = [("",)] if may_be_unset else []
+        pieces = [(value, not parameter.quoted) for value in present]
         if sign != "?" and (may_be_set if sign == "+" else may_be_unset):
             pieces += [(default, False) for default in defaults]
             if sign == "=":
