@@ -1,15 +1,15 @@
 """One server's entry in the text of a client's config."""
 
-import json
 from typing import Any
 
 import tomlkit
 from tomlkit.exceptions import TOMLKitError
 
-from server.installer.json_text import as_strict, with_member
+from server.installer.json_text import with_member
 from server.installer.toml_text import without_table
 from token_budget.errors import BudgetError
 from token_budget.sources.clients import Client, parse
+from token_budget.sources.jsonc import as_strict
 
 ServerEntry = dict[str, Any]
 
@@ -37,10 +37,10 @@ def with_entry(text: str, client: Client, name: str, entry: ServerEntry | None, 
 
     An edit `among_comments` keeps them, but may part them from the lines that they were written for.
     """
+    servers = {key: value for key, value in servers_in(text, client).items() if key != name}
     edit = _edit_toml if client.format == "toml" else _edit_json
     edited = edit(text, client.servers_key, name, entry, "\r\n" if "\r\n" in text else "\n", among_comments)
-    # Read back by a second parser: nothing but the entry may have changed its meaning.
-    servers = {key: value for key, value in servers_in(text, client).items() if key != name}
+    # Read it back: nothing but the entry may have changed its meaning.
     expected = {**parse(text, client.format), client.servers_key: servers | ({} if entry is None else {name: entry})}
     try:
         if {client.servers_key: {}, **parse(edited, client.format)} == expected:
@@ -52,10 +52,8 @@ def with_entry(text: str, client: Client, name: str, entry: ServerEntry | None, 
 
 def _edit_json(text: str, key: str, name: str, entry: ServerEntry | None, line_end: str, among_comments: bool) -> str:
     text = text if text.strip() else "{}" + line_end
-    try:
-        json.loads(as_strict(text) if among_comments else text)
-    except ValueError:
-        raise NotEditableError("it is not strict JSON, and an edit could lose its comments") from None
+    if not among_comments and as_strict(text) != text:
+        raise NotEditableError("it is not strict JSON, and an edit could lose its comments")
     return with_member(text, (key, name), entry, line_end)
 
 

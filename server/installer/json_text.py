@@ -5,10 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from token_budget.sources.jsonc import as_strict, comments_in, without_comments
+
 _SPACE = re.compile(r"[ \t\r\n]*")
-_STRING = r'"(?:[^"\\]|\\.)*+"'
-_COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*[]}}])", re.DOTALL)
 _FIRST_INDENT = re.compile(r'\n([ \t]+)"')
 
 
@@ -17,15 +16,6 @@ class _Member(NamedTuple):
     start: int
     value_start: int
     end: int
-
-
-def as_strict(text: str) -> str:
-    """`text` with spaces in place of its comments and trailing commas, so that every position stays the same."""
-    return _blanked(_TRAILING_COMMA, _blanked(_COMMENT, text))
-
-
-def _blanked(pattern: re.Pattern[str], text: str) -> str:
-    return pattern.sub(lambda found: " " * len(found[1]) if found[1] else found[0], text)
 
 
 def with_member(text: str, keys: Sequence[str], value: object, line_end: str) -> str:
@@ -61,7 +51,7 @@ def with_member(text: str, keys: Sequence[str], value: object, line_end: str) ->
 
 
 def _without(text: str, members: list[_Member], member: _Member, new_line: str) -> str:
-    bare = _blanked(_COMMENT, text)
+    bare = without_comments(text)
     before, after = text[: member.start], text[member.end :]
     # One comma goes with the member: the one after it, or for the last member the one before it.
     if bare[comma := _skip_space(bare, member.end)] == ",":
@@ -69,10 +59,10 @@ def _without(text: str, members: list[_Member], member: _Member, new_line: str) 
     elif len(members) > 1:
         comma = bare.rindex(",", 0, member.start)
         before = text[:comma] + text[comma + 1 : member.start]
-    if comments := [found[1] for found in _COMMENT.finditer(text, member.start, member.end) if found[1]]:
+    if comments := list(comments_in(text[member.start : member.end])):
         before += new_line.join(comments)
     before = before.rstrip()
-    if _blanked(_COMMENT, before).endswith(" "):
+    if without_comments(before).endswith(" "):
         # What follows a comment must not end up on its line.
         return before + (after if after.startswith(("\r", "\n")) else new_line + after)
     return before + (after.lstrip() if after.lstrip().startswith("}") and len(members) == 1 else after)

@@ -12,11 +12,9 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from token_budget.errors import BudgetError
+from token_budget.sources.jsonc import as_strict
 
 Format = Literal["json", "toml"]
-
-# The parser for JSON with comments is several hundred times slower than the strict one.
-MAX_COMMENTED_JSON = 512 * 1024
 
 
 @dataclass(frozen=True)
@@ -168,14 +166,8 @@ def parse(text: str, format: Format) -> Any:
 def _parse_json(text: str) -> Any:
     try:
         return json.loads(text)
-    except json.JSONDecodeError as error:
-        if not text.startswith(("/", ",", "]", "}"), error.pos):
-            raise
-        if len(text) > MAX_COMMENTED_JSON:
-            raise ValueError(f"{error} (comments are read only up to {MAX_COMMENTED_JSON // 1024} KiB)") from None
-    import json5
-
-    return json5.loads(text)
+    except json.JSONDecodeError:
+        return json.loads(as_strict(text))
 
 
 def format_of(path: Path) -> Format:

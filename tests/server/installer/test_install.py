@@ -6,6 +6,7 @@ import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
 
+import json5
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -282,7 +283,7 @@ def test_json_edits_among_comments_keep_every_comment(gaps, data):
     for name in data.draw(st.permutations("abc")):
         edited = with_entry(edited, CLIENTS["vscode"], name, None, among_comments=True)
     edited = with_entry(edited, CLIENTS["vscode"], NAME, ENTRY, among_comments=True)
-    assert parse(edited, "json") == {"servers": {NAME: ENTRY}}
+    assert parse(edited, "json") == json5.loads(edited) == {"servers": {NAME: ENTRY}}
     assert edited.count("c,") == text.count("c,")
 
 

@@ -79,9 +79,12 @@ def test_a_job_cannot_slip_its_own_settings_in_while_the_user_saves(ws, mode):
     running = HttpServer(ws, "--config", config, "--sandbox", mode)
     try:
         with running.client("new", running.key()) as client:
-            started = client.call("run_command", command=f"while :; do {tries}; done 2>/dev/null", background=True)
-            if started["isError"]:
+            # A start waits for a job that is busy, so this one first waits to be told.
+            command = f"read -p 'Go? '; while :; do {tries}; done 2>/dev/null"
+            if (started := client.call("run_command", command=command, background=True))["isError"]:
                 pytest.skip(text_of(started))
+            client.call("manage_job", id="1", input="go", timeout=0.1)
+            eventually((ws / "beat").exists)
             for saves in range(1, 4):
                 (draft := ws.parent / "draft").write_text(
                     text := f"agent: {{tools: [run_command, manage_job]}} #{saves}"

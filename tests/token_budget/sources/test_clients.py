@@ -5,8 +5,8 @@ import pytest
 import tomlkit
 
 from tests.token_budget.samples import by_name, entry
-from token_budget import client_servers, read_source
-from token_budget.sources.clients import CLIENTS, Machine
+from token_budget import BudgetError, client_servers, read_source
+from token_budget.sources.clients import CLIENTS, Machine, parse
 
 
 @pytest.mark.parametrize(
@@ -54,6 +54,19 @@ def test_a_config_with_comments_and_a_bom(encoding):
     text = '// Mine\r\n{"servers": {/* on */ "a": {"url": "http://127.0.0.1:1//x",},},}'
     Path("mcp.json").write_bytes(text.encode(encoding))
     assert [(server.name, server.url) for server in read_source("mcp.json")] == [("a", "http://127.0.0.1:1//x")]
+
+
+def test_a_large_config_with_comments_is_read_and_an_error_keeps_its_line():
+    text = '/* one\ntwo */ {"a": "/* \\" //", "b": [' + "1, // c\n" * 100_000
+    assert parse(text + "]}", "json") == {"a": '/* " //', "b": [1] * 100_000}
+    with pytest.raises(BudgetError, match="line 100002 "):
+        parse(text + "}", "json")
+
+
+@pytest.mark.parametrize("unit", ["/* ", '\\"', ", "])
+def test_what_is_never_closed_is_refused_without_quadratic_work(unit):
+    with pytest.raises(BudgetError, match="not valid JSON"):
+        parse("{} " + unit * 500_000, "json")
 
 
 def test_narrower_scopes_win_and_disabled_servers_stay_off(home, save):

@@ -123,7 +123,7 @@ def test_servers_are_named_and_then_asked_side_by_side(run, save, fake, tmp_path
 
 
 @pytest.mark.parametrize("format", ["table", "json", "markdown", "html"])
-def test_secrets_are_never_shown(save, fake, url, format):
+def test_secrets_are_never_shown(run, save, fake, url, format):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         servers = {
@@ -135,8 +135,12 @@ def test_secrets_are_never_shown(save, fake, url, format):
         servers["header"] = {"url": f"{url}/mcp", "headers": {"X-Key": "line\nbreak-4f9a"}}
         servers["scheme"] = {"url": "htp://[key-4f9a"}
         source = save("c.json", {"mcpServers": servers})
-        command = [sys.executable, "-c", "from token_budget.cli import main; main()", source, "--format", format]
-        done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+        if format == "table":
+            # Only a process shows what libraries log, which is the same for every format.
+            command = [sys.executable, "-c", "from token_budget.cli import main; main()", source]
+            done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+        else:
+            done = run(source, "--format", format)
     assert "bad key" in done.stdout
     assert "HTTP 401" in done.stdout
     assert "4f9a" not in done.stdout
