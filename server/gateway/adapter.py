@@ -12,10 +12,11 @@ from mcp.server.subscriptions import ListenHandler
 
 from server import NAME, VERSION
 from server.gateway.dispatch import Dispatcher
-from server.gateway.downstream import Call, Request
+from server.gateway.downstream import Call
 from server.gateway.fleet import Fleet, full_name
 from server.gateway.resources import Resources
 from server.gateway.upstream import Upstream
+from server.protocol.suspension import Request
 from tools.base.errors import ToolError
 
 T = TypeVar("T", bound=types.Result)

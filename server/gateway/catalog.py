@@ -9,7 +9,8 @@ from typing import Any, Literal
 from pydantic import BaseModel, ValidationError
 
 from server.gateway.config import ServerConfig
-from server.gateway.storage import digest, file_name, gateway_home, write_private
+from server.gateway.storage import file_name, gateway_home
+from tools.base.storage import digest, write_private
 
 # A server that is never called would otherwise keep its old tools for ever.
 _FRESH_SECONDS = 7 * 24 * 3600

@@ -1,26 +1,23 @@
 """The gateway's own client: servers' questions, progress and notifications on their way to it, in either era."""
 
-import math
 import secrets
 from collections.abc import Awaitable, Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
-import anyio
 import mcp_types as types
-from anyio.abc import TaskGroup
 from mcp import MCPError
-from mcp.server.context import ServerRequestContext
 from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ServerEvent
 from mcp.shared.subscriptions import event_to_notification
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import BaseModel, ValidationError
 
+from server.agent.questions import ANSWER_SECONDS
+from server.protocol.suspension import Request, ResumableCall, SuspendedCalls, wants_progress
+
 T = TypeVar("T")
-Request = ServerRequestContext[Any]
 Answer = BaseModel
 
-ANSWER_SECONDS = 600
 _NO_CALL = types.ErrorData(code=types.INVALID_REQUEST, message="This client can be asked only during a call.")
 _NO_ANSWER = types.ErrorData(code=types.INVALID_REQUEST, message="The client did not answer.")
 
@@ -28,56 +25,19 @@ _NO_ANSWER = types.ErrorData(code=types.INVALID_REQUEST, message="The client did
 class Call:
     """One request of the client's, from its start to its result."""
 
-    def __init__(self, request: Request) -> None:
-        self.request = request
+    def __init__(self, request: Request, resumable: ResumableCall[Any] | None = None) -> None:
+        # The server that is working on it, and whose questions it may carry.
         self.server: str | None = None
-        """The server that is working on it, and whose questions it may carry."""
-
-    @property
-    def progress(self) -> Any:
-        """The callback for a server's progress, or None if the client wants none."""
-        meta = self.request.meta
-        return self._report if meta and meta.get("progress_token") is not None else None
-
-    async def _report(self, progress: float, total: float | None, message: str | None) -> None:
-        await self.request.session.report_progress(progress, total, message)
-
-
-class _Question:
-    def __init__(self, request: types.InputRequest) -> None:
-        self.request = request
-        self.answer: Answer = _NO_ANSWER
-        self.answered = anyio.Event()
-
-
-class _ResumableCall(Call, Generic[T]):
-    """Protocol 2026-07-28: a question ends the client's request, and the answer comes with a repeat of it.
-
-    A server of the older era knows nothing of that, so its call goes on in a task of its own meanwhile.
-    """
-
-    def __init__(self, request: Request) -> None:
-        super().__init__(request)
-        self.scope = anyio.CancelScope()
-        self.wake = anyio.Event()
-        self.unasked: dict[str, _Question] = {}
-        self.questions: dict[str, _Question] = {}
-        self.outcome: list[T | Exception] = []
-
-    def settle(self, answers: types.InputResponses) -> None:
-        for key, question in self.questions.items():
-            question.answer = answers.get(key, _NO_ANSWER)
-            question.answered.set()
-        self.questions = {}
+        # The callback for that server's progress, or None if the client wants none.
+        self.progress = (resumable or request.session).report_progress if wants_progress(request) else None
 
 
 class Downstream:
-    def __init__(self, tasks: TaskGroup) -> None:
-        self._tasks = tasks
+    def __init__(self) -> None:
         self.bus = InMemorySubscriptionBus()
         self._session: ServerSession | None = None
-        self._running: list[_ResumableCall[Any]] = []
-        self._paused: dict[str, _ResumableCall[Any]] = {}
+        self._suspended = SuspendedCalls(ANSWER_SECONDS)
+        self._running: dict[Call, ResumableCall[Any]] = {}
 
     def meet(self, request: Request) -> None:
         """Note the client's era and capabilities, before any server is started on its behalf."""
@@ -122,54 +82,17 @@ class Downstream:
         declared = self._capabilities()
         if self._handshake_session() or not (declared.elicitation or declared.sampling or declared.roots):
             return await work(Call(request))
-        if params.request_state is None:
-            call: _ResumableCall[T] = _ResumableCall(request)
-            self._tasks.start_soon(self._work, call, work)
-        elif paused := self._paused.pop(params.request_state, None):
-            call, paused.request = paused, request
-            call.scope.deadline = math.inf
-            call.settle(params.input_responses or {})
-        else:
+        if self._suspended.has_forgotten(params):
             raise MCPError(types.INVALID_PARAMS, "That question is no longer open. Make the call again.")
-        return await self._next_reply(call)
 
-    async def _work(self, call: _ResumableCall[T], work: Callable[[Call], Awaitable[T]]) -> None:
-        self._running.append(call)
-        with call.scope:
+        async def run(resumable: ResumableCall[T]) -> T:
+            self._running[call := Call(request, resumable)] = resumable
             try:
-                call.outcome.append(await work(call))
-            except Exception as error:
-                call.outcome.append(error)
-            self._running.remove(call)
-            call.wake.set()
-            if call.unasked or call.questions:
-                # The result waits for the client, which is still to answer a question.
-                await anyio.sleep_forever()
-        if call in self._running:
-            self._running.remove(call)
-        self._paused = {token: other for token, other in self._paused.items() if other is not call}
-        call.questions |= call.unasked
-        call.settle({})
+                return await work(call)
+            finally:
+                del self._running[call]
 
-    async def _next_reply(self, call: _ResumableCall[T]) -> T | types.InputRequiredResult:
-        is_paused = False
-        try:
-            while not (call.outcome or call.unasked):
-                call.wake = anyio.Event()
-                await call.wake.wait()
-            # A question goes first even if this call is done: it may be another call's to the same server.
-            if is_paused := bool(call.unasked):
-                call.questions, call.unasked = call.unasked, {}
-                call.scope.deadline = anyio.current_time() + ANSWER_SECONDS
-                self._paused[token := secrets.token_urlsafe(24)] = call
-                asked = {key: question.request for key, question in call.questions.items()}
-                return types.InputRequiredResult(input_requests=asked, request_state=token)
-            if isinstance(outcome := call.outcome[0], Exception):
-                raise outcome
-            return outcome
-        finally:
-            if not is_paused:
-                call.scope.cancel()
+        return await self._suspended.serve(request, params, run)
 
     async def _ask(self, server: str, request: types.InputRequest, reply: type[Answer]) -> Answer:
         if session := self._handshake_session():
@@ -180,14 +103,11 @@ class Downstream:
             except ValidationError:
                 return _NO_ANSWER
         # The older era does not say which call a question belongs to, and any call to that server can carry it.
-        calls = [call for call in self._running if call.server == server]
+        calls = [resumable for call, resumable in self._running.items() if call.server == server]
         if not calls:
             return _NO_CALL
-        call = next((call for call in reversed(calls) if call not in self._paused.values()), calls[-1])
-        question = call.unasked[secrets.token_hex(4)] = _Question(request)
-        call.wake.set()
-        await question.answered.wait()
-        return question.answer
+        carrier = next((call for call in reversed(calls) if call.request), calls[-1])
+        return await carrier.ask(secrets.token_hex(4), request) or _NO_ANSWER
 
     def _handshake_session(self) -> ServerSession | None:
         session = self._session

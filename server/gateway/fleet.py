@@ -24,7 +24,7 @@ _RETRY_SECONDS = 60
 class Fleet:
     def __init__(self, configs: Sequence[ServerConfig], tasks: TaskGroup, *, remembers: bool = True) -> None:
         self._remembers = remembers
-        self.downstream = Downstream(tasks)
+        self.downstream = Downstream()
         self.servers = {
             config.name: Upstream(config, recall(config) if remembers else None, tasks, self) for config in configs
         }

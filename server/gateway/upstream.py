@@ -17,10 +17,11 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from server import NAME, VERSION
 from server.gateway.catalog import Catalog, Definition
 from server.gateway.config import ServerConfig
-from server.gateway.storage import file_name, gateway_home, write_private
+from server.gateway.storage import file_name, gateway_home
 from token_budget.sources.live.connection import Connection, ConnectionFailedError, ListKind
 from token_budget.sources.process import ServerEndedError
 from tools.base.errors import ToolError
+from tools.base.storage import write_private
 
 T = TypeVar("T", bound=types.Result)
 

@@ -7,7 +7,6 @@ from typing import Any
 import anyio.to_thread
 import mcp_types as types
 from mcp.server.caching import CacheHint
-from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import NotificationOptions, Server
 from mcp.server.models import InitializationOptions
 from mcp.shared.exceptions import MCPError
@@ -17,8 +16,10 @@ from server import NAME, VERSION
 from server.agent.catalog import known_tool
 from server.agent.dispatch import Agent, Caller
 from server.agent.instructions import instructions_for
-from server.protocol.elicitation import SuspendedCalls, ask_in_session, can_ask
+from server.agent.questions import ANSWER_SECONDS
+from server.protocol.elicitation import ask_by_suspending, ask_in_session, can_ask
 from server.protocol.footprint import footprint
+from server.protocol.suspension import Request, ResumableCall, SuspendedCalls, wants_progress
 from tools.base.result import Progress, Result
 
 _FOOTPRINT = types.Resource(
@@ -37,8 +38,6 @@ _RESOURCE_NOT_FOUND = -32002
 # Codex passes on about 12 KB of a result to a model that it does not know.
 _CODEX_BYTES = 10_000
 
-Request = ServerRequestContext[Any]
-
 
 class _ReloadingServer(Server[Any]):
     def create_initialization_options(self, *options: Any, **named: Any) -> InitializationOptions:
@@ -48,7 +47,8 @@ class _ReloadingServer(Server[Any]):
 
 def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
     """`reloads` says that the agent follows a settings file."""
-    suspended = SuspendedCalls()
+    # Longer than a question stays open, so that a late answer is told that it was late.
+    suspended = SuspendedCalls(2 * ANSWER_SECONDS)
 
     async def list_tools(request: Request, params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         tools = [
@@ -70,11 +70,12 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
         elif request.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             result = await run(Caller(functools.partial(ask_in_session, request), progress, times_out=True))
         elif suspended.has_forgotten(params) and params.name not in agent.settings.safety.require_confirmation:
+            # A tool that needs confirmation is safe to start anew, since it asks again before it does anything.
             result = Result(
                 "The question has lapsed, and the call may have run. Look before you repeat it.", failed=True
             )
         else:
-            result = await suspended.serve(params, run, progress)
+            result = await suspended.serve(request, params, lambda call: run(_caller_of(call)))
         return _on_the_wire(_surviving_a_cut(result, request)) if isinstance(result, Result) else result
 
     async def list_resources(
@@ -124,9 +125,16 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
 
 
 def _progress_of(request: Request) -> Progress | None:
-    if not request.meta or request.meta.get("progress_token") is None:
+    if not wants_progress(request):
         return None
     return lambda seconds, message: request.session.report_progress(seconds, None, message)
+
+
+def _caller_of(call: ResumableCall[Result]) -> Caller:
+    ask = functools.partial(ask_by_suspending, call)
+    if not (call.request and wants_progress(call.request)):
+        return Caller(ask)
+    return Caller(ask, lambda seconds, message: call.report_progress(seconds, None, message))
 
 
 def _surviving_a_cut(result: Result, request: Request) -> Result:
