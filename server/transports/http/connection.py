@@ -9,6 +9,9 @@ from tools.base.limits import KIB
 HEAD_BYTES = 64 * KIB
 HEAD_SECONDS = 30
 UNREAD_SECONDS = 120
+# More than this pauses writing, which starts the deadline for a client that does not read. Below it uvloop holds
+# bytes until the end of the loop's turn, so a response's head leaves with its body, in one system call.
+_UNSENT_BYTES = KIB
 
 
 class HttpConnection(HttpToolsProtocol):
@@ -24,8 +27,7 @@ class HttpConnection(HttpToolsProtocol):
         super().connection_made(transport)
         self._read_deadline = _Deadline(HEAD_SECONDS, transport)
         self._write_deadline = _Deadline(UNREAD_SECONDS, transport)
-        # Any unsent byte then pauses writing, which starts the deadline for a client that does not read.
-        transport.set_write_buffer_limits(high=1, low=0)
+        transport.set_write_buffer_limits(high=_UNSENT_BYTES, low=0)
         self._read_deadline.start()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -55,6 +57,19 @@ class HttpConnection(HttpToolsProtocol):
         self._in_head, self._head_bytes = True, 0
         self._read_deadline.cancel()
         super().on_message_complete()
+
+    def on_response_complete(self) -> None:
+        super().on_response_complete()
+        self._limit_closing()
+
+    def timeout_keep_alive_handler(self) -> None:
+        super().timeout_keep_alive_handler()
+        self._limit_closing()
+
+    def _limit_closing(self) -> None:
+        """A close waits for the unsent bytes, even if they are too few to have paused writing."""
+        if self.transport.is_closing():
+            self._write_deadline.start()
 
     def pause_writing(self) -> None:
         self._write_deadline.start()

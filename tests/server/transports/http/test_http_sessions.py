@@ -10,30 +10,52 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from starlette.responses import Response
 
+from server.transports.http import connection
+from server.transports.http.serve import QuietServer
 from tests.benchmarks.http_load import HttpFailure, LoadClient
 from tests.http_support import BEAT, WIRES, HttpServer, audited, eventually, is_beating, next_event
-from tests.support import cli, text_of
+from tests.in_process import invoke
+from tests.support import text_of
 from tools.base.limits import CALLS_IN_FLIGHT
 
 needs_commands = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox for commands")
 
 
-@pytest.fixture
-def server(ws):
-    with HttpServer(ws) as running:
-        yield running
+def patched(*statements):
+    """The real command, with shorter waits than a test could sit through."""
+    imports = "from server.transports.http import connection, sessions; from tools.shell.jobs import waiting"
+    shorter = "waiting._PROGRESS = 0.05; waiting._START = (0, 0)"
+    return [sys.executable, "-c", "; ".join([imports, shorter, *statements, "from server.cli import main; main()"])]
 
 
 def impatient(**limits):
-    """The real command, with shorter waits than a test could sit through."""
-    program = (
-        "from server.transports.http import connection, sessions; from server.cli import main;"
-        "connection.HEAD_SECONDS = 1;"
-        "connection.UNREAD_SECONDS = 3;"
-        f"limits = sessions.SessionLimits(**{limits}); sessions.SessionLimits = lambda: limits; main()"
+    return patched(
+        "connection.HEAD_SECONDS = 1; connection.UNREAD_SECONDS = 3",
+        f"limits = sessions.SessionLimits(**{limits}); sessions.SessionLimits = lambda: limits",
     )
-    return [sys.executable, "-c", program]
+
+
+@pytest.fixture
+def own_server(ws):
+    with HttpServer(ws, command=patched()) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def running(tmp_path_factory):
+    state, folder = tmp_path_factory.mktemp("state"), tmp_path_factory.mktemp("ws")
+    with HttpServer(folder, command=patched(), env={"XDG_STATE_HOME": str(state)}) as server:
+        yield server, state
+
+
+@pytest.fixture
+def server(running, monkeypatch):
+    """Shared, so each test names agents of its own."""
+    server, state = running
+    monkeypatch.setenv("XDG_STATE_HOME", str(state))
+    return server
 
 
 def alive(client):
@@ -42,7 +64,7 @@ def alive(client):
 
 @pytest.mark.anyio
 async def test_sessions_are_capped_for_each_agent(server):
-    key = server.key("busy")
+    key = server.key("sessions")
     async with contextlib.AsyncExitStack() as stack:
         for number in range(512):
             await stack.enter_async_context(LoadClient(server.port, "old" if number % 50 else "sse", key))
@@ -125,7 +147,8 @@ def stop_reading(client, ws):
     return next(reply for reply in replies if reply.status != 202)
 
 
-def test_a_client_that_does_not_read_is_held_back_and_does_not_spoil_the_stop(server, ws):
+def test_a_client_that_does_not_read_is_held_back_and_does_not_spoil_the_stop(own_server, ws):
+    server = own_server
     with server.client("sse", server.key()) as client:
         assert "unread messages" in stop_reading(client, ws).error
         server.process.terminate()
@@ -139,6 +162,27 @@ def test_a_client_that_does_not_read_loses_its_connection(ws):
         eventually(lambda: not alive(client))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="a send buffer there does not fill in the same way")
+@pytest.mark.anyio
+@pytest.mark.parametrize("asked", [b"close", b"keep-alive"])
+async def test_a_few_unread_bytes_do_not_keep_a_connection_open(monkeypatch, asked):
+    monkeypatch.setattr(connection, "UNREAD_SECONDS", 0.01)
+    host = QuietServer(Response(b"short"), timeout_keep_alive=0.01)
+    near, far = socket.socketpair()
+    with far:
+        near.setblocking(False)
+        with contextlib.suppress(BlockingIOError):
+            while near.send(bytes(4096)):
+                pass
+        far.sendall(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: %b\r\n\r\n" % asked)
+        protocol = connection.HttpConnection(host.config, host.server_state, {})
+        await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, near)
+        async with asyncio.timeout(20):
+            while host.server_state.connections:
+                await asyncio.sleep(0.01)
+    assert host.server_state.total_requests == 1
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="raises the limit on descriptors as POSIX does")
 def test_open_requests_are_capped_for_each_agent(server):
     import resource
@@ -146,7 +190,7 @@ def test_open_requests_are_capped_for_each_agent(server):
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     if 0 <= hard < 4096:
         pytest.skip("needs 4,096 descriptors")
-    key = server.key("busy")
+    key = server.key("requests")
     with contextlib.ExitStack() as stack:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 4096), hard))
         stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, (soft, hard))
@@ -154,19 +198,20 @@ def test_open_requests_are_capped_for_each_agent(server):
         head = {**busy.headers, "Host": "localhost", "Content-Length": "9", "Expect": "100-continue"}
         unfinished = "".join(["POST /mcp HTTP/1.1\r\n", *(f"{name}: {head[name]}\r\n" for name in head), "\r\n"])
         for _ in range(2048):
-            connection = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=20))
-            connection.sendall(unfinished.encode())
-            assert connection.recv(100).startswith(b"HTTP/1.1 100")
+            opened = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), timeout=20))
+            opened.sendall(unfinished.encode())
+            assert opened.recv(100).startswith(b"HTTP/1.1 100")
         request = busy.prepare("tools/list")
         assert "limit of 2048 open requests" in busy.fetch("POST", None, *request).error
         assert not other.call("current_time")["isError"]
-        connection.close()
+        opened.close()
         eventually(lambda: busy.fetch("POST", None, *request).status == 200)
 
 
 @needs_commands
 @pytest.mark.anyio
-async def test_calls_past_the_cap_are_refused_while_others_are_served(server, ws):
+async def test_calls_past_the_cap_are_refused_while_others_are_served(own_server):
+    server = own_server
     key = server.key("busy")
     async with contextlib.AsyncExitStack() as stack:
         clients = [
@@ -183,25 +228,29 @@ async def test_calls_past_the_cap_are_refused_while_others_are_served(server, ws
 
 @needs_commands
 @pytest.mark.parametrize("wire", WIRES)
-def test_progress_arrives_and_a_cancelled_command_ends(server, ws, wire):
-    with server.client(wire, server.key()) as client:
+def test_progress_arrives_and_a_cancelled_command_ends(server, wire):
+    ws, agent = server.folder, f"cancels-{wire}"
+    (ws / "beat").unlink(missing_ok=True)
+    with server.client(wire, server.key(agent)) as client:
         messages = client.messages(
             "tools/call", name="run_command", arguments={"command": BEAT}, _meta={"progressToken": 7}
         )
         assert next(messages)["params"]["progressToken"] == 7
+        eventually((ws / "beat").exists)
         if wire != "new":
             assert "still in flight" in client.post({"id": client.last_id, "method": "ping"}).error
             client.post({"method": "notifications/cancelled", "params": {"requestId": client.last_id}})
         if wire == "old":
             assert "cancelled" in list(messages)[-1]["error"]["message"]
         messages.close()
-        assert [entry["outcome"] for entry in eventually(lambda: audited(ws))] == ["cancelled"]
+        assert eventually(lambda: [one["outcome"] for one in audited(ws) if one["agent"] == agent]) == ["cancelled"]
         assert not is_beating(ws)
         assert not client.call("current_time")["isError"]
 
 
 @needs_commands
-def test_sigterm_lets_calls_end_then_stops_everything(server, ws):
+def test_sigterm_lets_calls_end_then_stops_everything(own_server, ws):
+    server = own_server
     key = server.key()
     with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
         clients = [stack.enter_context(server.client(wire, key)) for wire in (*WIRES, "new")]
@@ -224,12 +273,12 @@ def test_sigterm_lets_calls_end_then_stops_everything(server, ws):
 
 @needs_commands
 @pytest.mark.parametrize("wire", WIRES)
-def test_a_call_that_is_cut_off_in_mid_stream_is_told_why(server, ws, wire):
-    with server.client(wire, server.key("coder")) as client:
+def test_a_call_that_is_cut_off_in_mid_stream_is_told_why(server, wire):
+    with server.client(wire, server.key(agent := f"revoked-{wire}")) as client:
         messages = client.messages(
-            "tools/call", name="run_command", arguments={"command": BEAT}, _meta={"progressToken": 7}
+            "tools/call", name="run_command", arguments={"command": "sleep 60"}, _meta={"progressToken": 7}
         )
         next(messages)
-        assert cli("key", "coder", ws, "--revoke").returncode == 0
+        assert invoke("key", agent, server.folder, "--revoke").returncode == 0
         answers = [(one["id"], one["error"]["message"]) for one in messages if "method" not in one]
         assert answers == [(client.last_id, "The key was revoked.")]
