@@ -32,7 +32,8 @@ class _LoopPipes:
     """On the event loop, which saves the three thread hops that the SDK's own stdio makes for each call."""
 
     def __init__(self, reader: asyncio.StreamReader, sink: int) -> None:
-        os.set_blocking(sink, False)
+        if sys.platform != "win32":
+            os.set_blocking(sink, False)
         self._reader, self._sink = reader, sink
         self._backlog = bytearray()
         self._drained = asyncio.Event()

@@ -17,12 +17,19 @@ from tools.base.limits import MESSAGE_BYTES
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals, terminals or a shell")
 
 
-@pytest.fixture(params=["old", "new"])
-def server(ws, request):
-    (ws / "README.md").write_text("hello")
-    with StdioServer(ws, era=request.param, cwd=ws.anchor) as started:
+@pytest.fixture(scope="module", params=["old", "new"])
+def running(tmp_path_factory, request):
+    state, folder = tmp_path_factory.mktemp("state"), tmp_path_factory.mktemp("ws")
+    (folder / "README.md").write_text("hello")
+    with StdioServer(folder, era=request.param, cwd=folder.anchor, env={"XDG_STATE_HOME": str(state)}) as started:
+        started.folder = folder
         yield started
-        assert text_of(started.call("read_file", path="README.md")) == "hello"
+
+
+@pytest.fixture
+def server(running):
+    yield running
+    assert text_of(running.call("read_file", path="README.md")) == "hello"
 
 
 def call_line(tool, request_id=7, **arguments):
@@ -87,8 +94,8 @@ def test_the_message_limit_just_under_and_just_over(ws):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
-def test_a_name_that_is_not_utf8_is_listed(server, ws):
-    (ws / os.fsdecode(b"caf\xe9.txt")).touch()
+def test_a_name_that_is_not_utf8_is_listed(server):
+    (server.folder / os.fsdecode(b"caf\xe9.txt")).touch()
     assert "caf\\xe9.txt" in text_of(server.call("list_files"))
 
 
