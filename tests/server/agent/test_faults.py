@@ -78,7 +78,11 @@ async def write(number):
             os.write(1, b"%d\\n" % number)
             number += 1
 
-import filelock, tools.write_file
+# What each victim would otherwise load and build for itself.
+import anyio._backends._asyncio, filelock
+from server.agent.catalog import TOOL_NAMES, load_tool
+for name in TOOL_NAMES:
+    load_tool(name).arguments.model_rebuild()
 for line in sys.stdin:
     if (child := os.fork()) == 0:
         os.write(1, b"%d\\n" % os.getpid())

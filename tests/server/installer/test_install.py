@@ -2,6 +2,7 @@ import codecs
 import json
 import os
 import stat
+import subprocess
 import sys
 import tomllib
 from concurrent.futures import ThreadPoolExecutor
@@ -16,10 +17,12 @@ from server.installer.config_file import editing
 from server.installer.config_text import NotEditableError, with_entry
 from server.installer.installation import guarded_folder
 from server.installer.json_text import with_member
+from server.installer.launch import launch_entry
 from server.installer.trial import try_entry
+from server.settings.configuration import Flags
 from tests.in_process import invoke
 from tests.server.installer.helpers import config_of, servers
-from tests.support import StdioServer, cli, text_of
+from tests.support import StdioServer, text_of
 from token_budget import Server
 from token_budget.sources.clients import CLIENTS, Machine, parse, read_config
 from tools.base.errors import ToolError
@@ -37,27 +40,36 @@ def no_trial(monkeypatch):
     monkeypatch.setattr(installation, "try_entry", lambda entry: Server("untried"))
 
 
+@pytest.fixture
+def project(tmp_path):
+    (folder := tmp_path / "我的 project").mkdir()
+    return folder
+
+
 @pytest.mark.parametrize("client", CLIENTS)
-def test_the_entry_starts_bare_beside_a_server_py(tmp_path, client, monkeypatch, no_trial):
-    ws = tmp_path / "我的 project"
-    ws.mkdir()
-    (ws / "server.py").write_text("raise SystemExit('the wrong server')")
-    done = invoke("install", client, ".", cwd=ws)
+def test_each_client_gets_the_entry(project, client, no_trial):
+    done = invoke("install", client, ".", cwd=project)
     assert done.returncode == 0, done.stderr
-    entry = servers(client)[NAME]
-    with monkeypatch.context() as bare:
-        for name in set(os.environ) - {"SYSTEMROOT", "USERPROFILE"}:
-            bare.delenv(name)
-        command = [entry["command"], *entry["args"][:3]]
-        with StdioServer(*entry["args"][4:], command=command, env=entry["env"], cwd=ws) as server:
-            assert "the wrong server" in text_of(server.call("read_file", path="server.py"))
+    assert servers(client)[NAME].items() >= launch_entry([project.resolve()], Flags(), None).items()
 
 
-def test_install_twice_then_remove_gives_back_every_byte(ws):
+def test_the_entry_starts_bare_beside_a_server_py(project, monkeypatch):
+    (project / "server.py").write_text("raise SystemExit('the wrong server')")
+    entry = launch_entry([project.resolve()], Flags(), None)
+    for name in set(os.environ) - {"SYSTEMROOT", "USERPROFILE", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    with StdioServer(
+        command=[entry["command"], *entry["args"]], subcommand=(), env=entry["env"], cwd=project
+    ) as server:
+        assert "the wrong server" in text_of(server.call("read_file", path="server.py"))
+
+
+def test_install_twice_then_remove_gives_back_every_byte(ws, request):
     config = config_of("cursor", OTHERS)
     assert "listed 11 tools" in invoke("install", "cursor", ws).stdout
     installed = config.read_bytes()
     assert installed.startswith(OTHERS[: OTHERS.index(b"}") + 1] + b',\r\n\t\t"workspace-tools": {\r\n\t\t\t"type"')
+    request.getfixturevalue("no_trial")
     assert "already" in invoke("install", "cursor", ws).stdout
     ws.rmdir()
     assert [invoke("install", "cursor", ws, "--remove").returncode for _ in range(2)] == [0, 0]
@@ -121,8 +133,21 @@ def test_the_folders_that_macos_guards_are_recognised(home):
 
 
 def test_installs_at_once_all_land(ws):
+    # In place of its trial, each waits for the others, so that all three reach the config together.
+    program = """
+from server.cli import main
+from server.installer import installation
+from token_budget import Server
+installation.try_entry = lambda entry: input("ready\\n") or Server("untried")
+main()
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    command = [sys.executable, "-I", "-c", program, "install", "cursor", ws, "--name"]
+    installs = [subprocess.Popen([*command, name], **pipes) for name in "abc"]
+    for install in installs:
+        install.stdout.readline()
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: cli("install", "cursor", ws, "--name", name), "abc"))
+        list(pool.map(lambda install: install.communicate(b"\n"), installs))
     assert sorted(servers("cursor")) == ["a", "b", "c"]
 
 
