@@ -33,6 +33,8 @@ if sys.platform == "win32":
     raise ImportError("not for Windows")
 
 _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."
+# A job must not keep a planted file live by changing it all the time.
+_MAX_POSTPONEMENTS = 3
 
 
 class Findings(NamedTuple):
@@ -67,6 +69,9 @@ class Guard:
         # The files that commands were the last to write.
         self._written: dict[str, Version] = {}
         self._waiting: set[str] = set()
+        # How many reviews in a row have found each file changing, and so could not judge it.
+        self._postponed: dict[str, int] = {}
+        self._released: list[str] = []
         self._held: dict[str, str] = {}
         # The user's files in whose place a command is writing one in memory.
         self._drafts: set[str] = set()
@@ -173,8 +178,16 @@ class Guard:
         self._written.pop(path, None)
         if item is None or item.kind in ("own", "unreadable"):
             return
+        if item.kind == "executable config" and not item.stamp[0]:
+            # It went as we looked. One that takes its place may look just the same to the index.
+            self._waiting.add(path)
+            return
         is_suspect = self._was_tampered_with and path in self._unexplained
-        if not (is_suspect or self._writers.may_know(item.stamp[0])) or not (version := journal.version_at(path)):
+        if not (is_suspect or self._writers.may_know(item.stamp[0])):
+            return
+        if not (version := journal.version_at(path)):
+            if not os.path.lexists(path):
+                self._waiting.add(path)
             return
         if is_suspect:
             self._unexplained.remove(path)
@@ -194,12 +207,16 @@ class Guard:
             return
         if path in self._waiting:
             return
+        postponed = self._postponed.pop(path, 0)
         if not (version := self._written.get(path)):
             if activity.ran:
                 self._note_unexplained(path, item, is_new=is_new)
         elif self._may_stay(path, item, version):
             return
         elif activity.wait_for_end:
+            self._waiting.add(path)
+        elif postponed < _MAX_POSTPONEMENTS and (stamp_of(path), journal.version_at(path)) != (item.stamp, version):
+            self._postponed[path] = postponed + 1
             self._waiting.add(path)
         else:
             self._hold(path, item, version)
@@ -273,11 +290,15 @@ class Guard:
         if not held:
             return
         # If the user renames it back, it is theirs.
-        self._writers.note("released", version.file)
+        self._release(version.file)
         self._report_held(path, held)
         is_config = git_config.is_config(item.name)
         if is_config and planted.keep_plain_settings(path, item.name, held) and (kept := journal.version_at(path)):
             self._writers.note("wrote", *kept, path, False)
+
+    def _release(self, file: str) -> None:
+        self._writers.note("released", file)
+        self._released.append(file)
 
     def _report_held(self, path: str, held: str) -> None:
         self._held[path] = held
@@ -297,21 +318,23 @@ class Guard:
         self._unexplained.clear()
         self._checked.clear()
         self._noted.clear()
+        self._postponed.clear()
         self._was_tampered_with = False
         adopted = self._main_repository & self._written.keys()
         for path in adopted:
-            self._writers.note("released", self._written.pop(path).file)
+            self._release(self._written.pop(path).file)
         return bool(adopted)
 
     def protected(self, closed: list[str]) -> Protected:
         masked = dict(self.denied.masked)
-        read_only, pinned = set(self.denied.read_only), set[str]()
+        read_only, pinned = set(self.denied.read_only), dict[str, list[str]]()
+        users, targets = {*masked, *read_only}, set[str]()
         items = self.index.items
         # Only a rule with a folder in it can be escaped by renaming that folder.
         is_anchored = any(rule.steps[:-1] != ("**",) for rule in self._protection.rules)
         for path in masked:
             if is_anchored or path not in items or items[path].target:
-                pinned.update(self._folders_above(path))
+                pinned[path] = self._folders_above(path)
         for path, item in items.items():
             if item.kind == "unreadable" and path in self._closed_at_start:
                 # Its owner could open it up again, and nobody has seen what it holds.
@@ -323,16 +346,21 @@ class Guard:
                     read_only.add(path)
                     # A whole project may be renamed, but not the `.git` or `.vscode` within it.
                     above = self._folders_above(path)
-                    pinned.update(above if item.kind == "own" else above[: len(self._tail(item.name)) - 1])
+                    pinned[path] = above if item.kind == "own" else above[: len(self._tail(item.name)) - 1]
+                    if item.kind != "own":
+                        users.add(path)
                 target = item.target
                 if within_any(target, self._roots) and target not in self._roots and not self._is_lifted(target):
-                    read_only.add(target)
-                    pinned.update(self._folders_above(target))
+                    targets.add(target)
+        pinned |= {target: self._folders_above(target) for target in targets}
+        released, self._released = self._released, []
         changeable = {version.file: version.digest for version in (*self._written.values(), *self.denied.committed)}
         return Protected(
             masked=masked,
-            read_only=list(read_only),
-            pinned=list(pinned),
+            read_only=list(read_only | targets),
+            pinned=pinned,
+            users=list(users - targets),
+            released=released,
             closed=closed,
             lifted=self._lifted,
             git_settings=list(self._safety.git_settings),

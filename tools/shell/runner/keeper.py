@@ -109,7 +109,7 @@ class _Keeper:
         try:
             if verb == "protect":
                 if self.tracer:
-                    self.tracer.protect(body)
+                    body = self.tracer.protect(body)
                 if self._root:
                     self._root.masks.protect(body)
             elif verb == "grant":

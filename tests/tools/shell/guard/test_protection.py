@@ -1,10 +1,12 @@
 """Commands cannot change or plant the files that run later."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import anyio
@@ -294,3 +296,38 @@ async def test_what_a_job_plants_is_logged_with_no_further_call(ws, home, mode):
         await agent.call("run_command", {"command": "sleep 0.3; echo x > .mcp.json; sleep 60", "background": True})
         (log,) = log_files(configuration.state)
         await until(lambda: ".mcp.json.held" in log.read_text())
+
+
+ORDINARY_WORK = {
+    "worktree": "git worktree add -q --detach tree && rm -r tree && git worktree prune",
+    "clone": "git clone -q . copy && rm -r copy",
+    "init": "git init -q a && mv a b && git init -q a && rm -r a b",
+    "submodule": "git init -q a && git -C a -c protocol.file.allow=always submodule add -q $PWD part && rm -r a",
+    "denied": "mkdir a && for i in {1..8}; do echo $i > a/.env && cat a/.env && rm a/.env || exit; done; rmdir a",
+}
+
+
+@pytest.mark.parametrize("work", ORDINARY_WORK)
+async def test_reviews_never_get_in_the_way_of_a_commands_own_files(shell, ws, monkeypatch, work):
+    """Each review is made to act on what it saw some steps ago, as on a busy machine."""
+    from tools.shell.guard.index import Index
+
+    delays = itertools.cycle((0, 0.002, 0.01, 0.03))
+
+    def slow_refresh(index, refresh=Index.refresh):
+        changed = refresh(index)
+        time.sleep(next(delays))
+        return changed
+
+    monkeypatch.setattr(Index, "refresh", slow_refresh)
+    repository(ws, **{".mcp.json": "{}"} if work != "submodule" else {})
+    rounds = int(os.environ.get("WORKSPACE_TOOLS_ROUNDS", "3"))
+    loop = f"for round in $(seq {rounds}); do {{ {ORDINARY_WORK[work]}; }} > /dev/null < /dev/null || exit; done"
+    results = [await shell.run(loop, 100), await shell.run(f"read; {loop}", background=True)]
+    results.append(await shell.manage("1", "go"))
+    while results[-1].text.startswith("job 1 running"):
+        results.append(await shell.manage("1"))
+    assert results[0].text == "exit 0"
+    assert "exit 0" in results[-1].text
+    assert [result.alert for result in results if result.alert] == []
+    assert requests(shell) == []

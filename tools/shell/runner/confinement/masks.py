@@ -10,7 +10,7 @@ from collections.abc import Callable
 from tools.shell.runner.confinement import mounts
 from tools.shell.runner.confinement.mounts import NO_DEVICES, READ_ONLY, bind, mount_new, opened
 from tools.shell.runner.paths import within_any
-from tools.shell.runner.wire import Protected
+from tools.shell.runner.wire import Protected, pinned_folders
 
 if sys.platform != "linux":
     raise ImportError("only for Linux")
@@ -39,7 +39,7 @@ class Masks:
         # A name that is a mount point anywhere in the namespace cannot be renamed or removed. Mounted in the
         # host's view, a pin adds no boundary in the sandbox, across which moves and hard links would fail.
         steps: list[tuple[str, dict[str, bytes | None], str, Callable[[int, bytes | None], bool]]] = [
-            ("pinned", dict.fromkeys(protected["pinned"]), "", _pin),
+            ("pinned", dict.fromkeys(pinned_folders(protected)), "", _pin),
             ("read_only", dict.fromkeys(protected["read_only"]), self._stage, _make_read_only),
             ("masked", protected["masked"], self._stage, self.mask),
             ("closed", dict.fromkeys(protected["closed"]), self._stage, _close),

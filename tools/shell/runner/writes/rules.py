@@ -19,7 +19,7 @@ from typing import Final
 
 from tools.shell.runner import kernel
 from tools.shell.runner.paths import parent_of, read_small, within_any
-from tools.shell.runner.wire import Plan, Protected, Tracing
+from tools.shell.runner.wire import Plan, Protected, Tracing, pinned_folders
 from tools.shell.runner.writes import git_config, journal
 from tools.shell.runner.writes.worktrees import Worktrees
 from tools.shell.runner.writes.written import Written
@@ -48,7 +48,7 @@ def _folder_inode(path: str) -> int:
 class Writes:
     def __init__(self, plan: Plan, tracing: Tracing) -> None:
         self.stage = plan["stage"] if plan["has_namespaces"] else ""
-        self.written = Written(tracing["journal"])
+        self.written: Written = Written(tracing["journal"])
         self._worktrees = Worktrees(plan, self._name)
         # The deepest first, as one may hold another.
         self._trees = sorted(((f"{root}/", name) for root, name in tracing["trees"].items()), reverse=True)
@@ -69,13 +69,19 @@ class Writes:
         self._git_settings: list[str] = []
         self._last_refusal = ("", 0.0)
 
-    def protect(self, protected: Protected) -> None:
+    def protect(self, protected: Protected) -> Protected:
+        """Returns the part that still holds. The server saw the workspace a moment ago, and commands have run since."""
+        self.written.update(protected["changeable"], protected["released"])
+        outdated = {path for path in protected["users"] if not self.written.is_the_users(path)}
+        protected["masked"] = {path: content for path, content in protected["masked"].items() if path not in outdated}
+        protected["pinned"] = {path: above for path, above in protected["pinned"].items() if path not in outdated}
+        protected["read_only"] = [path for path in protected["read_only"] if path not in outdated]
         self._read_only = {path: _folder_inode(path) for path in protected["read_only"]}
-        self._pinned = {path: _folder_inode(path) for path in protected["pinned"]}
+        self._pinned = {path: _folder_inode(path) for path in pinned_folders(protected)}
         self._lifted, self._git_settings = protected["lifted"], protected["git_settings"]
-        self.written.changeable = protected["changeable"]
         listed = (*self._read_only, *self._pinned)
         self._listed = tuple(path for path in listed if not self._is_in_config_folder(self._name(path)))
+        return protected
 
     def is_ordinary(self, path: str) -> bool:
         """A quick proof that no rule concerns the path itself."""
@@ -302,6 +308,7 @@ class Writes:
                             yield below, stat.S_IFLNK if entry.is_symlink() else stat.S_IFREG
                         elif not self._is_in_package(f"{self._name(path + below)}/"):
                             folders.append(below)
+                            yield below, stat.S_IFDIR
         except OSError:
             raise _error(errno.EXDEV) from None
 

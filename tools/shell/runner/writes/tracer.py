@@ -62,9 +62,9 @@ class Tracer:
         }
         self.calls = {kernel.number(name): handle for name, handle in calls.items() if kernel.has(name)}
 
-    def protect(self, protected: Protected) -> None:
+    def protect(self, protected: Protected) -> Protected:
         self._callers.closed = tuple(f"{point}/" for point in protected["closed"])
-        self.writes.protect(protected)
+        return self.writes.protect(protected)
 
     def answer(self, ticket: int, thread: int, call: int, arguments: Sequence[int]) -> None:
         self._thread = thread

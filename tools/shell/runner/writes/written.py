@@ -30,14 +30,30 @@ class Written:
         # Files in memory that stand in for the user's: a descriptor, the path, and the real file's digest.
         self._drafts: list[tuple[int, str, str]] = []
         self._checked_at = 0.0
-        self.changeable: dict[str, str] = {}
+        self._changeable: dict[str, str] = {}
         self.note("traced")
 
     def note(self, *record: object) -> None:
         journal.append(self._journal, *record)
 
     def is_theirs(self, version: Version) -> bool:
-        return version.matches(self._digests.get(version.file)) or version.matches(self.changeable.get(version.file))
+        return version.matches(self._digests.get(version.file)) or version.matches(self._changeable.get(version.file))
+
+    def update(self, changeable: dict[str, str], released: list[str]) -> None:
+        self._changeable = changeable
+        for file in released:
+            self._digests.pop(file, None)
+
+    def is_the_users(self, path: str) -> bool:
+        """Whether a file is there that commands did not write."""
+        try:
+            place = os.open(path, os.O_PATH | os.O_NOFOLLOW)
+        except OSError as error:
+            return not isinstance(error, FileNotFoundError | NotADirectoryError)
+        try:
+            return journal.identity(place) not in self._digests or not self.is_theirs(journal.version_of(place))
+        finally:
+            os.close(place)
 
     def add(self, descriptor: int, path: str, is_denied: bool) -> None:
         """Whatever the file comes to hold is the commands' doing, until the last writer has closed it."""
