@@ -24,19 +24,19 @@ class Safety(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     blocked_commands: tuple[str, ...] = Field(
-        default=("rm -rf", "sudo", "mkfs"), description="Commands to refuse: a program, with any words and flags"
+        default=("rm -rf", "sudo", "mkfs"), description="Commands to refuse; see [the blocklist](blocklist.md)"
     )
     require_confirmation: tuple[str, ...] = Field(
-        default=(), description="Tools whose every call the user must approve"
+        default=(), description="Tools whose calls the user must approve"
     )
     deny_paths: tuple[str, ...] = Field(
         default=(".env", ".env.*", "!.env.example", "!.env.sample", "!.env/"),
         description="Paths kept from file tools and commands, in gitignore syntax and any letter case",
     )
-    read_only: bool = Field(default=False, description="Neither file tools nor commands may change the workspace")
+    read_only: bool = Field(default=False, description="Nothing may change the workspace")
     allow_network: bool = Field(default=False, description="Commands may use the network")
     allow_hosts: tuple[str, ...] = Field(
-        default=(), description="Hosts that commands may reach: `NAME[:PORT]` or `*.NAME`; ports 80 and 443 by default"
+        default=(), description="Hosts that commands may reach, written as in [grants](grants.md)"
     )
     open_ports: bool = Field(default=False, description="This machine's loopback may reach what jobs listen on")
     read_paths: tuple[str, ...] = Field(default=(), description="More places that commands may read")
