@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from server.agent.catalog import Published, known_tool, publish
+from server.agent.instructions import instructions_for
 from server.agent.journal import Journal
 from server.agent.questions import Answer, Caller, Questions
 from server.agent.runtime import Runtime, sandbox_settings
@@ -42,7 +43,7 @@ class Agent:
         # For the next result.
         self._news = ""
         self._closed = False
-        # Called when new settings have changed what `tools/list` gives.
+        # Called when new settings have changed the tools or the instructions.
         self.on_tools_changed: list[Callable[[], Awaitable[None]]] = []
 
     @property
@@ -71,7 +72,7 @@ class Agent:
         old = self._runtime
         if built_on != self._built_on:
             self._runtime = Runtime(configuration, settings, catalog.setup, self._journal)
-        tools_changed = catalog.definitions != self.catalog.definitions
+        told_before = self._told()
         self.settings, self.catalog, self._built_on = settings, catalog, built_on
         self._runtime.context = self._runtime.context._replace(search=settings.search)
         self.grants.change_settings(settings.safety)
@@ -79,8 +80,12 @@ class Agent:
             if old.shell.running():
                 self._news = "The user changed the settings, which ended the commands and jobs that were running."
             await old.aclose()
-        for callback in self.on_tools_changed if tools_changed else ():
+        for callback in self.on_tools_changed if self._told() != told_before else ():
             await callback()
+
+    def _told(self) -> object:
+        """What a client is told at the start of a session."""
+        return self.catalog.definitions, instructions_for(self.settings, self.catalog)
 
     async def aclose(self) -> None:
         self._closed = True

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -45,7 +46,7 @@ def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: 
 def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> None:
     require_stdin("An MCP client starts this command, unless you add --http.")
     with collector_paused():
-        watch = _watch(folders, flags)
+        watch = _watch(flags)
         configuration, settings = resolve(folders, flags, agent)
         served = Agent(configuration, settings)
         warn(*served.catalog.left_out)
@@ -92,7 +93,7 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
         http = HttpFlags(**options)
         if agent and not http.no_auth:
             raise click.UsageError("Over HTTP the key decides the agent; --agent goes with stdio or --no-auth.")
-        watch = _watch(folders, flags)
+        watch = _watch(flags)
         configuration, default = resolve(folders, flags, agent)
         keyless = default if http.no_auth else None
         everyone = [default] if keyless or configuration.named is None else list(configuration.named.values())
@@ -121,8 +122,8 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
     event_loop.run(main)
 
 
-def _watch(folders: tuple[Path, ...], flags: Flags) -> SettingsWatch:
-    def reload() -> Configuration:
+def _watch(flags: Flags) -> SettingsWatch:
+    def reload(folders: Sequence[Path]) -> Configuration:
         configuration = load(folders, flags)
         publish(configuration.default)
         return configuration

@@ -2,7 +2,7 @@
 
 import collections
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from server.agent.audit_reader import AuditReader, AuditRecord
@@ -33,6 +33,8 @@ class Activity:
         self._whole = AuditReader(state)
         self._recent: dict[str, collections.deque[AuditRecord]] = {}
         self._lock = threading.Lock()
+        # Kept apart from `totals`, so that a count which an error cuts short is neither shown nor lost.
+        self._counted: dict[str, Totals] = {}
         # None until the whole log has been read once.
         self.totals: dict[str, Totals] | None = None
 
@@ -46,13 +48,12 @@ class Activity:
 
     def count(self, stop: threading.Event) -> None:
         """Bring `totals` up to date. The first time may take seconds, so one thread of its own calls this."""
-        totals = {agent: Totals(old.calls, old.characters) for agent, old in (self.totals or {}).items()}
         for number, entry in enumerate(self._whole.new_entries(), 1):
             # The pauses hand the interpreter to the threads that answer the page.
             if not number % _LINES_BETWEEN_PAUSES and stop.wait(0.001):
                 return
             if entry["outcome"] != "asked" and entry["tool"] not in _EVENTS:
-                total = totals.setdefault(str(entry["agent"]), Totals())
+                total = self._counted.setdefault(str(entry["agent"]), Totals())
                 total.calls += 1
                 total.characters += size if isinstance(size := entry.get("chars"), int) else 0
-        self.totals = totals
+        self.totals = {agent: replace(total) for agent, total in self._counted.items()}

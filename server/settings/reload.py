@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 import anyio
@@ -30,7 +30,7 @@ def _stamp(path: Path) -> Stamp:
 class SettingsWatch:
     """Make it before the settings are first read, so that a save in between is not missed."""
 
-    def __init__(self, path: Path | None, load: Callable[[], Configuration]) -> None:
+    def __init__(self, path: Path | None, load: Callable[[Sequence[Path]], Configuration]) -> None:
         self._path, self._load = path.expanduser().absolute() if path else None, load
         self._real = os.path.realpath(self._path) if self._path else ""
         self._applied = _stamp(self._path) if self._path else None
@@ -60,7 +60,7 @@ class SettingsWatch:
         # Only the file itself is protected. A link or folder on the way to it may lie where an agent can change it.
         if os.path.realpath(self._path) != self._real:
             raise SetupError(f"{self._path} now leads to another file. Restart the server to use that one.")
-        configuration = self._load()
+        configuration = self._load(first.roots)
         if configuration.roots[0] != first.roots[0] or not set(configuration.roots) <= set(first.roots):
             raise SetupError("a served folder now leads somewhere else. Restart the server.")
         return configuration

@@ -26,9 +26,7 @@ class Safety(BaseModel):
     blocked_commands: tuple[str, ...] = Field(
         default=("rm -rf", "sudo", "mkfs"), description="Commands to refuse; see [the blocklist](blocklist.md)"
     )
-    require_confirmation: tuple[str, ...] = Field(
-        default=(), description="Tools whose calls the user must approve"
-    )
+    require_confirmation: tuple[str, ...] = Field(default=(), description="Tools whose calls the user must approve")
     deny_paths: tuple[str, ...] = Field(
         default=(".env", ".env.*", "!.env.example", "!.env.sample", "!.env/"),
         description="Paths kept from file tools and commands, in gitignore syntax and any letter case",

@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from server.protocol.adapter import build_server
+from server.settings.configuration import Flags, configure
 from tests.http_support import BEAT, HttpServer, eventually, is_beating, mint
 from tests.in_process import invoke
 from tests.support import StdioServer, text_of
@@ -57,10 +59,22 @@ def test_a_bad_file_changes_nothing_and_an_agent_can_go_and_come(server):
 
 def test_a_stdio_client_is_told_that_its_tools_have_changed(ws):
     (config := ws.parent / "settings.yaml").write_text("{}")
-    with StdioServer(ws, "--config", config) as server:
+    with StdioServer(ws, later := ws.parent / "missing at the start", "--config", config) as server:
+        later.mkdir()
+        (later / "a").write_text("not served")
         config.write_text("agent: {tools: [read_file]}")
         assert server.receive()["method"] == "notifications/tools/list_changed"
         assert [tool["name"] for tool in server.request("tools/list")["result"]["tools"]] == ["read_file"]
+        assert server.call("read_file", path=str(later / "a"))["isError"]
+
+
+@pytest.mark.anyio
+async def test_new_sessions_get_instructions_that_follow_the_settings(ws, tools):
+    server = build_server(tools.agent, reloads=True)
+    (config := ws.parent / "settings.yaml").write_text("agent: {safety: {blocked_commands: [shutdown]}}")
+    configuration = configure([ws], Flags(config=config))
+    await tools.agent.reconfigure(configuration, configuration.default)
+    assert "shutdown" in server.instructions
 
 
 def test_a_key_whose_agent_is_unknown_is_warned_of(ws):
