@@ -9,8 +9,9 @@ import os
 import sys
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import PurePosixPath
+from typing import NamedTuple, Protocol, TypeVar
 
 from tools.base.protection import CONFIG_FOLDER_PATTERN, PACKAGE_FOLDERS, fold, is_project_config, lifted
 from tools.base.safety import Safety
@@ -30,6 +31,23 @@ _CHECK_IT = "Programs outside the sandbox obey it: the user should check it."
 _INDEX_BYTES = 64 * 1024 * 1024
 
 
+class _Process(Protocol):
+    is_foreground: bool
+    is_gone: bool
+
+
+_Started = TypeVar("_Started", bound=_Process)
+
+
+class _Run(NamedTuple):
+    """A command that has run since the last refresh."""
+
+    process: _Process
+    # What its profile lists.
+    enforced: Existing
+    was_foreground: bool
+
+
 class Survey:
     """It outlives each sandbox, and costs nothing until its first `refresh`. That blocks, so it runs in a thread."""
 
@@ -38,38 +56,38 @@ class Survey:
         self._roots = [str(root) for root in policy.roots]
         self._index: Index | None = None
         self._turn = threading.Lock()
-        # What the profile lists, if any command has run under it since the last refresh.
-        self._enforced: Existing | None = None
+        self._runs: list[_Run] = []
+        self._runs_lock = threading.Lock()
         # Each `.git`, `.vscode` or the like that holds executable config.
         self._holders: set[str] = set()
-        # Those that appeared in a subfolder while commands ran. They stay writable, so that a new clone can be set up
-        # and removed.
+        # Those that appeared in a subfolder during a foreground command. They stay writable until the user changes
+        # them, so that a new clone can be set up and removed.
         self._provisional: set[str] = set()
         self._verdicts: dict[str, tuple[Stamp, Stamp, bool]] = {}
         self._alerts: deque[Advice] = deque()
         self.existing = Existing()
 
-    def note_command(self, enforced: Existing) -> None:
-        self._enforced = enforced
+    def track(self, start: Callable[[], _Started], enforced: Existing) -> _Started:
+        """Start a command. The lock keeps a refresh from seeing its changes before it knows of the command."""
+        with self._runs_lock:
+            process = start()
+            self._runs.append(_Run(process, enforced, process.is_foreground))
+        return process
 
     def take_alerts(self) -> list[Advice]:
         return [self._alerts.popleft() for _ in range(len(self._alerts))]
 
-    def refresh(self, *, is_busy: bool) -> None:
-        """`is_busy` says whether any command is running now."""
+    def refresh(self) -> None:
         with self._turn:
             if not self._index:
                 # Every folder is polled around each command, and packages hold most of them.
                 trees = [Tree(root, "") for root in self._roots]
                 self._index = Index(trees, self._policy.protection, [], is_local=True, skip=PACKAGE_FOLDERS)
-            enforced = self._enforced
-            if not is_busy:
-                self._enforced = None
-            changed = self._index.refresh()
+            changed, runs = self._look(self._index)
             items = self._index.items
             config = {path: item for path, item in items.items() if item.kind == "executable config"}
             if changed:
-                self._review(config, changed, enforced or self._enforced)
+                self._review(config, changed, runs)
             denied = {path: item for path, item in items.items() if item.kind == "denied"}
             self._verdicts = {path: verdict for path, verdict in self._verdicts.items() if path in denied}
             targets = self._targets_of(denied)
@@ -86,14 +104,31 @@ class Survey:
         if self._index:
             self._index.close()
 
-    def _review(self, config: dict[str, Item], changed: set[str], enforced: Existing | None) -> None:
+    def _look(self, index: Index) -> tuple[set[str], list[_Run]]:
+        """The paths that have changed, and the commands that may have changed them."""
+        with self._runs_lock:
+            known = len(self._runs)
+            going_on = [
+                run._replace(was_foreground=run.process.is_foreground) for run in self._runs if not run.process.is_gone
+            ]
+        changed = index.refresh()
+        with self._runs_lock:
+            runs, self._runs = self._runs, [*going_on, *self._runs[known:]]
+        return changed, runs
+
+    def _review(self, config: dict[str, Item], changed: set[str], runs: list[_Run]) -> None:
         before, self._holders = self._holders, set(map(self._holder_of, config))
         self._provisional &= self._holders
-        if enforced:
-            self._provisional |= {path for path in self._holders - before if not self._is_at_top(path)}
-            for path in sorted(changed & config.keys()):
-                if self._needs_a_look(path, config[path], enforced):
-                    self._alerts.append(Advice(f"{config[path].name!r} changed while a command ran. {_CHECK_IT}"))
+        if not runs:
+            self._provisional -= {self._holder_of(path) for path in changed & config.keys()}
+            return
+        new = {path for path in self._holders - before if not self._is_at_top(path)}
+        if any(run.was_foreground for run in runs):
+            self._provisional |= new
+        protected = self._holders.intersection(*(run.enforced.config for run in runs))
+        for path in sorted(changed & config.keys()):
+            if self._needs_a_look(path, config[path], protected, new | self._provisional):
+                self._alerts.append(Advice(f"{config[path].name!r} changed while a command ran. {_CHECK_IT}"))
 
     def _targets_of(self, items: dict[str, Item]) -> set[str]:
         return {item.target for item in items.values() if self._is_inside(item.target)}
@@ -110,16 +145,17 @@ class Survey:
         inside = filter(self._is_inside, places)
         return next((place for place in inside if CONFIG_FOLDER_PATTERN.fullmatch(fold(os.path.basename(place)))), path)
 
-    def _needs_a_look(self, path: str, item: Item, enforced: Existing) -> bool:
+    def _needs_a_look(self, path: str, item: Item, protected: set[str], new: set[str]) -> bool:
+        """`protected` are the holders that every command's profile listed."""
         safety, holder = self._policy.grants.effective(), self._holder_of(path)
         if safety.read_only or (item.is_folder and not item.target):
             return False
         # The profile kept commands from these, so the change is the user's. A nested project can be swapped whole.
-        if self._is_at_top(holder) and (holder in enforced.config or (holder == path and item.name != ".git")):
+        if self._is_at_top(holder) and (holder in protected or (holder == path and item.name != ".git")):
             return False
         if within_any(path, lifted(safety.write_paths, self._policy.roots)):
             return False
-        is_shipped = holder in self._provisional and is_project_config(item.name)
+        is_shipped = holder in new and is_project_config(item.name)
         return not (is_shipped or planted.is_harmless(path, item, self._roots, safety.git_settings))
 
     def _is_committed(self, path: str, item: Item) -> bool:

@@ -22,7 +22,7 @@ def outside_folder(root: Path) -> Path | None:
     Anything in the workspace can write a `.git` file, so the repository must point back before it is believed.
     """
     try:
-        own = _pointed_at(root / ".git")
+        own = pointed_at(root / ".git")
         if own.parent.name == "worktrees" and (own / "gitdir").exists():
             repository = own.parent.parent
             back = [(own / read_small(own / "gitdir").strip()).parent]
@@ -41,12 +41,12 @@ def worktree_markers(repository: Path) -> list[Path]:
     for entry in repository.glob("worktrees/*"):
         with contextlib.suppress(OSError, ValueError, RuntimeError):
             marker = (entry / read_small(entry / "gitdir").strip()).resolve()
-            if marker.name == ".git" and _pointed_at(marker) == entry:
+            if marker.name == ".git" and pointed_at(marker) == entry:
                 markers.append(marker)
     return markers
 
 
-def _pointed_at(marker: Path) -> Path:
+def pointed_at(marker: Path) -> Path:
     return (marker.parent / read_small(marker).removeprefix("gitdir:").strip()).resolve()
 
 

@@ -43,6 +43,8 @@ class PosixBackend(Backend, Hook):
         self._code = b""
         self._scratch: Scratch | None = None
         self._sandbox: Sandbox | None = None
+        # Outdated sandboxes that take no new command, and are kept for those that still run in them.
+        self._retired: list[Sandbox] = []
         # Starting and ending run in a task of their own, so that a cancelled call leaves neither half done.
         self._transition: asyncio.Task[None] | None = None
         self._reports: list[str] = []
@@ -156,8 +158,6 @@ class PosixBackend(Backend, Hook):
                 advice = [explained]
         if refusals and "unable to unlink" in report.output:
             advice.insert(0, Advice(git.LEFT_BEHIND))
-        if advice and sandbox.awaits_end_of_jobs:
-            advice.insert(0, Advice("New grants reach this sandbox only when no job runs."))
         may_commit = not report.failed and bool(git.MAY_COMMIT.search(report.command))
         is_first_commit = may_commit and git.UNSIGNED not in self._said
         if is_first_commit and await asyncio.to_thread(git.wants_signing, self._policy.roots[0]):
@@ -180,9 +180,14 @@ class PosixBackend(Backend, Hook):
             await asyncio.shield(self._transition)
 
     async def _replace(self, restart: bool) -> None:
-        if self._sandbox:
-            await self._sandbox.aclose()
-            self._sandbox = None
+        if (sandbox := self._sandbox) and sandbox.mode.uses_survey and sandbox.is_busy:
+            self._retired.append(sandbox)
+        elif sandbox:
+            await sandbox.aclose()
+        self._sandbox = None
+        for idle in [retired for retired in self._retired if not retired.is_busy]:
+            self._retired.remove(idle)
+            await idle.aclose()
         if not restart:
             return
         for root in self._policy.roots:
@@ -237,6 +242,8 @@ class PosixBackend(Backend, Hook):
     async def aclose(self) -> None:
         while self._transition or self._sandbox:
             await self.rest()
+        while self._retired:
+            await self._retired.pop().aclose()
         self._survey.close()
         await self._drop_scratch()
 

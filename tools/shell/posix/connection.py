@@ -80,6 +80,7 @@ class RunnerProcess:
         self._ports: frozenset[int] = frozenset()
         # True until the shell of a foreground command exits.
         self.is_foreground = not interactive
+        self.is_gone = False
 
     @property
     def has_terminal(self) -> bool:
@@ -105,6 +106,7 @@ class RunnerProcess:
             self.listener.on_ports(self._ports)
 
     def finish(self, failure: str) -> None:
+        self.is_gone = True
         self._pipes.drain_and_close()
         self.listener.on_gone(failure)
 

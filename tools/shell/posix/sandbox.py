@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Callable
@@ -72,7 +73,7 @@ class Sandbox:
         self._watch: Watch | None = None
         self._survey = shared.survey if mode.uses_survey else None
         if self._survey:
-            self._survey.refresh(is_busy=False)
+            self._survey.refresh()
         self._sources = self._sources_of_rights()
         self._rights, self._enforced = self._build_rights(), shared.survey.existing
         # True once a right has changed in a way that only a new sandbox can have in full.
@@ -178,7 +179,12 @@ class Sandbox:
 
     def should_be_replaced(self) -> bool:
         misses_a_disk = self.mode.has_namespaces and self._watch and self._watch.guard.index.submounts.moved
-        return bool(self._is_outdated or misses_a_disk) and not self._connection.commands
+        # A profile is fixed when its sandbox starts, so there new commands cannot wait for the jobs to end.
+        return bool(self._is_outdated or misses_a_disk) and (self.mode.uses_survey or not self.is_busy)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._connection.commands)
 
     def closed_disks(self) -> dict[str, bool]:
         """The mount points that commands are kept from, by name, each with whether its disk has stalled."""
@@ -186,11 +192,6 @@ class Sandbox:
             return {}
         index = self._watch.guard.index
         return {index.name_of(point): point in index.submounts.stalled for point in self._watch.closed}
-
-    @property
-    def awaits_end_of_jobs(self) -> bool:
-        """A profile is fixed when its sandbox starts."""
-        return self._is_outdated and not self.mode.uses_landlock
 
     def _has_its_folders(self) -> bool:
         try:
@@ -214,7 +215,7 @@ class Sandbox:
 
     def _renew_rights(self) -> None:
         if self._survey:
-            self._survey.refresh(is_busy=bool(self._connection.commands))
+            self._survey.refresh()
         if self._has_failed:
             # The user may since have put what was missing in a cache of theirs.
             self._has_failed, self._seeds = False, seeds.available()
@@ -260,22 +261,18 @@ class Sandbox:
     def start(self, command: str, listener: ProcessListener, interactive: bool) -> RunnerProcess:
         if self._watch:
             self._watch.note_command()
-        if self._survey:
-            self._survey.note_command(self._enforced)
-        return self._connection.start(command, listener, interactive=interactive)
+        start = functools.partial(self._connection.start, command, listener, interactive=interactive)
+        return self._survey.track(start, self._enforced) if self._survey else start()
 
     async def settle(self, *, at_result: bool = False) -> None:
         if self._watch:
             await self._watch.settle(at_result=at_result)
         if self._survey:
-            if at_result:
-                # A refresh for another call may have overlapped this command's start, and forgotten it.
-                self._survey.note_command(self._enforced)
             await self._hear_survey(self._survey, refresh=at_result)
 
     async def _hear_survey(self, survey: Survey, *, refresh: bool) -> None:
         if refresh:
-            await asyncio.to_thread(survey.refresh, is_busy=bool(self._connection.commands))
+            await asyncio.to_thread(survey.refresh)
         if alerts := survey.take_alerts():
             self._shared.report(Findings(alerts, [], []))
 
