@@ -106,6 +106,9 @@ class PosixBackend(Backend, Hook):
             self._sandbox.refresh_secrets()
         return self._secrets.values
 
+    def trail(self) -> str:
+        return str(scratch.trail) if (scratch := self._scratch) else ""
+
     def start(self, command: str, listener: ProcessListener, *, interactive: bool) -> Process:
         assert self._sandbox is not None
         self._last_command = command

@@ -76,6 +76,7 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         memory_limit_mb=memory.default_limit_mb() if limit is None else limit,
         temp=str(scratch.temp),
         stage=str(scratch.stage),
+        trail=str(scratch.trail),
         tracing=None,
     )
     return plan, access

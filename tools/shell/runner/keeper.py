@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tools.shell.runner import wire
 from tools.shell.runner.processes import tracking
 from tools.shell.runner.spawner import Spawner
+from tools.shell.runner.trail import TrailWriter
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -65,7 +66,9 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
         if sys.platform == "linux" and listeners and (tracing := plan["tracing"]):
             # Files that we make for a command get its umask, not ours.
             os.umask(0)
-            keeper.tracer = tracer.Tracer(writes.Writes(plan, tracing), listeners[0], pid)
+            rules = writes.Writes(plan, tracing)
+            trail = TrailWriter(plan["trail"], tracing["trees"], rules.stage)
+            keeper.tracer = tracer.Tracer(rules, trail, listeners[0], pid)
         server.sendall(greeting)
         with contextlib.suppress(EOFError, ConnectionError):
             keeper.serve(runner, listeners, plan)

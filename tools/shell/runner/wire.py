@@ -70,6 +70,8 @@ class Plan(TypedDict):
     memory_limit_mb: int
     temp: str
     stage: str
+    # Where a keeper that traces commands lists the paths that they write.
+    trail: str
     # None where commands cannot write to the workspace, or the keeper may not read their memory.
     tracing: Tracing | None
 

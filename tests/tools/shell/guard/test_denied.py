@@ -245,7 +245,7 @@ async def test_other_names_of_a_denied_file_come_and_go_with_it(open_shell, ws, 
 
 
 def test_secret_values_are_told_from_ordinary_ones():
-    from tools.shell.guard.secret_values import secret_values
+    from tools.base.secret_values import secret_values
 
     text = """
 PORT=5173

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 
 from tools.shell.runner import kernel
 from tools.shell.runner.processes import tracking
+from tools.shell.runner.trail import TrailWriter
 from tools.shell.runner.wire import Protected
 from tools.shell.runner.writes import caller
 from tools.shell.runner.writes.caller import CURRENT_FOLDER as HERE
@@ -29,8 +30,9 @@ _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 
 
 class Tracer:
-    def __init__(self, writes: Writes, listener: int, runner: int) -> None:
+    def __init__(self, writes: Writes, trail: TrailWriter, listener: int, runner: int) -> None:
         self.writes: Writes = writes
+        self._trail = trail
         self._listener, self._runner = listener, runner
         self._callers = caller.Callers(writes.stage)
         self._thread = self._close_on_exec = 0
@@ -43,7 +45,7 @@ class Tracer:
             "open": lambda *rest: self._open(HERE, *rest),
             "creat": lambda path, mode, *_: self._open(HERE, path, _CREAT, mode),
             "truncate": lambda path, length, *_: writes.truncate(
-                self._path(HERE, path, follow=True), min(length, 2**63 - 1)
+                self._made(HERE, path, follow=True), min(length, 2**63 - 1)
             ),
             "mkdirat": self._mkdir,
             "mkdir": lambda *rest: self._mkdir(HERE, *rest),
@@ -129,8 +131,13 @@ class Tracer:
         # A descriptor is a C int.
         return self._callers.resolve(self._thread, (folder + 2**31) % 2**32 - 2**31, text, follow)
 
+    def _made(self, folder: int, address: int, *, follow: bool = False) -> str:
+        self._trail.made(path := self._path(folder, address, follow=follow))
+        return path
+
     def _remove(self, folder: int, address: int, *_: int) -> int:
-        return GO_AHEAD if self.writes.is_ordinary(path := self._path(folder, address)) else self.writes.remove(path)
+        self._trail.removed(path := self._path(folder, address))
+        return GO_AHEAD if self.writes.is_ordinary(path) else self.writes.remove(path)
 
     def _umask(self) -> int:
         return caller.umask(self._thread)
@@ -138,26 +145,28 @@ class Tracer:
     def _open(self, folder: int, address: int, flags: int, mode: int, *_: int) -> int:
         self._close_on_exec = flags & os.O_CLOEXEC
         path = self._path(folder, address, follow=not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE)
+        self._trail.opened(path)
         if self.writes.is_ordinary(path):
             return GO_AHEAD
         return self.writes.open(path, flags & 0x7FFFFFFF, lambda: mode & 0o777 & ~self._umask())
 
     def _mkdir(self, folder: int, address: int, mode: int, *_: int) -> int:
-        if self.writes.is_ordinary(path := self._path(folder, address)):
+        if self.writes.is_ordinary(path := self._made(folder, address)):
             return GO_AHEAD
         return self.writes.make(path, stat.S_IFDIR, lambda: mode & 0o777 & ~self._umask())
 
     def _symlink(self, target: int, folder: int, address: int, *_: int) -> int:
-        path = self._path(folder, address)
+        path = self._made(folder, address)
         return self.writes.make(path, stat.S_IFLNK, target=self._callers.text(self._thread, target))
 
     def _link(self, old_folder: int, old: int, folder: int, address: int, flags: int, *_: int) -> int:
         source = self._path(old_folder, old, follow=bool(flags & _FOLLOW_SOURCE))
-        path = self._path(folder, address)
+        path = self._made(folder, address)
         return GO_AHEAD if self.writes.is_ordinary_move(source, path) else self.writes.link(source, path)
 
     def _rename(self, old_folder: int, old: int, folder: int, address: int, flags: int, *_: int) -> int:
         source, path = self._path(old_folder, old), self._path(folder, address)
+        self._trail.moved(source, path)
         if not flags & _EXCHANGE and self.writes.is_ordinary_move(source, path):
             return GO_AHEAD
         return self.writes.rename(source, path, flags & 0xFFFFFFFF)
