@@ -21,17 +21,17 @@ def parse(profile):
     return rules
 
 
-def matches(test, subject, is_folder):
+def matches(test, subject, vnode):
     """`subject` is a path, or whatever else the operation is about: a name, an address, a number, a target."""
     kind, *values = test
     if kind == "require-all":
-        return all(matches(value, subject, is_folder) for value in values)
+        return all(matches(value, subject, vnode) for value in values)
     if kind == "require-any":
-        return any(matches(value, subject, is_folder) for value in values)
+        return any(matches(value, subject, vnode) for value in values)
     if kind == "require-not":
-        return not matches(values[0], subject, is_folder)
+        return not matches(values[0], subject, vnode)
     if kind == "vnode-type":
-        return is_folder and values == ["DIRECTORY"]
+        return values == [vnode]
     if kind.endswith("regex"):
         return bool(re.search(values[0].encode(), subject.encode(), re.DOTALL))
     if kind == "subpath":
@@ -41,6 +41,10 @@ def matches(test, subject, is_folder):
     return subject in values
 
 
+def _vnode(is_folder):
+    return "DIRECTORY" if is_folder else "REGULAR-FILE"
+
+
 class Profile:
     def __init__(self, text):
         self._rules = [
@@ -48,11 +52,11 @@ class Profile:
             for verdict, *parts in parse(text)
         ]
 
-    def allows(self, operation, subject, is_folder=False):
+    def allows(self, operation, subject, vnode="REGULAR-FILE"):
         """The operation's own rules decide, the last first. Only if none matches are its family's asked."""
         for is_named in (operation.__eq__, lambda name: name[-1] == "*" and operation.startswith(name[:-1])):
             for verdict, names, tests in reversed(self._rules):
-                if any(map(is_named, names)) and (not tests or any(matches(t, subject, is_folder) for t in tests)):
+                if any(map(is_named, names)) and (not tests or any(matches(t, subject, vnode) for t in tests)):
                     return verdict
         return operation.startswith(NOT_COVERED_BY_DEFAULT)
 
@@ -63,7 +67,7 @@ class Profile:
         return self.allows("file-write-data", path)
 
     def creates(self, path, is_folder=False):
-        return self.allows("file-write-create", path, is_folder) and (is_folder or self.writes(path))
+        return self.allows("file-write-create", path, _vnode(is_folder)) and (is_folder or self.writes(path))
 
     def removes(self, path, is_folder=False):
-        return self.allows("file-write-unlink", path, is_folder)
+        return self.allows("file-write-unlink", path, _vnode(is_folder))

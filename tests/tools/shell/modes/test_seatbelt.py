@@ -51,7 +51,7 @@ def test_the_profile_grants_only_what_access_lists():
     assert (profile.reads("/state/agent/shims/mktemp"), profile.writes("/state/agent/shims/mktemp")) == (True, False)
 
 
-def test_a_new_repository_and_a_scaffold_can_be_made_but_no_hook_and_no_config_at_the_top():
+def test_a_new_repository_and_a_scaffold_can_be_made_but_no_hook_and_no_clients_config():
     profile = profile_of(existing=Existing())
     folders = [".git", ".git/hooks", "app/.git", ".vscode", ".github", "app/.claude"]
     assert all(profile.creates(f"{ROOT}/{name}", is_folder=True) for name in folders)
@@ -59,14 +59,41 @@ def test_a_new_repository_and_a_scaffold_can_be_made_but_no_hook_and_no_config_a
     made = [
         ".git/config",
         "app/.git/hooks/pre-push.sample",
-        "app/.vscode/tasks.json",
+        "app/.vscode/settings.json",
+        "app/module/.git",
+        "app/node_modules/a/.mcp.json",
         ".vscode/extensions.json",
         ".env",
     ]
     refused = [".git/hooks/pre-push", "app/.git/hooks/pre-push", ".vscode/tasks.json", ".github/hooks/a", ".mcp.json"]
+    refused += [
+        "app/.vscode/tasks.json",
+        "a/b/.MCP.json",
+        "app/.claude/settings.local.json",
+        "app/.git/commondir",
+        ".git",
+    ]
     assert [name for name in made + refused if profile.creates(f"{ROOT}/{name}")] == made
     assert not (profile.reads(f"{ROOT}/.env"))
     assert not (profile.removes(f"{ROOT}/.env"))
+
+
+def test_no_link_can_stand_for_a_folder_of_config():
+    profile = profile_of(existing=Existing())
+    names = ["app/link", ".git", "app/.git", "app/.vscode", "app/.git/hooks", "app/.git/modules/m/hooks"]
+    assert [name for name in names if profile.allows("file-write-create", f"{ROOT}/{name}", "SYMLINK")] == names[:1]
+
+
+def test_a_project_in_a_subfolder_gets_no_new_config_but_a_scaffold_inside_it_may():
+    profile = profile_of(existing=Existing(config=(f"{ROOT}/app/.git",)))
+    names = ["app/.gitignore", "app/new/.claude/hooks/a", "app/.claude/hooks/a", "app/.vscode/settings.json"]
+    assert [name for name in names if profile.creates(f"{ROOT}/{name}")] == names[:2]
+
+
+def test_a_here_document_of_a_shell_outside_cannot_be_swapped():
+    profile = profile_of(read_only=True)
+    for path in ("/private/var/tmp/sh-thd-1", "/private/tmp/sh-thd-1"):
+        assert not any(check(path) for check in (profile.creates, profile.removes, profile.reads))
 
 
 def test_grants_open_only_what_they_name():
@@ -206,9 +233,34 @@ def test_the_mktemp_shim_names_the_agents_temp_folder_unless_told_another(tmp_pa
     assert path.is_dir() if "-d" in words else path.is_file()
 
 
-def test_the_shim_stands_before_apples_programs_only_and_xcrun_caches_in_the_temp_folder(tmp_path):
-    variables = with_shims({"PATH": "/gnu/bin:/usr/bin:/bin", "TMPDIR": "/t"}, tmp_path)
-    assert (variables["PATH"], variables["xcrun_db"]) == (f"/gnu/bin:{tmp_path}:/usr/bin:/bin", "/t/xcrun_db")
+def test_each_shim_stands_just_before_its_program_and_xcrun_caches_in_the_temp_folder(tmp_path):
+    (tmp_path / "git").touch(0o700)
+    variables = with_shims({"PATH": f"/gnu/bin:{tmp_path}/:/usr/bin:/bin", "TMPDIR": "/t"}, tmp_path)
+    assert variables["PATH"] == f"/gnu/bin:{tmp_path}/for-git:{tmp_path}/:{tmp_path}/for-mktemp:/usr/bin:/bin"
+    assert variables["xcrun_db"] == "/t/xcrun_db"
+
+
+@pytest.mark.parametrize(("folder", "is_finished"), [(".claude", True), ("docs", False)])
+def test_a_clone_that_lacks_only_protected_files_is_finished(tmp_path, folder, is_finished):
+    variables = with_shims({"PATH": os.environ["PATH"], "TMPDIR": str(tmp_path)}, tmp_path / "shims")
+
+    def run(script):
+        return subprocess.run(["sh", "-c", script], cwd=tmp_path, env=variables, capture_output=True, text=True)
+
+    # No disk takes a name this long, which git meets just as it does a refusal.
+    refused = f"{folder}/settings{'x' * 300}.json"
+    made = run(
+        "git init -q a && cd a && echo 1 > z && git add z && "
+        f"git update-index --add --cacheinfo 100644,$(git hash-object z),{refused} && "
+        "git -c user.name=a -c user.email=a@example.test commit -qm 'a clone of nothing'"
+    )
+    assert made.returncode == 0, made.stderr
+    cloned = run("git -C . clone -q a 'my clone'")
+    assert cloned.returncode == (0 if is_finished else 128)
+    assert cloned.stderr.endswith(f"\n{refused}\n") == is_finished
+    assert run("git -C 'my clone' diff --cached --name-only && cat 'my clone/z'").stdout == "1\n"
+    assert run("git clone -q nowhere b").returncode == 128
+    assert not list(tmp_path.glob("clone.*"))
 
 
 def test_a_command_is_found_by_its_process_group_where_there_is_no_proc():

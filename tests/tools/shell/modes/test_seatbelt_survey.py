@@ -117,7 +117,8 @@ async def test_the_users_repositories_are_protected_and_a_commands_clone_stays_i
     profile = await mac.profile()
     for project, is_open in ((ws, False), (ws / "theirs", False), (ws / "clone", True)):
         assert profile.writes(f"{project}/.git/config") == is_open
-        assert profile.creates(f"{project}/.git/commondir") == is_open
+        assert profile.creates(f"{project}/.git/config.worktree") == is_open
+        assert not profile.creates(f"{project}/.git/commondir")
         assert profile.removes(f"{project}/.git", is_folder=True) == is_open
 
 
@@ -135,3 +136,44 @@ async def test_what_only_the_user_can_have_saved_is_not_reported(mac, ws):
     git(ws, "config", "core.pager", "less")
     (ws / ".mcp.json").write_text("{}")
     assert not (await mac.run()).alert
+
+
+async def test_while_a_job_runs_new_commands_get_new_rules_and_the_job_goes_on(mac, ws):
+    await mac.run("read -r line; echo got $line", background=True)
+    (job,) = mac.tools.agent.shell.running()
+    git(ws, "init", "theirs")
+    (ws / "theirs/.env").write_text("A=1\n")
+    profile = await mac.profile()
+    assert not any(profile.writes(f"{ws}/theirs/{name}") for name in (".env", ".git/config"))
+    assert not profile.removes(f"{ws}/theirs", is_folder=True)
+    assert "got it" in (await mac.tools.manage_job(id=job.id, input="it", until="got")).text
+
+
+async def test_a_job_under_older_rules_is_still_watched_and_ends_with_the_server(mac, ws):
+    await mac.run("read -r line; git config core.pager less; echo done; sleep 60", background=True)
+    (job,) = mac.tools.agent.shell.running()
+    git(ws, "init")
+    assert not (await mac.profile()).writes(f"{ws}/.git/config")
+    assert ".git/config" in (await mac.tools.manage_job(id=job.id, input="go", until="done")).alert
+    await mac.tools.agent.shell.aclose()
+    assert job.is_gone
+
+
+async def test_a_commands_clone_is_protected_once_the_user_has_set_it_up(mac, ws):
+    await mac.run("git init -q clone")
+    assert (await mac.profile()).writes(f"{ws}/clone/.git/config")
+    git(ws / "clone", "config", "filter.mine.clean", "cat")
+    assert not (await mac.profile()).writes(f"{ws}/clone/.git/config")
+
+
+async def test_the_records_of_a_worktree_outside_cannot_be_removed(mac, ws, tmp_path):
+    git(ws, "init")
+    git(ws, "-c", "user.name=a", "-c", "user.email=a@example.test", "commit", "--allow-empty", "-m", "a")
+    await mac.run()
+    git(ws, "worktree", "add", tmp_path / "side")
+    git(ws, "worktree", "add", "inside")
+    profile, records = await mac.profile(), ws / ".git/worktrees"
+    assert [profile.removes(f"{records}/{name}/index") for name in ("side", "inside")] == [False, True]
+    assert not profile.removes(str(records), is_folder=True)
+    assert not profile.removes(f"{records}/side", is_folder=True)
+    assert profile.creates(f"{records}/side/HEAD.lock")

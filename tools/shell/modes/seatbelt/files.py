@@ -1,15 +1,19 @@
 """The rules for files: the places that commands may reach, and what in a workspace they may not read or change.
 
-| Executable config                                             | Commands                             |
-|---------------------------------------------------------------|--------------------------------------|
-| in a place that `write` has granted, or in a package          | may change it                        |
-| a client's, at the top of a root; a git hook anywhere         | cannot write it                      |
-| in a `.git`, `.vscode` or the like that the survey has listed | cannot write it, or move that folder |
-| any other, as `git init`, a clone or a scaffold makes         | may write it; the survey reports it  |
+| Executable config                                                 | Commands                             |
+|-------------------------------------------------------------------|--------------------------------------|
+| in a place that `write` has granted, or in a package              | may change it                        |
+| `CLIENT_CONFIGS` and git's hooks, at any depth, existing or not   | cannot write it                      |
+| `PROJECT_CONFIGS` of a root, or of a project the survey has found | cannot write it                      |
+| in a `.git`, `.vscode` or the like that the survey lists          | cannot write it, or move that folder |
+| any other, as `git init`, a clone or a scaffold makes             | may write it; the survey reports it  |
+
+sandbox-runtime closes names by pattern in the same way (`macGetMandatoryDenyPatterns`). No rule can stop a folder that
+was filled elsewhere from being renamed into place, since Seatbelt sees that as one `rmdir` and one `mkdir`.
 """
 
 from collections.abc import Iterable, Iterator
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from tools.base.protection import (
     CLIENT_CONFIGS,
@@ -21,6 +25,7 @@ from tools.base.protection import (
     PROJECT_CONFIGS,
     lifted,
 )
+from tools.shell.access import git
 from tools.shell.modes.seatbelt.denied import denial_rules
 from tools.shell.modes.seatbelt.syntax import MAX_LISTED, all_of, any_of, escape, glob_regex, rule, unless, where
 from tools.shell.modes.seatbelt.system import READ
@@ -48,29 +53,49 @@ def file_rules(policy: Policy, access: Access, own: list[str]) -> Iterator[str]:
         yield from _config_rules(root, policy.existing, lifted(policy.safety.write_paths, policy.roots))
     for folder in access.git_folders:
         yield rule("deny", _CHANGE, _named(f"^{escape(folder)}/", (name[len(".git/") :] for name in GIT_CONFIGS)))
+    yield from _worktree_rules(policy, access)
     for path in (path for path in own if access.level(path) == "write"):
         yield rule("deny", _CHANGE, [where("subpath", path)])
         yield rule("deny", "file-write-unlink", (where("literal", str(up)) for up in PurePosixPath(path).parents))
 
 
+def _worktree_rules(policy: Policy, access: Access) -> Iterator[str]:
+    """Git keeps the index of each of the user's other worktrees here, and may still lock their HEAD and logs."""
+    for repository in (*map(Path, access.git_folders), *(root / ".git" for root in policy.roots)):
+        outside = (marker for marker in git.worktree_markers(repository) if access.level(str(marker)) != "write")
+        for records in map(git.pointed_at, outside):
+            vital = (records.parent, records, *(records / name for name in ("HEAD", "gitdir", "index")))
+            yield rule("deny", _CHANGE, (where("literal", str(path)) for path in vital))
+
+
 def _config_rules(root: str, existing: Existing, granted: list[str]) -> Iterator[str]:
     top, anywhere = f"^{escape(root)}/", f"^{escape(root)}/(.*/)?"
     exempt = [where("regex", f"{anywhere}({'|'.join(PACKAGE_FOLDERS)})/"), *(where("subpath", p) for p in granted)]
-    hooks = _named(anywhere, (name for name in GIT_CONFIGS if name.endswith("/hooks")), "/")
-    closed = [*_named(top, (*CLIENT_CONFIGS, *PROJECT_CONFIGS)), unless(any_of(hooks), [where("regex", r"\.sample$")])]
+    hook_folders = [name for name in GIT_CONFIGS if name.endswith("/hooks")]
+    folders = _named(anywhere, sorted(CONFIG_FOLDERS), "$")
     # A granted file may need its folder made.
     needed = {PurePosixPath(path).parent.name for path in granted}
-    closed += _named(top, sorted(CLIENT_FOLDERS - _SCAFFOLDED - needed), "$")
-    names, folders = any_of(_named(anywhere, EXECUTABLE_CONFIGS)), _named(anywhere, sorted(CONFIG_FOLDERS), "$")
+    closed = [
+        # Git itself writes a `commondir` only for a linked worktree.
+        *_named(anywhere, (*CLIENT_CONFIGS, ".git/commondir")),
+        unless(any_of(_named(anywhere, hook_folders, "/")), [where("regex", r"\.sample$")]),
+        *_named(top, PROJECT_CONFIGS),
+        *_named(top, sorted(CLIENT_FOLDERS - _SCAFFOLDED - needed), "$"),
+        # A link in a folder's place, or a `.git` that is a file, would lead programs to config under another name.
+        all_of([any_of([*folders, *_named(anywhere, hook_folders, "$")]), "(vnode-type SYMLINK)"]),
+        all_of([*_named(top, [".git"], "$"), "(vnode-type REGULAR-FILE)"]),
+        *(where("subpath", path) for path in existing.linked[:MAX_LISTED]),
+    ]
+    names = any_of(_named(anywhere, EXECUTABLE_CONFIGS))
     listed = [path for path in existing.config if path.startswith(f"{root}/")]
     if len(listed) > MAX_LISTED:
         closed += [names, *folders]
     elif listed:
         closed.append(all_of([names, any_of([where("subpath", path) for path in listed])]))
         closed += (where("literal", path) for path in listed)
-    closed += (where("subpath", path) for path in existing.linked[:MAX_LISTED])
-    # A link in a folder's place would lead programs to config that goes by another name.
-    closed.append(all_of([any_of(folders), "(vnode-type SYMLINK)"]))
+        projects = sorted({str(PurePosixPath(path).parent) for path in listed})
+        dot_names = any_of([where("regex", rf"^{escape(project)}/\.") for project in projects])
+        closed.append(all_of([dot_names, any_of(_named(anywhere, PROJECT_CONFIGS))]))
     yield rule("deny", _CHANGE, [unless(any_of(closed), exempt)])
 
 

@@ -38,6 +38,10 @@ _DEVICES = f"""(allow pseudo-tty)
 (allow {READ} file-write* (require-all (regex #"^/dev/ttys[0-9]+$") (extension "com.apple.sandbox.pty")))
 (allow file-ioctl (regex #"^/dev/ttys[0-9]+$"))"""
 
+# Apple's bash 3.2 keeps a here-document in /var/tmp or /tmp, or else in the working folder, and never in $TMPDIR (bash,
+# lib/sh/tmpfile.c). Some profiles open `/var/tmp/sh-thd-*`. Ours must not: the name follows from the time and the
+# process id, so a command could swap the here-document of a shell outside, and have that shell run it.
+
 # Python's process pools read `kern.sysv.semmns` (openai/codex#22405). The two writes are how Java and V8 ask about
 # the processor. AF_SYSTEM protocol 2 is for asking the kernel, and reaches no network.
 _MACHINE = """(allow ipc-posix-sem ipc-posix-shm iokit-get-properties)
