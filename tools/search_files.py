@@ -11,6 +11,7 @@ from tools.base.errors import ToolError
 from tools.base.result import Result
 from tools.base.wording import counted, readable
 from tools.tool import READ_ONLY, Arguments, Context, Tool
+from tools.workspace.search.index.index import Index
 from tools.workspace.sources import descend, locate_outer, open_source
 from tools.workspace.walking.listing import MAX_LINES, TEXT_BYTES, fitting, list_walk, sentences
 from tools.workspace.walking.omissions import SURPRISES
@@ -46,11 +47,11 @@ def search_files(arguments: SearchFiles, context: Context) -> Result:
         walk = TreeWalk(workspace, location, recursive=True, hidden=arguments.include_hidden, pattern=arguments.pattern)
         if arguments.text is None:
             return _find_names(walk, most)
-        return _find_lines(walk, arguments.text, arguments, inner, most)
+        return _find_lines(walk, context.search_index, arguments.text, arguments, inner, most)
 
 
 def _find_names(walk: TreeWalk, most: int) -> Result:
-    listing = list_walk(walk, walk.start.prefix, most)
+    listing = list_walk(walk, walk.prefix(walk.start), most)
     if listing.more:
         extent = f"{listing.more} more not shown. {_way_to_more(listing.shown, most)}"
     else:
@@ -59,13 +60,13 @@ def _find_names(walk: TreeWalk, most: int) -> Result:
     return Result(listing.text, sentences(extent, walk.stop_notice, left_out))
 
 
-def _find_lines(walk: TreeWalk, text: str, arguments: SearchFiles, inner: str, most: int) -> Result:
+def _find_lines(walk: TreeWalk, index: Index, text: str, arguments: SearchFiles, inner: str, most: int) -> Result:
     from tools.workspace.search.text_search import TextSearch
 
     pattern, named = arguments.pattern, arguments.encoding and codec_named(arguments.encoding)
     # One hit more than is shown tells whether there are more.
     search = TextSearch(walk, text, most + 1, min(arguments.context, _MAX_CONTEXT_LINES), named)
-    search.run(inner)
+    search.run(index, inner)
     hits, literal = search.matcher.hits, search.matcher.literal
     lines, shown = _written(hits[:most])
     if shown < len(hits):
@@ -142,4 +143,5 @@ TOOL = Tool(
     logged=("pattern",),
     aliases=aliases.SEARCH,
     unlisted=("encoding",),
+    prepare=lambda context: context.search_index.start(),
 )

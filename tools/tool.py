@@ -12,9 +12,10 @@ from tools.aliases import Aliases
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
 
-# Commands such as `allow` and `log` read the settings, and would otherwise load the whole shell for these two names.
+# Commands such as `allow` and `log` read the settings, and would otherwise load the whole shell for these names.
 if TYPE_CHECKING:
     from tools.shell.shell import Shell
+    from tools.workspace.search.index.index import Index
     from tools.workspace.workspace import Workspace
 
 
@@ -52,6 +53,7 @@ class Context(NamedTuple):
     workspace: "Workspace"
     shell: "Shell"
     search: SearchBackend
+    search_index: "Index"
     progress: Progress | None = None
 
 
@@ -97,6 +99,8 @@ class Tool(Generic[A]):
     # The tool as that agent is shown it, with another description, other hints or `hidden` arguments.
     adapt: Callable[["Tool[A]", Setup], "Tool[A]"] = lambda tool, setup: tool
     hidden: tuple[str, ...] = ()
+    # Starts work that pays off over many calls. A process that makes only one call skips it. It must return at once.
+    prepare: Callable[[Context], None] = lambda context: None
     # Arguments that are accepted but not published, since a result's notice names them when they are of use.
     unlisted: tuple[str, ...] = ()
     # Optional arguments for which "" is a value. For the others it means that the argument was left out.

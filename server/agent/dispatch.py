@@ -42,7 +42,7 @@ class Agent:
         self._in_flight = self._waiting = 0
         # For the next result.
         self._news = ""
-        self._closed = False
+        self._closed = self._is_prepared = False
         # Called when new settings have changed the tools or the instructions.
         self.on_tools_changed: list[Callable[[], Awaitable[None]]] = []
 
@@ -57,6 +57,12 @@ class Agent:
     @property
     def grants(self) -> Grants:
         return self._runtime.grants
+
+    def prepare(self) -> None:
+        """Let the tools start work in the background, since many calls are to come."""
+        self._is_prepared = True
+        for published in self.catalog.tools.values():
+            published.tool.prepare(self._runtime.context)
 
     def is_brief(self, name: str, can_ask: bool) -> bool:
         """Whether a call of this tool ends soon, and never asks anything of a client that `can_ask` its user."""
@@ -76,6 +82,8 @@ class Agent:
         self.settings, self.catalog, self._built_on = settings, catalog, built_on
         self._runtime.context = self._runtime.context._replace(search=settings.search)
         self.grants.change_settings(settings.safety)
+        if self._is_prepared:
+            self.prepare()
         if old is not self._runtime:
             if old.shell.running():
                 self._news = "The user changed the settings, which ended the commands and jobs that were running."

@@ -2,6 +2,7 @@
 
 import hashlib
 
+from server import VERSION
 from server.agent.journal import Journal
 from server.agent.keys import KEY_START
 from server.agent.running import RunningCommands
@@ -15,6 +16,7 @@ from tools.shell import readers
 from tools.shell.recorder import Recorder
 from tools.shell.shell import Shell
 from tools.tool import Context, Setup
+from tools.workspace.search.index.index import Index
 from tools.workspace.workspace import Workspace
 
 # These keys of `safety` are read afresh at each use. A change of any other needs a new sandbox.
@@ -58,7 +60,8 @@ class Runtime:
         self.workspace = Workspace(
             settings.roots, protection, state, self.shell.output_folder, self.grants, converter, readers.confine_thread
         )
-        self.context = Context(self.workspace, self.shell, settings.search)
+        index = Index(self.workspace, safety.deny_paths, readers.worker_command(), configuration.history_bytes, VERSION)
+        self.context = Context(self.workspace, self.shell, settings.search, index)
         self.scheduler = Scheduler(self.workspace)
         self._running = RunningCommands(state, settings.name, journal)
         self._recorder = Recorder(
@@ -68,6 +71,7 @@ class Runtime:
 
     async def aclose(self) -> None:
         self.grants.close()
+        self.context.search_index.close()
         await self.shell.aclose()
         self._running.close()
         await self._recorder.aclose()

@@ -24,6 +24,7 @@ _LEAD_IN_BYTES = 200
 _FOREIGN_WORD = re.compile(rb"[\x80-\xff\x1b](?:(?<!\x1b)(?:[A-Za-z\x80-\xff]|(?<=[A-Za-z].))|(?<=\x1b)\$)")
 _NOT_CONTROLS = bytes(byte for byte in range(256) if byte > 0x1F or byte in b"\a\b\t\n\v\f\r\x1b")
 _UTF8_CONTINUATIONS = bytes(range(0x80, 0xC0))
+_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _LONE_LINE_FEED = re.compile(r"(?<!\r)\n")
 
 
@@ -126,24 +127,25 @@ def decode(data: bytes) -> str:
     return encoding_of(data).decode(data)
 
 
-def is_plainly_binary(head: bytes) -> bool:
-    """Binary whatever the detector says. UTF-16 and UTF-32 text is full of NULs, but never has eight in a row."""
-    has_bom = head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE))
-    return not has_bom and bytes(8) in head[: 8 * KIB] and is_binary(head, Encoding())
+def is_binary(head: bytes, encoding: Encoding | None = None) -> bool:
+    """Without `encoding`, the detector is asked only about a file that could be UTF-16 or UTF-32."""
+    if not _has_many_controls(head):
+        return False
+    # Those two are full of NULs, but text in them never has eight in a row.
+    is_declared = head.startswith(_WIDE_BOMS) or (encoding is not None and encoding.is_named)
+    return (not is_declared and bytes(8) in head[: 8 * KIB]) or (encoding or encoding_of(head)).unit == 1
 
 
-def is_binary(head: bytes, encoding: Encoding) -> bool:
-    if encoding.unit > 1:
-        return not encoding.is_named and is_plainly_binary(head)
+def _has_many_controls(head: bytes) -> bool:
     head = head[: 8 * KIB]
     controls = head.translate(None, _NOT_CONTROLS)
     if not controls:
         return False
+    if 0 in controls and len(controls) > round(len(head) / 10):
+        return True
     # Source code may hold a NUL, and data may use other control characters as separators, but such text decodes.
     is_utf8 = "\ufffd" not in head.decode(errors="replace")[:-1]
-    if 0 in controls:
-        return not is_utf8 or len(controls) > round(len(head) / 10)
-    return not is_utf8 and len(controls) > len(head) // 20
+    return not is_utf8 and (0 in controls or len(controls) > len(head) // 20)
 
 
 def line_end_of(text: str) -> str:

@@ -114,11 +114,19 @@ class Globs:
         self._here = list(here)
         self._last = [glob for glob in self._here if len(glob.steps) == 1]
         self._leads_on = self._first_steps(glob for glob in self._here if len(glob.steps) > 1).fullmatch
+        # Then they are the same in every folder below.
+        self.is_for_any_depth = all(len(glob.steps) == 2 and glob.steps[0] == ANY_DEPTH for glob in globs)
         # A quick filter: `verdict` is None for any name that this does not match.
         self.concerns = self._first_steps(self._last).fullmatch
 
     def __bool__(self) -> bool:
         return bool(self._globs)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Globs) and (self._globs, self._ignore_case) == (other._globs, other._ignore_case)
+
+    def __hash__(self) -> int:
+        return hash(self._globs)
 
     def verdict(self, name: str, is_folder: bool) -> bool | None:
         """Whether the last glob that matches is a plain one rather than negated. None if none matches."""

@@ -46,7 +46,11 @@ class Content:
         self.digest = digest.digest()
 
 
-class TooSlowError(ToolError):
+class InterruptedConversionError(ToolError):
+    """No worker gave an answer, so the next try may go better."""
+
+
+class TooSlowError(InterruptedConversionError):
     """The time ran out. Unlike other failures, it says nothing against the file."""
 
 
@@ -69,19 +73,19 @@ class Converter:
     def convert(self, request: Request, content: Content, name: str, seconds: float = SECONDS) -> Message:
         """`seconds` includes any wait for a free worker."""
         leave_event_loop()
+        if content.size > WHOLE_FILE_BYTES:
+            raise ToolError(
+                f"Cannot read {name}: it comes to {content.size:,} bytes, over the limit of "
+                f"{WHOLE_FILE_BYTES // MIB} MiB for a file to convert. Use run_command for it."
+            )
         try:
-            if content.size > WHOLE_FILE_BYTES:
-                raise UnreadableError(
-                    f"it comes to {content.size:,} bytes, over the limit of {WHOLE_FILE_BYTES // MIB} MiB "
-                    "for a file to convert. Use run_command for it"
-                )
             reply = self._reply(request, content, time.monotonic() + seconds)
         except TimeoutError:
             raise TooSlowError(
                 f"Cannot read {name}: converting it took over {seconds:.3g} s. Split it, or extract a part of it."
             ) from None
         except UnreadableError as error:
-            reply = Message(FAILED, str(error))
+            raise InterruptedConversionError(f"Cannot read {name}: {error}.") from None
         if reply.label == FAILED:
             raise ToolError(f"Cannot read {name}: {reply.note}.")
         return reply

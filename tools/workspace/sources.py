@@ -168,6 +168,8 @@ def _stem(archive: Source) -> str:
 def _is_denied(workspace: Workspace, archive: Source, name: str) -> bool:
     """An archive may have been made from any folder, so a rule counts wherever in the member's name it fits."""
     steps = name.split("/")
+    if not any(map(workspace.protection.may_deny, (*steps, os.path.basename(archive.absolute)))):
+        return False
     places = ["/".join(steps[start:]) for start in range(len(steps))]
     for folder in (archive.absolute, os.path.dirname(archive.absolute)):
         places += workspace.relative_paths(os.path.join(folder, name))

@@ -8,7 +8,7 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tools.base.blocking import leave_event_loop
 from tools.base.errors import RefusedError, ToolError, cause_of
@@ -23,6 +23,7 @@ from tools.workspace.contents.seen import Seen
 from tools.workspace.paths.aliases import Aliases
 from tools.workspace.paths.disks import Disks
 from tools.workspace.paths.folder_names import FolderNames
+from tools.workspace.paths.known_folders import KnownFolders
 from tools.workspace.paths.resolution import Location, Resolver, Root
 
 # "create" is a change for which the path need not exist.
@@ -53,12 +54,21 @@ class Workspace:
         # The indexes of the files that were paged through last.
         self.line_indexes = functools.lru_cache(maxsize=16)(lambda file: LineIndex())
         self.folder_names = FolderNames()
+        # By root. Empty in a process that will not live long enough to gain from it.
+        self.known_folders: dict[str, KnownFolders[Any]] = {}
         self.disks = Disks(map(str, roots))
         self._writable = [Root(str(root), root.stat()) for root in roots]
         self._readable = [*self._writable, *([Root(str(output_folder), None)] if output_folder else [])]
         self._aliases = {str(root): Aliases(str(root), protection) for root in roots}
 
+    def remember_folders(self) -> None:
+        """From now on, walks keep what they read."""
+        if not self.known_folders:
+            self.known_folders = {str(root): KnownFolders(str(root)) for root in self.roots}
+
     def close(self) -> None:
+        for known in self.known_folders.values():
+            known.close()
         self.changes.close()
         self.disks.close()
         self.converter.close()
@@ -122,10 +132,6 @@ class Workspace:
         """The real paths that a root's denied links lead to."""
         return list(self._aliases[root].denied_targets()) if root in self._aliases else []
 
-    def denied_inodes(self, root: str) -> set[tuple[int, int]]:
-        """The device and inode of each of a root's denied files. It walks the root."""
-        return set(self._aliases[root].denied_inodes()) if root in self._aliases else set()
-
     def pinned_paths(self) -> list[str]:
         """Real paths that are protected for where they are, so that no folder above them may move."""
         pinned = [str(own) for own in self.protection.own_files]
@@ -138,7 +144,7 @@ class Workspace:
             return
         info, twin = location.info, _link_to(location, aliases.denied_targets())
         if not twin and info and info.st_nlink > 1 and stat.S_ISREG(info.st_mode):
-            twin = aliases.denied_twin(location)
+            twin = aliases.denied_twin(location.absolute, info)
         if twin:
             raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
         if changing and (twin := _link_to(location, aliases.executable_config_targets())):

@@ -1,14 +1,13 @@
 """The other names of protected files: the targets of protected links, and hard links to denied files."""
 
-import contextlib
 import glob
 import os
 import sys
 import time
 
 from tools.base.blocking import leave_event_loop
-from tools.base.protection import EXECUTABLE_CONFIGS, PACKAGE_FOLDERS, PACKAGE_PATTERN, Protection
-from tools.workspace.paths.resolution import Location
+from tools.base.protection import EXECUTABLE_CONFIGS, Protection
+from tools.workspace.paths.twins import Twins
 
 _FRESH_SECONDS = 2
 # The kernel's clock for files lags a little.
@@ -28,8 +27,7 @@ class Aliases:
         self._config_targets: dict[str, str] = {}
         self._root_changed_at = 0
         self._stale_at = 0.0
-        self._inodes: dict[tuple[int, int], str] = {}
-        self._walked_at = 0
+        self._twins = Twins(root, protection)
 
     def denied_targets(self) -> dict[str, str]:
         """The real paths that denied links lead to, each with the link's name."""
@@ -55,38 +53,13 @@ class Aliases:
         paths = {os.path.normpath(os.path.join(self._root, name)): name for name in names}
         return {real: name for path, name in paths.items() if (real := os.path.realpath(path)) != path}
 
-    def denied_twin(self, location: Location) -> str | None:
-        """A denied file that is the same file as `location`."""
+    def denied_twin(self, path: str, info: os.stat_result) -> str | None:
+        """A denied file that is the same file as the one at the real path `path`."""
         leave_event_loop()
-        # Package managers link every file that they install, so those get only the quick search.
-        if location.info and not PACKAGE_PATTERN.fullmatch("/".join(location.steps)):
-            # Linking or renaming a file changes its time, so a walk holds for each file that is older than it.
-            if sys.platform == "win32" or location.info.st_ctime_ns > self._walked_at - _CLOCK_NANOSECONDS:
-                started = time.time_ns()
-                self._inodes, self._walked_at = self.denied_inodes(), started
-            return self._inodes.get((location.info.st_dev, location.info.st_ino))
-        for depth, folder in enumerate(location.folders):
-            with contextlib.suppress(OSError), folder.entries() as entries:
-                for entry in entries:
-                    if location.info and entry.inode() == location.info.st_ino:
-                        path = "/".join([*location.steps[:depth], entry.name])
-                        if self._protection.denying_rule(path):
-                            return path
-        return None
-
-    def denied_inodes(self) -> dict[tuple[int, int], str]:
-        """Each denied file outside package folders, by device and inode. It walks the root."""
-        found = {}
-        for folder, subfolders, files in os.walk(self._root):
-            subfolders[:] = (name for name in subfolders if name != ".git" and name not in PACKAGE_FOLDERS)
-            above = os.path.relpath(folder, self._root).replace(os.sep, "/")
-            is_denied = above != "." and self._protection.denying_rule(above, is_folder=True)
-            for name in files if is_denied else filter(self._protection.may_deny, files):
-                if self._protection.denying_rule(path := f"{above}/{name}".removeprefix("./")):
-                    with contextlib.suppress(OSError):
-                        twin = os.lstat(os.path.join(folder, name))
-                        found[twin.st_dev, twin.st_ino] = path
-        return found
+        # Linking or renaming a file changes its time, so an earlier look holds for each file that is older than it.
+        if sys.platform == "win32" or info.st_ctime_ns > self._twins.made_at - _CLOCK_NANOSECONDS:
+            self._twins = Twins(self._root, self._protection)
+        return self._twins.of(os.path.dirname(path), info)
 
 
 def _expand(pattern: str, root: str) -> list[str]:

@@ -17,9 +17,11 @@ class Disks:
     def __init__(self, folders: Iterable[str]) -> None:
         self._folders = tuple(folders)
         self._lock = threading.Lock()
-        self._are_local = False
+        self._are_local = self._has_tmpfs = False
         self._table: int | None = None
         self._mounts: dict[str, bool] = {}
+        # It grows whenever anything is mounted or unmounted.
+        self.version = 0
 
     def mounts(self) -> dict[str, bool]:
         """Each folder, and each mount point in one, with whether its own disk is local. Empty but on Linux."""
@@ -41,6 +43,7 @@ class Disks:
                 return self._are_local
             # If the table cannot be read, the answer stays no.
             self._are_local = False
+            self.version += 1
             filesystems = _filesystems_by_mount_point()
             self._are_local = all(_is_local(folder, filesystems) for folder in self._folders)
             inside = [point for point in filesystems if any(is_within(point, folder) for folder in self._folders)]
@@ -48,7 +51,12 @@ class Disks:
                 point: filesystems.get(_holder(point, filesystems)) in _LOCAL_FILESYSTEMS
                 for point in (*self._folders, *inside)
             }
+            self._has_tmpfs = any(filesystems.get(_holder(point, filesystems)) == "tmpfs" for point in self._mounts)
             return self._are_local
+
+    def date_every_write(self) -> bool:
+        """Whether a file's times show that it was written. On tmpfs, a write through a mapping may leave them alone."""
+        return self.are_local() and not self._has_tmpfs
 
     def close(self) -> None:
         if self._table is not None:

@@ -40,7 +40,7 @@ class FolderNames:
         version = info.st_dev, info.st_ino, info.st_ctime_ns
         if known := self._known.get(version):
             files, folders, others = known
-            return [Names(_split(files), _split(folders), _split(others))]
+            return [Names(split_names(files), split_names(folders), split_names(others))]
         return self._from_disk(folder, version if info.st_ctime < time.time() - SETTLED_SECONDS else None)
 
     def _from_disk(self, folder: Folder, version: tuple[int, int, int] | None) -> Iterator[Names]:
@@ -56,7 +56,7 @@ class FolderNames:
         yield names
 
 
-def _split(joined: str) -> list[str]:
+def split_names(joined: str) -> list[str]:
     return joined.split("/") if joined else []
 
 

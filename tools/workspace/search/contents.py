@@ -4,7 +4,7 @@ import codecs
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 
-from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii, is_plainly_binary
+from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii
 from tools.base.limits import KIB, MIB
 from tools.workspace.contents.pages import CHUNK_BYTES
 
@@ -20,7 +20,7 @@ class Decoder:
     """Decodes the files of one search. `named` is the encoding of those that are not UTF-8 and have no BOM."""
 
     def __init__(self, needle: bytes, named: str | None) -> None:
-        self._needle, self._named = needle, named
+        self._needle, self.named = needle, named
         # The files whose encoding was guessed.
         self.guessed: set[str] = set()
 
@@ -36,12 +36,12 @@ class Decoder:
         if whole and 0x0D not in head and _is_utf8(head):
             text = head.removeprefix(codecs.BOM_UTF8)
             return [(1, text if text.endswith(b"\n") else text + b"\n")] if text else []
-        if not self._named and is_plainly_binary(head):
+        if not self.named and is_binary(head):
             return None
         encoding = encoding_of(head, whole=whole)
-        if self._named and not encoding.bom and not _is_utf8(head if whole else head[: head.rfind(b"\n") + 1]):
-            encoding = encoding_of(head, named=self._named)
-        if is_binary(head, encoding):
+        if self.named and not encoding.bom and not _is_utf8(head if whole else head[: head.rfind(b"\n") + 1]):
+            encoding = encoding_of(head, named=self.named)
+        if self.named and is_binary(head, encoding):
             return None
         if encoding.is_guess:
             self.guessed.add(path)
@@ -54,7 +54,7 @@ class Decoder:
         """The start of a large file may be plain ASCII, or UTF-8 with a stray byte, so each piece is judged anew."""
         if _is_utf8(lines):
             return lines
-        encoding = at_start if at_start.is_guess else encoding_of(lines[:-1], named=self._named)
+        encoding = at_start if at_start.is_guess else encoding_of(lines[:-1], named=self.named)
         if encoding.is_guess:
             self.guessed.add(path)
         return (encoding if encoding.unit == 1 else at_start).decode(lines[:-1]).encode() + b"\n"

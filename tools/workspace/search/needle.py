@@ -13,6 +13,8 @@ class Needles(NamedTuple):
 
     words: list[str]
     ignore_case: bool
+    # For each word, all the runs of plain characters that such a match holds. The word is the longest.
+    runs: list[list[str]]
 
 
 def needle_of(text: str) -> bytes:
@@ -43,4 +45,4 @@ def needles_of(text: str) -> Needles | None:
         else:
             branches[-1].append("")
     words = [max(runs, key=len) for runs in branches]
-    return Needles(words, regex != text) if all(words) else None
+    return Needles(words, regex != text, [[run for run in runs if run] for runs in branches]) if all(words) else None

@@ -1,27 +1,25 @@
-"""Reads the files of a walk, text first and documents after, until there are enough hits or no more time."""
+"""Reads the files of a walk, text first and documents after, until there are enough hits or no more time.
+
+Most files are ruled out unread: by the index, or where that knows too few of them, by the prefilter.
+"""
 
 import contextlib
-import functools
 import itertools
 import os
 import time
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
 
 from tools.base.blocking import check_cancelled
-from tools.base.errors import ToolError
-from tools.documents.converter import TooSlowError
-from tools.documents.kinds import ARCHIVE_FORMATS, TEXT_FORMATS, format_of
-from tools.documents.wire import PARTIAL, Member, Request
-from tools.workspace import sources
-from tools.workspace.contents.pages import CHUNK_BYTES
-from tools.workspace.search.contents import Decoder, Piece, whole_lines
+from tools.workspace.search.contents import Decoder, Piece
+from tools.workspace.search.index.index import Index
+from tools.workspace.search.index.lookup import Lookup
 from tools.workspace.search.matcher import Matcher
 from tools.workspace.search.needle import needle_of, needles_of
 from tools.workspace.search.prefilter import Prefilter
-from tools.workspace.sources import Source
+from tools.workspace.search.reader import Reader
+from tools.workspace.walking.entries import alphabetical
 from tools.workspace.walking.omissions import Reason
-from tools.workspace.walking.walk import Place, TreeWalk, Visit, alphabetical
+from tools.workspace.walking.walk import TreeWalk, Visit
 
 # Of the walk's time, the share that is kept for counting the files that were not reached.
 _COUNTING_SHARE = 0.2
@@ -31,141 +29,46 @@ _MAX_DOCUMENTS = 20_000
 _MATCHING_SECONDS = 0.1
 # So many files are read in about the time that it takes to start the prefilter.
 FILES_BEFORE_PREFILTER = 300
-# Their names are held until the prefilter has ended.
-_MAX_WAITING_FILES = 200_000
-
-
-class _Waiting(NamedTuple):
-    absolute: str
-    prefix: str
-    names: list[str]
+# ripgrep goes through about so many files in the time that it takes to read one here.
+_PREFILTER_SPEED = 4
 
 
 class TextSearch:
     def __init__(self, walk: TreeWalk, text: str, most: int, context: int = 0, encoding: str | None = None) -> None:
-        self._walk, self._workspace = walk, walk.workspace
+        self._walk, self._text = walk, text
         self._deadline = walk.deadline - walk.seconds * _COUNTING_SHARE
         self._documents: list[tuple[str, str]] = []
-        self._unreached = 0
-        self._next_matching = 0.0
+        self._unreached = self._unindexed = 0
         self._needle, self._needles = needle_of(text), needles_of(text)
-        self._is_plain = len(self._needle) == len(text)
         self.matcher = Matcher(text, most, self._deadline, context)
         self.decoder = Decoder(self._needle, encoding)
+        self._reader = Reader(walk, self, self.decoder, walk.omissions, self._deadline)
         # The files that the walk offered, whether or not they had text.
         self.files = 0
 
     @property
     def unsearched(self) -> int:
         """The files that there was no time for."""
-        return self._unreached + len(self.matcher.unfinished - {""})
+        return self._unreached + self._reader.unreached + len(self.matcher.unfinished - {""})
 
-    def run(self, inner: str = "") -> None:
+    @property
+    def is_full(self) -> bool:
+        return self.matcher.is_full
+
+    def run(self, index: Index, inner: str = "") -> None:
         """`inner` is a path into the archive that the walk starts at."""
         with contextlib.closing(self.matcher):
-            if not self._is_plain:
+            if len(self._needle) != len(self._text):
                 # Only ripgrep can tell whether the text is a regex, and no file may reach it.
                 self.matcher.add("", 1, b"")
-            self._search_files()
-            for absolute, path in self._documents:
-                if not self.matcher.is_full:
-                    self._attempt(path, functools.partial(self._search_document, absolute, path, inner))
+            # The index holds what the files say when no encoding is named.
+            needles = None if self.decoder.named else self._needles
+            with index.lookup(self._walk, needles, reads_guessed=not self._text.isascii()) as lookup:
+                self._search_files(self._to_read(lookup))
+            self._search_documents(inner)
             self.matcher.finish()
 
-    def _search_files(self) -> None:
-        with contextlib.closing(self._walk.visits()) as visits:
-            folders = map(self._counted, visits)
-            for place, names in folders:
-                self._search_folder(place, names)
-                if self.files >= FILES_BEFORE_PREFILTER or self.matcher.is_full:
-                    break
-            if self.files >= FILES_BEFORE_PREFILTER:
-                self.matcher.finish()
-                self._search_with_prefilter(folders)
-            while not self.matcher.is_full and (folder := next(folders, None)):
-                self._search_folder(*folder)
-        self.matcher.finish()
-
-    def _counted(self, visit: Visit) -> tuple[Place, list[str]]:
-        self.files += len(visit.files)
-        if visit.others:
-            self._walk.omissions.add(Reason.NOT_FILE, visit.place.prefix, visit.others)
-        return visit.place, visit.files
-
-    def _search_folder(self, place: Place, names: list[str], unsaid: Reason | None = None) -> None:
-        for done, name in enumerate(sorted(names, key=alphabetical)):
-            if self.matcher.is_full:
-                return
-            if time.monotonic() > self._deadline:
-                self._unreached += len(names) - done
-                self.matcher.finish()
-                return
-            if (reason := self._search_file(place, name)) and reason is not unsaid:
-                self._walk.omissions.add(reason, place.prefix, [name])
-
-    def _search_with_prefilter(self, folders: Iterable[tuple[Place, list[str]]]) -> None:
-        """Walk on while ripgrep reads, and then come back for the files that it did not clear."""
-        walk, confine = self._walk, self._workspace.confine_thread
-        if self.matcher.is_full or not (self._needles and confine and walk.is_local):
-            return
-        with contextlib.closing(Prefilter(walk, self._needles, confine)) as prefilter:
-            waiting, most = [], self.files + _MAX_WAITING_FILES
-            for place, names in folders:
-                waiting.append(_Waiting(place.absolute, place.prefix, names))
-                if self.files > most:
-                    break
-            cleared = prefilter.cleared(self._seconds_left / 2 if waiting else 0)
-            unchanged = prefilter.unchanged(folder.absolute for folder in waiting)
-        for absolute, prefix, names in waiting:
-            if absolute in unchanged:
-                lead = f"./{prefix[len(walk.start.prefix) :]}"
-                names = [name for name in names if lead + name not in cleared]
-            if names and not self.matcher.is_full:
-                self._return_to(absolute, prefix, names)
-
-    def _return_to(self, absolute: str, prefix: str, names: list[str]) -> None:
-        check_cancelled()
-        with contextlib.suppress(ToolError), self._workspace.locate(absolute, follow=False) as location:
-            if location.is_folder and location.absolute == absolute:
-                place = self._walk.place_at(location, prefix)
-                # To count a hard link to a denied file only when it was not cleared would tell what it holds.
-                self._search_folder(place, names, unsaid=Reason.DENIED)
-                return
-        self._walk.omissions.add(Reason.UNREADABLE, prefix, names)
-
-    def _search_file(self, place: Place, name: str) -> Reason | None:
-        try:
-            opened = self._walk.open(place, name)
-            if isinstance(opened, Reason):
-                return opened
-            descriptor, size = opened
-            try:
-                head = os.read(descriptor, min(size, CHUNK_BYTES))
-                form = format_of(name, head)
-                if form is None:
-                    return self._search_text(place.prefix + name, functools.partial(os.read, descriptor), size, head)
-            finally:
-                os.close(descriptor)
-        except OSError:
-            return Reason.UNREADABLE
-        if form == "image":
-            return Reason.BINARY
-        # A conversion takes as long as thousands of text files, which should not wait for it.
-        if len(self._documents) < _MAX_DOCUMENTS:
-            self._documents.append((os.path.join(place.absolute, name), place.prefix + name))
-        else:
-            self._unreached += 1
-        return None
-
-    def _search_text(self, path: str, read: Callable[[int], bytes], size: int, head: bytes) -> Reason | None:
-        pieces = self.decoder.pieces(path, read, size, head)
-        if pieces is None:
-            return Reason.BINARY
-        if pieces:
-            self._add(path, pieces)
-        return None
-
-    def _add(self, path: str, pieces: Iterable[Piece]) -> None:
+    def take(self, path: str, pieces: Iterable[Piece]) -> None:
         before = None
         for piece, after in itertools.pairwise(itertools.chain(pieces, [None])):
             assert piece
@@ -175,80 +78,62 @@ class TextSearch:
                 return
             if self._needle in piece[1]:
                 self.matcher.add(path, *piece, tuple(filter(None, (before, after))) if self.matcher.context else ())
-            if self.matcher.is_full:
+            if self.is_full:
                 return
             before = piece
 
-    def _attempt(self, path: str, search: Callable[[], Reason | None]) -> None:
-        check_cancelled()
-        try:
-            if self._seconds_left <= 0:
-                raise TooSlowError
-            reason = search()
-        except TooSlowError:
-            self._unreached += 1
-            return
-        except ToolError:
-            reason = Reason.UNREADABLE
-        if reason:
-            self._walk.omissions.add(reason, "", [path])
+    def _to_read(self, lookup: Lookup | None) -> Iterator[Visit]:
+        walk = self._walk
+        for visit in walk.visits():
+            self.files += len(visit.files)
+            if visit.others:
+                walk.omissions.add(Reason.NOT_FILE, walk.prefix(visit.absolute), visit.others)
+            if names := lookup.to_read(visit) if lookup else visit.files:
+                self._unindexed = lookup.unindexed if lookup else self.files
+                yield visit if len(names) == len(visit.files) else visit._replace(files=names, is_whole=False)
 
-    @property
-    def _seconds_left(self) -> float:
-        return self._deadline - time.monotonic()
+    def _search_files(self, visits: Iterator[Visit]) -> None:
+        confine = self._walk.workspace.confine_thread
+        for visit in visits:
+            is_worth_it = self._unindexed >= max(FILES_BEFORE_PREFILTER, self.files / _PREFILTER_SPEED)
+            if is_worth_it and self._needles and confine and self._walk.is_local:
+                self.matcher.finish()
+                with contextlib.closing(Prefilter(self._walk, self._needles, confine, self._deadline)) as prefilter:
+                    narrowed = prefilter.narrow(itertools.chain([visit], visits))
+                    while not self.is_full and (rest := next(narrowed, None)):
+                        # To count a hard link to a denied file only when ripgrep names it would tell what it holds.
+                        self._search_folder(*rest, unsaid=Reason.DENIED)
+                return
+            self._search_folder(visit.absolute, visit.files)
+            if self.is_full:
+                return
 
-    def _search_document(self, absolute: str, path: str, inner: str) -> Reason | None:
-        with self._workspace.locate(absolute, follow=False) as location, sources.open_source(location) as source:
-            reason = self._search_source(source, path, inner)
-        if time.monotonic() > self._next_matching:
-            # Now, since the next conversion may take all the time that is left.
-            self.matcher.finish()
-            self._next_matching = time.monotonic() + _MATCHING_SECONDS
-        return reason
+    def _search_folder(self, folder: str, names: list[str], unsaid: Reason | None = None) -> None:
+        prefix = self._walk.prefix(folder)
+        for done, name in enumerate(sorted(names, key=alphabetical)):
+            check_cancelled()
+            if self.is_full:
+                return
+            if time.monotonic() > self._deadline:
+                self._unreached += len(names) - done
+                self.matcher.finish()
+                return
+            outcome = self._reader.read_file(folder, name, prefix + name)
+            if isinstance(outcome, Reason):
+                if outcome is not unsaid:
+                    self._walk.omissions.add(outcome, prefix, [name])
+            elif outcome and len(self._documents) < _MAX_DOCUMENTS:
+                self._documents.append((os.path.join(folder, name), prefix + name))
+            elif outcome:
+                self._unreached += 1
 
-    def _search_source(self, source: Source, path: str, inner: str = "") -> Reason | None:
-        if source.format in ARCHIVE_FORMATS or (inner and source.format == "mail"):
-            return self._search_archive(source, path, inner)
-        if source.format == "image":
-            return Reason.BINARY
-        if source.format:
-            try:
-                return self._search_converted(source, path)
-            except ToolError as error:
-                # A damaged notebook or mail reads as its raw text.
-                if source.format not in TEXT_FORMATS or isinstance(error, TooSlowError):
-                    raise
-        source.file.seek(len(source.head))
-        return self._search_text(path, source.file.read, source.size, source.head)
-
-    def _search_converted(self, source: Source, path: str) -> Reason | None:
-        reply = sources.convert(self._workspace, source, "text", self._seconds_left)
-        self._add(path, _pieces_of(reply.body))
-        if source.format == "mail":
-            return self._search_archive(source, path, "")
-        return Reason.UNREADABLE if not reply.body else Reason.PARTLY if reply.label == PARTIAL else None
-
-    def _search_archive(self, archive: Source, path: str, inner: str) -> Reason | None:
-        unpacked = sources.unpack(
-            self._workspace, archive, Request("unpack", archive.format, inner), self._seconds_left
-        )
-        if unpacked.denied:
-            self._walk.omissions.add(Reason.DENIED, "", [path] * unpacked.denied)
-        if not inner and archive.format != "mail" and all(member.name for member in unpacked.members):
-            self._add(path, _pieces_of(sources.listing(unpacked.members)))
-        is_partial = unpacked.is_partial
-        for member in unpacked.members:
-            if self.matcher.is_full:
-                break
-            is_partial = is_partial or (len(member.data) < member.size and not member.obstacle)
-            member_path = f"{path}/{member.name}".removesuffix("/")
-            rest = inner[len(member.name) :].lstrip("/")
-            self._attempt(member_path, functools.partial(self._search_member, archive, member, member_path, rest))
-        return Reason.PARTLY if is_partial else None
-
-    def _search_member(self, archive: Source, member: Member, path: str, inner: str) -> Reason | None:
-        return self._search_source(sources.open_member(archive, member), path, inner)
-
-
-def _pieces_of(text: bytes) -> Iterable[Piece]:
-    return whole_lines(text[start : start + CHUNK_BYTES] for start in range(0, len(text), CHUNK_BYTES))
+    def _search_documents(self, inner: str) -> None:
+        matched_at = 0.0
+        for absolute, path in self._documents:
+            if time.monotonic() > matched_at + _MATCHING_SECONDS:
+                # Now, since the next conversion may take all the time that is left.
+                self.matcher.finish()
+                matched_at = time.monotonic()
+            if self.is_full:
+                return
+            self._reader.read_document(absolute, path, inner)

@@ -30,7 +30,10 @@ class Ignores(NamedTuple):
         return Ignores((_parse(content), *self.files)) if content else self
 
     def below(self, name: str) -> "Ignores":
-        return Ignores(tuple([globs.below(name) for globs in self.files])) if self.files else self
+        if not self.files:
+            return self
+        files = tuple([globs.below(name) for globs in self.files])
+        return self if files == self.files else Ignores(files)
 
     def ignored(self, names: list[str], are_folders: bool) -> set[str]:
         ignored = set()

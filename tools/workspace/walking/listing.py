@@ -1,15 +1,17 @@
 """Visited names as lines with sizes. When not all fit, the shallowest are the ones shown."""
 
-import contextlib
-import itertools
+import os
 import stat
-from collections.abc import Generator, Iterable
+from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from tools.base.limits import RESULT_BYTES
 from tools.base.wording import readable, readable_size
 from tools.workspace.paths.folder import Folder
-from tools.workspace.walking.walk import TreeWalk, alphabetical
+from tools.workspace.paths.resolution import MAX_STEPS
+from tools.workspace.walking.entries import alphabetical
+from tools.workspace.walking.walk import TreeWalk
 
 # The rest of a result is kept for its notice.
 TEXT_BYTES = RESULT_BYTES - 800
@@ -17,8 +19,15 @@ MAX_LINES = 2000
 _CUT_NOTICE_BYTES = 200
 
 _Order = tuple[tuple[str, str], ...]
-# Depth, then the folder's and the name's places in the alphabet.
-_Row = tuple[int, _Order, tuple[str, str]]
+
+
+class _Group(NamedTuple):
+    """Names in one folder."""
+
+    # The places in the alphabet of the names on the way to it.
+    order: _Order
+    folder: str
+    names: list[str]
 
 
 class Listing(NamedTuple):
@@ -29,12 +38,17 @@ class Listing(NamedTuple):
 
 def list_walk(walk: TreeWalk, prefix: str = "", most: int = MAX_LINES, reserved: int = 0) -> Listing:
     """Leaves room for a notice of what is not shown, and `reserved` bytes more."""
-    entries, total = _shallowest(walk, min(most, MAX_LINES))
+    groups, total = _shallowest(walk, min(most, MAX_LINES))
     room = RESULT_BYTES - _CUT_NOTICE_BYTES - len(walk.omissions.sentence().encode()) - reserved
-    with contextlib.closing(_lines(walk.start.folder, entries, prefix)) as described:
-        lines = fitting(described, room)
-    if lines and entries[len(lines) - 1][0]:
-        orders = ((*order, name) for _, order, name in entries)
+    described: list[str] = []
+    size = 0
+    for group in groups:
+        if size < room:
+            described += (more := _lines(walk, group, prefix))
+            size += sum(map(len, more))
+    lines = fitting(described, room)
+    if len(groups) > 1:
+        orders = ((*group.order, alphabetical(name)) for group in groups for name in group.names)
         lines = [line for _, line in sorted(zip(orders, lines, strict=False))]
     return Listing("\n".join(lines), len(lines), total - len(lines))
 
@@ -49,43 +63,43 @@ def fitting(lines: Iterable[str], room: int) -> list[str]:
     return kept
 
 
-def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Row], int]:
-    entries: list[_Row] = []
-    total, last = 0, None
-    for place, files, folders, others in walk.visits():
-        total += len(files) + len(folders) + len(others)
-        depth = len(place.steps)
-        if last and depth > last[0]:
-            continue
-        order = tuple(map(alphabetical, place.steps))
-        if last and (depth, order) > last[:2]:
-            continue
-        # Sorting plain strings first leaves little for the slower sort of whole entries.
-        entries += [(depth, order, alphabetical(name)) for name in sorted(files + folders + others, key=str.casefold)]
-        if len(entries) > 2 * most:
-            entries = sorted(entries)[:most]
-            last = entries[-1]
-    return sorted(entries)[:most], total
+def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Group], int]:
+    """The first `most` names, by depth and then in the alphabet, and the number of all."""
+    # The walk comes to the folders of each depth in order, so each depth needs only its first names.
+    levels: dict[int, dict[str, list[str]]] = {}
+    counts: Counter[int] = Counter()
+    full, above_start = MAX_STEPS + 1, walk.start.rstrip(os.sep).count(os.sep)
+    for folder, files, folders, others, _, _ in walk.visits():
+        depth = 0 if folder == walk.start else folder.count(os.sep) - above_start
+        counts[depth] += len(files) + len(folders) + len(others)
+        if depth < full or folder in levels.get(depth, ()):
+            level = levels.setdefault(depth, {})
+            # The second sort keeps the order of the first among names that differ only in case.
+            level[folder] = sorted(sorted([*level.get(folder, ()), *files, *folders, *others]), key=str.casefold)[:most]
+            if sum(count for above, count in counts.items() if above <= depth) >= most:
+                full = min(full, depth)
+    groups = []
+    for depth in sorted(levels):
+        for folder, names in levels[depth].items():
+            if most > 0:
+                groups.append(_Group(tuple(map(alphabetical, walk.steps(folder))), folder, names[:most]))
+                most -= len(names)
+    return groups, counts.total()
 
 
-def _lines(start: Folder, entries: list[_Row], prefix: str) -> Generator[str, None, None]:
+def _lines(walk: TreeWalk, group: _Group, prefix: str) -> list[str]:
     """Sizes are looked up only now, for the few names that are shown."""
-    for order, group in itertools.groupby(entries, lambda entry: entry[1]):
-        path = prefix + "".join(f"{step}/" for _, step in order)
-        with contextlib.ExitStack() as opened:
-            folder: Folder | None = start
-            try:
-                for _, step in order:
-                    folder = folder and opened.enter_context(contextlib.closing(folder.child(step)))
-            except OSError:
-                folder = None
-            for _, _, (_, name) in group:
-                yield readable(path + name) + _description(folder, name)
-
-
-def _description(folder: Folder | None, name: str) -> str:
+    path = readable(prefix + "".join(f"{step}/" for _, step in group.order))
     try:
-        if folder is None or (info := folder.lstat(name)) is None:
+        folder = walk.folder(group.folder)
+    except OSError:
+        return [f"{path}{readable(name)} (gone)" for name in group.names]
+    return [f"{path}{readable(name)}{_description(folder, name)}" for name in group.names]
+
+
+def _description(folder: Folder, name: str) -> str:
+    try:
+        if (info := folder.lstat(name)) is None:
             return " (gone)"
         if stat.S_ISLNK(info.st_mode):
             return f" -> {readable(folder.link_target(name))}"

@@ -2,7 +2,7 @@
 
 import enum
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tools.base.wording import readable
 
@@ -10,7 +10,7 @@ _EXAMPLES = 3
 _EXAMPLE_BYTES = 60
 
 
-class Reason(enum.Enum):
+class Reason(enum.StrEnum):
     HIDDEN = "hidden"
     IGNORED = "in .gitignore"
     DENIED = "in deny_paths"
@@ -25,19 +25,40 @@ class Reason(enum.Enum):
 SURPRISES = (Reason.CLOUD, Reason.UNREADABLE, Reason.PARTLY)
 _REMEDIES = {Reason.HIDDEN: "set include_hidden", Reason.IGNORED: "give one as path to look inside"}
 
+# The name of a reason, a count, and examples.
+Summary = tuple[str, int, list[str]]
+
 
 class Omissions:
     def __init__(self) -> None:
         self._counts: Counter[Reason] = Counter()
-        self._examples: dict[Reason, list[str]] = {reason: [] for reason in Reason}
+        self._examples: dict[Reason, list[tuple[bool, str]]] = {reason: [] for reason in Reason}
 
     def add(self, reason: Reason, prefix: str, names: Collection[str], are_folders: bool = False) -> None:
         self._counts[reason] += len(names)
+        if reason is not Reason.DENIED:
+            self._offer(reason, prefix, names, are_folders)
+
+    def _offer(self, reason: Reason, prefix: str, names: Collection[str], are_folders: bool) -> None:
+        """The examples are the first in order, however they arrive, so the index cannot change them.
+
+        Files come before folders: one that was left out matched the pattern, while a folder only might have.
+        """
         examples = self._examples[reason]
-        if reason is not Reason.DENIED and (len(examples) < _EXAMPLES or examples[-1].endswith("/")):
-            examples += [f"{prefix}{name}{'/' if are_folders else ''}" for name in sorted(names)[:_EXAMPLES]]
-            # Files first: one that was left out matched the pattern, while a folder only might have.
-            examples[:] = sorted(examples, key=lambda example: example.endswith("/"))[:_EXAMPLES]
+        if len(examples) < _EXAMPLES or (are_folders, prefix) < examples[-1]:
+            examples += [(are_folders, f"{prefix}{name}{'/' if are_folders else ''}") for name in names]
+            examples[:] = sorted(examples)[:_EXAMPLES]
+
+    def summary(self) -> list[Summary]:
+        """For files, and their members."""
+        return [
+            (reason.name, count, [path for _, path in self._examples[reason]]) for reason, count in self._counts.items()
+        ]
+
+    def add_summary(self, prefix: str, summary: Iterable[Summary]) -> None:
+        for name, count, examples in summary:
+            self._counts[reason := Reason[name]] += count
+            self._offer(reason, prefix, examples, False)
 
     def sentence(self, reasons: Collection[Reason] = tuple(Reason), *, in_full: bool = False) -> str:
         """A folder counts as one. `in_full` adds names and remedies, for a result that would otherwise puzzle."""
@@ -45,7 +66,7 @@ class Omissions:
         for reason in reasons:
             if count := self._counts[reason]:
                 details = []
-                if (in_full or reason in SURPRISES) and (examples := self._examples[reason]):
+                if (in_full or reason in SURPRISES) and (examples := [path for _, path in self._examples[reason]]):
                     details.append(", ".join(map(_short, examples)) + (", …" if count > len(examples) else ""))
                 if in_full and reason in _REMEDIES:
                     details.append(_REMEDIES[reason])

@@ -1,6 +1,7 @@
 """The glob of a search, read the ways that its writer may have meant it."""
 
 import contextlib
+import itertools
 import os
 import re
 import unicodedata
@@ -10,7 +11,7 @@ from typing import NamedTuple
 import bracex
 
 from tools.base.errors import ToolError
-from tools.base.globs import Globs, any_of, globs_of, name_regex, parse_glob
+from tools.base.globs import Globs, any_of, globs_of, is_wildcard, name_regex, parse_glob, split_glob, token_runs
 
 MAX_CHARACTERS = 1000
 MAX_ALTERNATIVES = 100
@@ -23,6 +24,12 @@ class Pattern(NamedTuple):
     globs: Globs
     # The dot-files and dot-folders that the pattern asks for by name.
     hidden_names: re.Pattern[str]
+    # An ASCII name that matches holds one of these, once it is in lower case.
+    fragments: tuple[str, ...]
+
+    def may_match(self, names: str) -> bool:
+        """A quick test of all of a folder's names at once."""
+        return not names.isascii() or any(map(names.lower().__contains__, self.fragments))
 
 
 def parse_pattern(text: str, folder_names: Sequence[str]) -> Pattern:
@@ -40,7 +47,19 @@ def parse_pattern(text: str, folder_names: Sequence[str]) -> Pattern:
     readings |= {reading.replace("[", r"\[") for reading in readings}
     readings |= {unicodedata.normalize(form, reading) for reading in readings for form in ("NFC", "NFD")}
     hidden = (name_regex(step) for reading in sorted(readings) for step in reading.split("/") if step.startswith("."))
-    return Pattern(globs_of(tuple(map(parse_glob, sorted(readings))), True), any_of(hidden, ignore_case=True))
+    globs = globs_of(tuple(map(parse_glob, sorted(readings))), True)
+    return Pattern(globs, any_of(hidden, ignore_case=True), tuple(set(map(_fragment, readings))))
+
+
+def _fragment(glob: str) -> str:
+    """The longest run of plain characters in the glob's last name."""
+    runs = (itertools.groupby(run, _is_plain) for run in token_runs(split_glob(glob)[-1]))
+    plain = ("".join(token[-1] for token in tokens) for run in runs for is_plain, tokens in run if is_plain)
+    return max(plain, key=len, default="").lower()
+
+
+def _is_plain(token: str) -> bool:
+    return token.isascii() and not is_wildcard(token)
 
 
 def _alternatives(text: str) -> list[str]:

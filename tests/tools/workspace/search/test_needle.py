@@ -33,7 +33,7 @@ PARTS = [*"aaabbb.?*+()|^$]", "[ab]", "[^a]", "{0}", "{0,2}", "{,1}", r"\w", r"\
 @given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join), st.lists(st.text("abA(", max_size=5), max_size=12))
 def test_no_line_that_matches_lacks_the_needle(text, lines):
     needle = needle_of(text).decode()
-    words, ignore_case = needles_of(text) or ([""], False)
+    words, ignore_case, runs = needles_of(text) or ([""], False, [[]])
     assert all(word in text for word in (needle, *words))
     try:
         regex = re.compile(text)
@@ -42,8 +42,9 @@ def test_no_line_that_matches_lacks_the_needle(text, lines):
     for line in filter(regex.search, lines):
         assert needle in line
         assert any(word in (line.lower() if ignore_case else line) for word in words)
+        assert any(all(run in line.lower() for run in together) for together in runs)
 
 
 def test_alternatives_give_a_word_each():
-    assert needles_of(r"(?i)one|(?:a|b)\s+other") == (["one", "other"], True)
+    assert needles_of(r"(?i)one|(?:a|b)\s+other") == (["one", "other"], True, [["one"], ["other"]])
     assert needles_of(r"one|\d") is None

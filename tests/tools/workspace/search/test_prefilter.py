@@ -57,10 +57,10 @@ async def test_only_files_that_may_match_are_opened_unless_their_folder_has_just
     opened = []
     before_opening(monkeypatch, lambda name: name in ("first", "hit", "miss") and opened.append(name))
     assert hit_paths(await tools.search_files(text="needle")) == ["a/hit"]
-    assert opened == ["first", "hit"]
+    assert opened == ["hit"]
     monkeypatch.setattr(prefilter, "SETTLED_SECONDS", 1000)
     assert hit_paths(await tools.search_files(text="needle")) == ["a/hit"]
-    assert opened[2:] == ["first", "hit", "miss", "miss"]
+    assert opened[1:] == ["first", "hit", "miss", "miss"]
 
 
 async def test_a_hard_link_to_a_denied_file_tells_nothing_of_it(tools, ws):

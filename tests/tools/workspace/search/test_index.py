@@ -1,0 +1,299 @@
+import bz2
+import contextlib
+import io
+import json
+import mmap
+import os
+import random
+import shutil
+import sqlite3
+import subprocess
+import sys
+import time
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests import samples
+from tests.support import open_tools
+from tests.tools.workspace.walking.test_walk import before_opening
+from tests.tools.workspace.walking.trees import hit_paths, linux_only, plant
+from tools.workspace.search.index import builder, unwatched
+from tools.workspace.search.index.store import DATABASE, Store, query_for
+
+pytestmark = [pytest.mark.anyio, linux_only]
+
+NO_INDEX = {"history": {"max_size": 0}}
+# Longer than a tick of the kernel's clock.
+TICK = 0.02
+
+
+def zipped(**members):
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return packed.getvalue()
+
+
+CONTENTS = [
+    *(b"", b"hay stack\n", b"hay stack\n", b"a needle\n", b"NEEDLE 7\r\n", b"nee dle eed edl", b"caf\xe9 needle"),
+    *(b"caf\xe9 hay", "needle".encode("utf-16"), b"\0\0needle", b"\x01\x02\xff needle", "hay \u017ftac\u212a".encode()),
+    b"hay\n" * 80_000 + b"a needle\n",
+    *(bz2.compress(b"needle"), zipped(a="needle", b=b"\0\1", **{".env": "needle"}), zipped(a="hay", b=b"\0")),
+    b"PK\x03\x04 damaged",
+]
+CALLS = [
+    *({"text": text} for text in ("needle", "(?i)needle|stack", r"hay\s+stack", "café needle", "absent")),
+    *({"text": "needle", **more} for more in ({"include_hidden": True}, {"path": "a"}, {"pattern": "*.TXT"})),
+    *({"pattern": pattern} for pattern in ("*1*", "a/**", ".h/*.log")),
+]
+
+
+@pytest.fixture(autouse=True)
+def quick(monkeypatch):
+    monkeypatch.setattr(builder, "SETTLED_SECONDS", TICK)
+
+
+@contextlib.asynccontextmanager
+async def indexed(ws, **options):
+    """Tools that keep what they learn, as a server's do. Only `build` updates their index."""
+    async with open_tools(ws, read_only=True, **options) as tools:
+        if not tools.agent.workspace.disks.date_every_write():
+            pytest.skip("the index needs a local disk")
+        tools.agent.workspace.remember_folders()
+        yield tools
+
+
+def order_of(tools):
+    return tools.agent._runtime.context.search_index.order
+
+
+def build(tools, **changes):
+    time.sleep(2 * TICK)
+    builder.build(order_of(tools)._replace(**changes))
+
+
+def holds(folder, word):
+    """Whether the index has the word's trigrams, for any file past or present."""
+    with contextlib.closing(Store(Path(folder))) as store:
+        return bool(store.matching(query_for([[word]])))
+
+
+class Changer:
+    """Each method changes the workspace in one way."""
+
+    def __init__(self, ws, chance, held):
+        self.ws, self.outside, self.chance, self.held = ws, ws.parent, chance, held
+
+    def _name(self):
+        folders = self.chance.choices(["a", "b c", ".h", "é"], k=self.chance.randint(0, 2))
+        path = self.ws.joinpath(*folders, f"{self.chance.randrange(10**6)}.{self.chance.choice(['txt', 'log'])}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def _plain(self):
+        path = self.chance.choice(sorted(self.ws.rglob("*.txt")) or [self._name()])
+        if not path.is_symlink() and path.is_file() and path.read_bytes().startswith(b"hay"):
+            return path
+        plain = (one for one in sorted(self.ws.rglob("*.txt")) if one.is_file() and one.read_bytes()[:3] == b"hay")
+        return next(plain)
+
+    def _folder(self):
+        return self.chance.choice([path for path in sorted(self.ws.rglob("*")) if path.is_dir()])
+
+    def create(self):
+        self._name().write_bytes(self.chance.choice(CONTENTS))
+
+    def overwrite_with_the_same_size_and_time(self):
+        info = (path := self._plain()).stat()
+        with path.open("r+b") as file:
+            file.write(b"needle")
+        os.utime(path, ns=(info.st_atime_ns, info.st_mtime_ns))
+
+    def replace(self):
+        (self.outside / "new").write_bytes(b"needle")
+        os.replace(self.outside / "new", self._plain())
+
+    def delete(self):
+        self._plain().unlink()
+
+    def write_through_a_passing_link_outside(self):
+        os.link(self._plain(), self.outside / "link")
+        (self.outside / "link").write_bytes(b"needle")
+        (self.outside / "link").unlink()
+
+    def write_through_a_mapping_that_stays_open(self):
+        with self._plain().open("r+b") as file:
+            self.held.enter_context(mmap.mmap(file.fileno(), 0))[:6] = b"needle"
+
+    def link_to_a_denied_name(self):
+        os.link(self._plain(), self._name().with_name(f".env.{self.chance.randrange(10**6)}"))
+
+    def swap_a_folder(self):
+        folder, aside = self._folder(), self.outside / f"aside{self.chance.randrange(10**6)}"
+        folder.rename(aside)
+        shutil.copytree(aside, folder, symlinks=True)
+        for inner in [folder, *filter(Path.is_dir, folder.rglob("*"))]:
+            (inner / "swapped.txt").write_bytes(b"hay needle")
+
+    def change_the_ignore_rules(self):
+        (self.chance.choice([self.ws, self._folder()]) / ".gitignore").write_text(
+            self.chance.choice(["*.log", "é/", ""])
+        )
+
+    def start_a_repository(self):
+        (self._folder() / ".git").mkdir(exist_ok=True)
+
+    def deny_through_a_link(self):
+        (self.ws / f".env.{self.chance.randrange(10**6)}").symlink_to(self._plain())
+
+
+@pytest.mark.parametrize(("seed", "has_marks"), [(0, True), (1, True), (2, False)])
+async def test_results_are_the_same_with_it_and_without_straight_after_any_change(ws, monkeypatch, seed, has_marks):
+    if not has_marks:
+        monkeypatch.setattr(unwatched, "_MAX_MARKS", 0)
+    chance = random.Random(seed)
+    with contextlib.ExitStack() as held:
+        changer = Changer(ws, chance, held)
+        plant(ws, {"a/.env": "needle", ".gitignore": "*.log", **{f"a/é/{n}.txt": "hay stack" for n in range(9)}})
+        for content in CONTENTS:
+            changer._name().with_suffix(".txt").write_bytes(content)
+            changer.create()
+        changes = [name for name in vars(Changer) if name[0] != "_"]
+        async with indexed(ws) as tools, open_tools(ws, read_only=True, settings=NO_INDEX) as plain:
+            build(tools)
+            for change in chance.sample(changes, len(changes)):
+                if chance.random() < 0.2:
+                    build(tools)
+                await tools.search_files(text="absent", include_hidden=True)
+                getattr(changer, change)()
+                for call in (CALLS[5], *chance.sample(CALLS, 3)):
+                    found = await tools.search_files(**call, max_results=200)
+                    assert found == await plain.search_files(**call, max_results=200), (change, call)
+
+
+async def test_only_files_that_may_match_are_opened(ws, monkeypatch):
+    plant(ws, {"a/hit": "x_needle_y", "a/miss": "hay", "b/binary": b"\0\1", "b/z.zip": zipped(a="hay", b=b"\0")})
+    plant(ws, {"c.pdf": samples.pdf("a needle")})
+    async with indexed(ws) as tools:
+        build(tools)
+        plant(ws, {"b/new": "hay"})
+        opened = []
+        before_opening(monkeypatch, opened.append)
+        result = await tools.search_files(text="needle")
+        assert (hit_paths(result), result.notice) == (["a/hit", "c.pdf"], "Left out: 2 binary.")
+        assert [name for name in opened if ".jsonl" not in name] == ["c.pdf", "hit", "new", "c.pdf"]
+
+
+async def test_a_file_that_was_mapped_before_the_build_is_read_each_time(ws):
+    plant(ws, {"a": "hay stack"})
+    async with indexed(ws) as tools:
+        with (ws / "a").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
+            # Only the first write to a page changes the file's times.
+            mapping[:3] = b"cow"
+            build(tools)
+            assert hit_paths(await tools.search_files(text="needle")) == []
+            mapping[:6] = b"needle"
+            assert hit_paths(await tools.search_files(text="needle")) == ["a"]
+
+
+async def test_ignore_rules_that_change_through_a_link_outside_hold_at_once(ws, tmp_path):
+    plant(ws, {"sub/.gitignore": "a", "sub/a": "", "sub/b": ""})
+    os.link(ws / "sub/.gitignore", tmp_path / "link")
+    time.sleep(2 * TICK)
+    async with indexed(ws) as tools:
+        assert (await tools.search_files(pattern="sub/?")).text == "sub/b 0 B"
+        (tmp_path / "link").write_text("b")
+        assert (await tools.search_files(pattern="sub/?")).text == "sub/a 0 B"
+
+
+async def test_a_change_is_found_when_its_event_was_lost(ws, tmp_path):
+    from tools.workspace.watching import feed
+
+    queued = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
+    if queued > 20_000:
+        pytest.skip("the queue takes too long to fill")
+    plant(ws, {"a/file": "hay", "busy/1": "", "busy/2": ""})
+    async with indexed(ws) as tools:
+        build(tools)
+        await tools.search_files(text="needle")
+        with feed._lock:
+            for number in range(queued + 1):
+                os.utime(ws / "busy" / str(1 + number % 2))
+            plant(ws, {"a/file": "needle", "a/new": "needle"})
+        assert hit_paths(await tools.search_files(text="needle")) == ["a/file", "a/new"]
+
+
+async def test_it_is_not_used_on_a_disk_that_reports_no_changes(ws, monkeypatch):
+    plant(ws, {"a/file": "hay"})
+    async with indexed(ws) as tools:
+        build(tools)
+        await tools.search_files(text="needle")
+        monkeypatch.setattr(tools.agent.workspace.disks, "are_local", lambda: False)
+        opened = []
+        before_opening(monkeypatch, opened.append)
+        await tools.search_files(text="needle")
+        assert opened == ["file"]
+
+
+async def test_it_holds_nothing_of_a_denied_file(ws):
+    plant(ws, {".env": "canary", "a.zip": zipped(**{".env": "canary"}), "notes": "secret", "vault/key": "hunter"})
+    os.link(ws / ".env", ws / "twin")
+    async with indexed(ws) as tools:
+        build(tools)
+        first = order_of(tools).folder
+        assert [holds(first, word) for word in ("canary", "secret", "hunter")] == [False, True, True]
+        assert not tools.agent._runtime.context.search_index._survey()
+        (ws / "notes").rename(ws / ".env.local")
+        assert tools.agent._runtime.context.search_index._survey()
+        build(tools)
+        assert [holds(first, word) for word in ("secret", "hunter")] == [False, True]
+    async with indexed(ws, settings={"agent": {"safety": {"deny_paths": ["vault/"]}}}) as tools:
+        build(tools)
+        assert not holds(order_of(tools).folder, "hunter")
+        assert not os.path.exists(first)
+
+
+@pytest.mark.parametrize("damage", ["garbage", "cut", "format", "rows", "deleted"])
+async def test_a_damaged_index_costs_no_result_and_is_rebuilt(ws, damage):
+    plant(ws, {"a": "needle", "b": "hay"})
+    async with indexed(ws) as tools:
+        build(tools)
+        database = Path(order_of(tools).folder, DATABASE)
+        if damage == "deleted":
+            shutil.rmtree(database.parent)
+        elif damage in ("garbage", "cut"):
+            database.write_bytes(b"x" * 9000 if damage == "garbage" else database.read_bytes()[:5000])
+        else:
+            with contextlib.closing(sqlite3.connect(database, isolation_level=None)) as sql:
+                sql.execute("PRAGMA user_version = 99" if damage == "format" else "UPDATE folders SET files = '['")
+        assert hit_paths(await tools.search_files(text="needle")) == ["a"]
+        build(tools)
+        assert holds(database.parent, "needle")
+
+
+async def test_it_stops_at_its_share_of_the_cap(ws):
+    plant(ws, {"a": "needle", "b": "needle"})
+    async with indexed(ws, settings={"history": {"max_size": 80_000}}) as tools:
+        build(tools)
+        assert not holds(order_of(tools).folder, "needle")
+        assert hit_paths(await tools.search_files(text="needle")) == ["a", "b"]
+
+
+async def test_a_builder_that_is_killed_leaves_a_sound_index(ws):
+    plant(ws, {f"{number}/file": f"word{number}x" for number in range(6)})
+    dying = (
+        "import os, sys, json\nfrom tools.workspace.search.index import builder\n"
+        f"builder.SETTLED_SECONDS, builder._COMMIT_SECONDS, real = {TICK}, 0, builder.Store.put_folder\n"
+        "builder.Store.put_folder = lambda store, path, files: "
+        "os.kill(os.getpid(), 9) if path.endswith('/3') else real(store, path, files)\n"
+        "builder.build(builder.Order(*json.loads(sys.argv[1])))"
+    )
+    async with indexed(ws) as tools:
+        assert subprocess.run([sys.executable, "-c", dying, json.dumps(order_of(tools))], check=False).returncode == -9
+        assert [holds(order_of(tools).folder, f"word{number}x") for number in (2, 3)] == [True, False]
+        assert len(hit_paths(await tools.search_files(text="word"))) == 6
+        build(tools)
+        assert holds(order_of(tools).folder, "word3x")

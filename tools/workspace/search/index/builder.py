@@ -1,0 +1,219 @@
+"""Brings the index up to date, in a process of its own, which holds up no call and gives its memory back."""
+
+import contextlib
+import itertools
+import json
+import math
+import os
+import shutil
+import sqlite3
+import sys
+import threading
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from tools.base.errors import ToolError
+from tools.base.limits import KIB, MIB
+from tools.base.protection import Protection
+from tools.documents.converter import SECONDS, Converter
+from tools.documents.kinds import format_of
+from tools.workspace.paths.folder_names import SETTLED_SECONDS
+from tools.workspace.paths.twins import Twins
+from tools.workspace.search.contents import Decoder, Piece
+from tools.workspace.search.index.places import Order, digest_of_denied, lock, remove_unused
+from tools.workspace.search.index.store import DATABASE, PARTS, File, Kind, Store, stamp_of, words_of
+from tools.workspace.search.index.unwatched import Mappings
+from tools.workspace.search.reader import Reader
+from tools.workspace.walking.omissions import Omissions, Reason
+from tools.workspace.walking.walk import TreeWalk
+from tools.workspace.workspace import Workspace
+
+# What is left then waits until a search shows that the index is wanted.
+RUN_SECONDS: float = 60
+_COMMIT_SECONDS = 2
+_NICENESS = 10
+_PART_BYTES = 64 * KIB
+# These bound the memory for one file. A larger one is read by each search.
+_MAX_TEXT_BYTES = 64 * MIB
+_MAX_WORDS = 1_000_000
+_FREE_BYTES = 2 * 10**9
+# The index is rebuilt when the words of dropped files outweigh those of the others by so much.
+_SPARE_GARBAGE = 4 * MIB
+
+
+class _Words:
+    """The distinct words of one file. FTS5 takes these in a fraction of the time of the text itself."""
+
+    def __init__(self) -> None:
+        self.parts: list[set[bytes]] = []
+        self._bytes = self._in_part = self._turns = 0
+        self.is_full = False
+
+    def take(self, path: str, pieces: Iterable[Piece]) -> None:
+        for _, text in pieces:
+            if not self.parts or self._in_part > _PART_BYTES:
+                self._turns, self._in_part = self._turns + 1, 0
+                if len(self.parts) < PARTS:
+                    self.parts.append(set())
+            self.parts[(self._turns - 1) % PARTS].update(words_of(text))
+            self._bytes, self._in_part = self._bytes + len(text), self._in_part + len(text)
+            self.is_full = self._bytes > _MAX_TEXT_BYTES or sum(map(len, self.parts)) > _MAX_WORDS
+            if self.is_full:
+                return
+
+
+class _Run:
+    def __init__(self, workspace: Workspace, store: Store, most_bytes: float) -> None:
+        self._workspace, self._store, self._most_bytes = workspace, store, most_bytes
+        # A newer file could change again and keep its times: within one tick of the clock, in a write that is
+        # still going on, or through a mapping that was made after the look on the next line.
+        self._settled_before = time.time() - SETTLED_SECONDS
+        self._mapped = Mappings().inodes()
+        self._ends_at, self._commit_at = time.monotonic() + RUN_SECONDS, time.monotonic() + _COMMIT_SECONDS
+        self._has_room = store.size < most_bytes
+        self._has_changed = not store.state.is_settled
+
+    def update(self) -> None:
+        seen: set[str] = set()
+        denied: list[str] = []
+        for root in self._workspace.roots:
+            with contextlib.suppress(ToolError), self._workspace.locate(str(root)) as location:
+                walk = TreeWalk(self._workspace, location, recursive=True, hidden=True)
+                walk.deadline = math.inf
+                self._update_tree(walk, seen)
+                denied += walk.denied
+        if time.monotonic() < self._ends_at:
+            for folder in [folder for folder, _ in self._store.folders() if folder not in seen]:
+                self._put(folder, {})
+        digest = digest_of_denied(denied)
+        if self._has_changed or digest != self._store.state.denied:
+            self._store.commit(is_settled=True, denied=digest)
+
+    def _update_tree(self, walk: TreeWalk, seen: set[str]) -> None:
+        documents: dict[str, list[str]] = {}
+        # A large folder comes in several visits.
+        for folder, visits in itertools.groupby(walk.visits(), lambda visit: visit.absolute):
+            if time.monotonic() > self._ends_at:
+                return
+            seen.add(folder)
+            before, files = self._store.files_in(folder), {}
+            for name in (name for visit in visits for name in visit.files):
+                if file := self._file(walk, folder, name, before.get(name), documents):
+                    files[name] = file
+            if files != before:
+                self._put(folder, files)
+        for folder, names in documents.items():
+            files = self._store.files_in(folder)
+            for name in names:
+                if file := self._file(walk, folder, name, None, None):
+                    files[name] = file
+            self._put(folder, files)
+
+    def _put(self, folder: str, files: dict[str, File]) -> None:
+        self._store.put_folder(folder, files)
+        self._has_changed = True
+        if time.monotonic() > self._commit_at:
+            self._store.commit(is_settled=False, denied=self._store.state.denied)
+            self._commit_at = time.monotonic() + _COMMIT_SECONDS
+
+    def _file(
+        self, walk: TreeWalk, folder: str, name: str, before: File | None, documents: dict[str, list[str]] | None
+    ) -> File | None:
+        """None for a file that is left for later. With `documents`, a document is only noted there."""
+        if not (info := _status(walk, folder, name)):
+            return None
+        if before and before.stamp == stamp_of(info):
+            return before
+        is_steady = info.st_ctime < self._settled_before and info.st_ino not in self._mapped
+        if not is_steady or not self._has_room or time.monotonic() > self._ends_at:
+            return None
+        unindexed = File(stamp_of(info), info.st_ino, Kind.UNINDEXED)
+        # One of its other names may be denied, or come to be, with no sign on this one.
+        if info.st_nlink > 1:
+            return unindexed
+        words, decoder, omissions = _Words(), Decoder(b"", None), Omissions()
+        reader = Reader(walk, words, decoder, omissions, time.monotonic() + SECONDS)
+        outcome = reader.read_file(folder, name, name)
+        if outcome == "document":
+            # What a database shows depends on the log beside it too.
+            if format_of(name, reader.head) == "sqlite":
+                return unindexed
+            if documents is not None:
+                documents.setdefault(folder, []).append(name)
+                return None
+            reader.read_document(os.path.join(folder, name), name)
+        elif outcome and not (outcome is Reason.BINARY and 0 in reader.head):
+            # A search counts a binary file with no NUL only if its bytes hold the text.
+            return unindexed
+        if any(not other or stamp_of(other) != unindexed.stamp for other in (reader.info, _status(walk, folder, name))):
+            return None
+        if outcome is Reason.BINARY:
+            return unindexed._replace(kind=Kind.BINARY)
+        if words.is_full or reader.was_unlucky:
+            return unindexed
+        kind = Kind.GUESSED if decoder.guessed else Kind.TEXT
+        file = unindexed._replace(kind=kind, omissions=omissions.summary() or None)
+        if words.parts:
+            file = self._store.put_words(file, words.parts, is_document=outcome == "document")
+            self._has_room = self._store.size < self._most_bytes
+        return file
+
+
+def _status(walk: TreeWalk, folder: str, name: str) -> os.stat_result | None:
+    try:
+        return walk.folder(folder).lstat(name)
+    except OSError:
+        return None
+
+
+def _must_start_afresh(workspace: Workspace, store: Store, most_bytes: float) -> bool:
+    """Whether it holds the words of a file that is now denied, or too many of files that are gone."""
+    if not store.state.last_number:
+        return False
+    denied = {inode for root in workspace.roots for _, inode in Twins(str(root), workspace.protection).anywhere}
+    targets = tuple(f"{target}/" for root in workspace.roots for target in workspace.denied_targets(str(root)))
+    live = 0
+    for folder, files in store.folders():
+        for name, file in files.items():
+            if file.number and (file.inode in denied or f"{folder}/{name}/".startswith(targets)):
+                return True
+            live += file.weight
+    garbage = store.state.weight - live
+    return garbage > live + _SPARE_GARBAGE or (store.size >= most_bytes and garbage > live / 4)
+
+
+def build(order: Order) -> None:
+    """Of several servers' builders, one runs at a time, and the others then find little to do."""
+    folder = Path(order.folder)
+    roots, protection = tuple(map(Path, order.roots)), Protection(order.deny_paths)
+    workspace = Workspace(roots, protection, Path(order.state), converter=Converter(order.worker_command))
+    with lock(folder / "building", exclusive=True), contextlib.closing(workspace):
+        remove_unused(folder)
+        with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(Store(folder, writing=True)) as store:
+            if not order.is_damaged and not _must_start_afresh(workspace, store, order.most_bytes):
+                return _update(workspace, store, order)
+        # Searches that have the old files open go on with them.
+        for suffix in ("-wal", "-shm", ""):
+            (folder / f"{DATABASE}{suffix}").unlink(missing_ok=True)
+        with contextlib.closing(Store(folder, writing=True)) as store:
+            return _update(workspace, store, order)
+
+
+def _update(workspace: Workspace, store: Store, order: Order) -> None:
+    disk = shutil.disk_usage(order.folder)
+    room = store.size + disk.free - min(_FREE_BYTES, disk.total // 10)
+    _Run(workspace, store, min(order.most_bytes, room)).update()
+
+
+def _end_with_server() -> None:
+    """However the server ends, its pipe closes. SQLite drops what was not committed."""
+    os.read(0, 1)
+    os._exit(0)
+
+
+if __name__ == "__main__" and sys.platform == "linux":
+    received = Order(*json.loads(sys.stdin.readline()))
+    threading.Thread(target=_end_with_server, daemon=True).start()
+    os.nice(_NICENESS)
+    build(received)
