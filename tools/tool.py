@@ -2,7 +2,7 @@
 
 import functools
 import typing
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -128,14 +128,14 @@ def _holds_arguments(annotation: object, in_list: bool) -> bool:
 AnyTool = Tool[Any]
 
 
-def values_of(arguments: object, name: str) -> Iterator[str]:
+def values_of(arguments: object, name: str) -> list[str]:
     """The text and numbers that a name from `Tool.paths` or `Tool.logged` leads to, before or after validation."""
-    if isinstance(arguments, list | tuple):
-        for item in arguments:
-            yield from values_of(item, name)
-    elif name and isinstance(arguments, Mapping | Arguments):
+    if isinstance(arguments, (str, int)):
+        return [] if name else [str(arguments)]
+    if isinstance(arguments, (list, tuple)):
+        return [value for item in arguments for value in values_of(item, name)]
+    if name and isinstance(arguments, (dict, Arguments, Mapping)):
         first, _, rest = name.partition(".")
-        fields = arguments if isinstance(arguments, Mapping) else vars(arguments)
-        yield from values_of(fields.get(first), rest)
-    elif not name and isinstance(arguments, str | int):
-        yield str(arguments)
+        fields = arguments if isinstance(arguments, (dict, Mapping)) else vars(arguments)
+        return values_of(fields.get(first), rest)
+    return []

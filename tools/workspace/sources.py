@@ -53,18 +53,20 @@ class Unpacked(NamedTuple):
 @contextlib.contextmanager
 def locate_outer(workspace: Workspace, path: str) -> Iterator[tuple[Location, str]]:
     """Where `path` leads on disk, and the rest of it if it goes on into a file."""
-    with contextlib.ExitStack() as stack:
-        try:
-            found = stack.enter_context(workspace.locate(path)), ""
-        except ToolError as error:
-            if not isinstance(error.__cause__, NotADirectoryError):
-                raise
-            outer = next((at for at in _SEPARATOR.finditer(path, 1) if _is_file(workspace, path[: at.start()])), None)
-            if outer is None:
-                raise
-            steps = [step for step in _SEPARATOR.split(path[outer.end() :]) if step not in ("", ".")]
-            found = stack.enter_context(workspace.locate(path[: outer.start()])), "/".join(steps)
-        yield found
+    is_found = False
+    try:
+        with workspace.locate(path) as location:
+            is_found = True
+            yield location, ""
+        return
+    except ToolError as error:
+        if is_found or not isinstance(error.__cause__, NotADirectoryError):
+            raise
+        outer = next((at for at in _SEPARATOR.finditer(path, 1) if _is_file(workspace, path[: at.start()])), None)
+        if outer is None:
+            raise
+    with workspace.locate(path[: outer.start()]) as location:
+        yield location, "/".join(step for step in _SEPARATOR.split(path[outer.end() :]) if step not in ("", "."))
 
 
 def _is_file(workspace: Workspace, path: str) -> bool:

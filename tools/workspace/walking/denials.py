@@ -2,25 +2,39 @@
 
 import functools
 import os
+import re
 
 from tools.base.errors import RefusedError
+from tools.base.globs import name_regex
 from tools.base.protection import Protection, fold
 from tools.workspace.paths.twins import Twins
 from tools.workspace.workspace import Workspace
 
 
+@functools.lru_cache(maxsize=64)
+def _any_denied_name(protection: Protection) -> re.Pattern[str]:
+    """`may_deny` for many ASCII names at once, each between slashes."""
+    names = "|".join(name_regex(rule.steps[-1]) for rule in protection.rules if not rule.allows)
+    return re.compile(f"/(?si:{names})/")
+
+
 class Denials:
     def __init__(self, workspace: Workspace, root: str) -> None:
         self._workspace, self._root = workspace, root
+        self._may_deny_any = _any_denied_name(workspace.protection).search
         self.targets = {fold(target) for target in workspace.denied_targets(root)}
         self._target_names = set(map(os.path.basename, self.targets))
 
     def among(self, folder: str, names: list[str], are_folders: bool) -> set[str]:
         """The denied names in a folder that is not denied itself."""
-        suspects = list(filter(self._workspace.protection.may_deny, names))
+        joined = f"/{'/'.join(names)}/"
+        is_clear = joined.isascii() and not self._may_deny_any(joined)
+        suspects = [] if is_clear else list(filter(self._workspace.protection.may_deny, names))
         if self._target_names:
             suspects += [name for name in names if name.lower() in self._target_names]
-        return {name for name in suspects if self._denies(os.path.join(folder, name), are_folders)}
+        return (
+            {name for name in suspects if self._denies(os.path.join(folder, name), are_folders)} if suspects else set()
+        )
 
     @functools.cached_property
     def twins(self) -> Twins:

@@ -17,6 +17,7 @@ from tools.workspace.walking.walk import TreeWalk
 TEXT_BYTES = RESULT_BYTES - 800
 MAX_LINES = 2000
 _CUT_NOTICE_BYTES = 200
+_NAMES_AT_ONCE = 200
 
 _Order = tuple[tuple[str, str], ...]
 
@@ -43,10 +44,11 @@ def list_walk(walk: TreeWalk, prefix: str = "", most: int = MAX_LINES, reserved:
     described: list[str] = []
     size = 0
     for group in groups:
-        if size < room:
-            described += (more := _lines(walk, group, prefix))
-            size += sum(map(len, more))
-    lines = fitting(described, room)
+        for at in range(0, len(group.names), _NAMES_AT_ONCE):
+            if size < room:
+                described += (more := _lines(walk, group, group.names[at : at + _NAMES_AT_ONCE], prefix))
+                size += sum(map(len, more))
+    lines = described if len("\n".join(described).encode()) < room else fitting(described, room)
     if len(groups) > 1:
         orders = ((*group.order, alphabetical(name)) for group in groups for name in group.names)
         lines = [line for _, line in sorted(zip(orders, lines, strict=False))]
@@ -87,27 +89,28 @@ def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Group], int]:
     return groups, counts.total()
 
 
-def _lines(walk: TreeWalk, group: _Group, prefix: str) -> list[str]:
+def _lines(walk: TreeWalk, group: _Group, names: list[str], prefix: str) -> list[str]:
     """Sizes are looked up only now, for the few names that are shown."""
     path = readable(prefix + "".join(f"{step}/" for _, step in group.order))
+    shown = names if "".join(names).isprintable() else list(map(readable, names))
     try:
         folder = walk.folder(group.folder)
     except OSError:
-        return [f"{path}{readable(name)} (gone)" for name in group.names]
-    return [f"{path}{readable(name)}{_description(folder, name)}" for name in group.names]
+        return [f"{path}{name} (gone)" for name in shown]
+    return [f"{path}{as_shown}{_description(folder, name)}" for as_shown, name in zip(shown, names, strict=True)]
 
 
 def _description(folder: Folder, name: str) -> str:
     try:
         if (info := folder.lstat(name)) is None:
             return " (gone)"
-        if stat.S_ISLNK(info.st_mode):
+        if stat.S_ISREG(mode := info.st_mode):
+            return " " + readable_size(info.st_size)
+        if stat.S_ISLNK(mode):
             return f" -> {readable(folder.link_target(name))}"
     except OSError:
         return " (unreadable)"
-    if stat.S_ISREG(info.st_mode):
-        return f" {readable_size(info.st_size)}"
-    return "/" if stat.S_ISDIR(info.st_mode) else " (pipe, socket or device)"
+    return "/" if stat.S_ISDIR(mode) else " (pipe, socket or device)"
 
 
 def sentences(*said: str) -> str:
