@@ -1,6 +1,7 @@
 """uvicorn's HTTP connection, with bounds on headers and on stalled clients."""
 
 import asyncio
+from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -9,9 +10,6 @@ from tools.base.limits import KIB
 HEAD_BYTES = 64 * KIB
 HEAD_SECONDS = 30
 UNREAD_SECONDS = 120
-# More than this pauses writing, which starts the deadline for a client that does not read. Below it uvloop holds
-# bytes until the end of the loop's turn, so a response's head leaves with its body, in one system call.
-_UNSENT_BYTES = KIB
 
 
 class HttpConnection(HttpToolsProtocol):
@@ -27,8 +25,10 @@ class HttpConnection(HttpToolsProtocol):
         super().connection_made(transport)
         self._read_deadline = _Deadline(HEAD_SECONDS, transport)
         self._write_deadline = _Deadline(UNREAD_SECONDS, transport)
-        transport.set_write_buffer_limits(high=_UNSENT_BYTES, low=0)
+        # Any unsent byte then pauses writing, which starts the deadline for a client that does not read.
+        transport.set_write_buffer_limits(high=1, low=0)
         self._read_deadline.start()
+        self.transport = cast(asyncio.Transport, _GatheringTransport(transport))
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -58,19 +58,6 @@ class HttpConnection(HttpToolsProtocol):
         self._read_deadline.cancel()
         super().on_message_complete()
 
-    def on_response_complete(self) -> None:
-        super().on_response_complete()
-        self._limit_closing()
-
-    def timeout_keep_alive_handler(self) -> None:
-        super().timeout_keep_alive_handler()
-        self._limit_closing()
-
-    def _limit_closing(self) -> None:
-        """A close waits for the unsent bytes, even if they are too few to have paused writing."""
-        if self.transport.is_closing():
-            self._write_deadline.start()
-
     def pause_writing(self) -> None:
         self._write_deadline.start()
         super().pause_writing()
@@ -78,6 +65,35 @@ class HttpConnection(HttpToolsProtocol):
     def resume_writing(self) -> None:
         self._write_deadline.cancel()
         super().resume_writing()
+
+
+class _GatheringTransport:
+    """Sends what is written during one turn of the event loop together, at its end.
+
+    uvicorn writes a response's head and body apart, and each write is a system call that wakes the client.
+    """
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport, self._loop = transport, asyncio.get_running_loop()
+        self._unsent: list[bytes] = []
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if not self._unsent:
+            self._loop.call_soon(self._flush)
+        self._unsent.append(data)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        if unsent and not self.is_closing():
+            self._transport.write(b"".join(unsent))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
 
 
 class _Deadline:

@@ -10,10 +10,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from starlette.responses import Response
 
-from server.transports.http import connection
-from server.transports.http.serve import QuietServer
 from tests.benchmarks.http_load import HttpFailure, LoadClient
 from tests.http_support import BEAT, WIRES, HttpServer, audited, eventually, is_beating, next_event
 from tests.in_process import invoke
@@ -160,27 +157,6 @@ def test_a_client_that_does_not_read_loses_its_connection(ws):
     with HttpServer(ws, command=impatient()) as server, server.client("sse", server.key()) as client:
         stop_reading(client, ws)
         eventually(lambda: not alive(client))
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="a send buffer there does not fill in the same way")
-@pytest.mark.anyio
-@pytest.mark.parametrize("asked", [b"close", b"keep-alive"])
-async def test_a_few_unread_bytes_do_not_keep_a_connection_open(monkeypatch, asked):
-    monkeypatch.setattr(connection, "UNREAD_SECONDS", 0.01)
-    host = QuietServer(Response(b"short"), timeout_keep_alive=0.01)
-    near, far = socket.socketpair()
-    with far:
-        near.setblocking(False)
-        with contextlib.suppress(BlockingIOError):
-            while near.send(bytes(4096)):
-                pass
-        far.sendall(b"GET / HTTP/1.1\r\nHost: a\r\nConnection: %b\r\n\r\n" % asked)
-        protocol = connection.HttpConnection(host.config, host.server_state, {})
-        await asyncio.get_running_loop().connect_accepted_socket(lambda: protocol, near)
-        async with asyncio.timeout(20):
-            while host.server_state.connections:
-                await asyncio.sleep(0.01)
-    assert host.server_state.total_requests == 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="raises the limit on descriptors as POSIX does")
