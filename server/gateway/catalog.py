@@ -46,7 +46,7 @@ def remember(config: ServerConfig, catalog: Catalog) -> None:
     catalog.fingerprint, catalog.saved = _fingerprint(config), time.time()
     # Without the stored copy, the only loss is that the next gateway starts this server sooner.
     with contextlib.suppress(OSError):
-        write_private(_path(config), json.dumps(catalog.model_dump()))
+        write_private(_path(config), json.dumps(catalog.model_dump()), flush=False)
 
 
 def _path(config: ServerConfig) -> Path:

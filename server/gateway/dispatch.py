@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -18,8 +17,10 @@ from server.gateway.resources import Resources
 from server.gateway.results import Results, ToolResult, text_result
 from server.gateway.signatures import definition, signatures
 from server.gateway.upstream import Upstream, is_read_only
+from token_budget.sources.clients import api_name
 from token_budget.text import shorten
 from tools.base.errors import ToolError
+from tools.base.storage import digest
 
 _BEST = 5
 # The longest tool name that every provider takes.
@@ -154,8 +155,9 @@ class Dispatcher:
 
     def _pinned(self) -> dict[str, tuple[Upstream, str]]:
         return {
-            re.sub(r"[^A-Za-z0-9_-]", "_", full_name(server, name))[:_NAME_LENGTH]: (server, name)
-            for server in self._fleet.servers.values()
+            published_name(full_name(server, name)): (server, name)
+            # Where two servers' names give the same one, it goes to the tool that `call_tool` would find.
+            for server in sorted(self._fleet.servers.values(), key=lambda server: len(server.name))
             if server.config.pin
             for name in server.tools
             if server.config.pins(name)
@@ -176,6 +178,14 @@ class Dispatcher:
 
 _NO_MATCH = "No tool matches. Try other keywords, or list a server's tools with server alone."
 _TYPES: dict[str, type] = {"string": str, "object": dict, "integer": int}
+
+
+def published_name(name: str) -> str:
+    """A name that every provider takes. If it must change, a hash keeps it apart from that of every other tool."""
+    if name == api_name(name) and len(name) <= _NAME_LENGTH:
+        return name
+    suffix = f"_{digest(name)[:6]}"
+    return api_name(name)[: _NAME_LENGTH - len(suffix)] + suffix
 
 
 def _instructions(server: str, text: str) -> str:

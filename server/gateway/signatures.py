@@ -9,7 +9,7 @@ from server.gateway.catalog import Definition
 from server.gateway.upstream import is_read_only
 from token_budget.errors import BudgetError
 from token_budget.schema.references import inline, without_unused_definitions
-from token_budget.schema.walk import Schema, properties, without
+from token_budget.schema.walk import Schema, properties, required, without
 from token_budget.text import shorten
 
 # The bytes that one search may spend. Required arguments are shown even beyond it.
@@ -68,12 +68,11 @@ def _mark(tool: Definition) -> str:
 
 def _members(schema: Schema, depth: int, optional: bool = True) -> str:
     """As in TypeScript, but a string's type goes unsaid."""
-    required = schema["required"] if isinstance(schema.get("required"), list) else []
-    children, members = properties(schema), []
+    children, needed, members = properties(schema), required(schema), []
     for key, child in children.items():
-        if optional or key in required:
+        if optional or key in needed:
             kind = _type(child, depth)
-            members.append(key + ("" if key in required else "?") + ("" if kind == "string" else f": {kind}"))
+            members.append(key + ("" if key in needed else "?") + ("" if kind == "string" else f": {kind}"))
     is_partial = len(members) < len(children) or schema.keys() & {"anyOf", "oneOf", "allOf"}
     return ", ".join([*members, "…"] if is_partial else members)
 

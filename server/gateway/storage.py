@@ -1,8 +1,8 @@
 """Where the gateway keeps its files in the state folder."""
 
-import re
 from pathlib import Path
 
+from token_budget.sources.clients import api_name
 from tools.base.state import state_home
 from tools.base.storage import digest
 
@@ -13,4 +13,4 @@ def gateway_home() -> Path:
 
 def file_name(label: str, *identity: object) -> str:
     """A name that is valid on every system, shows `label`, and differs for each `identity`."""
-    return f"{re.sub(r'[^A-Za-z0-9_-]', '_', label)[:40]}-{digest(label, *identity)[:12]}"
+    return f"{api_name(label)[:40]}-{digest(label, *identity)[:12]}"

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from server.gateway import results as results_module
 from server.gateway.arguments import problems
+from server.gateway.dispatch import published_name
 from server.gateway.results import LIMIT_BYTES, Results, text_result
 from server.gateway.search import ToolIndex
 from server.gateway.signatures import definition, signatures
@@ -129,3 +130,10 @@ def test_signatures_always_show_what_is_required():
 def test_a_schema_that_cannot_be_followed_blocks_no_call(schema):
     assert problems(tool(a=schema)["inputSchema"], {"a": "x"}) == []
     assert signatures({"s__t": tool(a=schema)}).startswith("s__t(a?")
+
+
+def test_pinned_tools_never_share_a_name():
+    names = ["a__b_c", "a__b.c", "a__b c", "a__" + "x" * 70, "a__" + "x" * 71]
+    published = [published_name(name) for name in names]
+    assert (published[0], len(set(published))) == (names[0], len(names))
+    assert all(re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) for name in published)
