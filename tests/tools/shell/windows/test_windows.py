@@ -156,7 +156,9 @@ async def test_a_job_takes_input(shell):
 
 
 async def test_long_output_is_cut_and_can_be_paged(tools):
-    result = await tools.run_command(command="printf -v all '%s\\n' {1..200000}; echo -n \"$all\"")
+    # Not from bash itself, which writes line by line: under Wine that takes half a minute, whoever reads it.
+    program = "import sys; sys.stdout.buffer.write(b''.join(b'%d\\n' % n for n in range(1, 200001)))"
+    result = await tools.run_command(command=f'exec {PYTHON} -c "{program}"')
     assert "lines left out]" in result.text
     assert result.text.endswith("\n200000\n")
     (path,) = tools.agent.shell.output_folder.iterdir()
