@@ -20,11 +20,11 @@ from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
-from tools.base.wording import clipped
 from tools.shell.backend import Backend, State
 from tools.shell.hooks import Command, Hook
 from tools.shell.jobs.job import STOP_SECONDS, Job
 from tools.shell.jobs.keys import END_OF_INPUT, parse_input
+from tools.shell.jobs.result import join_reports, result_of
 from tools.shell.jobs.waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Policy
@@ -43,10 +43,6 @@ _INLINE_CHARACTERS = 500
 _LAST_STOP_SECONDS = 8.0
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 _PATH_CHARACTERS = 4096
-_REMARK_BYTES = 1000
-_REPORTS_SHOWN = 5
-_REPORT_BYTES = 2000
-_ADVICE_BYTES = 900
 
 
 class Shell:
@@ -69,7 +65,7 @@ class Shell:
             folder,
             hidden,
             grants or Grants(safety, roots, hidden=hidden),
-            on_reports=lambda reports: log_alert(_join_reports(reports)),
+            on_reports=lambda reports: log_alert(join_reports(reports)),
         )
         self._has_jobs = jobs
         self._backend: Backend | None = None
@@ -284,26 +280,7 @@ class Shell:
 
     async def _report(self, job: Job, heading: str, note: str = "", failed: bool = False) -> Result:
         assert self._backend is not None
-        alert = _join_reports(await self._backend.review())
-        if job.finishing:
-            await asyncio.shield(job.finishing)
-        remarks = [await hook.remark(job, failed) for hook in self.hooks]
-        undo_id = next((remark.undo_id for remark in remarks if remark.undo_id), "")
-        notes = [
-            job.failure,
-            job.take_notice(),
-            note,
-            alert,
-            *(clipped(remark.notice, _REMARK_BYTES) for remark in remarks),
-        ]
-        # The advice depends on the excerpt, so room for it is reserved before the excerpt is cut.
-        room = limits.RESULT_BYTES - len(" ".join([heading, *notes]).encode()) - _ADVICE_BYTES - 4
-        # Output that one read could hold is given whole, or the model would spend its next turn reading the rest.
-        excerpt = job.output.take(room, stretch=limits.READ_BYTES - limits.RESULT_BYTES)
-        advice = clipped(await self._backend.advise(job.report(excerpt.text, failed)), _ADVICE_BYTES)
-        notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
-        text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
-        return Result(text, notice, failed=failed, is_output=True, undo_id=undo_id, alert=alert)
+        return await result_of(job, self._backend, self.hooks, heading, note, failed)
 
     async def _ready(self) -> Backend:
         if not self._backend:
@@ -381,9 +358,3 @@ async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:
         await asyncio.to_thread(check, text)
     else:
         check(text)
-
-
-def _join_reports(reports: list[str]) -> str:
-    more = len(reports) - _REPORTS_SHOWN
-    shown = clipped(" ".join(reports[:_REPORTS_SHOWN]), _REPORT_BYTES)
-    return f"{shown} The same goes for {more} more protected files." if more > 0 else shown

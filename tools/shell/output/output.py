@@ -179,7 +179,11 @@ class Output:
 
 def _from_line_start(data: bytes) -> bytes:
     """Or, in a long line, from the start of a UTF-8 character."""
-    return data.partition(b"\n")[2] if b"\n" in data[: len(data) // 2] else data.lstrip(bytes(range(0x80, 0xC0)))
+    return data.partition(b"\n")[2] if b"\n" in data[: len(data) // 2] else _from_character_start(data)
+
+
+def _from_character_start(data: bytes) -> bytes:
+    return data.lstrip(bytes(range(0x80, 0xC0)))
 
 
 def _readable(data: bytes) -> str:
@@ -195,4 +199,4 @@ def _common_length(one: bytes, other: bytes) -> int:
 
 
 def _whole_characters(data: bytes) -> bytes:
-    return terminal.split_unfinished(data.lstrip(bytes(range(0x80, 0xC0))))[0]
+    return terminal.split_unfinished(_from_character_start(data))[0]
