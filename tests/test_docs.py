@@ -20,11 +20,20 @@ def test_the_generated_pages_are_up_to_date():
     subprocess.run([sys.executable, "-m", "scripts.reference", "--check"], cwd=CHECKOUT, check=True)
 
 
-def test_every_link_leads_to_a_file():
+def leads_somewhere(page, link):
+    name, _, anchor = link.partition("#")
+    target = page.parent / name if name else page
+    if not (target.exists() and anchor):
+        return target.exists()
+    headings = re.findall(r"(?m)^#+ (.+)", target.read_text("utf-8"))
+    return anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_every_link_leads_to_a_file_or_a_heading():
     pages = [CHECKOUT / "README.md", *(CHECKOUT / "docs").glob("*.md")]
-    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8"))]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\((?!http)([^)]+)", page.read_text("utf-8"))]
     assert len(links) > 20
-    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+    assert [(page.name, link) for page, link in links if not leads_somewhere(page, link)] == []
 
 
 @pytest.mark.timeout(900)
