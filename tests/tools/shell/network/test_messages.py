@@ -108,7 +108,7 @@ def check_request(chance):
     authority = url if request.is_tunnel else url.split(b"/")[2]
     for named in (authority, host):
         named = canonical(parse_host(named.decode()))
-        assert Host(named.name, named.port or 80) == request.target, data
+        assert Host(named.name, named.port or (443 if request.needs_tls else 80)) == request.target, data
     return "compared"
 
 
