@@ -47,6 +47,7 @@ class _ReloadingServer(Server[Any]):
 
 def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
     """`reloads` says that the agent follows a settings file."""
+    agent.prepare()
     # Longer than a question stays open, so that a late answer is told that it was late.
     suspended = SuspendedCalls(2 * ANSWER_SECONDS)
 
