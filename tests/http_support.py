@@ -22,7 +22,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from server.agent.audit_reader import AuditReader
 from server.agent.keys import Keys
-from tests.support import COMMAND, NEW_ERA
+from tests.support import COMMAND, NEW_ERA, launcher
 from tools.base.state import state_folder
 
 WIRES = ("new", "old", "sse")
@@ -73,7 +73,7 @@ class HttpServer:
             config.write_text(json.dumps(settings))
             arguments = (*arguments, "--config", config)
         descriptor, self._log = tempfile.mkstemp(suffix=".log")
-        self.process = subprocess.Popen(
+        self.process = launcher(command)(
             [*command, "serve", str(folder), "--http", address, *map(str, arguments)],
             stdin=subprocess.DEVNULL,
             stderr=descriptor,

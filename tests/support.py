@@ -10,6 +10,7 @@ from pathlib import Path
 
 from server.agent.dispatch import Agent
 from server.settings.configuration import Flags, configure
+from tests import forking
 
 COMMAND = [sys.executable, "-I", "-m", "server"]
 UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.WinDLL("ntdll"), "wine_get_version")
@@ -48,6 +49,11 @@ def cli(*arguments, **options):
     return subprocess.run([*COMMAND, *map(str, arguments)], check=False, **options)
 
 
+def launcher(command):
+    """A test that gives its own command is about how that starts, so it gets a cold start."""
+    return forking.start if command is COMMAND else subprocess.Popen
+
+
 def text_of(result):
     """All the text blocks of a result that came over the wire."""
     return "\n".join(block["text"] for block in result["content"] if block["type"] == "text")
@@ -57,7 +63,7 @@ class StdioServer:
     """A real server process, spoken to in raw JSON-RPC so that tests can also send what no client would."""
 
     def __init__(self, *arguments, era="old", command=COMMAND, subcommand=("serve",), env=None, **options):
-        self.process = subprocess.Popen(
+        self.process = launcher(command)(
             [*command, *subcommand, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests import forking
 from tests.support import COMMAND
 
 
@@ -13,7 +14,7 @@ def review_server(folder, *options, env=None):
     """Yields the page's URL, which must be all that the command prints to stdout."""
     command = [*COMMAND, "review", str(folder), *options]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(command, env=os.environ | (env or {}), **pipes) as process:
+    with forking.start(command, env=os.environ | (env or {}), **pipes) as process:
         try:
             yield process.stdout.readline().strip()
         finally:
