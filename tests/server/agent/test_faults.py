@@ -155,8 +155,9 @@ async def test_a_state_folder_that_goes_missing_is_made_again(tools, ws, state_h
 def test_running_out_of_descriptors_is_an_error_that_passes(ws):
     import resource
 
-    # Without commands, so that no snapshot opens files meanwhile.
-    with StdioServer(ws, "--tools", "read_file,write_file") as server:
+    # The snapshots' thread would otherwise start midway, and open descriptors of its own.
+    program = "from tools.shell import recorder; recorder._START_SECONDS += 3600; from server.cli import main; main()"
+    with StdioServer(ws, command=[sys.executable, "-I", "-c", program]) as server:
         server.call("write_file", path="d/a", content="old")
         server.call("read_file", path="d/a")
         pid, outcomes = server.process.pid, set()
