@@ -20,13 +20,16 @@ from tools.workspace.undo.undo import ConflictError, undo
 @selection_options
 @click.option("--rest", is_flag=True, help="Where later work is in the way, leave that file and undo the others.")
 @click.option("--configs", is_flag=True, help="Also git hooks and configs that a command wrote. Read the diff first.")
+@click.option("--force", is_flag=True, help="Also files that a command moved in, or that you saved too while it ran.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done.")
-def command(folder: Path, selection: Selection, rest: bool, configs: bool, dry_run: bool) -> None:
+def command(folder: Path, selection: Selection, rest: bool, configs: bool, force: bool, dry_run: bool) -> None:
     """Take back the last change in DIR, a command's too, or the change ID. Repeat it to go further back."""
     state = state_folder(served_folder(folder))
     with History(state) as history:
         try:
-            undone = undo(history, selection, rest=rest, configs=configs, dry_run=dry_run, is_plain=is_plain_change)
+            undone = undo(
+                history, selection, rest=rest, configs=configs, force=force, dry_run=dry_run, is_plain=is_plain_change
+            )
         except ConflictError as conflict:
             raise ToolError(f"{conflict} Undo that work first, or add --rest to take back only the rest.") from None
     again = f"workspace-tools undo {shlex.quote(str(folder))}"

@@ -6,6 +6,7 @@ import logging
 import re
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -15,9 +16,12 @@ from tools.base.errors import ToolError, cause_of
 from tools.base.limits import CALL_SECONDS
 from tools.base.safety import Safety
 from tools.shell.hooks import Command, Hook, Remark
+from tools.shell.runner.trail import TrailReader
 from tools.workspace.changes.applying import recover
 from tools.workspace.changes.history.attribution import Run
 from tools.workspace.changes.history.database import HistoryError
+from tools.workspace.changes.history.journal import Kind
+from tools.workspace.changes.history.trail import Trail
 from tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -57,9 +61,18 @@ class _Recording:
 
 class Recorder(Hook):
     def __init__(
-        self, workspace: Workspace, safety: Safety, cap: float, *, has_commands: bool, secrets: re.Pattern[bytes]
+        self,
+        workspace: Workspace,
+        safety: Safety,
+        cap: float,
+        hooks: Sequence[Hook] = (),
+        *,
+        has_commands: bool,
+        secrets: re.Pattern[bytes],
     ) -> None:
-        """`cap` is in bytes. `secrets` matches what must not be stored of a command's text."""
+        """`cap` is in bytes. One of `hooks` may have a trail. `secrets` matches what is not stored of a command."""
+        self._reader = TrailReader(lambda: next(filter(None, (hook.trail() for hook in hooks)), ""))
+        self._trail = Trail(self._reader.read)
         self._workspace = workspace
         self._agent = workspace.changes.agent
         self._roots = [str(root) for root in workspace.roots]
@@ -68,7 +81,7 @@ class Recorder(Hook):
         self._secrets = secrets
         self._recordings: WeakKeyDictionary[Command, _Recording] = WeakKeyDictionary()
         self._tracker: Tracker | None = None
-        self._is_surveying = self._is_closed = False
+        self._is_watching = self._is_closed = False
         self._starting = threading.Lock()
         self._timer = threading.Timer(_START_SECONDS, self._start, [has_commands and self._is_on])
         self._timer.daemon = True
@@ -79,17 +92,17 @@ class Recorder(Hook):
                 recover(workspace.changes.history)
             self._timer.start()
 
-    def _start(self, surveys: bool) -> "Tracker | None":
+    def _start(self, watches: bool) -> "Tracker | None":
         """An agent that runs no commands needs no snapshots, but what its rules newly deny is still purged."""
         from tools.workspace.snapshots.tracker import Tracker
 
         with self._starting:
-            if self._is_closed or self._is_surveying:
+            if self._is_closed or self._is_watching:
                 return self._tracker
             self._tracker = tracker = self._tracker or Tracker.share(self._workspace.state)
-            self._is_surveying = surveys
-            tracker.submit(lambda: tracker.register(self._agent, self._roots, self._deny_paths, surveys=surveys))
-            if surveys:
+            self._is_watching = watches
+            tracker.submit(lambda: tracker.register(self._agent, self._roots, self._deny_paths, watches=watches))
+            if watches:
                 tracker.submit(tracker.switch)
             return tracker
 
@@ -100,6 +113,7 @@ class Recorder(Hook):
             self._is_closed = True
             tracker, self._tracker = self._tracker, None
         if tracker:
+            tracker.submit(self._reader.close)
             await asyncio.to_thread(tracker.release)
 
     async def before_start(self, command: Command) -> None:
@@ -113,11 +127,11 @@ class Recorder(Hook):
 
     async def _begin(self, command: Command, *, is_destructive: bool) -> None:
         """From now until the next result, what changes is this command's own."""
-        if not self._is_on or not (tracker := self._start(surveys=True)):
+        if not self._is_on or not (tracker := self._start(watches=True)):
             return
         recording = self._recordings.setdefault(command, _Recording())
         recording.inputs += 1
-        run = self._run(command, f"{command.key}/{recording.inputs}", is_job=False)
+        run = self._run(command, f"{command.key}/{recording.inputs}", "command")
         patience = DESTRUCTIVE_SECONDS if is_destructive else BEFORE_SECONDS
         deadline = time.monotonic() + patience
 
@@ -170,18 +184,24 @@ class Recorder(Hook):
         notices = [report.notice if report else "", f"Its changes may be beyond undo: {gap}." if gap else ""]
         return Remark(" ".join(filter(None, notices)), report.undo_id if report else "")
 
-    def _run(self, command: Command, key: str, *, is_job: bool) -> Run:
-        text = self._secrets.sub(b"[key]", command.command.encode()).decode()[:_COMMAND_CHARACTERS]
-        return Run(key, "", self._agent, self._roots, text, is_job)
+    def _run(self, command: Command, key: str, kind: Kind) -> Run:
+        text = self._secrets.sub(b"[key]", command.command.encode()).decode()
+        if len(text) > _COMMAND_CHARACTERS:
+            text = f"{text[:_COMMAND_CHARACTERS]}…"
+        return Run(key, self._agent, self._roots, text, kind)
 
     def _job(self, command: Command) -> Run | None:
-        return None if command.is_gone else self._run(command, f"{command.key}/job", is_job=True)
+        return None if command.is_gone else self._run(command, f"{command.key}/job", "job")
 
     def _switch(self, tracker: "Tracker", recording: _Recording, run: Run | None) -> None:
         from tools.workspace.snapshots.report import last_step
 
         ending, recording.key = recording.key, run.key if run else ""
-        tracker.switch(ending, run)
+        try:
+            if used := self._workspace.grants.effective().use_paths:
+                tracker.secrets.register(used)
+        finally:
+            tracker.switch(ending, run, self._trail)
         if recording.reported is None:
             recording.reported = last_step(tracker.history)
 

@@ -1,6 +1,7 @@
 """Whether another process has a file open for writing. If that file is replaced, all that it writes later is lost."""
 
 import contextlib
+import errno
 import os
 import signal
 import sys
@@ -9,32 +10,32 @@ import sys
 def is_open_for_writing(path: str) -> bool:
     """False where it cannot be told."""
     if sys.platform == "linux":
-        return not _has_no_writer(path) and _has_writer_in_proc(path)
+        return may_have_writer(path) and _has_writer_in_proc(path)
     if sys.platform == "darwin":
         return _is_open_on_macos(path)
     return _is_open_on_windows(path)
 
 
-def _has_no_writer(path: str) -> bool:
-    """A quick way to be sure: the kernel grants a read lease only on a file that nobody has open for writing."""
+def may_have_writer(path: str) -> bool:
+    """A quick filter, for Linux: the kernel grants a read lease only on a file that nobody has open for writing."""
     if sys.platform != "linux":
         raise NotImplementedError("only for Linux")
     import fcntl
 
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC)
-    except OSError:
-        return False
+    except OSError as error:
+        return error.errno != errno.ENOENT
     try:
         # A writer that arrives during the lease sends us a signal, and the usual one, SIGIO, would end this process.
         fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGURG)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_UNLCK)
     except OSError:
-        return False
+        return True
     finally:
         os.close(descriptor)
-    return True
+    return False
 
 
 def _has_writer_in_proc(path: str) -> bool:

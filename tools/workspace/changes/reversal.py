@@ -17,10 +17,22 @@ from tools.base.wording import is_within
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.format1 import UNKNOWN
-from tools.workspace.changes.history.versions import BY_COMMAND, MOVED_IN, Step, Version, same, same_content
+from tools.workspace.changes.history.versions import (
+    BY_COMMAND,
+    DOUBTS,
+    HOLDS_SECRET,
+    MOVED_IN,
+    SAVED_BY_OTHER,
+    UNSURE,
+    Step,
+    Version,
+    same,
+    same_content,
+)
 
 NEW_FOLDER = Version(stat.S_IFDIR | 0o777)
 ONLY_COPY = "was moved here from a place that the history does not cover, and may be the only copy"
+SAVED_TOO = "was also saved by the user, or by another program, while the command ran"
 
 _BESIDE_DATABASE = re.compile(r"-(wal|shm|journal)\Z")
 
@@ -38,6 +50,8 @@ class Plan:
     lost: set[str] = field(default_factory=set)
     # Hooks and configs that a command may have planted, which stay as they are.
     configs: set[str] = field(default_factory=set)
+    # Files that the user may have saved while the command ran.
+    unsure: set[str] = field(default_factory=set)
     # How many steps were found taken back already.
     already: int = 0
 
@@ -133,6 +147,8 @@ class _Model:
         found = self._then(path, step)
         if after and after.flags & BY_COMMAND:
             self._by_command.add(path)
+        if after and after.flags & UNSURE:
+            self._plan.unsure.add(path)
         if not self._disk.matches(path, found, after):
             if self._disk.matches(path, found, before):
                 self._plan.already += 1
@@ -143,6 +159,8 @@ class _Model:
         elif _is_only_copy(step):
             if os.path.dirname(path) not in self._moved_in:
                 self._plan.conflicts[path] = ONLY_COPY
+        elif after and after.flags & SAVED_BY_OTHER:
+            self._plan.conflicts[path] = SAVED_TOO
         elif not (found and before and after) or stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
             self._wanted[path] = before
         elif before.mode == after.mode:
@@ -255,7 +273,9 @@ class _Model:
         if now and same_content(now, wanted):
             return True
         real = self._on_disk(path) or path
-        if now and (now := self._disk.save(real, now)) is None:
+        # A secret that surely a command wrote goes without a copy.
+        is_spared = now is not None and now.flags & (HOLDS_SECRET | BY_COMMAND | DOUBTS) == HOLDS_SECRET | BY_COMMAND
+        if now and not is_spared and (now := self._disk.save(real, now)) is None:
             plan.lost.add(path)
             return False
         self._planned[path] = now
@@ -357,7 +377,9 @@ def _moved(by_path: dict[str, T], old: str, new: str) -> dict[str, T]:
 
 
 def _is_only_copy(step: Step) -> bool:
-    return bool(step.after and step.after.flags & MOVED_IN and not step.after.is_opaque)
+    return bool(
+        step.after and step.after.flags & MOVED_IN and (step.after.flags & HOLDS_SECRET or not step.after.is_opaque)
+    )
 
 
 def _loses_folder(now: Version | None, wanted: Version | None) -> bool:

@@ -13,8 +13,16 @@ from tools.workspace.changes.history.contents import DamagedError, Staged, diges
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
-from tools.workspace.changes.history.versions import GROWING, Version, digests_of, stamp_of, version_of
+from tools.workspace.changes.history.versions import (
+    GROWING,
+    HOLDS_SECRET,
+    Version,
+    digests_of,
+    fingerprint_of,
+    version_of,
+)
 from tools.workspace.changes.tree import Tree, is_placeholder
+from tools.workspace.snapshots.secrets import Secrets
 
 # How long one update of the baseline may spend reading files, and the largest that it reads.
 _READING_SECONDS = 3.0
@@ -23,7 +31,7 @@ _LARGEST_BYTES = 256 * MIB
 
 class Captured(NamedTuple):
     version: Version
-    stamp: int
+    fingerprint: int
     staged: Staged | None = None
     wanted: int = WANTED
     # Only git's cache of file times has changed, which is nobody's change.
@@ -33,17 +41,22 @@ class Captured(NamedTuple):
 class Capture:
     """For the length of one update."""
 
-    def __init__(self, history: History, tree: Tree, *, has_jobs: bool) -> None:
+    def __init__(self, history: History, tree: Tree, secrets: Secrets, *, has_jobs: bool) -> None:
         self._history = history
         self._tree = tree
+        self._secrets = secrets
         self._has_jobs = has_jobs
         self._deadline = time.monotonic() + _READING_SECONDS
         self._room: Room | None = None
         # The large files that have left their place, by inode. Finding one again saves reading it.
-        self.departed: dict[int, Version] = {}
+        self._departed: dict[int, Version] = {}
+
+    def note_departure(self, version: Version) -> None:
+        if version.size > SMALL_BYTES and version.digest:
+            self._departed[version.inode] = version
 
     def read(self, path: str, info: os.stat_result, old: Version | None) -> Captured:
-        found = Captured(version_of(info), stamp_of(info))
+        found = Captured(version_of(info), fingerprint_of(info))
         has_grown = bool(old and old.is_file and old.inode == found.version.inode and old.size < info.st_size)
         is_log = (
             old and old.flags & GROWING and (has_grown or (old.identity == found.version.identity and not old.digest))
@@ -57,7 +70,7 @@ class Capture:
                 if stat.S_ISLNK(info.st_mode):
                     return self._small(path, found, self._tree.link_target(path), old)
                 with self._tree.open(path) as (descriptor, opened):
-                    found = Captured(version_of(opened), stamp_of(opened))
+                    found = Captured(version_of(opened), fingerprint_of(opened))
                     if opened.st_size <= SMALL_BYTES or repositories.is_index(path):
                         return self._small(path, found, read_start(descriptor, opened.st_size), old)
                     return self._large(found, descriptor, old, has_grown)
@@ -68,7 +81,7 @@ class Capture:
         return self._has_jobs and info.st_size > SMALL_BYTES and not path.endswith("-wal")
 
     def _digest_by_identity(self, version: Version) -> bytes | None:
-        if (gone := self.departed.get(version.inode)) and gone.identity == version.identity:
+        if (gone := self._departed.get(version.inode)) and gone.identity == version.identity:
             return gone.digest
         query = "SELECT digest FROM entries WHERE inode = ? AND size = ? AND mtime = ? AND inode != 0"
         digest: bytes | None = self._history.database.value(query, *version.identity)
@@ -93,7 +106,7 @@ class Capture:
             with contextlib.suppress(DamagedError):
                 is_refresh = repositories.stage_the_same(self._history.contents.read(old.digest), data)
         staged = self._history.contents.stage(data, digest)
-        return Captured(version._replace(digest=digest), found.stamp, staged, is_refresh=is_refresh)
+        return self._keep(version, found.fingerprint, staged, old, is_refresh)
 
     def _large(self, found: Captured, descriptor: int, old: Version | None, has_grown: bool) -> Captured:
         version = found.version
@@ -106,7 +119,15 @@ class Capture:
         if not self._take_room(version, old):
             return self._unread(found, old, has_grown)._replace(wanted=NOT_KEPT)
         staged = self._history.contents.stage_file(descriptor, version.size)
-        return Captured(version._replace(digest=staged.digest), found.stamp, staged)
+        return self._keep(version, found.fingerprint, staged, old)
+
+    def _keep(
+        self, version: Version, fingerprint: int, staged: Staged, old: Version | None, is_refresh: bool = False
+    ) -> Captured:
+        if self._secrets.are_in(staged, old):
+            staged.discard()
+            return Captured(version.flagged(HOLDS_SECRET), fingerprint)
+        return Captured(Version(*version[:5], staged.digest), fingerprint, staged, WANTED, is_refresh)
 
     def _take_room(self, version: Version, old: Version | None) -> bool:
         self._room = self._room or self._history.quota.room()

@@ -12,8 +12,9 @@ from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
-from tools.workspace.changes.history.versions import GROWING, Version, pack, unpack, version_of
+from tools.workspace.changes.history.versions import GROWING, HOLDS_SECRET, Version, pack, unpack, version_of
 from tools.workspace.changes.tree import Tree, is_placeholder
+from tools.workspace.snapshots.secrets import Secrets
 
 _BATCH_FILES = 4000
 _SEPARATOR = os.fsencode(os.sep)
@@ -26,7 +27,7 @@ WHERE wanted > 0 AND wanted = {WANTED} ORDER BY size > {SMALL_BYTES}, mtime DESC
 """
 _WANT_AGAIN = f"""
 UPDATE entries INDEXED BY entries_wanted SET wanted = {WANTED}
-WHERE wanted > 0 AND size <= ? AND NOT (flags & {GROWING} AND EXISTS (SELECT 1 FROM runs WHERE is_job))
+WHERE wanted > 0 AND size <= ? AND NOT (flags & {GROWING} AND EXISTS (SELECT 1 FROM runs WHERE kind = 'job'))
 """
 _THIS_VERSION = "folder = ? AND name = ? AND inode = ? AND size = ? AND mtime = ? AND wanted > 0"
 
@@ -34,7 +35,7 @@ _THIS_VERSION = "folder = ? AND name = ? AND inode = ? AND size = ? AND mtime = 
 _Copy = tuple[tuple[int, bytes], str, Version, Staged | None]
 
 
-def copy_wanted(history: History, roots: Sequence[str], check: Callable[[], None]) -> None:
+def copy_wanted(history: History, roots: Sequence[str], secrets: Secrets, check: Callable[[], None]) -> None:
     """`check` may raise, to stop it."""
     with Tree(roots) as tree:
         while rows := history.database.rows(_NEXT):
@@ -45,9 +46,9 @@ def copy_wanted(history: History, roots: Sequence[str], check: Callable[[], None
                     path, version = os.fsdecode(folder.rstrip(_SEPARATOR) + _SEPARATOR + name), Version(*fields)
                     copies.append(((number, name), path, version, _stage(history, tree, path, version, room, check)))
                     if time.monotonic() > due:
-                        _save(history, copies)
+                        _save(history, secrets, copies)
                         due = time.monotonic() + _BATCH_SECONDS
-                _save(history, copies)
+                _save(history, secrets, copies)
             finally:
                 for *_, staged in copies:
                     if staged:
@@ -81,10 +82,15 @@ def _stage(
     return None
 
 
-def _save(history: History, copies: list[_Copy]) -> None:
+def _save(history: History, secrets: Secrets, copies: list[_Copy]) -> None:
     with history.database.writing() as sql:
         has_steps, used = sql.execute("SELECT 1 FROM steps").fetchone(), history.quota.used()
         for key, path, version, staged in copies:
+            if staged and secrets.are_in(staged):
+                staged.discard()
+                hide = f"UPDATE entries SET flags = flags | {HOLDS_SECRET}, wanted = 0 WHERE {_THIS_VERSION}"
+                sql.execute(hide, (*key, *version.identity))
+                continue
             outcome = (staged.digest, 0) if staged else (None, NOT_KEPT)
             update = f"UPDATE entries SET digest = ?, wanted = ? WHERE {_THIS_VERSION}"
             if sql.execute(update, (*outcome, *key, *version.identity)).rowcount and staged:

@@ -6,9 +6,18 @@ import sys
 import zlib
 
 from tools.base.protection import CONFIG_FOLDERS
-from tools.workspace.changes.history.versions import CACHE, DENIED, SECRET_ALIAS, SKIPPED, Version, version_of
+from tools.workspace.changes.history.versions import (
+    CACHE,
+    DENIED,
+    HOLDS_SECRET,
+    SECRET_ALIAS,
+    SKIPPED,
+    Version,
+    version_of,
+)
 from tools.workspace.changes.tree import Tree, is_placeholder, split
 from tools.workspace.snapshots.denials import Denials
+from tools.workspace.snapshots.secrets import Secrets
 
 # A change to a skipped folder is reported as beyond undo. Nobody needs to hear of a change to a cache.
 _NAMES = {"node_modules": SKIPPED, "__pycache__": CACHE}
@@ -17,10 +26,11 @@ LEFT_OUT = "denied files, node_modules, virtual environments, __pycache__ and fo
 
 
 class Coverage:
-    def __init__(self, denials: Denials) -> None:
+    def __init__(self, denials: Denials, secrets: Secrets) -> None:
+        self.secrets = secrets
         self._denials = denials
         # The size and time of every denied file seen, by inode, so that it is still known under another name.
-        self._secrets: dict[int, tuple[int, int]] = {}
+        self._denied: dict[int, tuple[int, int]] = {}
         # What has turned out to be another name of a denied file: real paths, and inodes with several links.
         self.new_targets: set[str] = set()
         self.linked_secrets: set[int] = set()
@@ -51,23 +61,25 @@ class Coverage:
 
     def may_be_secret(self, path: str, name: str, inode: int) -> bool:
         """A quick filter: a regular file that fails it is covered."""
-        return self._denials.may_deny(name) or path in self._denials.targets or inode in self._secrets
+        return self._denials.may_deny(name) or path in self._denials.targets or inode in self._denied
 
     def _secrecy(self, path: str, info: os.stat_result, version: Version, old: Version | None) -> int:
         denials, is_link = self._denials, stat.S_ISLNK(info.st_mode)
         if denials.may_deny(split(path)[1]) and denials.denies(
             path, version.is_folder or (is_link and os.path.isdir(path))
         ):
-            self._secrets[version.inode] = (info.st_size, info.st_mtime_ns)
+            self._denied[version.inode] = (info.st_size, info.st_mtime_ns)
             if is_link and (target := os.path.realpath(path)) not in denials.targets:
                 denials.targets.add(target)
                 self.new_targets.add(target)
             elif version.is_file and info.st_nlink > 1:
                 self.linked_secrets.add(version.inode)
             return DENIED
-        if path in denials.targets or (old and old.flags & SECRET_ALIAS and old.identity == version.identity):
+        if path in denials.targets:
             return SECRET_ALIAS
-        secret = self._secrets.get(version.inode) if version.inode else None
+        if old and old.flags & (SECRET_ALIAS | HOLDS_SECRET) and old.identity == version.identity:
+            return old.flags & (SECRET_ALIAS | HOLDS_SECRET)
+        secret = self._denied.get(version.inode) if version.inode else None
         if secret is None or (old and old.flags & DENIED):
             return 0
         is_same = secret == (info.st_size, info.st_mtime_ns) or (version.is_file and info.st_nlink > 1)

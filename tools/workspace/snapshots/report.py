@@ -14,7 +14,8 @@ from tools.workspace.snapshots.summary import beyond_undo, listed, summarise
 
 _NEW_STEPS = f"""
 SELECT {journal.STEP_COLUMNS}, steps.number, id FROM steps CROSS JOIN changes ON change = changes.number
-WHERE steps.number > ?1 AND (instr(run, ?2) OR instr(overlaps, ?2)) ORDER BY steps.number
+WHERE steps.number > ?1 AND (instr(run, ?2) OR instr(overlaps, ?2)) AND kind != 'outside'
+ORDER BY steps.number
 """
 _EARLIER_STEP = """
 SELECT agent, after, kind = 'job' OR undone FROM steps CROSS JOIN changes ON change = changes.number

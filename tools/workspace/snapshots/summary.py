@@ -5,7 +5,15 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from tools.workspace.changes import repositories
-from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, SKIPPED, Step, same_content
+from tools.workspace.changes.history.versions import (
+    DENIED,
+    HOLDS_SECRET,
+    OPAQUE,
+    SECRET_ALIAS,
+    SKIPPED,
+    Step,
+    same_content,
+)
 
 _NAMES_SHOWN = 3
 _NAME_CHARACTERS = 60
@@ -68,13 +76,20 @@ def beyond_undo(steps: Sequence[Step], shown: Shown, shortage: Callable[[], str]
     reasons: dict[str, list[str]] = {}
     for path, before, after, source in steps:
         version = before or after
-        if source or not version or version.can_be_made or (before is None and not version.is_opaque):
+        if (
+            source
+            or not version
+            or version.can_be_made
+            or (before is None and not version.flags & OPAQUE & ~HOLDS_SECRET)
+        ):
             continue
         was_renamed = version.identity in (arrived if before else departed)
         if was_renamed or (same_content(before, after) and not version.is_opaque):
             continue
         if version.flags & (DENIED | SECRET_ALIAS):
             reason = "denied files are never saved"
+        elif version.flags & HOLDS_SECRET:
+            reason = "it held a secret, so no copy was kept"
         elif version.flags & SKIPPED:
             reason = "snapshots leave it out"
         else:

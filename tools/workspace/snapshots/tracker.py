@@ -1,4 +1,4 @@
-"""The two threads that keep one history's snapshots: one surveys at each command's start and end, and one copies."""
+"""The two threads that keep one history's snapshots: one updates at each command's start and end, one copies."""
 
 import contextlib
 import logging
@@ -15,11 +15,12 @@ from tools.base.wording import is_within
 from tools.workspace.changes.applying import recover
 from tools.workspace.changes.history.attribution import BEAT_SECONDS, Run, add_run, read_runs
 from tools.workspace.changes.history.history import History
+from tools.workspace.changes.history.trail import Trail
 from tools.workspace.changes.locks import BusyError, locked
 from tools.workspace.snapshots import copier
-from tools.workspace.snapshots.arrivals import COMMANDS_BEGAN
 from tools.workspace.snapshots.denials import Denials
-from tools.workspace.snapshots.survey import Survey
+from tools.workspace.snapshots.secrets import Secrets
+from tools.workspace.snapshots.updater import Updater
 
 logger = logging.getLogger(__name__)
 
@@ -46,13 +47,14 @@ class Tracker:
         self._users = 0
         self._is_closed = False
         self._denials = Denials(self.history)
-        self._survey = Survey(self.history, self._denials, self._check)
+        self.secrets = Secrets(self.history)
+        self._updater = Updater(self.history, self._denials, self.secrets, self._check)
         # Each agent's roots and deny_paths, to store again if the state folder is deleted.
         self._policies: dict[str, tuple[Sequence[str], Sequence[str]]] = {}
         self._generation = 0
         # The keys of this process's commands, as against its jobs.
         self._commands: set[str] = set()
-        self._retry_at = self._asked_at = self._surveyed_at = 0.0
+        self._retry_at = self._asked_at = self._updated_at = 0.0
         self._tasks: queue.SimpleQueue[tuple[Callable[[], Any], Future[Any], float] | None] = queue.SimpleQueue()
         # Done when no file waits for the copier.
         self.copied: Future[None] = Future()
@@ -85,12 +87,12 @@ class Tracker:
         self._tasks.put((task, future, time.perf_counter()))
         return future
 
-    def register(self, agent: str, roots: Sequence[str], deny_paths: Sequence[str], *, surveys: bool) -> None:
+    def register(self, agent: str, roots: Sequence[str], deny_paths: Sequence[str], *, watches: bool) -> None:
         self._policies[agent] = (roots, deny_paths)
-        self._generation, self._surveyed_at = 0, 0.0
-        if surveys:
-            self._survey.add_roots(roots)
-        if surveys or self.history.exists():
+        self._generation, self._updated_at = 0, 0.0
+        if watches:
+            self._updater.folders.add_roots(roots)
+        if watches or self.history.exists():
             self._store_policies()
 
     def _store_policies(self) -> None:
@@ -100,53 +102,61 @@ class Tracker:
                 self._denials.register(agent, roots, deny_paths)
             self._generation = generation
 
-    def switch(self, ending: str = "", starting: Run | None = None) -> None:
+    def switch(self, ending: str = "", starting: Run | None = None, trail: Trail | None = None) -> None:
         """Record all changes so far. Then the run with the key `ending` is over, and `starting` begins."""
-        database = self.history.database
+        database, updater = self.history.database, self._updater
         self._commands.discard(ending)
         try:
+            if starting and trail:
+                database.trails = {**database.trails, starting.key: trail}
             self._store_policies()
-            with self._lock("surveying"):
+            with self._lock("updating"):
                 recover(self.history)
-                # Of many commands sent at once, all but the first are served by a survey that began after they asked.
-                if self._surveyed_at <= self._asked_at:
+                # Of many commands sent at once, all but the first are served by an update that began after they asked.
+                if self._updated_at <= self._asked_at:
                     started = time.perf_counter()
-                    self._survey.update(ending)
+                    updater.update(ending, goes_on=bool(ending and starting))
                     # Not the first walk, which may be long enough for the user to change much meanwhile.
-                    self._surveyed_at = started if ending or starting else 0.0
-                with database.writing() as sql:
-                    for run in read_runs(sql):
-                        if run.key == ending or (not database.is_alive(run.owner) and self._covers(run)):
-                            sql.execute("DELETE FROM runs WHERE key = ?", (run.key,))
-                    if starting and not starting.is_job and all(run.is_job for run in read_runs(sql)):
-                        database.set(COMMANDS_BEGAN, str(time.time_ns()))
-                    if starting:
-                        add_run(sql, starting._replace(owner=database.owner))
+                    self._updated_at = started if ending or starting else 0.0
+                self._replace_run(ending, starting)
         except Exception:
             # Or all that the user does from now on would be taken for that command's.
             with contextlib.suppress(ToolError), database.writing() as sql:
                 sql.execute("DELETE FROM runs WHERE key = ?", (ending,))
             raise
-        if starting and not starting.is_job:
+        finally:
+            if not starting or starting.key != ending:
+                database.trails = {key: one for key, one in database.trails.items() if key != ending}
+        if starting and starting.kind == "command":
             self._commands.add(starting.key)
             database.beat()
+        updater.folders.counts_saves = bool(self._commands)
         if time.monotonic() > self._retry_at:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
-            self._survey.has_unsaved |= copier.try_again(self.history)
-        if self._survey.has_unsaved:
-            self._survey.has_unsaved = False
+            updater.has_unsaved |= copier.try_again(self.history)
+        if updater.has_unsaved:
+            updater.has_unsaved = False
             self._start_copying()
+
+    def _replace_run(self, ending: str, starting: Run | None) -> None:
+        database = self.history.database
+        with database.writing() as sql:
+            for run in read_runs(sql):
+                if run.key == ending or (not database.is_alive(run.owner) and self._covers(run)):
+                    sql.execute("DELETE FROM runs WHERE key = ?", (run.key,))
+            if starting:
+                add_run(sql, starting._replace(owner=database.owner, began=time.time_ns()))
 
     def catch_up(self) -> None:
         """Record what the commands of killed servers changed."""
         with self.history.database.reading() as sql:
             runs = read_runs(sql)
-        self._survey.add_roots(root for run in runs for root in run.roots)
-        self._surveyed_at = 0.0
+        self._updater.folders.add_roots(root for run in runs for root in run.roots)
+        self._updated_at = 0.0
         self.switch()
 
     def _covers(self, run: Run) -> bool:
-        return all(any(is_within(root, ours) for ours in self._survey.roots) for root in run.roots)
+        return all(any(is_within(root, ours) for ours in self._updater.folders.roots) for root in run.roots)
 
     def _lock(self, name: str) -> contextlib.ExitStack:
         held = contextlib.ExitStack()
@@ -182,7 +192,7 @@ class Tracker:
                     self.history.quota.enforce()
         for thread in self._threads[1:]:
             thread.join()
-        self._survey.close()
+        self._updater.folders.close()
         self.history.close()
 
     def _start_copying(self) -> None:
@@ -203,7 +213,7 @@ class Tracker:
                 self._copy_again = False
             try:
                 with self._lock("copying"):
-                    copier.copy_wanted(self.history, self._survey.roots, self._check)
+                    copier.copy_wanted(self.history, self._updater.folders.roots, self.secrets, self._check)
             except (_Closed, ToolError, OSError):
                 # What is left is named if a command changes it, and tried again later.
                 pass

@@ -13,7 +13,15 @@ from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import Change, History
-from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, Step, Version, same, same_content
+from tools.workspace.changes.history.versions import (
+    DENIED,
+    HOLDS_SECRET,
+    SECRET_ALIAS,
+    Step,
+    Version,
+    same,
+    same_content,
+)
 from tools.workspace.changes.tree import Tree, shown_from
 from tools.workspace.undo import hunks
 from tools.workspace.undo.selection import steps_of
@@ -97,6 +105,8 @@ def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *,
     versions = [version for version in (before, after) if version]
     if any(version.flags & (DENIED | SECRET_ALIAS) for version in versions):
         return FileDiff(note="denied, so never saved")
+    if any(version.flags & HOLDS_SECRET for version in versions):
+        return FileDiff(note="holds a secret, so never saved")
     if source or file.is_folder or same_content(before, after):
         return FileDiff(note="not covered" if any(version.is_opaque for version in versions) else "")
     if (size := max(version.size for version in versions)) > WHOLE_FILE_BYTES:

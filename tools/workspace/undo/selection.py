@@ -54,7 +54,7 @@ def choose(history: History, selection: Selection) -> Chosen:
             selection.since is None or any(one.number in numbers for one in history.taken_back_by(change))
         )
         if not (change.undone or is_void):
-            is_doubtful = change.kind == "job" or (change.overlapped and selection.agent is not None)
+            is_doubtful = change.is_shared and (change.kind != "command" or selection.agent is not None)
             (chosen.passed_over if is_doubtful else chosen.changes).append(change)
     return chosen
 

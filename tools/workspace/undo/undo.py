@@ -8,13 +8,14 @@ from typing import NamedTuple
 from tools.base.errors import ToolError
 from tools.base.state import state_home
 from tools.base.wording import counted, readable
+from tools.workspace.changes import repositories
 from tools.workspace.changes.applying import Applier, carry_out, paths_of
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.history import USER, Change, History
-from tools.workspace.changes.history.versions import Step, Version
+from tools.workspace.changes.history.versions import DOUBTS, Step, Version
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.moves import with_folder_moves
-from tools.workspace.changes.reversal import ONLY_COPY, Plan, plan_reversal
+from tools.workspace.changes.reversal import ONLY_COPY, SAVED_TOO, Plan, plan_reversal
 from tools.workspace.changes.tree import Tree
 from tools.workspace.snapshots.summary import listed, summarise
 from tools.workspace.snapshots.tracker import catch_up
@@ -60,13 +61,15 @@ def undo(
     agent: str = USER,
     rest: bool = False,
     configs: bool = False,
+    force: bool = False,
     dry_run: bool = False,
     limits: Limits | None = None,
     is_plain: IsPlain = lambda name, old, new: False,
 ) -> Undone:
     """`rest` goes on despite conflicts, which it leaves. `configs` includes hooks and configs that commands wrote.
 
-    Without `configs`, such a file goes back only if `is_plain` vouches for the difference.
+    Without `configs`, such a file goes back only if `is_plain` vouches for the difference. `force` includes files that
+    somebody else saved too while the command ran, and files that it moved in.
     """
     kept = catch_up(history)
     for change in map(history.find, kept):
@@ -85,6 +88,11 @@ def undo(
             )
         is_whole = len(steps) == sum(map(history.count, chosen.changes))
         steps = with_folder_moves(steps)
+        if force:
+            steps = [
+                step._replace(after=step.after and step.after._replace(flags=step.after.flags & ~DOUBTS))
+                for step in steps
+            ]
         if limits:
             limits.check(steps)
         with Tree(_roots_of(chosen.changes)) as tree, lock_paths(state_home(), *paths_of(steps)):
@@ -114,7 +122,7 @@ def _roots_of(changes: Sequence[Change]) -> list[str]:
 
 
 def _require_changes(chosen: Chosen, selection: Selection) -> None:
-    shared = [change for change in chosen.passed_over if change.kind != "job"]
+    shared = [change for change in chosen.passed_over if change.kind == "command"]
     # Whoever asks for the last change does not mean an older one.
     if shared and selection.is_last:
         raise ToolError(
@@ -137,6 +145,8 @@ def _require_way(history: History, plan: Plan, changes: list[Change], tree: Tree
         message = f"Nothing was changed, as undoing {_name(changes)} would {harm}: {named}{more}."
         if later := history.later_changes(paths[:_CONFLICTS_NAMED], changes):
             message += f" The later work includes change {listed(change.id for change in later)}."
+        if not {ONLY_COPY, SAVED_TOO}.isdisjoint(plan.conflicts.values()):
+            message += " After a look at `diff`, the user can take such a file back too, with `undo --force`."
         raise ConflictError(message, [tree.shown(path) for path in paths])
     # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
     if not (plan.steps or plan.conflicts or plan.lost or plan.configs) and all(change.undone for change in changes):
@@ -167,6 +177,12 @@ def _describe(plan: Plan, chosen: Chosen, tree: Tree, dry_run: bool) -> str:
     ):
         if paths:
             sentences.append(f"Left as it is, {reason}: {listed(map(tree.shown, sorted(paths)))}.")
+    replaced = {step.path for step in plan.steps if step.before and not repositories.git_folder_of(step.path)}
+    if unsure := sorted(plan.unsure & replaced):
+        sentences.append(
+            f"It cannot be told whether the user saved {listed(map(tree.shown, unsure))} while the command ran. "
+            "If so, that work is kept in the history: undo this undo, for all or for one path."
+        )
     return " ".join([*sentences, _passed_over(chosen)]).strip()
 
 
@@ -174,4 +190,4 @@ def _passed_over(chosen: Chosen) -> str:
     if not chosen.passed_over:
         return ""
     ids = listed(change.id for change in chosen.passed_over)
-    return f"What changed during a job, or under two agents' commands, is undone only by its id: {ids}."
+    return f"What may be the user's work, or another agent's, is undone only by its id: {ids}."

@@ -9,7 +9,7 @@ from tools.base.wording import readable_size
 from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED, Baseline
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import MAX_SECONDS
-from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, SKIPPED
+from tools.workspace.changes.history.versions import CACHE, OPAQUE
 from tools.workspace.changes.tree import shown_from
 from tools.workspace.snapshots.coverage import LEFT_OUT
 from tools.workspace.snapshots.summary import listed
@@ -44,7 +44,7 @@ def _figures(history: History, root: str | None, limit: str) -> list[str]:
     reasons = {
         f"wanted = {WANTED}": "Not saved yet",
         f"wanted = {NOT_KEPT}": f"Not saved (unreadable, being written, or {history.quota.room().shortage})",
-        f"flags & {DENIED | SECRET_ALIAS | SKIPPED}": "Left out here",
+        f"flags & {OPAQUE & ~CACHE}": "Left out here",
     }
     for condition, reason in reasons.items():
         with database.reading() as sql:

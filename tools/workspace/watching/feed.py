@@ -29,6 +29,8 @@ class Event(NamedTuple):
     # The entry of the watched folder that changed. Empty if it was the watched path itself, or if events were lost.
     name: str
     is_folder: bool
+    # A writer closed the file, or a file was renamed to this name.
+    is_save: bool = False
 
 
 # For each watched path that changed, the names in it that did. None means the path itself, and perhaps anything in it:
@@ -181,7 +183,7 @@ class _Feed:
             name, is_folder = os.fsdecode(raw_name), bool(mask & inotify.IS_FOLDER)
             for cursor, path, events in self._subscribers.get(watch, ()):
                 if mask & (events | inotify.IGNORED):
-                    cursor._hear(Event(path, name, is_folder))
+                    cursor._hear(Event(path, name, is_folder, bool(mask & inotify.SAVES) and not is_folder))
 
     def _read_until_stopped(self) -> None:
         if sys.platform == "win32":

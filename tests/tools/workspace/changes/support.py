@@ -12,12 +12,17 @@ from tools.workspace.changes.history.history import History
 from tools.workspace.undo import undo as undoing
 from tools.workspace.undo.selection import Selection
 
+linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's sandboxes trace writes")
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX modes, links or signals")
 
 
 def open_tools(*folders, **options):
     """Windows has no sandbox, and runs commands only when told to do without."""
     return support.open_tools(*folders, **{"sandbox": "none" if sys.platform == "win32" else None, **options})
+
+
+def unconfined(ws, **options):
+    return open_tools(ws, sandbox="none", **options)
 
 
 def tree(folder):

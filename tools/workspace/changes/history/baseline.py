@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from tools.workspace.changes.history.versions import Step, Version
+from tools.workspace.changes.history.versions import Step, Version, version_of
 from tools.workspace.changes.tree import split
 
 # The `wanted` column of a file whose content is not saved: it is to be copied, or that was tried and failed.
@@ -15,11 +15,14 @@ _VERSION = "mode, size, mtime, inode, flags, digest"
 _FEW_NAMES = 100
 _SEPARATOR = os.fsencode(os.sep)
 
+# Its name, what `lstat` gave, and its fingerprint.
+UnsavedFile = tuple[str, os.stat_result, int]
+
 
 class Entry(NamedTuple):
     version: Version
-    # See `versions.stamp_of`.
-    stamp: int
+    # See `versions.fingerprint_of`.
+    fingerprint: int
 
 
 class Baseline:
@@ -43,7 +46,7 @@ class Baseline:
 
     def entries(self, folder: str, names: Collection[str] | None = None) -> dict[str, Entry]:
         """At least those with the given names."""
-        query, number = f"SELECT name, stamp, {_VERSION} FROM entries WHERE folder = ?", self.folder_id(folder)
+        query, number = f"SELECT name, fingerprint, {_VERSION} FROM entries WHERE folder = ?", self.folder_id(folder)
         if names is None or len(names) > _FEW_NAMES:
             rows = self.sql.execute(query, (number,)).fetchall()
         else:
@@ -61,7 +64,7 @@ class Baseline:
         for row in self.sql.execute(query, values):
             yield os.fsdecode(os.path.join(row[0], row[1])), Version(*row[2:])
 
-    def put(self, path: str, version: Version | None, stamp: int = 0, wanted: int = WANTED) -> None:
+    def put(self, path: str, version: Version | None, fingerprint: int = 0, wanted: int = WANTED) -> None:
         """The folder that holds `path` must be known."""
         folder, name = split(path)
         key = (self.folder_id(folder), os.fsencode(name))
@@ -69,12 +72,14 @@ class Baseline:
             self.sql.execute("DELETE FROM entries WHERE folder = ? AND name = ?", key)
         else:
             is_unsaved = version.is_file and not version.digest and not version.is_opaque
-            self.sql.execute(_PUT, (*key, *version, stamp, wanted if is_unsaved else 0))
+            self.sql.execute(_PUT, (*key, *version, fingerprint, wanted if is_unsaved else 0))
 
-    def add_unsaved(self, folder: str, files: list[tuple[str, Version, int]]) -> None:
-        """As `put`, for the names, versions and stamps of many regular files at once."""
+    def add_unsaved(self, folder: str, files: list[UnsavedFile]) -> None:
+        """As `put`, for many regular files at once."""
         number = self.folder_id(folder)
-        rows = [(number, os.fsencode(name), *version, stamp, WANTED) for name, version, stamp in files]
+        rows = [
+            (number, os.fsencode(name), *version_of(info), fingerprint, WANTED) for name, info, fingerprint in files
+        ]
         self.sql.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def remove_below(self, folder: str) -> list[Step]:
@@ -110,5 +115,5 @@ def _span(folder: str) -> tuple[Any, ...]:
 _WITHIN = "(path = ? OR (path >= ? AND path < ?))"
 _PUT = """
 INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (folder, name) DO UPDATE
-SET mode = ?3, size = ?4, mtime = ?5, inode = ?6, flags = ?7, digest = ?8, stamp = ?9, wanted = ?10
+SET mode = ?3, size = ?4, mtime = ?5, inode = ?6, flags = ?7, digest = ?8, fingerprint = ?9, wanted = ?10
 """

@@ -44,6 +44,14 @@ class Staged(NamedTuple):
     # The whole content, where it was found saved already. A sweep may have dropped it since.
     spare: bytes | None = None
 
+    def chunks(self) -> Iterator[bytes]:
+        """Not for one with a `base` or a `spare`."""
+        if self.file:
+            with open(self.file, "rb") as file:
+                yield from iter(lambda: file.read(MIB), b"")
+        else:
+            yield zstd.decompress(self.data or b"")
+
     def discard(self) -> None:
         if self.file:
             self.file.unlink(missing_ok=True)

@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
+from tools.workspace.changes.history.trail import Trail
 from tools.workspace.changes.locks import is_locked, locked, open_state_file
 from tools.workspace.paths.disks import Disks
 
@@ -54,7 +55,7 @@ CREATE TABLE contents (
 CREATE TABLE folders (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE);
 CREATE TABLE entries (
     folder INTEGER, name BLOB, mode INTEGER, size INTEGER, mtime INTEGER, inode INTEGER, flags INTEGER, digest BLOB,
-    stamp INTEGER, wanted INTEGER, PRIMARY KEY (folder, name)) WITHOUT ROWID;
+    fingerprint INTEGER, wanted INTEGER, PRIMARY KEY (folder, name)) WITHOUT ROWID;
 CREATE INDEX entries_by_inode ON entries (inode);
 CREATE INDEX entries_wanted ON entries (wanted, size > {SMALL_BYTES}, mtime DESC) WHERE wanted > 0;
 CREATE TRIGGER entry_added AFTER INSERT ON entries WHEN new.digest IS NOT NULL BEGIN
@@ -65,9 +66,11 @@ CREATE TRIGGER entry_changed AFTER UPDATE ON entries BEGIN
     UPDATE settings SET value = value + new.size * (new.digest IS NOT NULL) - old.size * (old.digest IS NOT NULL)
     WHERE name = 'covered'; END;
 
--- The commands that may be changing files now, in any process, and every agent's deny_paths.
-CREATE TABLE runs (key TEXT PRIMARY KEY, owner TEXT, agent TEXT, roots TEXT, command TEXT, is_job INTEGER);
+-- The commands that may be changing files now, in any process; every agent's deny_paths; and the denied files that
+-- a grant lets programs read.
+CREATE TABLE runs (key TEXT NOT NULL, agent TEXT, roots TEXT, command TEXT, kind TEXT, owner TEXT, began INTEGER);
 CREATE TABLE policies (root TEXT, agent TEXT, rules TEXT, owner TEXT, time REAL, PRIMARY KEY (root, agent, rules));
+CREATE TABLE used_files (path BLOB PRIMARY KEY, time REAL) WITHOUT ROWID;
 
 -- What was taken from format 1. It kept only the bytes that a change removed, so a patch's `base` may be unknown.
 CREATE TABLE imported (name TEXT PRIMARY KEY, version TEXT) WITHOUT ROWID;
@@ -98,6 +101,8 @@ class Database:
         self.generation = 0
         # The ids of the changes that this process is making now.
         self.under_way: set[str] = set()
+        # The trail of each of this process's runs, by its key.
+        self.trails: dict[str, Trail] = {}
         self._file = str(self.folder / FILE_NAME)
         self._inode = 0
         self._unsaved_settings: dict[str, object] = {}

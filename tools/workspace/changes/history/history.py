@@ -21,8 +21,7 @@ from tools.workspace.changes.history.quota import Quota, drop_changes
 from tools.workspace.changes.history.versions import Step, pack, same, version_of
 from tools.workspace.changes.tree import shown_from
 
-# The agent of what the user does from a shell or the review page.
-USER = "(user)"
+USER = journal.USER
 
 _CHANGE = "SELECT number, id, time, agent, kind, command, roots, overlaps != '', undone FROM changes"
 
@@ -44,7 +43,7 @@ class Change(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return self.overlapped or self.kind == "job"
+        return self.overlapped or self.kind in ("job", "outside")
 
     def shown(self, path: str) -> str:
         return shown_from(self.roots[0], path)
@@ -135,7 +134,6 @@ class History:
         """Save a change before it is made. `land` or `discard` must follow."""
         format1.take_in(self.database, self.contents)
         change_id, owner = journal.new_id(), self.database.owner
-        self.database.under_way.add(change_id)
         with self.database.writing() as sql:
             for staged in contents:
                 self.contents.add(staged)
@@ -144,6 +142,7 @@ class History:
             number = journal.add_change(sql, agent, kind, roots, owner=owner, change_id=change_id)
             journal.add_steps(sql, number, steps)
             sql.executemany("INSERT INTO undoes VALUES (?, ?)", ((number, change.number) for change in undoes or ()))
+            self.database.under_way.add(change_id)
         return Pending(number, change_id, steps, roots)
 
     def land(self, change: Pending) -> None:
@@ -187,6 +186,8 @@ class History:
         """What a running command has done to these files so far is its own change, and comes before this one."""
         attribution, baseline = Attribution(self.database, sql), Baseline(sql)
         seen: set[str] = set()
+        for trail in set(self.database.trails.values()):
+            trail.expect_saves(step.path for step in steps)
         for step in steps if attribution.runs else ():
             path, found = (step.source, step.after) if step.source else (step.path, step.before)
             if path in seen or not _reach(baseline, attribution, os.path.dirname(path), seen):
@@ -195,7 +196,7 @@ class History:
             known = baseline.version(path)
             is_plain = not any(version and (version.is_opaque or version.is_folder) for version in (known, found))
             if is_plain and not same(known, found) and (found is None or self.contents.has(found.digest)):
-                baseline.put(path, attribution.record(Step(path, known, found)))
+                baseline.put(path, attribution.record(Step(path, known, found), found.mtime if found else 0))
 
 
 def _reach(baseline: Baseline, attribution: Attribution, folder: str, ours: set[str]) -> bool:

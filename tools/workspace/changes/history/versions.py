@@ -9,17 +9,23 @@ from typing import NamedTuple
 from tools.workspace.watching.scan import changed_at, is_recent
 
 # A version with one of these flags is opaque: only its name and inode are known, and it is never read or entered.
-DENIED, SECRET_ALIAS, SKIPPED, CACHE = 1, 2, 4, 8
-OPAQUE = DENIED | SECRET_ALIAS | SKIPPED | CACHE
+DENIED, SECRET_ALIAS, SKIPPED, CACHE, HOLDS_SECRET = 1, 2, 4, 8, 512
+OPAQUE = DENIED | SECRET_ALIAS | SKIPPED | CACHE | HOLDS_SECRET
 # A command wrote it, so as a hook or config it may have been planted.
 BY_COMMAND = 16
 # The last change only added to its end, as to a log.
 GROWING = 32
-# Only on the `after` of a step: a command moved it here, across the edge of what the history covers.
+# The doubts below are only on the `after` of a step.
+# A command moved it here from a place that the history does not cover.
 MOVED_IN = 64
+# Somebody else saved it too while the command ran.
+SAVED_BY_OTHER = 128
+# Nothing tells whether somebody else did.
+UNSURE = 256
+DOUBTS = MOVED_IN | SAVED_BY_OTHER | UNSURE
 
 DIGEST_BYTES = 16
-_FIELDS = struct.Struct("<IqqqB")
+_FIELDS = struct.Struct("<IqqqH")
 # Where a packed version's digest starts, as SQL counts.
 DIGEST_AT = _FIELDS.size + 1
 _INT64 = 2**63 - 1
@@ -61,6 +67,10 @@ class Version(NamedTuple):
         """Survives a rename, but no write."""
         return self.inode, self.size, self.mtime
 
+    def flagged(self, flags: int) -> "Version":
+        """With these flags too."""
+        return Version(self.mode, self.size, self.mtime, self.inode, self.flags | flags, self.digest)
+
 
 class Step(NamedTuple):
     """None stands for no file. A move has a `source`, and what was moved is its `after`. Paths are real ones."""
@@ -79,7 +89,7 @@ def version_of(info: os.stat_result, flags: int = 0, digest: bytes | None = None
     return Version(info.st_mode, info.st_size, mtime, info.st_ino & _INT64, flags, digest)
 
 
-def stamp_of(info: os.stat_result) -> int:
+def fingerprint_of(info: os.stat_result) -> int:
     """Differs after any change. Zero if the file changed so lately that another change might not show."""
     if is_recent(changed_at(info)):
         return 0

@@ -1,0 +1,80 @@
+"""Brings the baseline up to date with the disk. It walks once, and then reads only what the feed names."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+
+from tools.base.wording import is_within
+from tools.workspace.changes.history.baseline import Baseline
+from tools.workspace.changes.history.history import History
+from tools.workspace.changes.tree import Tree, split
+from tools.workspace.snapshots.arrivals import Arrivals
+from tools.workspace.snapshots.batch import Batch
+from tools.workspace.snapshots.comparison import Comparison
+from tools.workspace.snapshots.coverage import Coverage
+from tools.workspace.snapshots.denials import Denials
+from tools.workspace.snapshots.folders import WatchedFolders
+from tools.workspace.snapshots.secrets import Secrets
+
+# How often an update goes back to the files that a file tool was changing just then, and the pause before it does.
+_ROUNDS, _PAUSE_SECONDS = 4, 0.005
+
+
+class Updater:
+    """One thread uses it, under the lock that all servers share. `check` may raise, to stop a long walk."""
+
+    def __init__(self, history: History, denials: Denials, secrets: Secrets, check: Callable[[], None]) -> None:
+        self._history = history
+        self._denials = denials
+        self._check = check
+        self._coverage = Coverage(denials, secrets)
+        self.folders = WatchedFolders()
+        self._generation = 0
+        # Whether files are waiting for the copier.
+        self.has_unsaved = False
+
+    def update(self, ending: str, *, goes_on: bool) -> None:
+        """`ending` is the key of the run that has just ended, if one has. With `goes_on`, its processes have not."""
+        database, folders = self._history.database, self.folders
+        with database.reading():
+            start_over = self._denials.refresh() | (self._generation != database.generation)
+            self._generation = database.generation
+            # Unless it goes on, the only run of a trail is a command that is about to start, or that has exited.
+            trails = Counter(database.trails.values())
+            for trail, runs in trails.items():
+                trail.begin_update(goes_on or runs > 1, lambda path: folders.is_entered(split(path)[0]))
+        try:
+            saves = folders.catch_up(start_over=start_over)
+            for trail in trails:
+                trail.note_saves(saves)
+            if folders.dirty:
+                self._store_differences(ending, Arrivals(self._history.contents, "" if goes_on else ending))
+                self._purge_aliases()
+        except BaseException:
+            self._generation = 0
+            raise
+        with database.reading():
+            for trail in trails:
+                trail.end_update()
+
+    def _store_differences(self, ending: str, arrivals: Arrivals) -> None:
+        self._coverage.secrets.refresh(self.folders.roots)
+        for _ in range(_ROUNDS):
+            batch = Batch(self._history, self.folders, arrivals, ending)
+            with Tree(self.folders.roots) as tree:
+                Comparison(self._history, tree, self.folders, self._coverage, batch).run(self._check)
+            self.has_unsaved |= batch.has_unsaved
+            if not self.folders.dirty:
+                break
+            if batch.met_file_tool:
+                time.sleep(_PAUSE_SECONDS)
+
+    def _purge_aliases(self) -> None:
+        coverage, roots = self._coverage, self.folders.roots
+        paths = {target for target in coverage.new_targets if any(is_within(target, root) for root in roots)}
+        for inode in coverage.linked_secrets:
+            with self._history.database.reading() as sql:
+                paths.update(path for path, version in Baseline(sql).where("inode = ?", inode) if not version.is_opaque)
+        coverage.new_targets, coverage.linked_secrets = set(), set()
+        if paths:
+            self._denials.purge_aliases(paths)
