@@ -75,7 +75,7 @@ class Recorder(Hook):
         self._trail = Trail(self._reader.read)
         self._workspace = workspace
         self._agent = workspace.changes.agent
-        self._roots = [str(root) for root in workspace.roots]
+        self._roots = tuple(map(str, workspace.roots))
         self._deny_paths = safety.deny_paths
         self._is_on = cap > 0 and not safety.read_only
         self._secrets = secrets

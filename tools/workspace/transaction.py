@@ -36,7 +36,9 @@ class File:
 
 
 class Transaction:
-    def __init__(self, workspace: Workspace, paths: Iterable[str], purpose: Purpose) -> None:
+    def __init__(
+        self, workspace: Workspace, paths: Iterable[str], purpose: Purpose, held: contextlib.ExitStack
+    ) -> None:
         self._workspace = workspace
         self._purpose = purpose
         self._by_given: dict[str, File] = {}
@@ -44,8 +46,11 @@ class Transaction:
         # Set when the block has ended, unless nothing changed.
         self.undo_id = ""
         by_identity: dict[object, File] = {}
-        for path in dict.fromkeys(paths):
-            with workspace.locate(path, purpose) as location:
+        given = list(dict.fromkeys(paths))
+        # A lone file is located once. Holding the folders of many open could use up the descriptors.
+        self._only = held.enter_context(workspace.locate(given[0], purpose)) if len(given) == 1 else None
+        for path in given:
+            with self._locate_given(path) as location:
                 # Two spellings, or a link and its target, are one file, and the second edit must see the first.
                 info = location.info
                 identity = (fold(location.absolute), info.st_ino) if info and info.st_ino else location.absolute
@@ -93,10 +98,12 @@ class Transaction:
         else:
             self._workspace.seen.wrote(location, after)
 
+    def _locate_given(self, path: str) -> contextlib.AbstractContextManager[Location]:
+        return contextlib.nullcontext(self._only) if self._only else self._workspace.locate(path, self._purpose)
+
     @contextlib.contextmanager
     def _locate(self, file: File) -> Iterator[Location]:
-        """Anew each time, since holding every file's folders open could use up the descriptors."""
-        with self._workspace.locate(file.given, self._purpose) as location:
+        with self._locate_given(file.given) as location:
             if location.absolute != file.path:
                 raise _gone(file)
             yield location
@@ -110,8 +117,9 @@ def transaction(
 
     With `create`, the files need not exist. `dry_run` makes every check and stores nothing, as for a preview.
     """
-    change = Transaction(workspace, paths, "create" if create else "change")
-    with workspace.changes.lock_paths([file.path for file in change.files], change.size):
+    with contextlib.ExitStack() as held:
+        change = Transaction(workspace, paths, "create" if create else "change", held)
+        held.enter_context(workspace.changes.lock_paths([file.path for file in change.files], change.size))
         change.load()
         yield change
         if dry_run:

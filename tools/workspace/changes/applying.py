@@ -152,7 +152,7 @@ def carry_out(history: History, change: Pending, applier: Applier) -> None:
 def recover(history: History) -> list[str]:
     """Keep each change that a kill interrupted if all of it was made, and else take it back. Returns the ids kept."""
     kept = []
-    for change in history.abandoned() if history.exists() else ():
+    for change in history.abandoned():
         with lock_paths(state_home(), *paths_of(change.steps)), Tree(change.roots) as tree:
             if not history.is_pending(change) or not all(map(os.path.isdir, change.roots[:1])):
                 continue

@@ -130,7 +130,8 @@ class Changes:
             if stat.S_ISLNK(info.st_mode) and sys.platform != "win32":
                 moved = moved._replace(digest=digest_of(tree.link_target(source.absolute)))
             elif moved.is_file and moved.size <= WHOLE_FILE_BYTES and not is_placeholder(info):
-                with tree.open(source.absolute) as (descriptor, _):
+                # A file that cannot be read can still be moved, and is then known by its inode.
+                with contextlib.suppress(PermissionError), tree.open(source.absolute) as (descriptor, _):
                     moved = moved._replace(digest=digest_of_file(descriptor, moved.size))
             steps = [Step(folder, None, NEW_FOLDER) for folder in _missing_parents(target)]
             steps.append(Step(target.absolute, None, moved, source.absolute))
@@ -140,7 +141,8 @@ class Changes:
 
 
 def _missing_parents(location: Location) -> list[str]:
-    return [str(folder) for folder in reversed(Path(location.absolute).parents[: len(location.missing_parents)])]
+    missing = len(location.missing_parents)
+    return [str(folder) for folder in reversed(Path(location.absolute).parents[:missing])] if missing else []
 
 
 def _remark(old: LoadedFile | None, info: os.stat_result) -> str:

@@ -22,15 +22,20 @@ class BusyError(ToolError):
     """A lock was not free in time."""
 
 
-@contextlib.contextmanager
-def lock_paths(home: Path, *paths: str) -> Iterator[None]:
+def lock_paths(home: Path, *paths: str) -> contextlib.AbstractContextManager[object]:
     """`home` is `state_home()`, not one workspace's state, because two servers may serve a folder and its parent."""
     stripes = sorted({zlib.crc32(os.fsencode(fold(path))) % _STRIPES for path in paths})
+    folder = f"{home}{os.sep}locks"
+    return locked(folder, str(stripes[0])) if len(stripes) == 1 else _lock_all(folder, stripes)
+
+
+@contextlib.contextmanager
+def _lock_all(folder: str, stripes: list[int]) -> Iterator[None]:
     if len(stripes) > _STRIPES // 4:
         _allow_descriptors(4 * _STRIPES)
     with contextlib.ExitStack() as held:
         for stripe in stripes:
-            held.enter_context(locked(home / "locks", str(stripe)))
+            held.enter_context(locked(folder, str(stripe)))
         yield
 
 
@@ -45,34 +50,37 @@ def _allow_descriptors(count: int) -> None:
                 resource.setrlimit(resource.RLIMIT_NOFILE, (count, hard))
 
 
-def open_state_file(folder: Path, name: str) -> int:
+def open_state_file(folder: Path | str, name: str) -> int:
     """Open a private file to read and write, making it and its folder if need be."""
     path, flags = f"{folder}{os.sep}{name}", os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
     try:
         return os.open(path, flags, 0o600)
     except FileNotFoundError:
-        make_private(folder)
+        make_private(Path(folder))
         return os.open(path, flags, 0o600)
 
 
 @contextlib.contextmanager
-def locked(folder: Path, name: str, seconds: float = _WAIT_SECONDS) -> Iterator[None]:
+def locked(folder: Path | str, name: str, seconds: float = _WAIT_SECONDS) -> Iterator[None]:
     """The system lets go of the lock if its holder is killed."""
     # Locking a descriptor directly takes a twentieth of the time of a `FileLock`.
-    from filelock import lock_descriptor, unlock_descriptor
+    import filelock
 
-    with state_errors(folder):
+    try:
         descriptor = open_state_file(folder, name)
+    except OSError:
+        with state_errors(Path(folder)):
+            raise
     try:
         deadline = time.monotonic() + seconds
-        while not lock_descriptor(descriptor, blocking=False):
+        while not filelock.lock_descriptor(descriptor, blocking=False):
             if time.monotonic() >= deadline:
                 raise BusyError(f"Other changes held a lock for {seconds:g} s, so nothing was changed. Try again.")
             time.sleep(_POLL_SECONDS)
         try:
             yield
         finally:
-            unlock_descriptor(descriptor)
+            filelock.unlock_descriptor(descriptor)
     finally:
         os.close(descriptor)
 

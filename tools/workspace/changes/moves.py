@@ -2,8 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PurePath
 
-from tools.base.wording import is_within
 from tools.workspace.changes.history.versions import DENIED, MOVED_IN, SECRET_ALIAS, Step
 
 
@@ -14,18 +14,21 @@ def with_folder_moves(steps: Sequence[Step]) -> list[Step]:
         if before and not after and before.is_folder and before.inode and not before.flags & (DENIED | SECRET_ALIAS):
             gone[before.inode, before.is_opaque].append(at)
     kept = dict(enumerate(steps))
+    moved: set[str] = set()
     for at, (path, before, after, _) in enumerate(steps):
-        if before or not after or not after.flags & MOVED_IN or after.flags & (DENIED | SECRET_ALIAS):
+        if not after or not after.flags & MOVED_IN:
             continue
-        if at not in kept or not (departures := gone.get((after.inode, not after.is_opaque))):
+        if moved and not moved.isdisjoint(map(str, PurePath(path).parents)):
+            del kept[at]
+            continue
+        if before or after.flags & (DENIED | SECRET_ALIAS):
+            continue
+        if not (departures := gone.get((after.inode, not after.is_opaque))):
             continue
         left_at = departures.pop(0)
         del kept[at], kept[left_at]
         # Steps are taken back last first: those under the new name before the move, those under the old one after it.
         move = Step(path, None, after._replace(flags=after.flags & ~MOVED_IN), steps[left_at].path)
         kept[max(at, left_at) if after.is_opaque else at] = move
-        for later in range(at + 1, len(steps)):
-            step = kept.get(later)
-            if step and step.after and step.after.flags & MOVED_IN and is_within(step.path, path):
-                del kept[later]
+        moved.add(path)
     return [kept[at] for at in sorted(kept)]

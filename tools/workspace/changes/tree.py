@@ -1,19 +1,22 @@
 """Reaches the real paths that the history names. No sandbox confines it, so it never follows a link."""
 
-import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Self
 
 from tools.base.wording import is_within, readable
 from tools.workspace.paths.folder import Folder
 from tools.workspace.paths.resolution import Location
 
+_ROOT_SEPARATORS = 3 if os.name == "nt" else 0
 _NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 # Reading such a file, or listing such a folder, would download it: Windows' three attributes, and macOS's flag.
 _RECALLED, _DATALESS = 0x400000 | 0x40000 | 0x1000, 0x40000000
+
+# What each root was when it was first reached step by step. While it is still that, one call opens it.
+_known_roots: dict[str, os.stat_result] = {}
 
 
 class Tree:
@@ -43,11 +46,13 @@ class Tree:
             opened.pop()[1].close()
         if not opened:
             root = self.root_of(path)
-            opened.append((root, Folder.open_root(root, None)))
+            opened.append((root, Folder.open_root(root, known := _known_roots.get(root))))
+            if known is None and (info := opened[0][1].lstat(".")):
+                _known_roots[root] = info
         at = opened[-1][0]
         for step in path[len(at) :].split(os.sep) if path != at else ():
             if step:
-                at = os.path.join(at, step)
+                at = f"{at.rstrip(os.sep)}{os.sep}{step}"
                 opened.append((at, opened[-1][1].child(step)))
         return opened[-1][1]
 
@@ -79,27 +84,38 @@ class Tree:
         parent, name = split(path)
         return os.fsencode(self.folder(parent).link_target(name))
 
-    @contextlib.contextmanager
-    def open(self, path: str) -> Iterator[tuple[int, os.stat_result]]:
-        """A regular file, to read."""
+    def open(self, path: str) -> "_OpenFile":
+        """A regular file, to read: `with tree.open(path) as (descriptor, info)`."""
         parent, name = split(path)
-        descriptor = self.folder(parent).open(name)
-        try:
-            info = os.fstat(descriptor)
-            if not stat.S_ISREG(info.st_mode):
-                raise OSError(errno.EINVAL, "it is no longer a regular file")
-            yield descriptor, info
-        finally:
-            os.close(descriptor)
+        return _OpenFile(self.folder(parent), name)
 
     def shown(self, path: str) -> str:
         return shown_from(self.roots[0], path)
 
 
+class _OpenFile:
+    def __init__(self, folder: Folder, name: str) -> None:
+        self._folder, self._name = folder, name
+
+    def __enter__(self) -> tuple[int, os.stat_result]:
+        self._descriptor = self._folder.open(self._name)
+        try:
+            if not stat.S_ISREG((info := os.fstat(self._descriptor)).st_mode):
+                raise OSError(errno.EINVAL, "it is no longer a regular file")
+        except OSError:
+            os.close(self._descriptor)
+            raise
+        return self._descriptor, info
+
+    def __exit__(self, *failure: object) -> None:
+        os.close(self._descriptor)
+
+
 def split(path: str) -> tuple[str, str]:
     """`os.path.split` for a real path, at a fifth of its cost, which tells in a walk."""
     folder, _, name = path.rpartition(os.sep)
-    return (folder, name) if name and folder.count(os.sep) > 3 else os.path.split(path)
+    # Next to a root the separator belongs to the folder, and on Windows a root may be `\\\\host\\share\\`.
+    return (folder, name) if name and folder.count(os.sep) > _ROOT_SEPARATORS else os.path.split(path)
 
 
 def shown_from(root: str, path: str) -> str:

@@ -10,7 +10,7 @@ from tools.base.durability import flush_to_disk
 from tools.base.errors import ToolError
 from tools.base.limits import KIB
 from tools.base.wording import temporary_name
-from tools.workspace.changes.history.versions import Version, version_of
+from tools.workspace.changes.history.versions import Version, identity_of, version_of
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.paths.resolution import Location
 
@@ -102,7 +102,7 @@ def _append(descriptor: int, data: memoryview) -> None:
 
 
 def require_unchanged(location: Location, old: Version, now: os.stat_result | None) -> os.stat_result:
-    if not now or version_of(now).identity != old.identity:
+    if not now or identity_of(now) != old.identity:
         raise _changed_meanwhile(location)
     return now
 

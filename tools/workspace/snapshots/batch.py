@@ -8,6 +8,7 @@ from typing import NamedTuple
 from tools.base.limits import KIB
 from tools.workspace.changes.history.attribution import Attribution
 from tools.workspace.changes.history.baseline import Baseline, UnsavedFile
+from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, same
 from tools.workspace.changes.tree import split
@@ -40,6 +41,7 @@ class Batch:
         self._differences: list[Difference] = []
         # The folders that are seen for the first time, with their plain files. Nothing in them counts as new.
         self.first_seen: dict[str, list[UnsavedFile]] = {}
+        self._staged: list[Staged] = []
         self._size = 0
         # Whether files were left for the copier, and whether any were put off because a file tool was changing them.
         self.has_unsaved = self.met_file_tool = False
@@ -79,6 +81,7 @@ class Batch:
                     self.met_file_tool = True
                 elif baseline.folder_id(folder) is not None:
                     self._store(baseline, None if folder in self.first_seen else attribution, difference)
+            self._history.contents.add(*self._staged)
             self._tool_steps = _ToolSteps(sql)
         self.discard()
 
@@ -86,7 +89,7 @@ class Batch:
         for difference in self._differences:
             if difference.new and difference.new.staged:
                 difference.new.staged.discard()
-        self._differences, self.first_seen, self._size = [], {}, 0
+        self._differences, self.first_seen, self._staged, self._size = [], {}, [], 0
 
     def _store(self, baseline: Baseline, attribution: Attribution | None, difference: Difference) -> None:
         path, old, new, when, is_linked = difference
@@ -107,10 +110,11 @@ class Batch:
         if new is None or version is None:
             baseline.put(path, None)
             return
-        contents = self._history.contents
         if new.staged:
-            contents.add_in(baseline.sql, new.staged)
-        elif version.digest and not ((old and old.digest == version.digest) or contents.has(version.digest)):
+            self._staged.append(new.staged)
+        elif version.digest and not (
+            (old and old.digest == version.digest) or self._history.contents.has(version.digest)
+        ):
             version = version._replace(digest=None)
         baseline.put(path, version, new.fingerprint, new.wanted)
         self.has_unsaved |= not version.digest and version.is_file

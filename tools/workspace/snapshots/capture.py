@@ -66,7 +66,7 @@ class Capture:
         if info.st_size > SMALL_BYTES and not old and (digest := self._digest_by_identity(found.version)):
             return found._replace(version=found.version._replace(digest=digest))
         if time.monotonic() < self._deadline and info.st_size <= _LARGEST_BYTES and not is_placeholder(info):
-            with contextlib.suppress(OSError, HistoryError):
+            try:
                 if stat.S_ISLNK(info.st_mode):
                     return self._small(path, found, self._tree.link_target(path), old)
                 with self._tree.open(path) as (descriptor, opened):
@@ -74,6 +74,8 @@ class Capture:
                     if opened.st_size <= SMALL_BYTES or repositories.is_index(path):
                         return self._small(path, found, read_start(descriptor, opened.st_size), old)
                     return self._large(found, descriptor, old, has_grown)
+            except (OSError, HistoryError):
+                pass
         return self._unread(found, old, has_grown)
 
     def _is_busy_log(self, path: str, info: os.stat_result) -> bool:
@@ -97,8 +99,8 @@ class Capture:
         start, digest = digests_of(data, old.size if old else 0)
         if old and old.digest == digest:
             return _unchanged(found, old)
-        is_append = bool(old and old.inode == found.version.inode and old.digest == start)
-        version = found.version._replace(flags=GROWING if is_append else 0)
+        is_append = old and old.inode == found.version.inode and old.digest == start
+        version = found.version.flagged(GROWING) if is_append else found.version
         if not self._take_room(version, old):
             return found._replace(version=version, wanted=NOT_KEPT)
         is_refresh = False

@@ -72,7 +72,7 @@ class Comparison:
                 self._folders.watch_contents(folder)
                 present = set(self._tree.names(folder))
                 names = present | known.keys() | self._folders.subfolders(folder)
-            folder_time = changed_at(self._tree.folder(folder).lstat(".") or os.lstat(folder))
+            self._tree.folder(folder)
         except OSError as error:
             if error.errno in _OUT_OF_RESOURCES:
                 raise
@@ -80,7 +80,7 @@ class Comparison:
             return
         if not is_known:
             names = self._list_plain_files(folder, names)
-        prefix = os.path.join(folder, "")
+        prefix = folder.rstrip(os.sep) + os.sep
         for name in sorted(names):
             path = prefix + name
             # Where the disk ignores case, a renamed file still answers to its old name.
@@ -88,7 +88,7 @@ class Comparison:
                 (present is not None and name not in present) or is_temporary(name) or repositories.is_lock(path)
             )
             try:
-                self._compare(path, known.get(name), is_absent, bool(named and name in named), folder_time)
+                self._compare(path, known.get(name), is_absent, bool(named and name in named))
             except OSError as error:
                 if error.errno in _OUT_OF_RESOURCES:
                     raise
@@ -98,7 +98,7 @@ class Comparison:
     def _list_plain_files(self, folder: str, names: set[str]) -> set[str]:
         """A short cut for the first walk, to which most files need only their times noted. Returns the other names."""
         files, others = list[UnsavedFile](), set[str]()
-        prefix, lstat, mounts = os.path.join(folder, ""), self._tree.folder(folder).lstat, self._folders.mounts
+        prefix, lstat, mounts = folder.rstrip(os.sep) + os.sep, self._tree.folder(folder).lstat, self._folders.mounts
         may_be_secret = self._coverage.may_be_secret
         for name in names:
             path = prefix + name
@@ -113,20 +113,20 @@ class Comparison:
         self._batch.add_folder(folder, files)
         return others
 
-    def _compare(self, path: str, entry: Entry | None, is_absent: bool, is_named: bool, folder_time: int) -> None:
+    def _compare(self, path: str, entry: Entry | None, is_absent: bool, is_named: bool) -> None:
         old, folders = entry.version if entry else None, self._folders
         if not is_absent and folders.mounts.get(path) is False and path not in folders.roots:
             # Even a stat of a network or FUSE mount can hang, and every command would wait for it.
             folders.forget(path)
             if not (old and old.flags & CACHE):
                 mount = Version(old.mode if old else stat.S_IFDIR, inode=old.inode if old else 0, flags=CACHE)
-                self._batch.add(Difference(path, old, Captured(mount, 0), folder_time))
+                self._batch.add(Difference(path, old, Captured(mount, 0), self._folder_time(path)))
             return
         info = None if is_absent else self._tree.lstat(path)
         if info is None or stat.S_IFMT(info.st_mode) not in _RECORDED_KINDS:
             folders.forget(path)
             if old:
-                self._batch.add(Difference(path, old, None, folder_time))
+                self._batch.add(Difference(path, old, None, self._folder_time(path)))
                 self._capture.note_departure(old)
             return
         fingerprint = fingerprint_of(info)
@@ -140,6 +140,10 @@ class Comparison:
             self._batch.add(Difference(path, old, new, changed_at(info), is_linked))
             if old and is_linked and not same(old, new.version):
                 self._mark_other_links(path, new.version)
+
+    def _folder_time(self, path: str) -> int:
+        folder = split(path)[0]
+        return changed_at(self._tree.folder(folder).lstat(".") or os.lstat(folder))
 
     def _look_at(self, path: str, info: os.stat_result, old: Version | None, fingerprint: int) -> Captured:
         version = self._coverage.version(self._tree, path, info, old, is_settled=self._has_runs)

@@ -1,6 +1,5 @@
 """Copies the files that the baseline lists but does not hold yet: small before large, and the newest first."""
 
-import contextlib
 import os
 import sqlite3
 import sys
@@ -12,7 +11,7 @@ from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
-from tools.workspace.changes.history.versions import GROWING, HOLDS_SECRET, Version, pack, unpack, version_of
+from tools.workspace.changes.history.versions import GROWING, HOLDS_SECRET, Version, identity_of, pack, unpack
 from tools.workspace.changes.tree import Tree, is_placeholder
 from tools.workspace.snapshots.secrets import Secrets
 
@@ -23,13 +22,16 @@ _BATCH_SECONDS = 0.1
 
 _NEXT = f"""
 SELECT path, name, folder, mode, size, mtime, inode FROM entries INDEXED BY entries_wanted JOIN folders ON id = folder
-WHERE wanted > 0 AND wanted = {WANTED} ORDER BY size > {SMALL_BYTES}, mtime DESC LIMIT {_BATCH_FILES}
+WHERE wanted > 0 AND wanted = {WANTED} ORDER BY size > {SMALL_BYTES}, mtime DESC LIMIT ?
 """
 _WANT_AGAIN = f"""
 UPDATE entries INDEXED BY entries_wanted SET wanted = {WANTED}
-WHERE wanted > 0 AND size <= ? AND NOT (flags & {GROWING} AND EXISTS (SELECT 1 FROM runs WHERE kind = 'job'))
+WHERE wanted > 0 AND wanted = {NOT_KEPT} AND size <= ?
+AND NOT (flags & {GROWING} AND EXISTS (SELECT 1 FROM runs WHERE kind = 'job'))
 """
 _THIS_VERSION = "folder = ? AND name = ? AND inode = ? AND size = ? AND mtime = ? AND wanted > 0"
+_SAVE = f"UPDATE entries SET digest = ?, wanted = ? WHERE {_THIS_VERSION}"
+_HIDE = f"UPDATE entries SET flags = flags | {HOLDS_SECRET}, wanted = 0 WHERE {_THIS_VERSION}"
 
 # The row's key, its path, its version, and the content if it could be read.
 _Copy = tuple[tuple[int, bytes], str, Version, Staged | None]
@@ -38,7 +40,7 @@ _Copy = tuple[tuple[int, bytes], str, Version, Staged | None]
 def copy_wanted(history: History, roots: Sequence[str], secrets: Secrets, check: Callable[[], None]) -> None:
     """`check` may raise, to stop it."""
     with Tree(roots) as tree:
-        while rows := history.database.rows(_NEXT):
+        while rows := history.database.rows(_NEXT, _BATCH_FILES):
             room, copies, due = history.quota.room(), list[_Copy](), time.monotonic() + _BATCH_SECONDS
             try:
                 for folder, name, number, *fields in sorted(rows, key=lambda row: (row[4] > SMALL_BYTES, row[0])):
@@ -59,9 +61,10 @@ def copy_wanted(history: History, roots: Sequence[str], secrets: Secrets, check:
 
 
 def try_again(history: History) -> bool:
-    """Want the files again that were too large, unreadable or changing. True if there are any."""
+    """Want the files again that were too large, unreadable or changing. True if any file is wanted."""
     with history.database.writing() as sql:
-        return sql.execute(_WANT_AGAIN, (history.quota.room().largest,)).rowcount > 0
+        sql.execute(_WANT_AGAIN, (history.quota.room().largest,))
+        return sql.execute(_NEXT, (1,)).fetchone() is not None
 
 
 def _stage(
@@ -69,36 +72,38 @@ def _stage(
 ) -> Staged | None:
     if not room.take(version.size):
         return None
-    with contextlib.suppress(OSError, HistoryError):
+    try:
         # Merely opening a cloud placeholder can download it. Linux has none.
         if sys.platform != "linux" and (info := tree.lstat(path)) and is_placeholder(info):
             return None
         with tree.open(path) as (descriptor, opened):
-            if version_of(opened).identity == version.identity:
+            if identity_of(opened) == version.identity:
                 staged = history.contents.stage_file(descriptor, version.size, check)
                 if os.fstat(descriptor).st_mtime_ns == opened.st_mtime_ns:
                     return staged
                 staged.discard()
+    except (OSError, HistoryError):
+        pass
     return None
 
 
 def _save(history: History, secrets: Secrets, copies: list[_Copy]) -> None:
     with history.database.writing() as sql:
         has_steps, used = sql.execute("SELECT 1 FROM steps").fetchone(), history.quota.used()
+        kept = []
         for key, path, version, staged in copies:
             if staged and secrets.are_in(staged):
                 staged.discard()
-                hide = f"UPDATE entries SET flags = flags | {HOLDS_SECRET}, wanted = 0 WHERE {_THIS_VERSION}"
-                sql.execute(hide, (*key, *version.identity))
+                sql.execute(_HIDE, (*key, *version.identity))
                 continue
             outcome = (staged.digest, 0) if staged else (None, NOT_KEPT)
-            update = f"UPDATE entries SET digest = ?, wanted = ? WHERE {_THIS_VERSION}"
-            if sql.execute(update, (*outcome, *key, *version.identity)).rowcount and staged:
-                history.contents.add_in(sql, staged)
+            if sql.execute(_SAVE, (*outcome, *key, *version.identity)).rowcount and staged:
+                kept.append(staged)
                 if has_steps:
                     _complete_step(sql, path, version, staged.digest)
             elif staged:
                 staged.discard()
+        history.contents.add(*kept)
         history.quota.note_live(history.quota.used() - used)
     copies.clear()
 

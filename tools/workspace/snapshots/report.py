@@ -4,10 +4,10 @@ import functools
 import os
 from typing import NamedTuple
 
-from tools.base.wording import readable
+from tools.base.wording import USER, readable
 from tools.workspace.changes import repositories
 from tools.workspace.changes.history import journal
-from tools.workspace.changes.history.history import USER, Change, History
+from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import GROWING, Step, same_content, unpack
 from tools.workspace.changes.moves import with_folder_moves
 from tools.workspace.snapshots.summary import beyond_undo, listed, summarise

@@ -11,7 +11,7 @@ from tools.base.limits import KIB, WHOLE_FILE_BYTES
 from tools.base.wording import readable_size
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
-from tools.workspace.changes.history.contents import DamagedError
+from tools.workspace.changes.history.contents import DamagedError, shared_ends
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import (
     DENIED,
@@ -171,13 +171,7 @@ def _content(history: History, file: FileChange, version: Version | None) -> byt
 
 def _without_shared_ends(old: bytes, new: bytes) -> tuple[int, bytes, bytes]:
     """Cuts most of what a large file's versions share, but leaves context. Also gives the lines cut from the start."""
-    room, head, tail = min(len(old), len(new)), 0, 0
-    while head + _STRIDE <= room and old[head : head + _STRIDE] == new[head : head + _STRIDE]:
-        head += _STRIDE
-    while head + tail + _STRIDE <= room and (
-        old[-tail - _STRIDE : len(old) - tail] == new[-tail - _STRIDE : len(new) - tail]
-    ):
-        tail += _STRIDE
+    head, tail = shared_ends(old, new)
     end = len(old) - tail
     for _ in range(hunks.CONTEXT + 1):
         head = old.rfind(b"\n", 0, max(head - 1, 0)) + 1

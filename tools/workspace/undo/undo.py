@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from tools.base.errors import ToolError
 from tools.base.state import state_home
-from tools.base.wording import counted, readable
+from tools.base.wording import USER, counted, readable
 from tools.workspace.changes import repositories
 from tools.workspace.changes.applying import Applier, carry_out, paths_of
 from tools.workspace.changes.disk import Disk
-from tools.workspace.changes.history.history import USER, Change, History
+from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import DOUBTS, Step, Version
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.moves import with_folder_moves

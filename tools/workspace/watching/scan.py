@@ -1,6 +1,5 @@
 """Finds what changed in one folder by comparing file times, where no watch can be had."""
 
-import functools
 import operator
 import os
 import stat
@@ -43,14 +42,15 @@ def _stamp(info: os.stat_result) -> Stamp:
 class Scan:
     """What one path looked like when it was last scanned. It costs 8 bytes and the name for each file."""
 
-    __slots__ = ("_names", "_path", "_stamp", "_versions", "contents")
+    __slots__ = ("_all_versions", "_names", "_path", "_stamp", "_versions", "contents")
 
     def __init__(self, path: str, contents: bool) -> None:
         self._path = path
         self.contents = contents
         self._stamp: Stamp | None = None
         # The files' names, joined with "/", and a hash of each one's times and size.
-        self._names = ""
+        self._names = b""
+        self._all_versions = _UNSURE
         self._versions = array("q")
         self.changes()
 
@@ -72,33 +72,37 @@ class Scan:
         except OSError:
             self._stamp = None
             return None
-        versions, before = array("q", map(hash, map(_version, found))), self._versions
+        versions = tuple(map(_version, found))
         is_same = is_same and names == self._names
-        if is_same and versions == before:
+        # One hash for the whole folder answers most scans.
+        if is_same and hash(versions) == self._all_versions:
             return []
-        changed = [name for name, old, new in zip(names.split("/"), before, versions, strict=False) if old != new]
+        hashes = array("q", map(hash, versions))
+        pairs = zip(names.split(b"/"), self._versions, hashes, strict=False)
+        changed = [os.fsdecode(name) for name, old, new in pairs if old != new]
+        self._all_versions = hash(versions)
         for at, file in enumerate(found):
             if is_recent(changed_at(file)):
-                versions[at] = _UNSURE
-        self._names, self._versions = names, versions
+                self._all_versions = hashes[at] = _UNSURE
+        self._names, self._versions = names, hashes
         return changed if is_same else None
 
-    def _stat_files(self, has_same_names: bool) -> tuple[str, list[os.stat_result]]:
+    def _stat_files(self, has_same_names: bool) -> tuple[bytes, list[os.stat_result]]:
         if sys.platform == "win32":
             # Listing a folder gives the times of its files for free, and FAT does not date a folder's changes.
             with os.scandir(self._path) as listing:
                 entries = list(listing)
             found = [entry.stat(follow_symlinks=False) for entry in entries]
-            return "/".join(entry.name for entry in entries), found
+            return os.fsencode("/".join(entry.name for entry in entries)), found
         if has_same_names and not self._names:
-            return "", []
+            return b"", []
         descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC)
         try:
             names = self._names
             if not has_same_names:
                 with os.scandir(descriptor) as listing:
-                    names = "/".join(entry.name for entry in listing if not entry.is_dir(follow_symlinks=False))
-            lstat = functools.partial(os.lstat, dir_fd=descriptor)
-            return names, list(map(lstat, os.fsencode(names).split(b"/"))) if names else []
+                    files = [entry.name for entry in listing if not entry.is_dir(follow_symlinks=False)]
+                names = os.fsencode("/".join(files))
+            return names, [os.lstat(name, dir_fd=descriptor) for name in names.split(b"/")] if names else []
         finally:
             os.close(descriptor)

@@ -9,10 +9,10 @@ import functools
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
-from tools.base.wording import is_within
+from tools.base.wording import USER
 from tools.workspace.changes import holders
 from tools.workspace.changes.history import journal
 from tools.workspace.changes.history.database import Database
@@ -44,7 +44,7 @@ class Run(NamedTuple):
 
     key: str
     agent: str
-    roots: Sequence[str]
+    roots: tuple[str, ...]
     command: str
     kind: journal.Kind
     owner: str = ""
@@ -53,7 +53,7 @@ class Run(NamedTuple):
 
 
 def add_run(sql: sqlite3.Connection, run: Run) -> None:
-    sql.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", run._replace(roots=json.dumps(run.roots)))
+    sql.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", (*run[:2], json.dumps(run.roots), *run[3:]))
 
 
 def read_runs(sql: sqlite3.Connection) -> list[Run]:
@@ -62,7 +62,14 @@ def read_runs(sql: sqlite3.Connection) -> list[Run]:
     return [Run(key, agent, _parse_roots(roots), *rest) for key, agent, roots, *rest in rows]
 
 
-_parse_roots = functools.lru_cache(maxsize=16)(json.loads)
+@functools.lru_cache(maxsize=16)
+def _parse_roots(stored: str) -> tuple[str, ...]:
+    return tuple(json.loads(stored))
+
+
+@functools.lru_cache(maxsize=16)
+def _prefixes(roots: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(os.path.join(root, "") for root in roots)
 
 
 class Attribution:
@@ -125,7 +132,7 @@ class Attribution:
         """The runs that could have reached this path at that time."""
         found = []
         for run in self.runs:
-            if not any(is_within(step.path, root) for root in run.roots):
+            if not step.path.startswith(_prefixes(run.roots)):
                 continue
             # A killed server's command died with it, so what changed later is the user's.
             late = changed_at - self._died_at[run.owner] if run.owner in self._died_at else 0
@@ -159,7 +166,7 @@ class Attribution:
             if not commands or (is_append and (earlier or holders.is_open_for_writing(step.path))):
                 return earlier or jobs[-1], 0, []
         if not commands:
-            return runs[-1]._replace(agent=journal.USER, command="", kind="outside"), 0, []
+            return runs[-1]._replace(agent=USER, command="", kind="outside"), 0, []
         return *commands[-1], [run for run, _ in commands[:-1]]
 
     def _change_of(self, run: Run) -> int:

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
-from tools.workspace.changes.history.versions import Step, Version, version_of
+from tools.workspace.changes.history.versions import Step, Version, identity_of
 from tools.workspace.changes.tree import split
 
 # The `wanted` column of a file whose content is not saved: it is to be copied, or that was tried and failed.
@@ -72,15 +72,15 @@ class Baseline:
             self.sql.execute("DELETE FROM entries WHERE folder = ? AND name = ?", key)
         else:
             is_unsaved = version.is_file and not version.digest and not version.is_opaque
-            self.sql.execute(_PUT, (*key, *version, fingerprint, wanted if is_unsaved else 0))
+            row = (*key, *version, fingerprint, wanted if is_unsaved else 0)
+            if not self.sql.execute(_UPDATE, row).rowcount:
+                self.sql.execute(_PUT, row)
 
     def add_unsaved(self, folder: str, files: list[UnsavedFile]) -> None:
         """As `put`, for many regular files at once."""
         number = self.folder_id(folder)
-        rows = [
-            (number, os.fsencode(name), *version_of(info), fingerprint, WANTED) for name, info, fingerprint in files
-        ]
-        self.sql.executemany("INSERT OR IGNORE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+        rows = [(number, os.fsencode(name), info.st_mode, *identity_of(info), mark) for name, info, mark in files]
+        self.sql.executemany(_ADD_UNSAVED, rows)
 
     def remove_below(self, folder: str) -> list[Step]:
         """Forget all that the folder holds. Returns the steps of deleting it, deepest first."""
@@ -113,6 +113,15 @@ def _span(folder: str) -> tuple[Any, ...]:
 
 
 _WITHIN = "(path = ? OR (path >= ? AND path < ?))"
+_ADD_UNSAVED = f"""
+INSERT OR IGNORE INTO entries (folder, name, mode, inode, size, mtime, fingerprint, flags, wanted)
+VALUES (?, ?, ?, ?, ?, ?, ?, 0, {WANTED})
+"""
+# Leaving the inode alone spares a page of its index for each file.
+_UPDATE = """
+UPDATE entries SET mode = ?3, size = ?4, mtime = ?5, flags = ?7, digest = ?8, fingerprint = ?9, wanted = ?10
+WHERE folder = ?1 AND name = ?2 AND inode = ?6
+"""
 _PUT = """
 INSERT INTO entries VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10) ON CONFLICT (folder, name) DO UPDATE
 SET mode = ?3, size = ?4, mtime = ?5, inode = ?6, flags = ?7, digest = ?8, fingerprint = ?9, wanted = ?10

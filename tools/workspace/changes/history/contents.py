@@ -1,7 +1,10 @@
-"""File contents by digest: small ones compressed in the database, and large ones as files beside it."""
+"""File contents by digest. Small ones are compressed, and kept in the database or, if many come at once, in a pack
+beside it. Each large one is a file of its own."""
 
 import contextlib
+import functools
 import hashlib
+import itertools
 import os
 import sqlite3
 import sys
@@ -9,22 +12,33 @@ from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from tools.base.durability import flush_to_disk
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
 from tools.base.state import make_private
 from tools.workspace.changes.history.database import SMALL_BYTES, Database, HistoryError
-from tools.workspace.changes.history.versions import DIGEST_BYTES, digest_of
+from tools.workspace.changes.history.versions import digest_of, finish
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
 
-_LEVEL = -1
+_LEVEL = -3
 _COMPARE_BYTES = 16 * KIB
 # The most deltas in a row, each of which costs a copy of the file when it is read.
 _MAX_DEPTH = 16
 _FICLONE = 0x40049409
+_PACK_BYTES = 512 * KIB
+_LEAST_LIVE_SHARE = 0.75
+
+_HAS = "SELECT 1 FROM contents WHERE digest = ?"
+_GROW = "UPDATE settings SET value = value + ? WHERE name = 'large'"
+_ADD_SMALL = """
+INSERT INTO contents VALUES (?1, ?2, ?3, ?4, ?5,
+    CASE WHEN ?3 IS NULL THEN 0 ELSE (SELECT depth + 1 FROM contents WHERE digest = ?3) END, ?6, ?7, ?8)
+"""
+_FILE_NAMES = "SELECT DISTINCT coalesce(pack || '.pack', lower(hex(digest))) FROM contents WHERE data IS NULL"
 
 
 class DamagedError(ToolError):
@@ -61,14 +75,17 @@ class Contents:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.folder = database.folder / "large"
-        # Setting one up costs more than compressing a small file. It has a lock of its own.
-        self._compressor = zstd.ZstdCompressor(_LEVEL)
+
+    @functools.cached_property
+    def _compressor(self) -> zstd.ZstdCompressor:
+        """Setting one up costs more than compressing a small file. It has a lock of its own."""
+        return zstd.ZstdCompressor(_LEVEL)
 
     def _compress(self, data: bytes) -> bytes:
         return self._compressor.compress(data, zstd.ZstdCompressor.FLUSH_FRAME)
 
     def has(self, digest: bytes | None) -> bool:
-        return bool(self._database.value("SELECT 1 FROM contents WHERE digest = ?", digest))
+        return bool(self._database.value(_HAS, digest))
 
     def stage(self, data: bytes, digest: bytes | None = None) -> Staged:
         digest = digest or digest_of(data)
@@ -83,7 +100,7 @@ class Contents:
 
     def stage_edit(self, data: bytes, digest: bytes, old: bytes, old_digest: bytes) -> Staged:
         """As `stage`, but a small edit of a large file takes little room. Add the old content first."""
-        head, tail = _shared_ends(old, data)
+        head, tail = shared_ends(old, data)
         middle = data[head : len(data) - tail]
         depth = self._database.value("SELECT depth FROM contents WHERE digest = ?", old_digest) if head or tail else 0
         if len(middle) >= min(len(data) // 2, SMALL_BYTES) or (depth or 0) >= _MAX_DEPTH:
@@ -104,28 +121,79 @@ class Contents:
                 for chunk in _chunks(descriptor, size, check):
                     hasher.update(chunk)
                     copy.write(chunk)
-        return Staged(hasher.digest()[:DIGEST_BYTES], file=file)
+        return Staged(finish(hasher), file=file)
 
-    def add(self, staged: Staged) -> None:
-        """Until something refers to the content, a sweep takes it for garbage."""
+    def add(self, *contents: Staged) -> None:
+        """Until something refers to a content, a sweep takes it for garbage. A base comes before its edits."""
         with self._database.writing() as sql:
-            self.add_in(sql, staged)
+            small: dict[bytes, Staged] = {}
+            for staged in contents:
+                if staged.digest in small or sql.execute(_HAS, (staged.digest,)).fetchone():
+                    staged.discard()
+                    continue
+                if staged.spare is not None:
+                    staged = self.stage(staged.spare, staged.digest)
+                if staged.file:
+                    self._add_large(sql, staged.digest, staged.file)
+                else:
+                    small[staged.digest] = staged
+            places = self._pack(sql, [staged.data or b"" for staged in small.values()])
+            rows = (
+                (one.digest, len(one.data or b""), one.base, one.head, one.tail, *place)
+                for one, place in zip(small.values(), places, strict=True)
+            )
+            sql.executemany(_ADD_SMALL, rows)
 
-    def add_in(self, sql: sqlite3.Connection, staged: Staged) -> None:
-        if staged.spare is not None:
-            if self.has(staged.digest):
-                return
-            staged = self.stage(staged.spare, staged.digest)
-        depth = 0
-        if staged.base:
-            (depth,) = sql.execute("SELECT depth + 1 FROM contents WHERE digest = ?", (staged.base,)).fetchone()
-        stored = staged.file.stat().st_size if staged.file else len(staged.data or b"")
-        row = (staged.digest, stored, staged.base, staged.head, staged.tail, depth, staged.data)
-        is_new = sql.execute("INSERT OR IGNORE INTO contents VALUES (?, ?, ?, ?, ?, ?, ?)", row).rowcount
-        if staged.file and is_new:
-            os.replace(staged.file, self.folder / staged.digest.hex())
-            sql.execute("UPDATE settings SET value = value + ? WHERE name = 'large'", (stored,))
-        staged.discard()
+    def _add_large(self, sql: sqlite3.Connection, digest: bytes, file: Path) -> None:
+        size = file.stat().st_size
+        sql.execute("INSERT INTO contents (digest, stored, depth) VALUES (?, ?, 0)", (digest, size))
+        os.replace(file, self.folder / digest.hex())
+        sql.execute(_GROW, (size,))
+
+    def _pack(self, sql: sqlite3.Connection, pieces: list[bytes]) -> list[tuple[int | None, int, bytes | None]]:
+        """The `pack`, `start` and `data` columns of each. In bulk, SQLite's own storage takes four times as long."""
+        *starts, size = itertools.accumulate(map(len, pieces), initial=0)
+        if size < _PACK_BYTES:
+            return [(None, 0, piece) for piece in pieces]
+        number = int.from_bytes(os.urandom(7))
+        with self._new_file() as file:
+            with open(file, "xb", buffering=MIB, opener=_private) as pack:
+                pack.writelines(pieces)
+                pack.flush()
+                flush_to_disk(pack.fileno())
+            os.replace(file, self._pack_file(number))
+        sql.execute(_GROW, (size,))
+        return [(number, start, None) for start in starts]
+
+    def _pack_file(self, number: int) -> Path:
+        return self.folder / f"{number}.pack"
+
+    def tidy(self, *, is_thorough: bool) -> None:
+        """Free the room of contents that have lost their rows. Unless `is_thorough`, a little may stay in packs."""
+        database = self._database
+        for number, live in database.rows("SELECT pack, sum(stored) FROM contents WHERE pack NOT NULL GROUP BY pack"):
+            with contextlib.suppress(OSError, HistoryError):
+                if live < self._pack_file(number).stat().st_size * (1 if is_thorough else _LEAST_LIVE_SHARE):
+                    self._repack(number)
+        # Nobody may add a file meanwhile.
+        with database.writing() as sql:
+            needed, size = {name for (name,) in sql.execute(_FILE_NAMES)}, 0
+            for file in self.folder.glob("*"):
+                owner, is_staged, _ = file.name.partition("-")
+                with contextlib.suppress(OSError):
+                    if file.name in needed:
+                        size += file.stat().st_size
+                    elif not (is_staged and database.is_alive(owner)):
+                        file.unlink()
+            database.set("large", size)
+
+    def _repack(self, number: int) -> None:
+        whole = self._pack_file(number).read_bytes()
+        with self._database.writing() as sql:
+            rows = sql.execute("SELECT rowid, start, stored FROM contents WHERE pack = ?", (number,)).fetchall()
+            places = self._pack(sql, [whole[start : start + size] for _, start, size in rows])
+            moves = ((*place, row[0]) for place, row in zip(places, rows, strict=True))
+            sql.executemany("UPDATE contents SET pack = ?, start = ?, data = ? WHERE rowid = ?", moves)
 
     def read(self, digest: bytes) -> bytes:
         return b"".join(self.chunks(digest))
@@ -136,15 +204,12 @@ class Contents:
         for chunk in self.unchecked_chunks(digest):
             hasher.update(chunk)
             yield chunk
-        if hasher.digest()[:DIGEST_BYTES] != digest:
+        if finish(hasher) != digest:
             raise DamagedError("its saved copy is damaged")
 
     def unchecked_chunks(self, digest: bytes) -> Generator[bytes, None, None]:
-        found = self._database.rows("SELECT base, head, tail, data FROM contents WHERE digest = ?", digest)
-        if not found:
-            raise DamagedError("its content was not kept")
-        base, head, tail, data = found[0]
         try:
+            base, head, tail, data = self._fetch(digest)
             if data is None:
                 with open(self.folder / digest.hex(), "rb") as file:
                     yield from iter(lambda: file.read(MIB), b"")
@@ -154,6 +219,23 @@ class Contents:
                 yield zstd.decompress(data)
         except (FileNotFoundError, zstd.ZstdError):
             raise DamagedError("its saved copy is damaged") from None
+
+    def _fetch(self, digest: bytes) -> tuple[bytes | None, int, int, bytes | None]:
+        query = "SELECT base, head, tail, data, pack, start, stored FROM contents WHERE digest = ?"
+        if not (found := self._database.rows(query, digest)):
+            raise DamagedError("its content was not kept")
+        base, head, tail, data, pack, start, size = found[0]
+        if pack is None:
+            return base, head, tail, data
+        try:
+            with open(self._pack_file(pack), "rb") as file:
+                file.seek(start)
+                return base, head, tail, file.read(size)
+        except FileNotFoundError:
+            if self._database.rows(query, digest) == found:
+                raise
+            # A sweep has just moved it to another pack.
+            return self._fetch(digest)
 
     @contextlib.contextmanager
     def _new_file(self) -> Iterator[Path]:
@@ -185,7 +267,7 @@ def digest_of_file(descriptor: int, size: int, check: Callable[[], None] = lambd
     hasher = hashlib.sha256()
     for chunk in _chunks(descriptor, size, check):
         hasher.update(chunk)
-    return hasher.digest()[:DIGEST_BYTES]
+    return finish(hasher)
 
 
 def _chunks(descriptor: int, size: int, check: Callable[[], None]) -> Iterator[bytes]:
@@ -220,7 +302,7 @@ def _clone(descriptor: int, file: Path) -> bool:
     return False
 
 
-def _shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
+def shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
     """Roughly how much the two share at each end."""
     step, room = _COMPARE_BYTES, min(len(old), len(new))
     head = tail = 0

@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
@@ -29,7 +29,7 @@ _FORGOTTEN_OWNER_SECONDS = 3600
 # Paths are real ones, as bytes. A packed version is explained in versions.py.
 _SCHEMA = f"""
 CREATE TABLE settings (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
-INSERT INTO settings VALUES ('covered', 0), ('large', 0);
+INSERT INTO settings VALUES ('covered', 0), ('large', 0), ('swept', 0), ('swept at', 0 + strftime('%s'));
 
 -- `owner` is set until a change that we make ourselves has landed. `run` is the command that made it, if one did.
 CREATE TABLE changes (
@@ -46,10 +46,11 @@ CREATE INDEX steps_by_path ON steps (path);
 CREATE TABLE undoes (undo INTEGER, change INTEGER, PRIMARY KEY (undo, change)) WITHOUT ROWID;
 CREATE INDEX undoes_by_change ON undoes (change);
 
--- With a `base`, the content is that one's first `head` and last `tail` bytes around `data`. No `data`: a large file.
+-- With a `base`, the content is that one's first `head` and last `tail` bytes around what is stored. That is
+-- in `data`, or at `start` in a `pack`, or else in a large file.
 CREATE TABLE contents (
     digest BLOB NOT NULL UNIQUE, stored INTEGER NOT NULL, base BLOB, head INTEGER, tail INTEGER, depth INTEGER NOT NULL,
-    data BLOB);
+    pack INTEGER, start INTEGER, data BLOB);
 
 -- The baseline: the workspace as it was last seen. A folder has a row once all of its entries are known.
 CREATE TABLE folders (id INTEGER PRIMARY KEY, path BLOB NOT NULL UNIQUE);
@@ -128,18 +129,26 @@ class Database:
             self._close()
 
     def exists(self) -> bool:
-        return os.path.exists(self._file)
+        return os.access(self._file, os.F_OK)
 
-    @contextlib.contextmanager
-    def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._turn:
-            self._depth += 1
-            try:
-                yield self._connect()
-            except sqlite3.Error as error:
-                raise HistoryError(self.folder, self._cause(error)) from error
-            finally:
-                self._depth -= 1
+    def reading(self) -> Self:
+        """`with database.reading() as sql`. It is entered so often that a generator's cost would tell."""
+        return self
+
+    def __enter__(self) -> sqlite3.Connection:
+        self._turn.acquire()
+        self._depth += 1
+        try:
+            return self._connect()
+        except BaseException as error:
+            self.__exit__(None, error, None)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._depth -= 1
+        self._turn.release()
+        if isinstance(error, sqlite3.Error):
+            raise HistoryError(self.folder, self._cause(error)) from error
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -166,11 +175,13 @@ class Database:
         return found[0][0] if found else None
 
     def setting(self, name: str) -> Any:
-        if name in self._unsaved_settings:
-            with self._turn:
-                for unsaved in list(self._unsaved_settings):
-                    self.set(unsaved, self._unsaved_settings.pop(unsaved))
-        return self.value("SELECT value FROM settings WHERE name = ?", name)
+        return self.settings().get(name)
+
+    def settings(self) -> dict[str, Any]:
+        with self.reading() as sql:
+            for unsaved in list(self._unsaved_settings):
+                self.set(unsaved, self._unsaved_settings.pop(unsaved))
+            return dict(sql.execute("SELECT name, value FROM settings"))
 
     def set(self, name: str, value: object) -> None:
         with self.writing() as sql:
@@ -179,6 +190,9 @@ class Database:
     def set_later(self, name: str, value: object) -> None:
         """When it is first read, so that a server which changes nothing makes no database."""
         self._unsaved_settings[name] = value
+
+    def unsaved_setting(self, name: str) -> Any:
+        return self._unsaved_settings.get(name)
 
     def release_memory(self) -> None:
         """After work on the whole workspace, whose memory an idle server would otherwise keep."""
@@ -235,6 +249,8 @@ class Database:
             if found > FORMAT:
                 raise HistoryError(self.folder, "a newer release saved its history. Upgrade to use it")
             if not found:
+                # Each write of a file tool changes over a dozen pages, so small ones are cheaper.
+                sql.execute("PRAGMA page_size = 2048")
                 sql.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 # A write-ahead log needs shared memory, which replicas on two machines do not have.
                 sql.execute(f"PRAGMA journal_mode = {'WAL' if _is_local(self.folder) else 'TRUNCATE'}")
@@ -242,7 +258,7 @@ class Database:
             # With a write-ahead log, NORMAL flushes only at checkpoints, and a power cut cannot damage the file.
             sql.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON;"
-                "PRAGMA checkpoint_fullfsync = ON; PRAGMA cache_size = -8000;"
+                "PRAGMA wal_autocheckpoint = 2000; PRAGMA checkpoint_fullfsync = ON; PRAGMA cache_size = -4000;"
                 f"PRAGMA journal_size_limit = {8 * MIB};"
             )
         except BaseException:

@@ -26,8 +26,14 @@ UNKNOWN = Version(0)
 _FOLDER = Version(stat.S_IFDIR | 0o755)
 
 
+def exists(database: Database) -> bool:
+    return os.access(f"{database.state}{os.sep}history", os.F_OK)
+
+
 def take_in(database: Database, contents: Contents) -> None:
     """Cheap when there is nothing new."""
+    if not exists(database):
+        return
     try:
         with os.scandir(os.path.join(database.state, "history")) as found:
             indexes = {entry.name: entry.stat() for entry in found if entry.name.endswith(".index")}

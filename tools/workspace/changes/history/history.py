@@ -21,8 +21,6 @@ from tools.workspace.changes.history.quota import Quota, drop_changes
 from tools.workspace.changes.history.versions import Step, pack, same, version_of
 from tools.workspace.changes.tree import shown_from
 
-USER = journal.USER
-
 _CHANGE = "SELECT number, id, time, agent, kind, command, roots, overlaps != '', undone FROM changes"
 
 
@@ -78,7 +76,7 @@ class History:
             self.database.release()
 
     def exists(self) -> bool:
-        return self.database.exists() or (self.database.state / "history").exists()
+        return self.database.exists() or format1.exists(self.database)
 
     def changes(
         self, *, agent: str | None = None, since: float = 0, below: int | None = None, limit: int = -1
@@ -132,11 +130,9 @@ class History:
         undoes: Sequence[Change] | None = None,
     ) -> Pending:
         """Save a change before it is made. `land` or `discard` must follow."""
-        format1.take_in(self.database, self.contents)
         change_id, owner = journal.new_id(), self.database.owner
         with self.database.writing() as sql:
-            for staged in contents:
-                self.contents.add(staged)
+            self.contents.add(*contents)
             self._account_for_commands(sql, steps)
             kind: journal.Kind = "tool" if undoes is None else "undo"
             number = journal.add_change(sql, agent, kind, roots, owner=owner, change_id=change_id)
@@ -155,7 +151,7 @@ class History:
                 sql.execute("UPDATE changes SET owner = NULL WHERE number = ?", (change.number,))
                 journal.mark_undone(sql, change.number)
                 _move_baseline(Baseline(sql), change.steps)
-            self.quota.enforce()
+            self.quota.enforce_after(sum(one.size for step in change.steps for one in (step.before, step.after) if one))
 
     def discard(self, change: Pending) -> None:
         with contextlib.suppress(HistoryError), self._settling(change) as sql:
@@ -166,8 +162,10 @@ class History:
 
     def abandoned(self) -> list[Pending]:
         """The changes that were begun by a process that is dead, or that this one could not settle."""
-        format1.take_in(self.database, self.contents)
         database, found = self.database, []
+        if not self.exists():
+            return []
+        format1.take_in(database, self.contents)
         with database.reading():
             unfinished = "SELECT number, id, roots, owner FROM changes INDEXED BY unfinished WHERE owner IS NOT NULL"
             for number, change_id, roots, owner in database.rows(unfinished):
@@ -184,11 +182,13 @@ class History:
 
     def _account_for_commands(self, sql: sqlite3.Connection, steps: list[Step]) -> None:
         """What a running command has done to these files so far is its own change, and comes before this one."""
+        if not sql.execute("SELECT 1 FROM runs").fetchone():
+            return
         attribution, baseline = Attribution(self.database, sql), Baseline(sql)
         seen: set[str] = set()
         for trail in set(self.database.trails.values()):
             trail.expect_saves(step.path for step in steps)
-        for step in steps if attribution.runs else ():
+        for step in steps:
             path, found = (step.source, step.after) if step.source else (step.path, step.before)
             if path in seen or not _reach(baseline, attribution, os.path.dirname(path), seen):
                 continue

@@ -9,8 +9,6 @@ from typing import Literal
 
 from tools.workspace.changes.history.versions import Step, pack, unpack
 
-# The agent of what the user does from a shell or the review page.
-USER = "(user)"
 # "job" is what changed while a background job ran, which the user may as well have done. "outside" is what changed
 # while a command ran, by another hand.
 Kind = Literal["tool", "command", "job", "outside", "undo"]

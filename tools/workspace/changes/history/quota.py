@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import os
 import shutil
 import sqlite3
 import time
@@ -10,7 +11,7 @@ from collections.abc import Iterator
 from tools.base.limits import HISTORY_BYTES, MIB
 from tools.workspace.changes.history.contents import Contents
 from tools.workspace.changes.history.database import SMALL_BYTES, Database
-from tools.workspace.changes.history.versions import DIGEST_AT, unpack
+from tools.workspace.changes.history.versions import DIGEST_AT
 from tools.workspace.changes.locks import BusyError, locked
 
 MAX_SECONDS = 30 * 86400
@@ -19,6 +20,10 @@ FREE_BYTES = 2 * 10**9
 
 # Large files may fill this share of the room for snapshots, so that they cannot crowd out source files.
 _LARGE_SHARE = 0.9
+_INDEX_SHARE = 0.1
+# What the rows of one change or step take, roughly.
+_ROW_BYTES = 200
+_PAGE_FIGURES = ("page_count", "freelist_count", "page_size")
 _GARBAGE_BYTES = 16 * MIB
 _SWEEP_SECONDS = 86400
 
@@ -27,6 +32,7 @@ class Quota:
     def __init__(self, database: Database, contents: Contents) -> None:
         self._database = database
         self._contents = contents
+        self._slack = 0.0
 
     def set_cap(self, size: float) -> None:
         """It is stored once the history is used, so that `undo` needs no settings file."""
@@ -34,23 +40,41 @@ class Quota:
 
     @property
     def cap(self) -> float:
-        stored: float | None = self._database.setting("cap")
-        return HISTORY_BYTES if stored is None else stored
+        return float(self._database.settings().get("cap", HISTORY_BYTES))
 
     def used(self) -> int:
-        pages = self._database.value("PRAGMA page_count") - self._database.value("PRAGMA freelist_count")
-        return int(pages * self._database.value("PRAGMA page_size") + self._database.setting("large"))
+        """With the search index, which shares the cap."""
+        with self._database.reading() as sql:
+            pages, free, size = (sql.execute(f"PRAGMA {name}").fetchone()[0] for name in _PAGE_FIGURES)
+            return int((pages - free) * size + self._database.setting("large") + self._index_bytes())
+
+    def _index_bytes(self) -> int:
+        try:
+            with os.scandir(self._database.state / "index") as files:
+                return sum(file.stat().st_size for file in files)
+        except OSError:
+            return 0
+
+    def index_room(self) -> int:
+        """The bytes that the search index may take in all. It makes no database."""
+        database = self._database
+        cap = database.unsaved_setting("cap")
+        if cap is None:
+            cap = self.cap if database.exists() else HISTORY_BYTES
+        return int(max(min(cap * _INDEX_SHARE, self.free() + self._index_bytes()), 0))
 
     def free(self) -> int:
         """The bytes that may still be written before the disk is at its floor."""
+        folder = self._database.folder
         try:
-            disk = shutil.disk_usage(self._database.folder)
+            disk = shutil.disk_usage(next(filter(os.path.exists, (folder, *folder.parents))))
         except OSError:
             return 0
         return disk.free - min(FREE_BYTES, disk.total // 10)
 
     def room(self) -> "Room":
-        return Room(self.cap / 2, self._database.setting("covered"), self.free())
+        settings = self._database.settings()
+        return Room(settings.get("cap", HISTORY_BYTES) / 2, settings["covered"], self.free())
 
     @contextlib.contextmanager
     def paused(self, seconds: float = 60) -> Iterator[None]:
@@ -60,52 +84,49 @@ class Quota:
 
     def note_live(self, size: int) -> None:
         """So many new bytes are surely no garbage, and so are no reason for a sweep."""
-        self._database.set("swept", (self._database.setting("swept") or 0) + size)
+        self._database.set("swept", self._database.setting("swept") + size)
+
+    def enforce_after(self, size: int) -> None:
+        """After a change that added about so many bytes. Most are too small to be worth a look at the figures."""
+        self._slack -= size + _ROW_BYTES
+        if self._slack < 0:
+            self.enforce()
 
     def enforce(self, *, only_cap: bool = False) -> None:
         """Cheap unless there is something to drop."""
         with self._database.reading():
-            used, cap = self.used(), self.cap
-            swept, swept_at = self._database.setting("swept") or 0, self._database.setting("swept at") or 0
-        has_grown = used > swept + max(_GARBAGE_BYTES, swept // 8)
-        if used > cap or (not only_cap and (has_grown or abs(time.time() - swept_at) > _SWEEP_SECONDS)):
+            used, cap, settings = self.used(), self.cap, self._database.settings()
+        self._slack = min((cap - used) / 16, _GARBAGE_BYTES / 16)
+        has_grown = used > settings["swept"] + max(_GARBAGE_BYTES, settings["swept"] // 8)
+        if used > cap or (not only_cap and (has_grown or abs(time.time() - settings["swept at"]) > _SWEEP_SECONDS)):
             with contextlib.suppress(BusyError), self.paused(0):
-                self.sweep()
+                self.sweep(is_thorough=used > cap)
                 # Going a little below the cap saves a sweep at each of the next changes.
                 while self.used() > cap and self._drop_oldest(self.used() - 0.9 * cap):
                     self.sweep()
 
-    def sweep(self) -> None:
+    def sweep(self, *, is_thorough: bool = True) -> None:
         """Drop old changes, and every content that nothing refers to. Call it within `paused`."""
         with self._database.writing() as sql:
             old = sql.execute(f"{_DROPPABLE} AND time < ?", (time.time() - MAX_SECONDS,))
             drop_changes(sql, [number for (number,) in old])
             sql.execute(_SWEEP)
-            large = dict(sql.execute("SELECT lower(hex(digest)), stored FROM contents WHERE data IS NULL"))
-            files = {file.name: file for file in self._contents.folder.glob("*")}
-            self._database.set("large", sum(large.values()))
+        # Only now, since the files must outlive their rows.
+        self._contents.tidy(is_thorough=is_thorough)
+        with self._database.reading() as sql:
             self._database.set("swept", self.used())
             self._database.set("swept at", time.time())
-        # In a transaction of its own: the files must outlive their rows, and nobody may add one meanwhile.
-        with self._database.writing():
-            for name in files.keys() - large.keys():
-                owner, is_staged, _ = name.partition("-")
-                with contextlib.suppress(OSError, ValueError):
-                    if not (self._database.is_alive(owner) if is_staged else self._contents.has(bytes.fromhex(name))):
-                        files[name].unlink()
-        with self._database.reading() as sql:
             if not sql.in_transaction:
                 sql.executescript("PRAGMA incremental_vacuum;")
         self._database.release_memory()
 
     def _drop_oldest(self, size: float) -> bool:
-        """Whole changes, until their files come to `size`."""
+        """Whole changes, until their old contents come to `size`."""
         with self._database.writing() as sql:
             dropped = []
             for (number,) in sql.execute(f"{_DROPPABLE} ORDER BY number").fetchall():
                 dropped.append(number)
-                for row in sql.execute("SELECT before, after FROM steps WHERE change = ?", (number,)):
-                    size -= 200 + sum(version.size for version in map(unpack, row) if version and version.digest)
+                size -= sql.execute(_FREED, (number,)).fetchone()[0]
                 if size <= 0:
                     break
             drop_changes(sql, dropped)
@@ -146,6 +167,10 @@ def drop_changes(sql: sqlite3.Connection, numbers: list[int]) -> None:
 
 _OF_A_CHANGE = (("steps", "change"), ("patches", "change"), ("undoes", "undo"), ("changes", "number"))
 _DROPPABLE = "SELECT number FROM changes WHERE owner IS NULL AND number < (SELECT max(number) FROM changes)"
+_FREED = f"""
+SELECT total({_ROW_BYTES} + coalesce(stored, 0)) FROM steps LEFT JOIN contents ON digest = substr(before, {DIGEST_AT})
+WHERE change = ?
+"""
 _SWEEP = f"""
 WITH RECURSIVE live (digest) AS (
     SELECT digest FROM entries WHERE digest IS NOT NULL

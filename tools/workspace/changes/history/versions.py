@@ -24,7 +24,7 @@ SAVED_BY_OTHER = 128
 UNSURE = 256
 DOUBTS = MOVED_IN | SAVED_BY_OTHER | UNSURE
 
-DIGEST_BYTES = 16
+_DIGEST_BYTES = 16
 _FIELDS = struct.Struct("<IqqqH")
 # Where a packed version's digest starts, as SQL counts.
 DIGEST_AT = _FIELDS.size + 1
@@ -84,9 +84,15 @@ class Step(NamedTuple):
 def version_of(info: os.stat_result, flags: int = 0, digest: bytes | None = None) -> Version:
     if stat.S_ISDIR(info.st_mode):
         return Version(info.st_mode, 0, 0, info.st_ino & _INT64, flags)
+    inode, size, mtime = identity_of(info)
+    return Version(info.st_mode, size, mtime, inode, flags, digest)
+
+
+def identity_of(info: os.stat_result) -> tuple[int, int, int]:
+    """A file's `Version.identity`."""
     # SQLite's integers end in the year 2262.
-    mtime = info.st_mtime_ns if -_INT64 < info.st_mtime_ns < _INT64 else 0
-    return Version(info.st_mode, info.st_size, mtime, info.st_ino & _INT64, flags, digest)
+    mtime = info.st_mtime_ns
+    return info.st_ino & _INT64, info.st_size, mtime if -_INT64 < mtime < _INT64 else 0
 
 
 def fingerprint_of(info: os.stat_result) -> int:
@@ -113,15 +119,20 @@ def same(one: Version | None, other: Version | None) -> bool:
 
 
 def digest_of(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
+    return finish(hashlib.sha256(data))
+
+
+def finish(hasher: "hashlib._Hash") -> bytes:
+    """The digest of what a SHA-256 has been given so far."""
+    return hasher.digest()[:_DIGEST_BYTES]
 
 
 def digests_of(data: bytes, size: int) -> tuple[bytes, bytes]:
     """Of the first `size` bytes and of all, in one pass."""
     hasher = hashlib.sha256(memoryview(data)[:size])
-    start = hasher.digest()
+    start = finish(hasher)
     hasher.update(memoryview(data)[size:])
-    return start[:DIGEST_BYTES], hasher.digest()[:DIGEST_BYTES]
+    return start, finish(hasher)
 
 
 def pack(version: Version | None) -> bytes | None:
