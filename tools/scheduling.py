@@ -46,6 +46,7 @@ class Scheduler:
         is_change = function is tool.run and not tool.hints.read_only
         # Switching threads costs more than a small read. Workspace code raises NeedsThread before anything slow.
         if tool.brief and not is_change and not self._order.delays_read(paths) and self._disks.are_local():
+            blocking.note_quick_call()
             token = blocking.on_event_loop.set(True)
             try:
                 return work()

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from server.cli.history_options import selection_options
-from server.cli.options import warn
+from server.cli.options import refuse_inside_sandbox, warn
 from server.settings.configuration import recorded_folder
 from tools.base.state import state_folder
 from tools.base.wording import counted, plain
@@ -23,6 +23,7 @@ from tools.workspace.undo.selection import Selection, choose
 @click.option("--stat", is_flag=True, help="Only the files, with their lines added and removed.")
 def command(folder: Path, selection: Selection, stat: bool) -> None:
     """Show what the last change in DIR did, or the change ID, as a unified diff: what `undo` would take back."""
+    refuse_inside_sandbox("diff")
     with History(state_folder(recorded_folder(folder))) as history:
         catch_up(history)
         chosen = choose(history, selection)
@@ -32,7 +33,7 @@ def command(folder: Path, selection: Selection, stat: bool) -> None:
         warn("There are no such changes in this folder's history.")
     if chosen.passed_over:
         ids = listed(change.id for change in chosen.passed_over)
-        warn(f"What changed during a job, or under two agents' commands, is shown only by its id: {ids}.")
+        warn(f"What may be the user's work, or another agent's, is shown only by its id: {ids}.")
 
 
 def _show_diff(history: History, files: Sequence[FileChange]) -> None:

@@ -1,14 +1,15 @@
 """workspace-tools undo"""
 
-import shlex
 from pathlib import Path
 
 import click
 
 from server.agent.audit import log_user_action
 from server.cli.history_options import selection_options
+from server.cli.options import refuse_inside_sandbox
 from server.settings.configuration import served_folder
 from tools.base.errors import ToolError
+from tools.base.grant_store import shell_word
 from tools.base.state import state_folder
 from tools.shell.plain_config import is_plain_change
 from tools.workspace.changes.history.history import History
@@ -24,6 +25,7 @@ from tools.workspace.undo.undo import ConflictError, undo
 @click.option("--dry-run", is_flag=True, help="Say what would be done.")
 def command(folder: Path, selection: Selection, rest: bool, configs: bool, force: bool, dry_run: bool) -> None:
     """Take back the last change in DIR, a command's too, or the change ID. Repeat it to go further back."""
+    refuse_inside_sandbox("undo")
     state = state_folder(served_folder(folder))
     with History(state) as history:
         try:
@@ -32,7 +34,7 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, force
             )
         except ConflictError as conflict:
             raise ToolError(f"{conflict} Undo that work first, or add --rest to take back only the rest.") from None
-    again = f"workspace-tools undo {shlex.quote(str(folder))}"
+    again = f"workspace-tools undo {shell_word(str(folder))}"
     click.echo(undone.summary)
     if undone.configs:
         owners = undone.changes[0].id if len(undone.changes) == 1 else "ID"

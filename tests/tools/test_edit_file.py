@@ -5,7 +5,8 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from server.agent.dispatch import Caller
-from tests.support import cli, open_tools
+from tests.in_process import invoke
+from tests.support import open_tools
 from tests.tools.test_read_file import CHINESE, FRENCH, JAPANESE
 from tools.workspace.changes import writes
 from tools.workspace.contents import editing
@@ -135,7 +136,7 @@ async def test_several_edits_are_one_change_with_one_confirmation(ws):
     assert [(ws / name).read_text() for name in "ab"] == ["4", "1"]
     (question,) = questions
     assert "Edit a\n@@ from line 1\n-one two two\n+4\nEdit b\n" in question
-    assert cli("undo", ws, result.undo_id).returncode == 0
+    assert invoke("undo", ws, result.undo_id).returncode == 0
     assert [(ws / name).read_text() for name in "ab"] == ["one two two", "one"]
 
 

@@ -5,7 +5,8 @@ import sys
 import pytest
 
 from tests import samples
-from tests.support import cli, open_tools
+from tests.in_process import invoke
+from tests.support import open_tools
 from tests.tools.test_read_file import CHINESE, FRENCH
 from tools.base.limits import WHOLE_FILE_BYTES
 
@@ -144,7 +145,7 @@ async def test_an_append_keeps_a_logs_other_writer_attached(tools, ws):
         log.write("one\n")
         await tools.write_file(path="log", content="two\n", append=True)
         await tools.write_file(path="log", content="mistake\n", append=True)
-        assert cli("undo", ws).returncode == 0
+        assert invoke("undo", ws).returncode == 0
         log.write("three\n")
     assert (ws / "log").read_text() == "one\ntwo\nthree\n"
 

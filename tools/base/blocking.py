@@ -1,14 +1,20 @@
-"""The two signals that blocking code exchanges with the scheduler.
+"""The signals that blocking code exchanges with the scheduler.
 
-Outside a scheduled tool call both do nothing, so workspace code can be called from any thread or event loop.
+Outside a scheduled tool call they do nothing, so workspace code can be called from any thread or event loop.
 """
 
 import threading
+import time
 from contextvars import ContextVar
 
 # Set by the scheduler for the length of one call.
 on_event_loop = ContextVar("on_event_loop", default=False)
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+
+# About the length of a small read. Background work pauses for this long, and for at most a third of its time.
+_PAUSE_SECONDS = 0.001
+_quick_call_at = 0.0
+_background = threading.local()
 
 
 class NeedsThread(BaseException):
@@ -29,3 +35,16 @@ def check_cancelled() -> None:
     """Stop the current call if nobody is waiting for its result any more."""
     if (event := cancellation.get()) and event.is_set():
         raise Cancelled
+
+
+def note_quick_call() -> None:
+    global _quick_call_at
+    _quick_call_at = time.monotonic()
+
+
+def give_way() -> None:
+    """For background threads to call often. Beside one, a call must win the interpreter back after each system call."""
+    now = time.monotonic()
+    if now < _quick_call_at + _PAUSE_SECONDS and now > getattr(_background, "next_pause", 0.0):
+        time.sleep(_PAUSE_SECONDS)
+        _background.next_pause = time.monotonic() + 2 * _PAUSE_SECONDS

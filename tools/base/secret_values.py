@@ -5,15 +5,22 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-# `KEY=value`, `export KEY="value"`, and the same in YAML and JSON.
+from tools.base.encoding import decode
+
+# `KEY=value`, `export KEY="value"`, and the same in YAML and JSON, where a bare value ends before the next key.
 _ASSIGNMENT = re.compile(
-    r"""(?:^|[{,])[ \t]*(?:export[ \t]+)?["']?(?P<key>[\w.-]{1,100})["']?[ \t]*[=:][ \t]*
-    (?: "(?P<double>(?:[^"\\]|\\.){0,16384}+)" | '(?P<single>[^']{0,16384}+)' | (?P<bare>[^\n]*) )""",
+    r"""(?:^|(?P<inline>[{,]))[ \t]*(?:export[ \t]+)?(?P<quoted>["'])?(?P<key>[\w.-]{1,100})["']?[ \t]*[=:][ \t]*
+    (?: "(?P<double>(?:[^"\\]|\\.){0,16384}+)" | (?P<quote>['`])(?P<single>(?:(?!(?P=quote)).){0,16384}+)(?P=quote)
+      | (?P<bare>(?(inline)[^\n,{}]*|(?(quoted)[^\n,{}]*|[^\n]*))) )""",
     re.MULTILINE | re.VERBOSE | re.DOTALL,
 )
-_SECRET_KEY = re.compile(r"(?i)secret|passw|passphrase|token|credential|apikey|(^|[_.-])(key|pass|pwd?|salt|auth)$")
+_SECRET_KEY = re.compile(
+    r"(?i)secret|passw|passphrase|token|credential|apikey|(^|[_.-])(auth$|(key|pass|pwd?|salt)($|[_.-]|\d))"
+)
 # `TOKEN_URL` and `PASSWORD_MIN_LENGTH` only describe a secret.
-_DESCRIBING_KEY = re.compile(r"(?i)[_.-](ur[il]|path|file|dir|name|header|type|ttl|length|enabled|expir\w*|endpoint)$")
+_DESCRIBING_KEY = re.compile(
+    r"(?i)[_.-](ur[il]|path|file|dir|name|header|type|ttl|length|enabled|expir\w*|endpoint|prefix)$"
+)
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^\s/]+)@")
 _WORD = re.compile(r"[\w+=-]{16,}", re.ASCII)
 _RANDOM_RUN = re.compile(r"[A-Za-z0-9]{12,}")
@@ -24,8 +31,9 @@ _PLACEHOLDERS = frozenset(
 _SHORTEST = 5
 
 
-def secret_values(text: str) -> set[str]:
+def secret_values(content: str | bytes) -> set[str]:
     """Values under a name such as API_KEY, passwords in URLs, and whatever looks random. Not a port or a title."""
+    text = decode(content.encode(errors="surrogateescape") if isinstance(content, str) else content)
     named, ordinary = set(), set()
     for found in _ASSIGNMENT.finditer(text):
         value = found["double"] or found["single"] or re.split(r"\s#", found["bare"] or "")[0].strip()

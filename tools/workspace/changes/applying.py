@@ -17,7 +17,7 @@ from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import History, Pending
 from tools.workspace.changes.history.versions import Step, Version, same_content, version_of
 from tools.workspace.changes.locks import lock_paths
-from tools.workspace.changes.reversal import NEW_FOLDER, Plan, plan_reversal
+from tools.workspace.changes.reversal import NEW_FOLDER, InPlace, Plan, plan_reversal
 from tools.workspace.changes.tree import Tree
 from tools.workspace.paths.resolution import Location
 
@@ -32,7 +32,7 @@ class Applier:
         self,
         tree: Tree,
         content: Callable[[bytes], Iterable[bytes]],
-        in_place: Collection[str] = (),
+        in_place: Collection[InPlace] = (),
         *,
         restoring: bool = False,
     ) -> None:
@@ -86,7 +86,7 @@ class Applier:
             raise DamagedError("its content was not kept")
         elif not new.is_file:
             folder.make_link(name, os.fsdecode(b"".join(self._content(new.digest))))
-        elif old and location.absolute in self._in_place:
+        elif old and (location.absolute, old.digest, new.digest) in self._in_place:
             writes.change_end(location, old, b"".join(self._content(new.digest)))
         else:
             # A file that comes back from the history can come back again after a power cut, so it needs no flush.

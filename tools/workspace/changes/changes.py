@@ -18,7 +18,7 @@ from tools.workspace.changes.history.contents import Staged, digest_of_file
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, digest_of, version_of
 from tools.workspace.changes.locks import lock_paths
-from tools.workspace.changes.reversal import NEW_FOLDER
+from tools.workspace.changes.reversal import NEW_FOLDER, InPlace
 from tools.workspace.changes.tree import Tree, is_placeholder
 from tools.workspace.contents import files
 from tools.workspace.contents.files import LoadedFile
@@ -93,17 +93,18 @@ class Changes:
         parents = dict.fromkeys(folder for write in changed for folder in write.parents)
         steps = [Step(folder, None, NEW_FOLDER) for folder in parents]
         staged: list[Staged] = []
-        content = {}
+        content, in_place = {}, set[InPlace]()
         try:
             for write in changed:
                 steps.append(step := self._stage(write, staged))
                 content[step.after and step.after.digest] = write.data
+                if write.in_place and step.before and step.after:
+                    in_place.add((write.path, step.before.digest, step.after.digest))
             change = self.history.begin(self.agent, self._roots, steps, staged)
         finally:
             for one in staged:
                 one.discard()
         with Tree(self._roots) as tree:
-            in_place = {write.path for write in changed if write.in_place}
             applier = Applier(tree, lambda digest: [content[digest]], in_place)
             carry_out(self.history, change, applier)
         infos = [applier.infos[write.path] for write in changed]

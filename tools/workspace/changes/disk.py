@@ -3,21 +3,18 @@
 import contextlib
 import os
 import stat
-import time
 from collections import Counter
 from collections.abc import Sequence
 
 from tools.base.limits import WHOLE_FILE_BYTES
 from tools.base.protection import fold
-from tools.workspace.changes import holders, repositories, writes
+from tools.workspace.changes import repositories, writes
 from tools.workspace.changes.history.contents import DamagedError, digest_of_file
 from tools.workspace.changes.history.database import SMALL_BYTES
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, digest_of, same_content, version_of
+from tools.workspace.changes.holders import Holders
 from tools.workspace.changes.tree import Tree, is_placeholder
-
-# Asking who holds a file can take tens of milliseconds, so a large undo asks about its first files only.
-_HOLDER_SECONDS = 2.0
 
 
 class Disk:
@@ -26,7 +23,7 @@ class Disk:
         self.tree = tree
         self._versions: dict[str, Version | None] = {}
         self._compared: set[str] = set()
-        self._holder_seconds = 0.0
+        self.holders = Holders()
         paths = {path for step in steps for path in (step.path, step.source) if path}
         spellings = Counter(map(fold, paths))
         # Where the disk ignores case, each of these finds the other's file.
@@ -114,9 +111,3 @@ class Disk:
             old, new = map(self._history.contents.read, (now.digest, wanted.digest))
             return bool(info.st_mode & stat.S_IWUSR) and writes.can_change_end(info, old, new)
         return False
-
-    def is_held(self, path: str) -> bool:
-        started = time.monotonic()
-        is_held = self._holder_seconds < _HOLDER_SECONDS and holders.is_open_for_writing(path)
-        self._holder_seconds += time.monotonic() - started
-        return is_held

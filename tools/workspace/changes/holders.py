@@ -2,18 +2,57 @@
 
 import contextlib
 import errno
+import functools
 import os
 import signal
 import sys
+import time
+
+# On macOS each question takes tens of milliseconds, so a large undo asks about its first files only.
+_MACOS_SECONDS = 2.0
 
 
 def is_open_for_writing(path: str) -> bool:
-    """False where it cannot be told."""
-    if sys.platform == "linux":
-        return may_have_writer(path) and _has_writer_in_proc(path)
-    if sys.platform == "darwin":
-        return _is_open_on_macos(path)
-    return _is_open_on_windows(path)
+    return Holders().has_writer(path)
+
+
+class Holders:
+    """For many questions about one moment."""
+
+    def __init__(self) -> None:
+        self._seconds = 0.0
+
+    def has_writer(self, path: str) -> bool:
+        """False where it cannot be told."""
+        if sys.platform == "linux":
+            # A lease is also refused on another user's file and on network disks, so a refusal proves nothing.
+            links = self._links_in_proc.get(os.path.basename(path), ()) if may_have_writer(path) else ()
+            return any(_leads_to(link, path) for link in links)
+        if sys.platform == "darwin":
+            started = time.monotonic()
+            is_open = self._seconds < _MACOS_SECONDS and _is_open_on_macos(path)
+            self._seconds += time.monotonic() - started
+            return is_open
+        return _is_open_on_windows(path)
+
+    @functools.cached_property
+    def _links_in_proc(self) -> dict[str, list[str]]:
+        """Every descriptor, by its file's last name, since a sandbox has another path to the file."""
+        links: dict[str, list[str]] = {}
+        for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
+            with contextlib.suppress(OSError), os.scandir(f"/proc/{process}/fd") as descriptors:
+                for link in descriptors:
+                    with contextlib.suppress(OSError):
+                        links.setdefault(os.path.basename(os.readlink(link)), []).append(link.path)
+        return links
+
+
+def _leads_to(link: str, path: str) -> bool:
+    """The link's own mode says whether it was opened to write. Following it could hang on a stalled disk."""
+    try:
+        return bool(os.lstat(link).st_mode & 0o200) and os.path.samefile(link, path)
+    except OSError:
+        return False
 
 
 def may_have_writer(path: str) -> bool:
@@ -35,23 +74,6 @@ def may_have_writer(path: str) -> bool:
         return True
     finally:
         os.close(descriptor)
-    return False
-
-
-def _has_writer_in_proc(path: str) -> bool:
-    """A lease is also refused on another user's file and on network disks, so a refusal proves nothing."""
-    for process in filter(str.isdigit, os.listdir("/proc") if os.path.isdir("/proc") else ()):
-        with contextlib.suppress(OSError), os.scandir(f"/proc/{process}/fd") as descriptors:
-            for link in descriptors:
-                with contextlib.suppress(OSError):
-                    # A sandbox has another path to the file. The link's own mode says how it was opened.
-                    # It is followed last, since that could hang on a stalled disk.
-                    if (
-                        os.path.basename(os.readlink(link)) == os.path.basename(path)
-                        and link.stat(follow_symlinks=False).st_mode & 0o200
-                        and os.path.samefile(link, path)
-                    ):
-                        return True
     return False
 
 

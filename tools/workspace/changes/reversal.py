@@ -37,13 +37,14 @@ SAVED_TOO = "was also saved by the user, or by another program, while the comman
 _BESIDE_DATABASE = re.compile(r"-(wal|shm|journal)\Z")
 
 T = TypeVar("T")
+# A step that only cuts or extends its file: the path, and the digests before and after. A path may have other steps.
+InPlace = tuple[str, bytes | None, bytes | None]
 
 
 @dataclass
 class Plan:
     steps: list[Step] = field(default_factory=list)
-    # The files whose step only cuts or extends them.
-    in_place: set[str] = field(default_factory=set)
+    in_place: set[InPlace] = field(default_factory=set)
     # Later work that is in the way, with the end of a sentence about each path.
     conflicts: dict[str, str] = field(default_factory=dict)
     # What no undo can bring back or remove, since the history has no copy of it.
@@ -284,8 +285,8 @@ class _Model:
             return False
         if now and now.is_file:
             if wanted and wanted.is_file and self._disk.can_change_end(real, now, wanted):
-                plan.in_place.add(path)
-            elif self._disk.is_held(real):
+                plan.in_place.add((path, now.digest, wanted.digest))
+            elif self._disk.holders.has_writer(real):
                 plan.conflicts[path] = "is open for writing in a running program, which must be stopped first"
                 return False
             if wanted and self._has_newer_log(path, now):

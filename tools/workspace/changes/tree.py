@@ -120,7 +120,12 @@ def split(path: str) -> tuple[str, str]:
 
 def shown_from(root: str, path: str) -> str:
     """A real path as results give it: relative if it is in the working folder."""
-    return readable(path.removeprefix(root.rstrip(os.sep) + os.sep).replace(os.sep, "/"))
+    return readable(relative_to(root, path))
+
+
+def relative_to(root: str, path: str) -> str:
+    """With `/` on every system. A path outside `root` stays whole."""
+    return path.removeprefix(root.rstrip(os.sep) + os.sep).replace(os.sep, "/")
 
 
 def is_placeholder(info: os.stat_result) -> bool:

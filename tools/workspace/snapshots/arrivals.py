@@ -36,10 +36,12 @@ class Arrivals:
         self._departed_files: set[tuple[int, int, int]] = set()
         self._folders: set[str] = set()
 
-    def note_departure(self, version: Version | None) -> None:
-        if version:
-            self._departed.add((version.inode, version.is_opaque))
-            self._departed_files.add(version.identity)
+    def note(self, old: Version | None, new: Version | None) -> None:
+        """A path's entry in the baseline is about to change."""
+        if old:
+            self._departed_files.add(old.identity)
+            if not (new and new.inode == old.inode):
+                self._departed.add((old.inode, old.is_opaque))
 
     def is_moved_in(self, baseline: Baseline, step: Step, run: Run, trail: Trail | None) -> bool:
         path, old, new, _ = step

@@ -45,6 +45,8 @@ class Batch:
         self._size = 0
         # Whether files were left for the copier, and whether any were put off because a file tool was changing them.
         self.has_unsaved = self.met_file_tool = False
+        # Roughly how much the history has grown.
+        self.added_bytes = 0
         with history.database.reading() as sql:
             self._tool_steps = _ToolSteps(sql)
 
@@ -94,12 +96,12 @@ class Batch:
     def _store(self, baseline: Baseline, attribution: Attribution | None, difference: Difference) -> None:
         path, old, new, when, is_linked = difference
         version = new.version if new else None
+        self.added_bytes += _BYTES_OF_A_FILE
         below = baseline.remove_below(path) if old and old.is_entered and not (version and version.is_entered) else []
         is_same_inode = bool(old and version and old.inode == version.inode)
         for step in below:
-            self._arrivals.note_departure(step.before)
-        if not is_same_inode:
-            self._arrivals.note_departure(old)
+            self._arrivals.note(step.before, None)
+        self._arrivals.note(old, version)
         if attribution and attribution.runs and not same(old, version) and not (new and new.is_refresh):
             # A folder that is no longer entered still holds its files.
             for step in () if is_same_inode and version and version.is_folder else below:
@@ -112,6 +114,7 @@ class Batch:
             return
         if new.staged:
             self._staged.append(new.staged)
+            self.added_bytes += version.size
         elif version.digest and not (
             (old and old.digest == version.digest) or self._history.contents.has(version.digest)
         ):

@@ -12,6 +12,7 @@ from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import MAX_SECONDS
 from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, Version, pack
+from tools.workspace.changes.tree import relative_to
 
 
 class Denials:
@@ -56,7 +57,7 @@ class Denials:
 
     def denies(self, path: str, is_folder: bool) -> bool:
         return any(
-            protection.denying_rule(path[len(root) :].lstrip(os.sep).replace(os.sep, "/"), is_folder)
+            protection.denying_rule(relative_to(root, path), is_folder)
             for root, protection in self._protections
             if path != root and is_within(path, root)
         )

@@ -42,7 +42,7 @@ class Secrets:
                 ):
                     data = read_start(descriptor, info.st_size)
                     # The whole file counts too, which covers a binary key.
-                    values = {data.strip(), *map(str.encode, secret_values(data.decode(errors="replace")))}
+                    values = {data.strip(), *map(str.encode, secret_values(data))}
                     self._values |= {value for value in values if len(value) >= _SHORTEST_BYTES}
                     self._fingerprints[path] = fingerprint
 

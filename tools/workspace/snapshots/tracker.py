@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from tools.base.blocking import give_way
 from tools.base.errors import ToolError
 from tools.base.wording import is_within
 from tools.workspace.changes.applying import recover
@@ -96,8 +97,10 @@ class Tracker:
             self._store_policies()
 
     def _store_policies(self) -> None:
-        self.history.database.rows("SELECT 1")
-        if self._generation != (generation := self.history.database.generation):
+        # Using the database opens it anew if it was deleted.
+        with self.history.database.reading():
+            generation = self.history.database.generation
+        if self._generation != generation:
             for agent, (roots, deny_paths) in self._policies.items():
                 self._denials.register(agent, roots, deny_paths)
             self._generation = generation
@@ -169,6 +172,7 @@ class Tracker:
     def _check(self) -> None:
         if self._is_closed:
             raise _Closed
+        give_way()
 
     def _work(self) -> None:
         while True:
@@ -189,7 +193,8 @@ class Tracker:
                 future.set_exception(error)
             if self._tasks.empty() and not self._commands and self.copied.done() and self.history.database.exists():
                 with contextlib.suppress(ToolError, OSError):
-                    self.history.quota.enforce()
+                    added, self._updater.added_bytes = self._updater.added_bytes, 0
+                    self.history.quota.enforce_after(added)
         for thread in self._threads[1:]:
             thread.join()
         self._updater.folders.close()

@@ -32,6 +32,8 @@ class Updater:
         self._generation = 0
         # Whether files are waiting for the copier.
         self.has_unsaved = False
+        # How much the history has grown since its quota was last told.
+        self.added_bytes = 0
 
     def update(self, ending: str, *, goes_on: bool) -> None:
         """`ending` is the key of the run that has just ended, if one has. With `goes_on`, its processes have not."""
@@ -64,6 +66,7 @@ class Updater:
             with Tree(self.folders.roots) as tree:
                 Comparison(self._history, tree, self.folders, self._coverage, batch).run(self._check)
             self.has_unsaved |= batch.has_unsaved
+            self.added_bytes += batch.added_bytes
             if not self.folders.dirty:
                 break
             if batch.met_file_tool:

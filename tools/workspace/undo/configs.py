@@ -1,7 +1,6 @@
 """Which steps of an undo touch executable config."""
 
 import contextlib
-import os
 import stat
 from collections.abc import Callable, Sequence
 
@@ -11,6 +10,7 @@ from tools.base.wording import is_within
 from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Version
+from tools.workspace.changes.tree import relative_to
 
 _NO_RULES = Protection(())
 
@@ -39,4 +39,4 @@ def differ_plainly(
 
 
 def _names(roots: Sequence[str], path: str) -> list[str]:
-    return [path[len(root) :].lstrip(os.sep).replace(os.sep, "/") for root in roots if is_within(path, root)]
+    return [relative_to(root, path) for root in roots if is_within(path, root)]

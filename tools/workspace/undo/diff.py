@@ -22,7 +22,7 @@ from tools.workspace.changes.history.versions import (
     same,
     same_content,
 )
-from tools.workspace.changes.tree import Tree, shown_from
+from tools.workspace.changes.tree import Tree, relative_to, shown_from
 from tools.workspace.undo import hunks
 from tools.workspace.undo.selection import steps_of
 
@@ -182,7 +182,7 @@ def _without_shared_ends(old: bytes, new: bytes) -> tuple[int, bytes, bytes]:
 def header_of(file: FileChange, diff: FileDiff) -> str:
     """Git's header, so that `git apply` and `patch -p1` take the diff."""
     path, before, after, source = file.step
-    old, new = (_name(file.root, one) for one in (source or path, path))
+    old, new = (relative_to(file.root, one).lstrip("/") for one in (source or path, path))
     lines = [f"diff --git {_quoted('a/' + old)} {_quoted('b/' + new)}"]
     if source:
         lines += [f"rename from {_quoted(old)}", f"rename to {_quoted(new)}"]
@@ -210,10 +210,6 @@ def has_header(file: FileChange, diff: FileDiff) -> bool:
 
 def _git_mode(version: Version) -> str:
     return "120000" if stat.S_ISLNK(version.mode) else "100755" if version.mode & stat.S_IXUSR else "100644"
-
-
-def _name(root: str, path: str) -> str:
-    return path.removeprefix(root.rstrip(os.sep) + os.sep).replace(os.sep, "/").lstrip("/")
 
 
 def _quoted(name: str) -> str:

@@ -65,7 +65,9 @@ def _last(history: History, selection: Selection) -> Chosen:
         for change in page:
             if change.undone or change.kind == "undo":
                 continue
-            if selection.paths and not steps_of(history, [change], selection.paths):
+            # An undo of some paths leaves the change standing, so its steps are looked at.
+            steps = steps_of(history, [change], selection.paths) if selection.paths else None
+            if steps is not None and all(history.is_taken_back(change, step) for step in steps):
                 continue
             if not change.is_shared:
                 return Chosen([change], passed_over)

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from tests.tools.workspace.changes.support import fill, git, open_tools
+from tools.shell.jobs import waiting
 from tools.workspace.watching import inotify
 
 
@@ -12,6 +13,11 @@ def feed(request, monkeypatch):
     """Ask for it before `tools`."""
     if request.param == "scans":
         monkeypatch.setattr(inotify, "share_of_watches", lambda: 0)
+
+
+@pytest.fixture(autouse=True)
+def brief_job_starts(monkeypatch):
+    monkeypatch.setattr(waiting, "_START", (0.05, 0.2))
 
 
 @pytest.fixture

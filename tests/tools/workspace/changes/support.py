@@ -1,4 +1,6 @@
+import contextlib
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -89,3 +91,24 @@ async def run(tools, command, **arguments):
         pytest.skip(f"this Wine has no program for: {command}")
     assert not result.failed, result
     return result
+
+
+@contextlib.asynccontextmanager
+async def during(tools, ws, command, then=":"):
+    """The block runs after `command` and before `then`, while the call still waits. It is given the result later."""
+    results, signals = [], ws / "__pycache__"
+    signals.mkdir()
+
+    async def call():
+        wait = ": > __pycache__/ready; until [ -e __pycache__/go ]; do :; done"
+        results.append(await run(tools, f"{command}; {wait}; {then}"))
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(call)
+        while not (signals / "ready").exists():
+            await anyio.sleep(0.005)
+        try:
+            yield results
+        finally:
+            (signals / "go").touch()
+    shutil.rmtree(signals)

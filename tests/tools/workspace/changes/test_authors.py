@@ -1,13 +1,12 @@
 """Whose change it is: a command's, a job's, a file tool's or the user's."""
 
-import contextlib
 import os
-import shutil
 
 import anyio
 import pytest
 
 from tests.tools.workspace.changes.support import (
+    during,
     fill,
     history_of,
     linux,
@@ -105,27 +104,6 @@ async def test_two_agents_untraced_commands_at_once_are_shared(ws):
             await quick.write_file(path="done", content="")
         await undo(ws, since=0.0)
     assert tree(ws) == {}
-
-
-@contextlib.asynccontextmanager
-async def during(tools, ws, command, then=":"):
-    """The block runs after `command` and before `then`, while the call still waits. It is given the result later."""
-    results, signals = [], ws / "__pycache__"
-    signals.mkdir()
-
-    async def call():
-        wait = ": > __pycache__/ready; until [ -e __pycache__/go ]; do :; done"
-        results.append(await run(tools, f"{command}; {wait}; {then}"))
-
-    async with anyio.create_task_group() as tasks:
-        tasks.start_soon(call)
-        while not (signals / "ready").exists():
-            await anyio.sleep(0.005)
-        try:
-            yield results
-        finally:
-            (signals / "go").touch()
-    shutil.rmtree(signals)
 
 
 def texts(ws):

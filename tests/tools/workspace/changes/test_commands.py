@@ -114,3 +114,13 @@ async def test_a_database_is_restored_with_its_log_or_not_at_all(tools, ws):
     connection = sqlite3.connect(ws / "data.db")
     assert connection.execute("SELECT x FROM t").fetchall() == [(1,)]
     connection.close()
+
+
+async def test_undoing_one_path_again_goes_further_back(tools, ws):
+    fill(ws, {"a": "0", "b": "0"})
+    for number in (1, 2):
+        await run(tools, f"printf {number} > a; printf {number} > b")
+    for expected in "10":
+        await undo(ws, paths=["a"])
+        assert [(ws / name).read_text() for name in "ab"] == [expected, "2"]
+    assert "no change left" in (await tools.undo(path="a")).text

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support import cli
+from tests.in_process import invoke
 from tests.tools.workspace.changes.support import fill, git, open_tools, posix, run
 
 pytestmark = pytest.mark.anyio
@@ -10,14 +10,14 @@ pytestmark = pytest.mark.anyio
 
 async def test_a_redo_needs_the_grant_that_the_write_needed(ws):
     fill(ws, {".mcp.json": "the user's"})
-    cli("allow", ws, "write", ".mcp.json")
+    invoke("allow", ws, "write", ".mcp.json")
     async with open_tools(ws) as tools:
         assert not (await tools.write_file(path=".mcp.json", content="{}")).failed
         undone = await tools.undo()
-        cli("allow", ws, "write", ".mcp.json", "--revoke")
+        invoke("allow", ws, "write", ".mcp.json", "--revoke")
         assert "protected" in (await tools.undo(id=undone.undo_id)).text
         assert (ws / ".mcp.json").read_text() == "the user's"
-        cli("allow", ws, "write", ".mcp.json")
+        invoke("allow", ws, "write", ".mcp.json")
         await tools.undo(id=undone.undo_id)
     assert (ws / ".mcp.json").read_text() == "{}"
 
@@ -31,7 +31,7 @@ async def test_plain_git_settings_go_back_and_forth(repository, tools, ws, comma
     assert git(ws, "remote") == "origin", undone
     await tools.undo(id=undone.undo_id)
     assert "up" in git(ws, "remote")
-    cli("undo", ws)
+    invoke("undo", ws)
     assert git(ws, "remote") == "origin"
 
 

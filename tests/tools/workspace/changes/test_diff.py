@@ -4,6 +4,7 @@ import shutil
 
 import pytest
 
+from tests.in_process import invoke
 from tests.support import cli
 from tests.tools.workspace.changes.support import fill, git, history_of, posix, run, tree
 from tools.workspace.undo import hunks
@@ -46,7 +47,7 @@ async def test_the_diff_applies(tools, ws):
     (ws.parent / "patch").write_bytes(cli("diff", ws, "--agent", "default", encoding=None).stdout)
     git(twin, "apply", "../patch")
     assert tree(twin) == tree(ws)
-    stat = cli("diff", ws, "--since", "1h", "--stat").stdout
+    stat = invoke("diff", ws, "--since", "1h", "--stat").stdout
     assert all(line in stat for line in ("modified long  +3 -3\n", "moved    new (from old)\n", "8 files, +7 -6\n"))
 
 

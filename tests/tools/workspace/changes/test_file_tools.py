@@ -8,7 +8,8 @@ import time
 import pytest
 
 from server.agent.dispatch import Caller
-from tests.support import cli, open_tools
+from tests.in_process import invoke
+from tests.support import open_tools
 from tests.tools.workspace.changes.support import fill, history_of, tree, undo
 from tools.workspace.changes.history.quota import MAX_SECONDS
 from tools.workspace.transaction import transaction
@@ -19,11 +20,11 @@ pytestmark = pytest.mark.anyio
 async def test_the_command_walks_back_and_can_itself_be_undone(tools, ws):
     await tools.write_file(path="d/a", content="one")
     await tools.edit_file(path="d/a", old="one", new="two")
-    redo_id = cli("undo", ws).stdout.split()[-1]
+    redo_id = invoke("undo", ws).stdout.split()[-1]
     assert (ws / "d/a").read_text() == "one"
-    assert cli("undo", ws, redo_id).returncode == 0
+    assert invoke("undo", ws, redo_id).returncode == 0
     assert (ws / "d/a").read_text() == "two"
-    assert [cli("undo", ws).returncode for _ in range(3)] == [0, 0, 1]
+    assert [invoke("undo", ws).returncode for _ in range(3)] == [0, 0, 1]
     assert os.listdir(ws) == []
 
 
@@ -31,26 +32,26 @@ async def test_a_named_change_is_undone_alone_unless_its_file_has_changed(tools,
     (ws / "a").write_text("old")
     first = await tools.write_file(path="a", content="new")
     await tools.write_file(path="b", content="b")
-    assert cli("undo", ws, first.undo_id).returncode == 0
+    assert invoke("undo", ws, first.undo_id).returncode == 0
     assert ((ws / "a").read_text(), (ws / "b").read_text()) == ("old", "b")
     (ws / "b").write_text("the user's")
-    refused = cli("undo", ws)
+    refused = invoke("undo", ws)
     assert (refused.returncode, (ws / "b").read_text()) == (1, "the user's")
     assert "b has changed since" in refused.stderr
-    assert "no change" in cli("undo", ws, "../../etc").stderr
+    assert "no change" in invoke("undo", ws, "../../etc").stderr
 
 
 async def test_a_change_of_letter_case_is_undone(tools, ws):
     (ws / "a").touch()
     await tools.move_file(path="a", to="A")
-    assert (cli("undo", ws).returncode, os.listdir(ws)) == (0, ["a"])
+    assert (invoke("undo", ws).returncode, os.listdir(ws)) == (0, ["a"])
 
 
 async def test_a_move_is_not_undone_over_a_new_file(tools, ws):
     (ws / "a").write_text("moved")
     await tools.move_file(path="a", to="b")
     (ws / "a").write_text("new")
-    assert "exists again" in cli("undo", ws).stderr
+    assert "exists again" in invoke("undo", ws).stderr
     assert ((ws / "a").read_text(), (ws / "b").read_text()) == ("new", "moved")
 
 
@@ -128,7 +129,7 @@ async def test_a_damaged_database_is_set_aside_and_a_newer_one_left_alone(ws):
     connection = sqlite3.connect(file)
     connection.execute("PRAGMA user_version = 3")
     connection.close()
-    assert "newer release" in cli("undo", ws).stderr
+    assert "newer release" in invoke("undo", ws).stderr
 
 
 async def test_undo_by_agent_by_time_and_by_path(ws):
@@ -145,7 +146,7 @@ async def test_undo_by_agent_by_time_and_by_path(ws):
         (["--since", "1h"], {}),
         (["--path", "c"], {"a": b"3", "b": b"1", "c": b"1"}),
     ):
-        redo_id = cli("undo", ws, *options).stdout.split()[-1]
+        redo_id = invoke("undo", ws, *options).stdout.split()[-1]
         assert {name: content for name, (_, content) in tree(ws).items()} == expected
         await undo(ws, redo_id)
         assert tree(ws) == end
@@ -175,3 +176,12 @@ async def test_a_transaction_can_make_and_change_files_as_one_entry(tools, ws):
     assert [(ws / name).read_bytes() for name in ("a", "new/one", "new/two")] == [b"a\nb\n", b"", b"a\nb\n"]
     await undo(ws, change.undo_id)
     assert tree(ws) == before
+
+
+async def test_an_append_that_is_undone_does_not_cut_another_version_of_the_file(tools, ws):
+    fill(ws, {"a": "old\n", "other": ""})
+    await tools.write_file(path="a", content="replaced\n")
+    await tools.move_file(path="other", to="moved")
+    await tools.write_file(path="a", content="more\n", append=True)
+    await undo(ws, agent="default")
+    assert (ws / "a").read_text() == "old\n"

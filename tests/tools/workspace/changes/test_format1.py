@@ -6,7 +6,8 @@ import random
 
 import pytest
 
-from tests.support import cli, open_tools
+from tests.in_process import invoke
+from tests.support import open_tools
 from tests.tools.workspace.changes.support import fill, history_of, tree, undo, undo_now
 from tools.base.errors import ToolError
 from tools.base.state import state_folder
@@ -107,7 +108,7 @@ async def test_old_ids_and_agents_hold_beside_a_new_server(ws):
     for expected in (b"2\n", b"1\n"):
         await undo(ws)
         assert (ws / "a").read_bytes() == expected
-    assert "-0\n+1\n" in cli("diff", ws, "--agent", "coder").stdout
+    assert "-0\n+1\n" in invoke("diff", ws, "--agent", "coder").stdout
     await undo(ws, first)
     assert (ws / "a").read_bytes() == b"0\n"
     with history_of(ws) as history:

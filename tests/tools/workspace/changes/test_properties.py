@@ -14,12 +14,13 @@ from pathlib import Path
 import pytest
 
 from tests.support import StdioServer, open_tools
-from tests.tools.workspace.changes.support import fill, history_of, posix, tree, undo, undo_now
+from tests.tools.workspace.changes.support import during, fill, history_of, linux, posix, tree, undo, undo_now
 from tools.base.errors import ToolError
 from tools.workspace.snapshots.tracker import catch_up
 
 pytestmark = [pytest.mark.anyio, posix]
 
+SEEDS = range(int(os.environ.get("UNDO_SEEDS", "3")))
 NAMES = ["a", "b", "c", "d", "d/e", "d/f", "d/f/g", "h", "h/i", "j/k"]
 COMMANDS = [
     "echo {n} > {a}",
@@ -77,7 +78,7 @@ class Story:
                 (folder / name).write_text(text)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", SEEDS)
 async def test_undoing_an_agent_keeps_every_outside_edit(feed, tools, ws, seed):
     story = Story(ws, seed)
     for _ in range(40):
@@ -89,6 +90,21 @@ async def test_undoing_an_agent_keeps_every_outside_edit(feed, tools, ws, seed):
     assert tree(ws) == tree(story.expected) != end
     await undo(ws, undone.undo_id)
     assert tree(ws) == end
+
+
+@linux
+@pytest.mark.parametrize("seed", SEEDS[::3])
+async def test_so_it_does_when_the_user_edits_during_commands(feed, tools, ws, seed):
+    story = Story(ws, 50 + seed)
+    for _ in range(25):
+        name, arguments = story.call()
+        if name == "run_command":
+            async with during(tools, ws, f"({arguments['command']}) 2> /dev/null"):
+                story.edit_outside()
+        else:
+            await tools.agent.call(name, arguments)
+    await undo(ws, agent="default")
+    assert tree(ws) == tree(story.expected)
 
 
 async def test_so_it_does_with_two_servers(ws):

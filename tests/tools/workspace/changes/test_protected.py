@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support import cli
+from tests.in_process import invoke
 from tests.tools.workspace.changes.support import (
     fill,
     open_tools,
@@ -49,7 +49,7 @@ async def test_what_is_denied_later_is_purged(ws):
     async with open_tools(ws, settings={"agent": {"safety": {"deny_paths": ["keys/", "*.pem"]}}}) as tools:
         await run(tools, "echo > c")
         assert secret not in stored_bytes(ws)
-    assert "denied" in cli("diff", ws, removal.undo_id).stdout
+    assert "denied" in invoke("diff", ws, removal.undo_id).stdout
 
 
 @posix
@@ -87,13 +87,13 @@ async def test_a_secret_that_a_program_copies_is_not_stored(ws):
     fill(ws, {".env": f"API_KEY={SECRET}\nDB_PASSWORD={shared}\n", "compose.yml": shared, "notes": "old"})
     async with open_tools(ws) as tools:
         await run(tools, "exec true")
-        assert cli("allow", ws, "use", ".env").returncode == 0
+        assert invoke("allow", ws, "use", ".env").returncode == 0
         tools.agent.workspace.grants.catch_up()
         before = tree(ws)
         large = "{ head -c 1048570 /dev/zero; echo $API_KEY; } > large"
         copies = f". ./.env; cp .env copy; echo $API_KEY >> notes; {large}; echo >> compose.yml"
         await run(tools, copies)
-        assert "holds a secret" in cli("diff", ws).stdout
+        assert "holds a secret" in invoke("diff", ws).stdout
         assert not (await tools.undo()).failed
         # With no trail the user may have saved them, so they are not removed without a copy.
         assert tree(ws) == before or sys.platform != "linux"

@@ -12,6 +12,7 @@ from tests.tools.workspace.changes.support import (
     open_tools,
     posix,
     run,
+    stored_bytes,
 )
 from tools.shell import recorder
 from tools.workspace.changes.history import quota
@@ -119,3 +120,27 @@ async def test_before_the_first_snapshot_a_removal_is_refused_and_any_other_loss
         await run(tools, "exec rm a")
         await tools.undo()
     assert (ws / "a").read_text() == "one"
+
+
+async def test_files_saved_in_bulk_survive_a_sweep_and_leave_with_a_purge(ws):
+    files = {f"{folder}/{number}": os.urandom(100_000) for folder in ("keys", "work") for number in range(8)}
+    fill(ws, files)
+    async with open_tools(ws) as tools:
+        await run(tools, "echo > c")
+    with history_of(ws) as history:
+        assert list(history.contents.folder.glob("*.pack"))
+    async with open_tools(ws, settings={"agent": {"safety": {"deny_paths": ["keys/"]}}}) as tools:
+        await run(tools, "for file in work/*; do : > $file; done")
+        assert not (await tools.undo()).failed
+        stored = stored_bytes(ws)
+    assert {name for name, content in files.items() if content[:100] in stored} == {f"work/{n}" for n in range(8)}
+    assert {name: (ws / name).read_bytes() for name in files} == files
+
+
+async def test_the_search_index_counts_toward_the_cap(ws):
+    async with open_tools(ws, settings={"history": {"max_size": "10MB"}}) as tools:
+        history = tools.agent.workspace.changes.history
+        assert history.quota.index_room() == 1_000_000
+        used = history.quota.used()
+        fill(history.database.state, {"index/extra": bytes(500_000)})
+        assert history.quota.used() >= used + 500_000

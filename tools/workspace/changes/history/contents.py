@@ -29,7 +29,8 @@ _COMPARE_BYTES = 16 * KIB
 # The most deltas in a row, each of which costs a copy of the file when it is read.
 _MAX_DEPTH = 16
 _FICLONE = 0x40049409
-_PACK_BYTES = 512 * KIB
+# The least that is worth a pack.
+_PACK_BYTES, _PACK_CONTENTS = 512 * KIB, 4
 _LEAST_LIVE_SHARE = 0.75
 
 _HAS = "SELECT 1 FROM contents WHERE digest = ?"
@@ -153,7 +154,7 @@ class Contents:
     def _pack(self, sql: sqlite3.Connection, pieces: list[bytes]) -> list[tuple[int | None, int, bytes | None]]:
         """The `pack`, `start` and `data` columns of each. In bulk, SQLite's own storage takes four times as long."""
         *starts, size = itertools.accumulate(map(len, pieces), initial=0)
-        if size < _PACK_BYTES:
+        if size < _PACK_BYTES or len(pieces) < _PACK_CONTENTS:
             return [(None, 0, piece) for piece in pieces]
         number = int.from_bytes(os.urandom(7))
         with self._new_file() as file:

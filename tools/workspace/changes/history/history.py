@@ -18,7 +18,7 @@ from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.contents import Contents, Staged
 from tools.workspace.changes.history.database import Database, HistoryError
 from tools.workspace.changes.history.quota import Quota, drop_changes
-from tools.workspace.changes.history.versions import Step, pack, same, version_of
+from tools.workspace.changes.history.versions import Step, pack, same, unpack, version_of
 from tools.workspace.changes.tree import shown_from
 
 _CHANGE = "SELECT number, id, time, agent, kind, command, roots, overlaps != '', undone FROM changes"
@@ -109,6 +109,13 @@ class History:
 
     def taken_back_by(self, undo: Change) -> list[Change]:
         return self._changes("number IN (SELECT change FROM undoes WHERE undo = ?)", undo.number)
+
+    def is_taken_back(self, change: Change, step: Step) -> bool:
+        """Whether an undo that still stands has since put this path back as the step found it."""
+        query = """SELECT after FROM steps CROSS JOIN changes ON change = changes.number
+            WHERE path = ? AND kind = 'undo' AND NOT undone AND change > ?"""
+        rows = self.database.rows(query, os.fsencode(step.source or step.path), change.number)
+        return any(same(unpack(after), step.after if step.source else step.before) for (after,) in rows)
 
     def later_changes(self, paths: Iterable[str], changes: Sequence[Change]) -> list[Change]:
         """The others that still stand and have touched `paths` since the first of `changes`. Newest first."""

@@ -25,14 +25,14 @@ _INDEX_SHARE = 0.1
 _ROW_BYTES = 200
 _PAGE_FIGURES = ("page_count", "freelist_count", "page_size")
 _GARBAGE_BYTES = 16 * MIB
-_SWEEP_SECONDS = 86400
+_LOOK_SECONDS, _SWEEP_SECONDS = 60, 86400
 
 
 class Quota:
     def __init__(self, database: Database, contents: Contents) -> None:
         self._database = database
         self._contents = contents
-        self._slack = 0.0
+        self._slack = self._looked_at = 0.0
 
     def set_cap(self, size: float) -> None:
         """It is stored once the history is used, so that `undo` needs no settings file."""
@@ -89,13 +89,14 @@ class Quota:
     def enforce_after(self, size: int) -> None:
         """After a change that added about so many bytes. Most are too small to be worth a look at the figures."""
         self._slack -= size + _ROW_BYTES
-        if self._slack < 0:
+        if self._slack < 0 or abs(time.time() - self._looked_at) > _LOOK_SECONDS:
             self.enforce()
 
     def enforce(self, *, only_cap: bool = False) -> None:
         """Cheap unless there is something to drop."""
         with self._database.reading():
             used, cap, settings = self.used(), self.cap, self._database.settings()
+        self._looked_at = time.time()
         self._slack = min((cap - used) / 16, _GARBAGE_BYTES / 16)
         has_grown = used > settings["swept"] + max(_GARBAGE_BYTES, settings["swept"] // 8)
         if used > cap or (not only_cap and (has_grown or abs(time.time() - settings["swept at"]) > _SWEEP_SECONDS)):
