@@ -25,8 +25,8 @@ class WatchedFolders:
         self._disks = Disks(())
         # Each folder's inode, negated and less one if it is not entered. Large trees make this worth keeping small.
         self._inodes: dict[str, int] = {}
-        # The paths of the watched folders in each folder that has any.
-        self._children: dict[str, set[str]] = {}
+        # The paths of the watched folders in each folder that has any. A dict is less than half the size of a set.
+        self._children: dict[str, dict[str, None]] = {}
 
     def close(self) -> None:
         self._cursor.close()
@@ -96,7 +96,7 @@ class WatchedFolders:
         self.forget(path)
         self._inodes[path] = code
         if (parent := split(path)[0]) in self._inodes and parent != path:
-            self._children.setdefault(parent, set()).add(path)
+            self._children.setdefault(parent, {})[path] = None
         if not is_entered:
             self._cursor.watch(path)
         return True
@@ -104,7 +104,7 @@ class WatchedFolders:
     def forget(self, top: str) -> None:
         if top not in self._inodes:
             return
-        self._children.get(split(top)[0], set()).discard(top)
+        self._children.get(split(top)[0], {}).pop(top, None)
         paths = [top]
         for path in paths:
             if self._inodes.pop(path, None) is not None:

@@ -49,6 +49,9 @@ class Cursor:
         self._on_event = on_event
         self._budget = inotify.share_of_watches()
         self._watches: dict[str, int] = {}
+        # The reverse, for each set of events. A file can have several names, and a moved folder has two for a moment:
+        # they are joined with NUL, which costs a large tree far less memory than a list for each.
+        self._paths: dict[int, dict[int, str]] = {inotify.ENTRIES: {}, inotify.ENTRIES | inotify.CONTENTS: {}}
         self._scans: dict[str, Scan] = {}
         self._changed: Changed = {}
         self._feed = _Feed.join(self) if self._budget else None
@@ -124,8 +127,8 @@ class _Feed:
     def __init__(self) -> None:
         self._inotify = inotify.Inotify()
         self._cursors: set[Cursor] = set()
-        # One file can have several names, and a moved folder has two for a moment.
-        self._subscribers: dict[int, tuple[tuple[Cursor, str, int], ...]] = {}
+        # How many watches there are, and how many have been removed.
+        self._count = self._removals = 0
         self._stop_reader, self._stop = os.pipe()
         threading.Thread(target=self._read_until_stopped, name="feed", daemon=True).start()
 
@@ -144,34 +147,40 @@ class _Feed:
                 self.unsubscribe(cursor, path)
         else:
             _Feed._current = None
-            self._subscribers.clear()
             os.write(self._stop, b"x")
 
     def subscribe(self, cursor: Cursor, path: str, events: int) -> bool:
         # Outside the lock, since looking a path up can hang on a stalled disk.
-        watch = self._inotify.add(path, events)
+        removals, watch = self._removals, self._inotify.add(path, events)
         with _lock:
-            if watch != cursor._watches.get(path):
-                self.unsubscribe(cursor, path)
+            is_new = watch is not None and not self._is_used(watch)
+            self.unsubscribe(cursor, path, keep=watch)
             if watch is None:
                 return False
-            if watch not in self._subscribers and len(self._subscribers) >= cursor._budget:
+            if is_new and self._count >= cursor._budget:
                 self._inotify.remove(watch)
                 return False
-            is_new = watch not in self._subscribers
-            others = (one for one in self._subscribers.get(watch, ()) if one[:2] != (cursor, path))
-            self._subscribers[watch] = (*others, (cursor, path, events))
+            self._count += is_new
+            paths = cursor._paths[events]
+            paths[watch] = f"{paths[watch]}\0{path}" if watch in paths else path
             cursor._watches[path] = watch
+            is_certain = not is_new or removals == self._removals
         # Another cursor may have removed this very watch just before we subscribed to it.
-        return not is_new or self._inotify.add(path, events) == watch
+        return is_certain or self._inotify.add(path, events) == watch
 
-    def unsubscribe(self, cursor: Cursor, path: str) -> None:
+    def unsubscribe(self, cursor: Cursor, path: str, keep: int | None = None) -> None:
         if (watch := cursor._watches.pop(path, None)) is None:
             return
-        if others := tuple(one for one in self._subscribers.pop(watch, ()) if one[:2] != (cursor, path)):
-            self._subscribers[watch] = others
-        else:
+        for paths in cursor._paths.values():
+            if others := [other for other in paths.pop(watch, path).split("\0") if other != path]:
+                paths[watch] = "\0".join(others)
+        if watch != keep and not self._is_used(watch):
+            self._count -= 1
+            self._removals += 1
             self._inotify.remove(watch)
+
+    def _is_used(self, watch: int) -> bool:
+        return any(watch in paths for cursor in self._cursors for paths in cursor._paths.values())
 
     def drain(self) -> None:
         for watch, mask, raw_name in self._inotify.read():
@@ -180,10 +189,13 @@ class _Feed:
                     for path in cursor._watches:
                         cursor._hear(Event(path, "", True))
                 continue
-            name, is_folder = os.fsdecode(raw_name), bool(mask & inotify.IS_FOLDER)
-            for cursor, path, events in self._subscribers.get(watch, ()):
-                if mask & (events | inotify.IGNORED):
-                    cursor._hear(Event(path, name, is_folder, bool(mask & inotify.SAVES) and not is_folder))
+            is_folder = bool(mask & inotify.IS_FOLDER)
+            details = os.fsdecode(raw_name), is_folder, bool(mask & inotify.SAVES) and not is_folder
+            for cursor in self._cursors:
+                for events, paths in cursor._paths.items():
+                    if watch in paths and mask & (events | inotify.IGNORED):
+                        for path in paths[watch].split("\0"):
+                            cursor._hear(Event(path, *details))
 
     def _read_until_stopped(self) -> None:
         if sys.platform == "win32":
