@@ -73,6 +73,14 @@ class Configuration:
             raise RefusedError(f"The settings have no agent {name!r}. They name: {', '.join(self.named) or 'none'}.")
         return self.named[name]
 
+    def lets_commands_write(self, file: Path) -> bool:
+        """Whether `write_paths` opens this real path to some agent. Only inside a workspace is a file kept from it."""
+        return any(
+            file.is_relative_to(os.path.realpath(place)) and not any(map(file.is_relative_to, agent.roots))
+            for agent in (self.default, *(self.named or {}).values())
+            for place in agent.safety.write_paths
+        )
+
     def others_roots(self, agent: AgentSettings) -> tuple[Path, ...]:
         """The workspaces of other agents, less those that this one's own was set to overlap."""
         every = dict.fromkeys(root for other in (self.default, *(self.named or {}).values()) for root in other.roots)

@@ -37,7 +37,7 @@ class SettingsWatch:
 
     async def follow(self, first: Configuration, apply: Callable[[Configuration], Awaitable[None]]) -> None:
         """Pass each saved version to `apply`, until cancelled. A version that cannot be used changes nothing."""
-        seen = self._applied
+        seen, current = self._applied, first
         while self._path:
             await anyio.sleep(_POLL_SECONDS)
             before, seen = seen, await anyio.to_thread.run_sync(_stamp, self._path, abandon_on_cancel=True)
@@ -46,15 +46,17 @@ class SettingsWatch:
                 continue
             self._applied = seen
             try:
-                configuration = await anyio.to_thread.run_sync(self._checked, first, abandon_on_cancel=True)
+                configuration = await anyio.to_thread.run_sync(self._checked, first, current, abandon_on_cancel=True)
                 if _stamp(self._path) == seen:
-                    await apply(configuration)
+                    await apply(current := configuration)
                     logger.warning("The settings were reloaded.")
             except (SetupError, OSError) as error:
                 logger.warning("%s", plain(f"The settings stay as they were: {error}"))
 
-    def _checked(self, first: Configuration) -> Configuration:
+    def _checked(self, first: Configuration, current: Configuration) -> Configuration:
         assert self._path
+        if current.lets_commands_write(Path(self._real)):
+            raise SetupError(f"write_paths lets commands change {self._path}. Check it, and restart the server.")
         if not self._path.stat().st_size:
             raise SetupError(f"{self._path} is empty. To return to the defaults, write {{}} in it.")
         # Only the file itself is protected. A link or folder on the way to it may lie where an agent can change it.

@@ -1,5 +1,6 @@
 """Saving the settings file while a server runs."""
 
+import contextlib
 import json
 import sys
 
@@ -75,6 +76,16 @@ async def test_new_sessions_get_instructions_that_follow_the_settings(ws, tools)
     configuration = configure([ws], Flags(config=config))
     await tools.agent.reconfigure(configuration, configuration.default)
     assert "shutdown" in server.instructions
+
+
+def test_settings_that_a_command_could_have_written_are_not_reloaded(ws):
+    (config := ws.parent / "config" / "settings.yaml").parent.mkdir()
+    config.write_text("agent: {safety: {write_paths: [.]}}")
+    with contextlib.closing(HttpServer(ws, "--config", config)) as server, server.client("new", server.key()) as client:
+        # As a command's write would look.
+        config.write_text("agent: {tools: [read_file]}")
+        assert "write_paths lets commands change" in eventually(lambda: server.complaints)
+        assert not client.call("current_time")["isError"]
 
 
 def test_a_key_whose_agent_is_unknown_is_warned_of(ws):
