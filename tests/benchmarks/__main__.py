@@ -117,7 +117,8 @@ def main():
     with scratch_folder() as scratch:
         project, results = Launcher(inputs.project(scratch), scratch / "homes"), []
         for row in arguments.rows:
-            launcher = Launcher(inputs.tree.workspace, project.homes) if row.in_tree else project
+            homes = project.homes / "other settings" if row.settings else project.homes
+            launcher = Launcher(inputs.tree.workspace, homes, settings=row.settings) if row.in_tree else project
             results.append((row, measure(row, launcher, inputs, arguments)))
         outcomes = {(row.name, name): outcome for row, times in results for name, outcome in times.items()}
         for name in weighed:

@@ -38,8 +38,8 @@ def node_version():
 
 
 def wait_until_idle(pids):
-    """Some servers go on loading after their first answer, which would slow them and whoever is timed next."""
-    deadline, before = time.monotonic() + 20, None
+    """Some servers go on loading or indexing after their first answer, which would slow whoever is timed next."""
+    deadline, before = time.monotonic() + 180, None
     while time.monotonic() < deadline:
         ticks = sum(int(stat[11]) + int(stat[12]) for pid in pids for stat in _family(pid).values())
         if before is not None and ticks - before <= 1:

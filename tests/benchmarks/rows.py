@@ -42,6 +42,8 @@ class Row:
     """Whether the workspace is the large tree, and not the project."""
     is_first: bool = False
     """Whether each call gets a new server."""
+    settings: str = ""
+    """A settings file for ours, in place of the defaults."""
     pause: float = 0
     on_every_interface: bool = False
 
@@ -108,9 +110,11 @@ SHELLS, FILESYSTEM, RIPGREP = ("bash", "desktop-commander", "claude"), ("filesys
 SERVERS = ("filesystem", "desktop-commander", "claude", "python-sdk")
 # A model's commands never come back to back, and a core that has gone idle is slower to answer.
 PAUSE = 0.02
+# With no room for an index, a search goes as it does before the first one is built.
+NO_INDEX = "history: {max_size: 0}"
 SEARCHES = (
     ("word", "search for a word", partial(search, lambda name: name)),
-    ("regex", "search for a regex", partial(search, lambda name: rf"(def|class)\s+{name}\w*\(")),
+    ("regex", "search for a regex", partial(search, lambda name: rf"(def|class|fn|func)\s+{name}\w*\(")),
     ("case", "search, ignoring case", partial(search, lambda name: f"(?i){name.upper()}")),
     ("glob", "glob", glob),
 )
@@ -119,6 +123,7 @@ ROWS = (
     Row("status", "`git status`", git_status, SHELLS, pause=PAUSE),
     Row("ls", "`ls`", ls, SHELLS, pause=PAUSE, on_every_interface=True),
     Row("touch", "`touch` a new file", touch, SHELLS, pause=PAUSE),
+    *(Row(f"cold-{name}", f"Unindexed {title}", case, RIPGREP, True, True, NO_INDEX) for name, title, case in SEARCHES),
     *(Row(f"first-{name}", f"First {title}", case, RIPGREP, True, True) for name, title, case in SEARCHES),
     *(Row(f"later-{name}", f"Later {title}", case, RIPGREP, True) for name, title, case in SEARCHES),
     Row("read", "Read 4 KB of ASCII", read, FILESYSTEM, on_every_interface=True),

@@ -116,6 +116,7 @@ class Launcher:
     homes: Path
     env: dict = field(default_factory=dict)
     """Replaces parts of the scratch environment."""
+    settings: str = ""
 
     def prepare(self, name):
         """A function that starts the contestant and returns its client, not yet connected."""
@@ -133,6 +134,9 @@ class Launcher:
             return lambda: CliClient([*OURS, "call", self.workspace], cwd=self.workspace, env=env)
         era = "new" if name.endswith("-new") else "old"
         serve = [*OURS, "serve", self.workspace]
+        if self.settings:
+            (home / "settings.yaml").write_text(self.settings)
+            serve += ["--config", home / "settings.yaml"]
         if name.startswith("stdio"):
             return lambda: StdioClient(Process(serve, **options), era)
         minted = subprocess.run([*OURS, "key", name, self.workspace], env=env, capture_output=True, text=True)

@@ -12,6 +12,8 @@ from tools.documents.kinds import Format
 MEMORY_BYTES = 2048 * MIB
 TEXT_CHARACTERS = 24_000_000
 UNPACKED_BYTES = 64 * MIB
+# For going through a tar file. Members that are not reached by then are left out.
+SCAN_SECONDS = 5
 
 FAILED = "failed"
 # The labels of a reply that is no image. PARTIAL says that the file holds more than could be shown.

@@ -16,13 +16,12 @@ from typing import IO, cast
 
 from tools.base.limits import KIB, MIB
 from tools.base.wording import counted
-from tools.documents.wire import PARTIAL, UNPACKED_BYTES, WHOLE, Member, Message, Request, pack
+from tools.documents.wire import PARTIAL, SCAN_SECONDS, UNPACKED_BYTES, WHOLE, Member, Message, Request, pack
 
 _MAX_MEMBERS = 20_000
 _MAX_NAME_CHARACTERS = 1000
 # A compressed tar file has no index, so each member must be unpacked to reach the next.
 _SCANNED_BYTES = 1024 * MIB
-_SCAN_SECONDS = 5
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError)
 
 # A member without its content, and a way to open that.
@@ -124,7 +123,7 @@ def _zip_name(info: zipfile.ZipInfo) -> str:
 
 
 def _tar_entries(stream: IO[bytes]) -> Iterator[_Entry]:
-    deadline = time.monotonic() + _SCAN_SECONDS
+    deadline = time.monotonic() + SCAN_SECONDS
     with tarfile.open(fileobj=stream, mode="r:", encoding="utf-8") as archive:
         while info := archive.next():
             if not info.isdir():

@@ -1,6 +1,6 @@
 """The names in folders, by kind, remembered for as long as a folder's own times show that they hold.
 
-An agent searches one tree many times, and reading a folder costs several times as much as looking at it.
+An agent lists one folder many times, and reading a folder costs several times as much as looking at it.
 """
 
 import itertools
@@ -14,7 +14,7 @@ from tools.workspace.paths.folder import DirEntry, Folder
 BATCH_NAMES = 20_000
 # A folder changed more recently could change again within the same tick of the disk's clock.
 SETTLED_SECONDS = 2
-_MAX_BYTES = 8_000_000
+_MAX_BYTES = 1_000_000
 _BYTES_PER_FOLDER = 400
 
 

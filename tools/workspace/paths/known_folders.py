@@ -10,7 +10,7 @@ from tools.workspace.watching.feed import Cursor
 T = TypeVar("T")
 
 # These bound memory. Further folders are read from the disk each time.
-_MAX_FOLDERS = 8_000
+_MAX_FOLDERS = 14_000
 _MAX_NAMES = 200_000
 
 

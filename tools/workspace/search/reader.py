@@ -12,7 +12,7 @@ from tools.base.errors import ToolError
 from tools.base.limits import KIB
 from tools.documents.converter import InterruptedConversionError, TooSlowError
 from tools.documents.kinds import ARCHIVE_FORMATS, TEXT_FORMATS, format_of
-from tools.documents.wire import PARTIAL, Member, Request
+from tools.documents.wire import PARTIAL, SCAN_SECONDS, Member, Request
 from tools.workspace import sources
 from tools.workspace.contents.pages import CHUNK_BYTES
 from tools.workspace.search.contents import Decoder, Piece, whole_lines
@@ -132,14 +132,13 @@ class Reader:
         return Reason.UNREADABLE if not reply.body else Reason.PARTLY if reply.label == PARTIAL else None
 
     def _read_archive(self, archive: Source, path: str, inner: str) -> Reason | None:
-        request = Request("unpack", archive.format, inner)
+        request, started = Request("unpack", archive.format, inner), time.monotonic()
         unpacked = sources.unpack(self._workspace, archive, request, self._seconds_left)
         if unpacked.denied:
             self._omissions.add(Reason.DENIED, "", [path] * unpacked.denied)
         if not inner and archive.format != "mail" and all(member.name for member in unpacked.members):
             self._sink.take(path, _pieces_of(sources.listing(unpacked.members)))
-        # How far the worker gets in a large archive depends on the time that it has.
-        self.was_unlucky |= unpacked.is_partial
+        self.was_unlucky |= unpacked.is_partial and time.monotonic() - started > SCAN_SECONDS
         is_partial = unpacked.is_partial
         for member in unpacked.members:
             if self._sink.is_full:

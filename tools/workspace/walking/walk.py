@@ -182,7 +182,7 @@ class TreeWalk:
         folder, known_folders = self.folder(path), self._known_folders
         ticket = known_folders.watch(path, folder) if known_folders else 0
         ignores, stamp, subfolders = None, None, []
-        for names in self.workspace.folder_names.read(folder, trust_times=self.is_local and not ticket):
+        for names in self.workspace.folder_names.read(folder, trust_times=self.is_local and not self._recursive):
             if self._is_late():
                 return
             count = len(names.files) + len(names.folders) + len(names.others)

@@ -16,10 +16,10 @@ from pathlib import Path
 import pytest
 
 from tests import samples
-from tests.support import open_tools
+from tests.support import StdioServer, cli, open_tools, text_of
 from tests.tools.workspace.walking.test_walk import before_opening
 from tests.tools.workspace.walking.trees import hit_paths, linux_only, plant
-from tools.workspace.search.index import builder, unwatched
+from tools.workspace.search.index import builder, index, unwatched
 from tools.workspace.search.index.store import DATABASE, Store, query_for
 
 pytestmark = [pytest.mark.anyio, linux_only]
@@ -297,3 +297,22 @@ async def test_a_builder_that_is_killed_leaves_a_sound_index(ws):
         assert len(hit_paths(await tools.search_files(text="word"))) == 6
         build(tools)
         assert holds(order_of(tools).folder, "word3x")
+
+
+async def test_two_servers_build_one_index_and_a_single_call_builds_none(ws, state_home):
+    plant(ws, {f"{number % 10}/{number}": f"word{number}x" for number in range(index.MIN_FILES)})
+    planted = time.time()
+    async with indexed(ws) as tools:
+        folder = order_of(tools).folder
+    assert cli("call", ws, "search_files", "text=word7x").stdout.strip() == "7/7:1:word7x"
+    assert not list(state_home.rglob("index"))
+    time.sleep(max(0, planted + 2 - time.time()))
+    with StdioServer(ws, "--read-only") as one, StdioServer(ws, "--read-only") as other:
+        while True:
+            with contextlib.suppress(sqlite3.Error):
+                if holds(folder, "word999x"):
+                    break
+            time.sleep(0.05)
+        for number, server in enumerate((one, other, one, other)):
+            (ws / "7" / "7").write_text(f"new{number}")
+            assert text_of(server.call("search_files", text=f"new{number}")) == f"7/7:1:new{number}"

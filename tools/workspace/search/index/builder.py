@@ -187,7 +187,8 @@ def build(order: Order) -> None:
     """Of several servers' builders, one runs at a time, and the others then find little to do."""
     folder = Path(order.folder)
     roots, protection = tuple(map(Path, order.roots)), Protection(order.deny_paths)
-    workspace = Workspace(roots, protection, Path(order.state), converter=Converter(order.worker_command))
+    converter = Converter(order.worker_command, cache_bytes=0)
+    workspace = Workspace(roots, protection, Path(order.state), converter=converter)
     with lock(folder / "building", exclusive=True), contextlib.closing(workspace):
         remove_unused(folder)
         with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(Store(folder, writing=True)) as store:

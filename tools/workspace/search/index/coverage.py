@@ -122,10 +122,11 @@ def _signed(inode: int) -> int:
 
 def _compare(walk: TreeWalk, folder: str, names: list[str], files: dict[str, File]) -> Covered:
     texts, numbers, omissions, backlog = [], array("q"), {}, 0
-    by_kind: list[list[str]] = [[] for _ in Kind]
+    by_kind: list[list[str]] = [[] for _ in range(len(Kind))]
     for name in names:
+        file = files.get(name)
         try:
-            info = walk.folder(folder).lstat(name) if (file := files.get(name)) else None
+            info = file and walk.folder(folder).lstat(name)
         except OSError:
             info = None
         if not (file and info and stamp_of(info) == file.stamp):
