@@ -87,8 +87,8 @@ def redirected(temp: str, cache: Path, config: Path, stand_ins: Collection[str])
     variables = {home.variable: str(place(home)) for home in caches.HOMES if home.variable}
     if caches.SHARED.path not in stand_ins:
         variables |= {name: str(cache / folder) for name, folder in _CACHES.items()}
-    else:
-        # No hard link leads out of an overlay, about which uv would warn.
+    if sys.platform == "linux":
+        # No hard link leads from a cache into the workspace, about which uv would warn.
         variables["UV_LINK_MODE"] = "copy"
     if caches.GRADLE.path not in stand_ins and os.path.isdir(f"{caches.GRADLE.path}/caches/modules-2"):
         variables["GRADLE_RO_DEP_CACHE"] = f"{caches.GRADLE.path}/caches"

@@ -75,12 +75,9 @@ class Guard:
         self._held: dict[str, str] = {}
         # The user's files in whose place a command is writing one in memory.
         self._drafts: set[str] = set()
+        # Whether the keeper makes every change that commands ask for, so that any other is the user's.
         self._is_traced = False
-        # Files that appeared while the commands now running ran, and that they were not seen to write.
-        self._unexplained: set[str] = set()
-        self._noted: set[str] = set()
         self._checked: set[Version] = set()
-        self._was_tampered_with = False
         self._folders_at_start: set[str] | None = None
         self._closed_at_start: set[str] = set()
         self._main_repository = {f"{root}/.git/{name}" for root in self._roots for name in ("config", "hooks")}
@@ -102,7 +99,7 @@ class Guard:
         return {path: b"" for path in paths if not self._writers.is_mentioned(stamp_of(path)[0])}
 
     def _awaits_rest(self) -> bool:
-        return bool(self._unexplained or self._was_tampered_with or self._main_repository & self._written.keys())
+        return bool(self._main_repository & self._written.keys())
 
     def review(self, safety: Safety, activity: Activity) -> tuple[Findings, bool]:
         """Also says whether `protected` may have changed."""
@@ -117,8 +114,7 @@ class Guard:
             self._folders_at_start = self.index.folders()
             self._closed_at_start = {path for path, item in items.items() if item.kind == "unreadable"}
         self._read_journal()
-        suspects = self._unexplained if self._was_tampered_with else set()
-        paths, self._waiting = changed | self._waiting | suspects, set()
+        paths, self._waiting = changed | self._waiting, set()
         for path in paths:
             self._identify(path, items.get(path))
         # All writers are known first, since a copy is judged against the user's own files.
@@ -153,9 +149,6 @@ class Guard:
                 self._checked.add(Version(file, digest))
             case ["held", _, path, held]:
                 self._report_held(path, held)
-            case ["tampered"] if not self._was_tampered_with:
-                self._was_tampered_with = True
-                self._found.alerts.append(Advice("A process changed a path as we checked it, and was killed."))
 
     def _refusal(self, kind: str, value: str) -> Advice:
         name = self.index.name_of(value)
@@ -182,17 +175,13 @@ class Guard:
             # It went as we looked. One that takes its place may look just the same to the index.
             self._waiting.add(path)
             return
-        is_suspect = self._was_tampered_with and path in self._unexplained
-        if not (is_suspect or self._writers.may_know(item.stamp[0])):
+        if not self._writers.may_know(item.stamp[0]):
             return
         if not (version := journal.version_at(path)):
             if not os.path.lexists(path):
                 self._waiting.add(path)
             return
-        if is_suspect:
-            self._unexplained.remove(path)
-            self._writers.note("wrote", *version, path, False)
-        elif not self._writers.entry_of(version):
+        if not self._writers.entry_of(version):
             # A command may have opened it again since we read the journal.
             self._read_journal()
             if journal.version_at(path) != version:
@@ -209,8 +198,8 @@ class Guard:
             return
         postponed = self._postponed.pop(path, 0)
         if not (version := self._written.get(path)):
-            if activity.ran:
-                self._note_unexplained(path, item, is_new=is_new)
+            if activity.ran and not self._is_traced:
+                self._report_change(path, item)
         elif self._may_stay(path, item, version):
             return
         elif activity.wait_for_end:
@@ -221,20 +210,10 @@ class Guard:
         else:
             self._hold(path, item, version)
 
-    def _note_unexplained(self, path: str, item: Item, *, is_new: bool) -> None:
-        """It is the user's, and stays. But a write that the keeper did not see would look the same, so it is logged."""
-        if self._is_harmless(path, item) or journal.version_at(path) in self._checked:
-            return
-        if not self._is_traced:
+    def _report_change(self, path: str, item: Item) -> None:
+        """It stays, since the user may have saved it."""
+        if not (self._is_harmless(path, item) or journal.version_at(path) in self._checked):
             self._found.alerts.append(Advice(f"{item.name!r} changed while a command ran. {_CHECK_IT}"))
-            return
-        if path not in self._noted:
-            self._noted.add(path)
-            self._found.notes.append(f"{item.name!r} was saved while commands ran, and none was seen to write it.")
-        if is_new:
-            self._unexplained.add(path)
-            if self._was_tampered_with:
-                self._waiting.add(path)
 
     def _is_harmless(self, path: str, item: Item) -> bool:
         return planted.is_harmless(path, item, self._roots, self._safety.git_settings)
@@ -315,11 +294,8 @@ class Guard:
 
     def _rest(self) -> bool:
         """No command runs. True if the workspace's own new repository has now got full protection."""
-        self._unexplained.clear()
         self._checked.clear()
-        self._noted.clear()
         self._postponed.clear()
-        self._was_tampered_with = False
         adopted = self._main_repository & self._written.keys()
         for path in adopted:
             self._release(self._written.pop(path).file)

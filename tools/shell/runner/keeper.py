@@ -7,6 +7,7 @@ import select
 import signal
 import socket
 import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tools.shell.runner import wire
@@ -21,7 +22,7 @@ if TYPE_CHECKING or sys.platform == "linux":
     from tools.shell.runner import broker, kernel
     from tools.shell.runner.confinement import fence, landlock, namespaces, seccomp
     from tools.shell.runner.network import service as network
-    from tools.shell.runner.writes import caller, tracer
+    from tools.shell.runner.writes import caller, deputy, tracer
     from tools.shell.runner.writes import rules as writes
 
 
@@ -64,17 +65,17 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
     try:
         greeting, listeners, _, _ = socket.recv_fds(runner, 4096, 1)
         if sys.platform == "linux" and listeners and (tracing := plan["tracing"]):
-            # Files that we make for a command get its umask, not ours.
-            os.umask(0)
             rules = writes.Writes(plan, tracing)
             trail = TrailWriter(plan["trail"], tracing["trees"], rules.stage)
-            keeper.tracer = tracer.Tracer(rules, trail, listeners[0], pid)
+            keeper.tracer = tracer.Tracer(rules, deputy.Deputy(plan, rules.stage), trail, listeners[0])
+            kernel.use_capabilities(all_of_them=False)
         server.sendall(greeting)
         with contextlib.suppress(EOFError, ConnectionError):
             keeper.serve(runner, listeners, plan)
     finally:
         # Without /proc only the runner knows the commands, and it ends them when its own socket closes.
         if sys.platform == "linux":
+            kernel.use_capabilities(all_of_them=True)
             tracking.send(pid, signal.SIGKILL)
             tracking.Descendants().end_all({})
             if keeper.tracer:
@@ -96,17 +97,28 @@ class _Keeper:
             events.register(sockets, select.POLLIN)
         for source in (self._server.fileno(), runner.fileno(), *listeners):
             events.register(source, select.POLLIN)
-        written = self.tracer.writes.written if self.tracer else None
-        while runner.fileno() not in (ready := dict(events.poll(written.milliseconds_to_wait if written else None))):
-            if written:
-                written.check_closed(at_once=self._server.fileno() in ready)
-            if self._server.fileno() in ready:
-                self._obey(*wire.receive(self._server)[0])
+        tracer, server, ended = self.tracer, self._server.fileno(), runner.fileno()
+        while ended not in (ready := dict(events.poll(tracer.milliseconds_to_wait if tracer else None))):
+            if tracer:
+                tracer.catch_up(at_once=server in ready)
+            if server in ready:
+                with self._own_rights():
+                    self._obey(*wire.receive(self._server)[0])
             for listener in listeners:
                 if listener in ready:
                     broker.answer(listener, sockets, self.tracer)
             if sockets and sockets.fileno() in ready:
                 sockets.serve()
+
+    @contextlib.contextmanager
+    def _own_rights(self) -> Iterator[None]:
+        """Between the server's orders, a keeper that acts for commands has their capabilities and umask."""
+        if self.tracer:
+            kernel.use_capabilities(all_of_them=True)
+            os.umask(0o022)
+        yield
+        if self.tracer:
+            kernel.use_capabilities(all_of_them=False)
 
     def _obey(self, verb: wire.Verb, body: Any) -> None:
         try:
@@ -118,6 +130,8 @@ class _Keeper:
             elif verb == "grant":
                 if self._root:
                     self._root.change_grants(body)
+                if self.tracer:
+                    self.tracer.deputy.follow(body)
                 self._plans.sendall(wire.pack(body))
             elif verb == "reread caches" and self._root:
                 self._root.reread_caches()
@@ -143,7 +157,7 @@ def _become_runner(
         listeners = _confine(plan) if plan["uses_landlock"] else []
         spawner = Spawner(plan)
         if plan["uses_landlock"]:
-            spawner.within_fence = fence.Fence(plan, plans).run
+            spawner.within_fence = fence.Fence(plan, plans, has_keeper=bool(listeners)).run
         socket.send_fds(keeper, [wire.READY], listeners) if listeners else keeper.sendall(wire.READY)
         for descriptor in (null, *listeners):
             os.close(descriptor)

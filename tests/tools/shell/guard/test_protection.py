@@ -5,7 +5,6 @@ import itertools
 import os
 import shutil
 import signal
-import subprocess
 import time
 from pathlib import Path
 
@@ -257,31 +256,6 @@ def test_a_planted_file_does_not_outlive_a_killed_server(ws, home, mode, with_ke
     assert not (ws / ".mcp.json").exists()
     assert (ws / ".vscode/tasks.json").exists()
     assert ".mcp.json.held" in cli("log", ws).stdout
-
-
-FLIP = r"""
-#include <fcntl.h>
-#include <pthread.h>
-#include <stdio.h>
-#include <sys/stat.h>
-#include <unistd.h>
-static volatile char name[] = ".mcp.json";
-static void *flip(void *_) { for (;;) name[0] ^= '.' ^ '_'; }
-int main(void) {
-    pthread_t thread;
-    pthread_create(&thread, 0, flip, 0);
-    for (;;) { int file = open((char *)name, O_WRONLY | O_CREAT, 0644); write(file, "x", 1); close(file); }
-}
-"""
-
-
-@needs("gcc")
-async def test_a_process_that_changes_its_path_during_the_check_is_killed(shell, ws):
-    if len(os.sched_getaffinity(0)) < 2:
-        pytest.skip("the race needs two processors")
-    subprocess.run(["gcc", "-w", "-pthread", "-o", ws / "flip", lay(ws / "flip.c", FLIP)], check=True)
-    assert "was killed" in (await shell.run("./flip", 50)).alert
-    assert not (ws / ".mcp.json").exists()
 
 
 async def test_without_a_trace_of_writes_a_change_is_reported_and_nothing_is_renamed(shell, ws, monkeypatch):

@@ -7,7 +7,6 @@ import struct
 import sys
 
 from tools.shell.runner import kernel
-from tools.shell.runner.processes import tracking
 
 if sys.platform != "linux":
     raise ImportError("only for Linux")
@@ -19,7 +18,12 @@ _ZERO, _ONE, _PROBE_BYTES, _CURRENT_FOLDER = map(ctypes.c_long, (0, 1, 24, CURRE
 _ENCODING = sys.getfilesystemencoding()
 _MAX_LINKS = 40
 _NO_SYMLINKS = 4
-_EXITING, _FORKED_WITHOUT_EXEC = 0x4, 0x40
+_EXITING = 0x4
+_OPEN_STATUS_FILES = 64
+
+
+class ClosedMemoryError(OSError):
+    """As the runner's is, whose only writes are to terminals."""
 
 
 class Callers:
@@ -30,6 +34,9 @@ class Callers:
         self._stage = stage
         # Folders on stalled disks, each with a final slash. A look into one would hold up every command.
         self.closed: tuple[str, ...] = ()
+        # The link in /proc by which the last path led to a file that has no name, if it did.
+        self.unnamed = ""
+        self._statuses: dict[int, int] = {}
         self._buffer = ctypes.create_string_buffer(_PATH_BYTES + 1)
         self._local = _IOVEC.pack(ctypes.addressof(self._buffer), _PATH_BYTES)
         libc = ctypes.PyDLL(None, use_errno=True)
@@ -43,7 +50,8 @@ class Callers:
         for wanted in (_USUAL_PATH_BYTES, _PATH_BYTES):
             size = self._read(thread, self._local, _ONE, _IOVEC.pack(address, wanted), _ONE, _ZERO)
             if size < 0:
-                raise OSError(ctypes.get_errno(), "the caller's memory cannot be read")
+                code = ctypes.get_errno()
+                raise (ClosedMemoryError if code == errno.EPERM else OSError)(code, "its memory cannot be read")
             self._buffer[size] = b"\0"
             if len(text := self._buffer.value) < wanted:
                 break
@@ -51,11 +59,9 @@ class Callers:
 
     def resolve(self, thread: int, folder: int, text: bytes, follow: bool) -> str:
         """The real path, in the sandbox, that `text` names from the caller's descriptor `folder`."""
-        start = self._root
+        start, self.unnamed = self._root, ""
         if text[:1] != b"/":
-            start = os.readlink(
-                b"/proc/%d/cwd" % thread if folder == CURRENT_FOLDER else b"/proc/%d/fd/%d" % (thread, folder)
-            )
+            start = os.readlink(link_to(thread, folder).encode())
             text = b"/" + text
         # Nearly every path has no link on its way, which one call proves.
         if not self.closed and b"/.." not in text:
@@ -74,6 +80,9 @@ class Callers:
     def _walk(self, thread: int, real: str, path: str, follow: bool) -> str:
         steps, links = [step for step in path.split("/") if step], 0
         while steps and links < _MAX_LINKS:
+            if steps[0] == ".." and not real.startswith("/proc/"):
+                # It fails as the call would, if there is no such folder to climb out of.
+                os.stat(f"{self._stage}{real}/")
             here = os.path.normpath(os.path.join(real, steps.pop(0)))
             if f"{here}/".startswith(self.closed):
                 raise OSError(errno.EIO, "the disk does not answer")
@@ -92,38 +101,43 @@ class Callers:
             if path == "/proc/self":
                 return None
             if path.startswith("/proc/self/"):
-                return self._link(f"/proc/{thread}{path.removeprefix('/proc/self')}")
+                target = self._link(link := f"/proc/{thread}{path.removeprefix('/proc/self')}")
+                self.unnamed = link if target.endswith(" (deleted)") else ""
+                return target
             return self._link(self._stage + path) if path.startswith("/proc/") else os.readlink(self._stage + path)
         except OSError as error:
             if error.errno == errno.ENAMETOOLONG and len(os.path.basename(path)) < 256:
                 raise
             return None
 
+    def umask(self, thread: int) -> int:
+        """Opening a status file costs as much as reading it, so those of the last callers stay open."""
+        if thread in self._statuses:
+            try:
+                return _umask_in(self._statuses[thread])
+            except ProcessLookupError:
+                os.close(self._statuses.pop(thread))
+        if len(self._statuses) >= _OPEN_STATUS_FILES:
+            os.close(self._statuses.pop(next(iter(self._statuses))))
+        self._statuses[thread] = os.open(f"/proc/{thread}/status", os.O_RDONLY)
+        return _umask_in(self._statuses[thread])
 
-def umask(thread: int) -> int:
-    with open(f"/proc/{thread}/status", "rb") as file:
-        return int(file.read().partition(b"\nUmask:")[2].split()[0], 8)
+
+def _umask_in(status: int) -> int:
+    # A thread that is ending has none, and nobody waits for its call.
+    return int(os.pread(status, 128, 0).partition(b"\nUmask:\t")[2][:4] or b"77", 8)
 
 
-def is_starting_shell(thread: int, runner: int) -> bool:
-    """Whether it was forked from the runner, and has run no program yet."""
-    process = tracking.thread_group(thread)
-    while process != runner:
-        process, flags = _parent_and_flags(process)
-        if not flags & _FORKED_WITHOUT_EXEC:
-            return False
-    return True
+def link_to(thread: int | str, register: int) -> str:
+    """The link in /proc for a call's argument that is a descriptor, which is a C int."""
+    descriptor = (register + 2**31) % 2**32 - 2**31
+    return f"/proc/{thread}/cwd" if descriptor == CURRENT_FOLDER else f"/proc/{thread}/fd/{descriptor}"
 
 
 def has_died(server: int) -> bool:
     """A dying process closes its sockets a moment before its children get a new parent."""
     try:
-        return os.getppid() != server or bool(_parent_and_flags(server)[1] & _EXITING)
+        with open(f"/proc/{server}/stat", "rb") as file:
+            return os.getppid() != server or bool(int(file.read().rpartition(b")")[2].split()[6]) & _EXITING)
     except OSError:
         return True
-
-
-def _parent_and_flags(process: int) -> tuple[int, int]:
-    with open(f"/proc/{process}/stat", "rb") as file:
-        fields = file.read().rpartition(b")")[2].split()
-    return int(fields[1]), int(fields[6])

@@ -1,9 +1,8 @@
 """The keeper's rules for a command's writes. Paths are real ones, as the sandbox sees them.
 
 A write to an ordinary path goes ahead. One to a protected file of the user's is refused. Any other to a protected or
-denied name is made by the keeper itself, which so knows the very file that the command got, and journals it.
-Each method returns GO_AHEAD, DONE or a descriptor for the caller, or raises the OSError that the caller gets.
-A new file's mode is a function, since the caller's umask is slow to read.
+denied name is made here, and the very file that the command got is journalled. Each method raises the OSError that
+the caller gets, or returns GO_AHEAD if the call is still to be made, DONE, or a descriptor for the caller.
 """
 
 import contextlib
@@ -13,21 +12,19 @@ import re
 import stat
 import sys
 import time
-import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Final
 
 from tools.shell.runner import kernel
-from tools.shell.runner.paths import parent_of, read_small, within_any
+from tools.shell.runner.paths import folded, parent_of, read_small, within_any
 from tools.shell.runner.wire import Plan, Protected, Tracing, pinned_folders
 from tools.shell.runner.writes import git_config, journal
+from tools.shell.runner.writes.deputy import DONE, GO_AHEAD
 from tools.shell.runner.writes.worktrees import Worktrees
 from tools.shell.runner.writes.written import Written
 
 if sys.platform != "linux":
     raise ImportError("only for Linux")
-
-GO_AHEAD, DONE = -1, -2
 
 _EXCHANGE = 2
 _PATTERNS_THAT_MATTER: Final = ("config_folder", "denied_file", "denied_folder")
@@ -47,7 +44,7 @@ def _folder_inode(path: str) -> int:
 
 class Writes:
     def __init__(self, plan: Plan, tracing: Tracing) -> None:
-        self.stage = plan["stage"] if plan["has_namespaces"] else ""
+        self.stage: str = plan["stage"] if plan["has_namespaces"] else ""
         self.written: Written = Written(tracing["journal"])
         self._worktrees = Worktrees(plan, self._name)
         # The deepest first, as one may hold another.
@@ -98,8 +95,7 @@ class Writes:
         """The path as the patterns know it, or "" if it is not in the workspace."""
         for root, prefix in self._trees:
             if path.startswith(root) and not (self._hidden and within_any(path, self._hidden)):
-                name = prefix + path[len(root) :]
-                return name.lower() if name.isascii() else unicodedata.normalize("NFKC", name).casefold()
+                return folded(prefix + path[len(root) :])
         return ""
 
     def _kind(self, path: str, file_type: int = stat.S_IFREG) -> str:
@@ -156,7 +152,7 @@ class Writes:
         if "/worktrees/" in path and (records := self._worktrees.endangered(path, removing=removing)):
             raise self._refusal("worktree", records, errno.EBUSY)
 
-    def open(self, path: str, flags: int, mode: Callable[[], int]) -> int:
+    def open(self, path: str, flags: int, mode: int) -> int:
         if flags & (os.O_PATH | os.O_DIRECTORY):
             return GO_AHEAD
         if path.endswith("mcp.json") and (draft := self._draft(path, flags)) is not None:
@@ -172,7 +168,7 @@ class Writes:
                 if not flags & os.O_CREAT:
                     raise
                 # Exclusive, in case the user has just saved it.
-                descriptor = os.open(last, flags | os.O_EXCL, mode(), dir_fd=folder)
+                descriptor = os.open(last, flags | os.O_EXCL, mode, dir_fd=folder)
             else:
                 if not self.written.is_theirs(journal.version_of(place)):
                     if kind == "denied":
@@ -198,16 +194,7 @@ class Writes:
             return None
         return self.written.draft(path, version.digest, flags & (os.O_ACCMODE | os.O_APPEND))
 
-    def truncate(self, path: str, length: int) -> int:
-        if (descriptor := self.open(path, os.O_WRONLY, int)) == GO_AHEAD:
-            return GO_AHEAD
-        try:
-            os.ftruncate(descriptor, length)
-        finally:
-            os.close(descriptor)
-        return DONE
-
-    def make(self, path: str, file_type: int, mode: Callable[[], int] = int, target: bytes = b"") -> int:
+    def make(self, path: str, file_type: int, mode: int = 0, target: bytes = b"") -> int:
         """A folder, a link to `target`, or a special file."""
         if file_type == stat.S_IFDIR and "/worktrees/" in path:
             self._worktrees.note_folder(path)
@@ -220,7 +207,7 @@ class Writes:
             if file_type == stat.S_IFLNK:
                 os.symlink(target, os.fsencode(last), dir_fd=folder)
             elif file_type == stat.S_IFDIR and kind == "config":
-                os.mkdir(last, mode(), dir_fd=folder)
+                os.mkdir(last, mode, dir_fd=folder)
             else:
                 # Commands could never enter a denied folder again.
                 raise self._refusal("denied name", path, errno.EACCES) if kind == "denied" else _error(errno.EPERM)
@@ -232,19 +219,17 @@ class Writes:
                 raise
         return DONE
 
-    def remove(self, path: str) -> int:
+    def remove(self, path: str) -> None:
         self._spare_worktree(path, removing=True)
         if self._is_read_only(path) and not self._type_of(path):
             raise _error(errno.ENOENT)
         self._require_removable(path)
-        return GO_AHEAD
 
-    def link(self, source: str, path: str) -> int:
+    def link(self, source: str, path: str) -> None:
         """A second name would let a file change unseen. Programs answer EXDEV by copying."""
         self._require_writable(path)
         if self._kind(path, stat.S_IFLNK) or self._kind(source) == "config" or self._is_read_only(source):
             raise _error(errno.EXDEV)
-        return GO_AHEAD
 
     def rename(self, source: str, path: str, flags: int) -> int:
         if source == f"{path}.lock" and git_config.is_config(self._name(path)) and self._kind(path) == "config":

@@ -31,7 +31,6 @@ class Written:
         self._drafts: list[tuple[int, str, str]] = []
         self._checked_at = 0.0
         self._changeable: dict[str, str] = {}
-        self.note("traced")
 
     def note(self, *record: object) -> None:
         journal.append(self._journal, *record)
