@@ -49,9 +49,9 @@ GRADLE = Home("GRADLE_USER_HOME", ".gradle", "gradle", ("caches/modules-2", "wra
 GO = Home("GOPATH", "go", "go", ("pkg/mod",))
 # pnpm keeps itself and its store here, and its tokens elsewhere.
 PNPM = Home("PNPM_HOME", "Library/pnpm" if _IS_MAC else ".local/share/pnpm", "pnpm", ("",))
+NPM = Home("npm_config_cache", ".npm", "npm", ("_cacache", "_npx"))
 HOMES = (
-    *(SHARED, CARGO, MAVEN, GRADLE, GO, PNPM),
-    Home("npm_config_cache", ".npm", "npm", ("_cacache", "_npx")),
+    *(SHARED, CARGO, MAVEN, GRADLE, GO, PNPM, NPM),
     Home("YARN_GLOBAL_FOLDER", ".yarn/berry", "yarn-berry", ("cache", "metadata")),
     Home("BUN_INSTALL_CACHE_DIR", ".bun/install/cache", "bun", ("",)),
 )
@@ -67,13 +67,13 @@ def existing(home: Home) -> Iterator[str]:
     return (path for name in home.caches if os.path.isdir(path := os.path.normpath(f"{home.path}/{name}")))
 
 
-def signature() -> list[object]:
-    """Changes when a cache appears, or a settings file is saved. Each command waits for it, so it avoids pathlib."""
+def signature(paths: list[str]) -> list[object]:
+    """Changes when a cache appears, or a settings file is saved. `paths` holds the path of each of `HOMES`."""
     found: list[object] = []
-    for home in HOMES:
-        if os.access(path := home.path, os.F_OK):
-            found += (cache for name in home.caches if os.access(cache := f"{path}/{name}/", os.F_OK))
-            found += (stamp_of(f"{path}/{name}") for name in home.settings)
+    for home, path in zip(HOMES, paths, strict=True):
+        if os.access(path, os.F_OK):
+            found += [cache for name in home.caches if os.access(cache := f"{path}/{name}/", os.F_OK)]
+            found += [stamp_of(f"{path}/{name}") for name in home.settings]
     return found
 
 

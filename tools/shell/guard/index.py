@@ -185,7 +185,7 @@ class Index:
     def _read(self, path: str, name: str, items: dict[str, Item]) -> list[tuple[str, str]]:
         before = self._folders.get(path)
         # Changes made from another machine, or by a container's host, may not reach inotify.
-        self._cursor.watch(path, also_scan=path in self.roots)
+        self._cursor.watch(path, also_scan=path in self.roots and not self._is_local)
         folder = _Folder(name, {}, {})
         is_plain = (
             path not in self._own_folders and not self._linked and not CONFIG_FOLDER_PATTERN.fullmatch(fold(name[:-1]))

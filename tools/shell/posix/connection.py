@@ -3,6 +3,7 @@
 import array
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import signal
@@ -27,7 +28,8 @@ if sys.platform == "win32":
 
 # The keeper's first program. It reads the runner package's code from the server, and imports from that alone.
 _LOADER = """
-import marshal, os, sys
+import gc, marshal, os, sys
+gc.disable()
 from importlib.machinery import ModuleSpec
 def read(size):
     data = b""
@@ -44,7 +46,10 @@ class FromServer:
         exec(modules[module.__name__], vars(module))
 sys.meta_path.insert(0, FromServer())
 from tools.shell.runner.keeper import main
+gc.freeze()
+gc.enable()
 main()
+os._exit(0)
 """
 _TIMEOUT_SECONDS = 20
 # How long the runner may stay silent after a stop. It is counted in ticks, which a suspended server does not use up.
@@ -58,6 +63,7 @@ class StartError(Exception):
     """The sandbox could not be set up, or could not do as it was asked."""
 
 
+@functools.cache
 def runner_code() -> bytes:
     """Read once, before any command runs: the files may lie where a command can write."""
     folder = Path(runner.__path__[0])

@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, cast
@@ -34,6 +35,11 @@ from tools.workspace.paths.disks import Disks
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
+
+# `is_ready` is asked both before and after a command's hooks, which mostly take no time.
+_FIT_SECONDS = 0.02
+# Caches are seeded again after each failed command, but a large one only after this many times as long as it took.
+_SLOW_SEED_SECONDS, _SLOW_SEED_REST = 0.5, 100
 
 
 class Shared(NamedTuple):
@@ -74,11 +80,15 @@ class Sandbox:
         self._survey = shared.survey if mode.uses_survey else None
         if self._survey:
             self._survey.refresh()
+        self._cache_homes = [home.path for home in caches.HOMES]
         self._sources = self._sources_of_rights()
+        # Until then, or until a command starts, the disk need not be asked again whether the rights still fit.
+        self._fits_until = 0.0
         self._rights, self._enforced = self._build_rights(), shared.survey.existing
         # True once a right has changed in a way that only a new sandbox can have in full.
         self._is_outdated = False
         self._seeds = seeds.available() if mode.confines else []
+        self._seed_again_at: dict[seeds.Seed, float] = {}
         self._has_failed = False
         self.plan["network_fd"] = link.keeper_fd
         if obstacle := mode.obstacle(self.plan["landlock_abi"]):
@@ -159,10 +169,12 @@ class Sandbox:
 
     def is_ready(self) -> bool:
         """Whether a command can start at once, because nothing has changed since the last one."""
-        if not (self._is_local and self.is_open and self._has_its_folders()) or self.should_be_replaced():
+        if not (self._is_local and self.is_open) or self.should_be_replaced() or self._has_failed or self._survey:
             return False
-        if self._has_failed or self._survey or self._sources != self._sources_of_rights():
-            return False
+        if time.monotonic() > self._fits_until or self._sources[0] is not self._policy.grants.effective():
+            if not self._has_its_folders() or self._sources != self._sources_of_rights():
+                return False
+            self._fits_until = time.monotonic() + _FIT_SECONDS
         return not self._watch or self._watch.is_settled()
 
     async def is_valid(self) -> bool:
@@ -204,7 +216,7 @@ class Sandbox:
         safety, roots = self._policy.grants.effective(), self._policy.roots
         named = [os.path.exists(path) for path in named_paths((*safety.read_paths, *safety.write_paths), roots[0])]
         worktrees = [_listing(f"{root}/.git/worktrees") for root in roots]
-        return safety, [named, worktrees, caches.signature(), self._shared.survey.existing]
+        return safety, [named, worktrees, caches.signature(self._cache_homes), self._shared.survey.existing]
 
     def _build_rights(self) -> _Rights:
         safety = self._policy.grants.effective()
@@ -243,8 +255,11 @@ class Sandbox:
 
     def _seed_caches(self, command: str) -> None:
         for seed in seeds.wanted(self._seeds, command, self._policy.roots[0]):
-            seeds.plant(seed, self._shared.scratch.cache)
-            self._seeds = [other for other in self._seeds if other != seed]
+            if (began := time.monotonic()) >= self._seed_again_at.get(seed, 0):
+                seeds.plant(seed, self._shared.scratch.cache)
+                self._seeds = [other for other in self._seeds if other != seed]
+                if (seconds := time.monotonic() - began) > _SLOW_SEED_SECONDS:
+                    self._seed_again_at[seed] = began + seconds * _SLOW_SEED_REST
 
     def masked(self) -> dict[str, tuple[str, bool]]:
         """Each path that commands may not read as it is: its denied name, and whether they find other content."""
@@ -259,6 +274,7 @@ class Sandbox:
             self._shared.secrets.refresh(self._watch.guard.just_saved())
 
     def start(self, command: str, listener: ProcessListener, interactive: bool) -> RunnerProcess:
+        self._fits_until = 0.0
         if self._watch:
             self._watch.note_command()
         start = functools.partial(self._connection.start, command, listener, interactive=interactive)

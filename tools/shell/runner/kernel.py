@@ -91,7 +91,7 @@ _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
-_CAP_SYS_PTRACE = 1 << 19
+_CAP_NET_RAW, _CAP_SYS_PTRACE = 1 << 13, 1 << 19
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -141,11 +141,11 @@ def forbid_new_privileges() -> None:
 
 
 def use_capabilities(*, all_of_them: bool) -> None:
-    """Otherwise only the one that reads a command's memory, so that files' modes bind us as they bind a command."""
+    """Otherwise only those for sockets and for reading commands' memory, so that files' modes bind us too."""
     header, sets = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), ctypes.create_string_buffer(24)
     call("capget", header, sets)
     _, low, _, _, high, _ = struct.unpack("6I", sets)
-    effective = (low, high) if all_of_them else (low & _CAP_SYS_PTRACE, 0)
+    effective = (low, high) if all_of_them else (low & (_CAP_NET_RAW | _CAP_SYS_PTRACE), 0)
     call("capset", header, struct.pack("6I", effective[0], low, 0, effective[1], high, 0))
 
 

@@ -15,7 +15,7 @@ def within(path: str, folder: str) -> bool:
 
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
-    return any(within(path, folder) for folder in folders)
+    return any(within(path, folder) for folder in folders if path.startswith(folder.rstrip(os.sep)))
 
 
 def folded(path: str) -> str:

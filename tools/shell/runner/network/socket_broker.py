@@ -16,7 +16,6 @@ import socket
 import struct
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from tools.shell.runner import kernel
@@ -53,16 +52,14 @@ class _Call(NamedTuple):
         self.finish(flags=_GO_AHEAD)
 
 
-@dataclass
 class _Copy:
     """Our copy of a socket that is not yet connected or listening. While we hold it, it holds its port."""
 
-    socket: socket.socket
-    inode: int
-    # Where the command last had it.
-    process: int
-    descriptor: int
-    is_bound: bool = False
+    def __init__(self, made: socket.socket, inode: int, process: int, descriptor: int) -> None:
+        self.socket, self.inode = made, inode
+        # Where the command last had it.
+        self.process, self.descriptor = process, descriptor
+        self.is_bound = False
 
     def is_abandoned(self) -> bool:
         return _inode(self.process, self.descriptor) != self.inode

@@ -34,9 +34,10 @@ _PLAIN_NAMES = {
     "lfs": "repositoryformatversion|fetchinclude|fetchexclude",
     r"lfs\.https?://.+": "access|locksverify",
 }
-_PLAIN_KEY = re.compile("|".join(rf"(?:{section})\.(?:{names})" for section, names in _PLAIN_NAMES.items()))
+# The longer patterns are compiled on first use, since every sandbox waits for this module.
+_PLAIN_KEY = "|".join(rf"(?:{section})\.(?:{names})" for section, names in _PLAIN_NAMES.items())
 # Settings that are plain only with these values. `git lfs install` writes the filter.
-_PLAIN_PAIR = re.compile(
+_PLAIN_PAIR = (
     r"submodule\.[^=]+\.update=(checkout|rebase|merge|none)|filter\.lfs\.required=true"
     r"|filter\.lfs\.(clean|smudge|process)=git-lfs (clean -- %f|smudge( --skip)? -- %f|filter-process( --skip)?)"
 )
@@ -105,9 +106,9 @@ def is_plain(setting: Setting, name: str) -> bool:
     """`name` is the config's path from the top of the workspace."""
     if setting.key == "core.worktree":
         return _is_submodule_folder(setting.value, name)
-    if _PLAIN_KEY.fullmatch(setting.key):
+    if re.fullmatch(_PLAIN_KEY, setting.key):
         return not _REMOTE_HELPER.match(setting.value.strip())
-    return _PLAIN_PAIR.fullmatch(str(setting)) is not None
+    return re.fullmatch(_PLAIN_PAIR, str(setting)) is not None
 
 
 def _is_submodule_folder(value: str, name: str) -> bool:

@@ -7,6 +7,7 @@ the caller gets, or returns GO_AHEAD if the call is still to be made, DONE, or a
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import stat
@@ -50,15 +51,16 @@ class Writes:
         # The deepest first, as one may hold another.
         self._trees = sorted(((f"{root}/", name) for root, name in tracing["trees"].items()), reverse=True)
         self._hidden = [path for path in plan["hidden"] if within_any(path, tracing["trees"])]
-        self._is_config = re.compile(tracing["config"]).fullmatch
-        self._is_config_parent = re.compile(tracing["config_parent"]).fullmatch
-        self._is_in_config_folder = re.compile(tracing["config_folder"]).fullmatch
-        self._is_in_package = re.compile(tracing["package"]).fullmatch
-        self._is_denied_file = re.compile(tracing["denied_file"]).fullmatch
-        self._may_matter = re.compile("|".join(tracing[key] for key in _PATTERNS_THAT_MATTER)).fullmatch
+        # Each is compiled on first use, which most sandboxes never come to.
+        self._is_config = functools.partial(re.fullmatch, tracing["config"])
+        self._is_config_parent = functools.partial(re.fullmatch, tracing["config_parent"])
+        self._is_in_config_folder = functools.partial(re.fullmatch, tracing["config_folder"])
+        self._is_in_package = functools.partial(re.fullmatch, tracing["package"])
+        self._is_denied_file = functools.partial(re.fullmatch, tracing["denied_file"])
+        self._may_matter = functools.partial(re.fullmatch, "|".join(tracing[key] for key in _PATTERNS_THAT_MATTER))
         # Protected paths that no pattern finds, such as the server's own files.
         self._listed: tuple[str, ...] = ()
-        self._is_denied_folder = re.compile(tracing["denied_folder"]).fullmatch
+        self._is_denied_folder = functools.partial(re.fullmatch, tracing["denied_folder"])
         # Each with the inode of its folder: a command may move a project away, and build another in its place.
         self._read_only: dict[str, int] = {}
         self._pinned: dict[str, int] = {}

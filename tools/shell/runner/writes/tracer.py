@@ -82,11 +82,11 @@ class Tracer:
         self.writes.written.check_closed(at_once=at_once)
         if self._parked:
             parked, self._parked = self._parked, []
-            for ticket, *rest in parked:
+            for ticket, thread, call, arguments in parked:
                 # The caller may have been killed.
                 with contextlib.suppress(OSError):
                     fcntl.ioctl(self._listener, _IS_WAITING, struct.pack("=Q", ticket))
-                    self.answer(ticket, *rest)
+                    self.answer(ticket, thread, call, arguments)
 
     def answer(self, ticket: int, thread: int, call: int, arguments: Sequence[int]) -> None:
         self._thread = thread
@@ -110,7 +110,8 @@ class Tracer:
         """Ours is closed before the caller goes on: a program cannot be run while it is open for writing."""
         try:
             request = bytearray(_DESCRIPTOR.pack(ticket, 0, descriptor, 0, self._close_on_exec))
-            return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+            number: int = fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, request)
+            return number
         finally:
             os.close(descriptor)
 
