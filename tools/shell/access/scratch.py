@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tools.base.state import make_private
+from tools.shell.runner.paths import parent_of, within, within_any
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -64,8 +65,7 @@ class Scratch:
             self._is_untouched = False
             places = list(readable)
             for path in (*config_home.glob("git/*"), *config_home.glob("*"), *map(Path, places)):
-                real = Path(os.path.realpath(path))
-                if config_home in path.parents and any(real.is_relative_to(place) for place in places):
+                if within(str(path.parent), str(config_home)) and within_any(real := os.path.realpath(path), places):
                     link = self.config / path.relative_to(config_home)
                     if not any(parent.is_symlink() for parent in link.parents):
                         with contextlib.suppress(FileExistsError):
@@ -76,6 +76,16 @@ class Scratch:
                 (self.config / "pnpm").mkdir()
                 (self.config / "pnpm/rc").write_text(f"store-dir={json.dumps(pnpm_store)}\n")
                 (self.config / "pnpm/config.yaml").write_text(f"storeDir: {json.dumps(pnpm_store)}\n")
+
+    def add_program(self, name: str, text: str) -> str:
+        """Returns its folder. Commands can write there, so no link is followed."""
+        with (
+            contextlib.suppress(OSError),
+            parent_of(f"{self.config}/bin/{name}", create=True) as (folder, last),
+            open(os.open(last, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700, dir_fd=folder), "wb") as file,
+        ):
+            file.write(os.fsencode(text))
+        return f"{self.config}/bin"
 
     def close(self) -> None:
         _remove(self.folder)

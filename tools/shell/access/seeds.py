@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.shell.access.caches import CARGO, GO, MAVEN, SHARED, Home
+from tools.shell.access.caches import CARGO, GO, MAVEN, NPM, PNPM, SHARED, Home
 from tools.shell.runner.paths import parent_of
 
 if sys.platform == "win32":
@@ -28,6 +28,8 @@ class Seed(NamedTuple):
     depth: int
     # The files that the toolchain rewrites in place, which are copied.
     mutable: str = "(?!)"
+    # The names at its top that are taken.
+    only: str = ".*"
 
 
 _RUST, _JAVA, _NODE = ("cargo", "Cargo.toml"), ("mvn", "mvnw", "pom.xml"), ("package.json",)
@@ -42,6 +44,13 @@ SEEDS = (
     Seed(SHARED, "ms-playwright", ("playwright", "pytest", *_NODE), 1),
     Seed(SHARED, "Cypress", ("cypress", *_NODE), 1),
     Seed(SHARED, "node/corepack", ("corepack", "pnpm", "yarn", *_NODE), 3, r".*\.json"),
+    Seed(NPM, "_cacache/content-v2", ("npm", "npx"), _FILES),
+    Seed(NPM, "_cacache/index-v5", ("npm", "npx"), _FILES, ".*"),
+    Seed(PNPM, "store", ("pnpm",), 4, r".*\.db(-wal)?"),
+    Seed(SHARED, "pnpm", ("pnpm",), _FILES),
+    Seed(SHARED, "pip", ("pip", "pip3"), _FILES, r".*\.lock|selfcheck.*"),
+    # Not its checkouts and source trees, in which it builds.
+    Seed(SHARED, "uv", ("uv", "uvx"), _FILES, r".*\.lock", only=r"(archive|wheels|simple)-v\d+"),
 )
 
 
@@ -60,10 +69,10 @@ def plant(seed: Seed, cache: Path) -> None:
     """Commands can write in `cache`, so no link there is followed. What they have put there stays."""
     target = os.path.normpath(cache / seed.home.own / seed.folder)
     with contextlib.suppress(OSError), parent_of(target, create=True) as (parent, name):
-        _fill(os.path.realpath(f"{seed.home.path}/{seed.folder}"), parent, name, seed.depth, re.compile(seed.mutable))
+        _fill(os.path.realpath(f"{seed.home.path}/{seed.folder}"), parent, name, seed.depth, seed)
 
 
-def _fill(source: str, parent: int, name: str, depth: int, mutable: re.Pattern[str]) -> None:
+def _fill(source: str, parent: int, name: str, depth: int, seed: Seed) -> None:
     with contextlib.suppress(FileExistsError):
         os.mkdir(name, dir_fd=parent)
     folder = os.open(name, _FOLDER, dir_fd=parent)
@@ -71,10 +80,12 @@ def _fill(source: str, parent: int, name: str, depth: int, mutable: re.Pattern[s
         present = set(os.listdir(folder))
         with os.scandir(source) as entries:
             for entry in entries:
+                if depth == seed.depth and not re.fullmatch(seed.only, entry.name):
+                    continue
                 with contextlib.suppress(OSError):
                     if depth > 1 and entry.is_dir(follow_symlinks=False):
-                        _fill(entry.path, folder, entry.name, depth - 1, mutable)
-                    elif mutable.fullmatch(entry.name) and entry.is_file(follow_symlinks=False):
+                        _fill(entry.path, folder, entry.name, depth - 1, seed)
+                    elif re.fullmatch(seed.mutable, entry.name) and entry.is_file(follow_symlinks=False):
                         _copy_if_newer(entry, folder, is_present=entry.name in present)
                     # Playwright keeps notes in `.links`, and must be able to make its own.
                     elif entry.name not in present and not (depth == 1 and entry.name.startswith(".")):

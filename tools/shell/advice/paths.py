@@ -33,6 +33,7 @@ _PRIVATE = (
     *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".npmrc", ".pypirc", ".git-credentials"),
     *(".config/gh", ".config/gcloud", ".config/git", ".gitconfig", ".cargo/credentials.toml", ".password-store"),
     *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", "Library/Keychains"),
+    *(".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".config/autostart", ".config/systemd", ".local/bin"),
 )
 
 
@@ -62,8 +63,8 @@ def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, acces
         return Advice("Landlock could not give the command a terminal here.", ("write", "/dev/pts"))
     if "ERR_PNPM_UNEXPECTED_STORE" in output:
         return Advice(
-            "This sandbox gives pnpm a store of its own. Ask the user to add the package, or rebuild node_modules "
-            "with `CI=1 pnpm install`, after which they must do the same."
+            "This sandbox gives pnpm a store of its own. Run plain `pnpm`, from the project's folder. If that fails "
+            "too, ask the user to add the package."
         )
     if policy.safety.read_only and _DENIAL.search(output) and not network.SOCKET.search(output):
         return Advice("The workspace is read-only (--read-only). Only $TMPDIR can be written.")

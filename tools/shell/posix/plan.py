@@ -8,7 +8,7 @@ from pathlib import Path
 from tools.base import protection
 from tools.base.errors import RefusedError
 from tools.base.state import make_private
-from tools.shell.access import caches, environment
+from tools.shell.access import caches, environment, pnpm
 from tools.shell.access.places import config_home, resolve_access
 from tools.shell.access.scratch import Scratch
 from tools.shell.modes import none
@@ -51,6 +51,10 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
     if not (bash := shutil.which("bash", path=os.pathsep.join(fixed))):
         raise RefusedError("Commands are refused: bash is not installed. Install it, or put it on the server's PATH.")
     bash = os.path.realpath(bash)
+    has_own_store = mode.confines and variables["PNPM_HOME"] != caches.PNPM.path
+    if has_own_store and (real_pnpm := shutil.which("pnpm", path=variables["PATH"])):
+        text = pnpm.script(bash, real_pnpm, caches.PNPM.path, variables["PNPM_HOME"])
+        variables["PATH"] = os.pathsep.join([scratch.add_program("pnpm", text), variables["PATH"]])
     variables = {"SHELL": bash} | mode.environment(policy, variables) | environment.passed(policy.safety)
     limit = policy.safety.memory_limit_mb
     stand_ins, overlays = _prepare_homes(access, scratch) if mode.confines else ({}, {})

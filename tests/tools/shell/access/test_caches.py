@@ -6,10 +6,13 @@ import json
 import os
 import sqlite3
 import subprocess
+import sys
 import tarfile
+import zipfile
 
 import pytest
 
+from tests.benchmarks.sandbox import Files, make_package, serving
 from tests.tools.shell.helpers import LINUX_ONLY, lay, needs, output_of, repository
 from tools.shell.access.caches import HOMES
 
@@ -111,4 +114,75 @@ async def test_maven_resolves_offline_from_the_users_repository(shell, ws, home)
     lay(ws / "pom.xml", model.format(f"<parent>{names}<relativePath/></parent><artifactId>app</artifactId>"))
     before = contents(home)
     await output_of(shell, "mvn -q -o validate", timeout=55)
+    assert contents(home) == before
+
+
+@pytest.fixture
+def index(tmp_path, monkeypatch):
+    """The folder and address of a package index, which commands cannot reach."""
+    (folder := tmp_path / "index").mkdir()
+    monkeypatch.setenv("no_proxy", "*")
+    monkeypatch.setenv("npm_config_noproxy", "127.0.0.2")
+    monkeypatch.setattr(Files, "end_headers", _cacheable)
+    with serving(folder) as address:
+        yield folder, f"http://{address}"
+
+
+def _cacheable(handler, end_headers=Files.end_headers):
+    handler.send_header("Cache-Control", "max-age=3600")
+    end_headers(handler)
+
+
+def outside(folder, command):
+    done = subprocess.run(command, shell=True, cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done
+
+
+@needs("npm")
+async def test_npm_installs_from_the_users_cache(shell, ws, home, index):
+    folder, url = index
+    make_package(folder, "cached", url)
+    lay(ws / "package.json", "{}")
+    outside(ws, f"npm cache add cached --registry {url} --no-update-notifier")
+    before = contents(home)
+    await output_of(shell, f"npm install cached --offline --registry {url}", timeout=55)
+    assert (ws / "node_modules/cached/lib/0.js").read_text().startswith("exports")
+    assert contents(home) == before
+
+
+@needs("pnpm")
+async def test_pnpm_adds_outside_then_inside_then_outside(shell, ws, home, index):
+    folder, url = index
+    for name in ("first", "cached", "last"):
+        make_package(folder, name, url)
+    lay(ws / "package.json", "{}")
+    lay(ws / ".npmrc", f"registry={url}\nupdate-notifier=false\n")
+    outside(ws, "pnpm add first && pnpm store add cached")
+    before = contents(home)
+    await output_of(shell, "pnpm add cached --offline", timeout=55)
+    assert contents(home) == before
+    outside(ws, "pnpm add last")
+    assert all((ws / f"node_modules/{name}/lib/0.js").read_text() for name in ("first", "cached", "last"))
+
+
+@pytest.mark.parametrize("installer", ["pip", pytest.param("uv", marks=needs("uv"))])
+async def test_python_installs_from_the_users_cache(shell, ws, home, index, installer):
+    folder, url = index
+    with zipfile.ZipFile(folder / "cached-1-py3-none-any.whl", "w") as wheel:
+        wheel.writestr("cached.py", "text")
+        fields = {"METADATA": "Metadata-Version: 2.1\nName: cached\nVersion: 1\n", "WHEEL": "Wheel-Version: 1.0\n"}
+        for name, text in (fields | {"RECORD": ""}).items():
+            wheel.writestr(f"cached-1.dist-info/{name}", text)
+    python = os.path.realpath(sys.executable)
+    pip = (
+        f"{python} -m pip install --disable-pip-version-check --retries 0 --trusted-host {url.removeprefix('http://')}"
+    )
+    install = f"uv pip install --python {python}" if installer == "uv" else pip
+    if installer == "pip" and subprocess.run([python, "-c", "import pip"], check=False).returncode:
+        pytest.skip("this Python has no pip")
+    install += f" --no-index {url}/cached-1-py3-none-any.whl --target"
+    outside(ws, f"{install} theirs")
+    before = contents(home)
+    await output_of(shell, f"{install} ours", timeout=55)
+    assert (ws / "ours/cached.py").read_text() == "text"
     assert contents(home) == before
