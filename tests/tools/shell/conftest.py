@@ -57,6 +57,12 @@ def shell(open_shell, mode):
 
 
 @pytest.fixture
+def prompt_jobs(monkeypatch):
+    """Starting a job that is busy and quiet does not wait for its output."""
+    monkeypatch.setattr("tools.shell.jobs.waiting._START", (0, 0))
+
+
+@pytest.fixture
 def old_landlock(monkeypatch):
     """Makes the sandbox use only what an older kernel's Landlock has."""
 

@@ -96,7 +96,7 @@ class Guard:
     def just_saved(self) -> dict[str, bytes]:
         """For the event loop: denied files that the user has saved since the last review began."""
         paths = self.index.just_denied()
-        return {path: b"" for path in paths if not self._writers.is_mentioned(stamp_of(path)[0])}
+        return {path: b"" for path in paths if not self._writers.has_written(path)}
 
     def _awaits_rest(self) -> bool:
         return bool(self._main_repository & self._written.keys())

@@ -42,12 +42,17 @@ class Writers:
             with contextlib.suppress(OSError):
                 self._write_entries(self._file, self.entries)
                 for other in abandoned:
-                    other.unlink()
+                    other.unlink(missing_ok=True)
 
     def _inherit(self, path: Path) -> bool:
         """True if it was abandoned. A running sandbox judges its own files, so we take only its denied ones."""
         entries: dict[str, Entry] = {}
-        with open(path, "rb") as file:
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except FileNotFoundError:
+            # Its sandbox has just closed, with nothing to hand on.
+            return False
+        with open(descriptor, "rb") as file:
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 is_abandoned = True
@@ -96,10 +101,12 @@ class Writers:
         """A quick filter: commands wrote no file that fails it."""
         return inode in self._inodes
 
-    def is_mentioned(self, inode: int) -> bool:
-        """As `may_know`, with the records that have not been read yet. Any thread may ask."""
-        offset = self._offset
-        return inode in self._inodes or f'"{inode}:'.encode() in os.pread(self._file, 1 << 20, offset)
+    def has_written(self, path: str) -> bool:
+        """Whether commands made the file, counting the records that have not been read yet. Any thread may ask."""
+        offset, version = self._offset, journal.version_at(path)
+        if version is None:
+            return False
+        return bool(self.entry_of(version)) or f'"{version.file}"'.encode() in os.pread(self._file, 1 << 20, offset)
 
     def entry_of(self, version: Version) -> Entry | None:
         """None unless commands were the last to write the file."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 import ssl
 from collections.abc import AsyncIterator
@@ -13,10 +14,16 @@ from anyio.streams.tls import TLSStream
 from tools.shell.network import sockets
 
 
+@functools.lru_cache(maxsize=1)
+def _context(_: ssl.DefaultVerifyPaths) -> ssl.SSLContext:
+    """Loading the certificates takes tens of milliseconds, so it is done again only if their place changes."""
+    return ssl.create_default_context()
+
+
 @contextlib.asynccontextmanager
 async def in_the_clear(far: socket.socket, name: str) -> AsyncIterator[socket.socket]:
     """A socket that carries the plain text of a TLS session over `far`. Raises OSError unless `name` proves itself."""
-    context = await asyncio.to_thread(ssl.create_default_context)
+    context = await asyncio.to_thread(_context, ssl.get_default_verify_paths())
     async with await SocketStream.from_socket(far.dup()) as raw:
         try:
             async with asyncio.timeout(sockets.CONNECT_SECONDS):

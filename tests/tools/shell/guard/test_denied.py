@@ -23,7 +23,7 @@ from tests.tools.shell.helpers import (
 )
 from tools.base.errors import RefusedError, ToolError
 
-pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git")]
+pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git"), pytest.mark.usefixtures("prompt_jobs")]
 
 
 async def test_denied_files_stay_masked_as_the_user_changes_them(open_shell, ws, watching):

@@ -50,7 +50,7 @@ async def test_a_disk_that_stalls_or_dies_fails_only_the_commands_that_touch_it(
                 await output_of(shell, "cat share/a.txt && ! echo >> share/.mcp.json")
                 daemon.send_signal(stop)
                 assert await output_of(shell, "touch x && echo fine") == "fine\n"
-                assert "does not answer" in (await shell.run("touch share/x")).notice
+                assert "does not answer" in (await shell.run("echo > share/x")).notice
                 if stop == signal.SIGSTOP:
                     daemon.send_signal(signal.SIGCONT)
                     with anyio.fail_after(30):

@@ -17,7 +17,7 @@ from server.settings.configuration import Flags, configure
 from tests.support import StdioServer, cli
 from tests.tools.shell.helpers import LINUX_ONLY, allow, git, lay, needs, output_of, repository, requests, revoke, until
 
-pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git")]
+pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git"), pytest.mark.usefixtures("prompt_jobs")]
 
 
 async def test_existing_files_that_run_later_cannot_be_changed(open_shell, mode, ws, watching):
