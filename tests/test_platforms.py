@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -102,3 +103,18 @@ load()
 """
     done = subprocess.run([sys.executable, "-I", "-c", program], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.skipif(not hasattr(os, "setxattr"), reason="needs Python's own calls for extended attributes")
+@pytest.mark.anyio
+async def test_attributes_are_kept_by_a_python_that_has_no_calls_for_them(tools, ws, monkeypatch):
+    """As older ones on musl are."""
+    (file := ws / "a").write_text("one")
+    attributes = {"user.empty": b"", "user.long": b"a\0b" * 300, "user.short": b"c"}
+    for name, value in attributes.items():
+        os.setxattr(file, name, value)
+    with monkeypatch.context() as musl:
+        for call in ("listxattr", "getxattr", "setxattr"):
+            musl.delattr(os, call)
+        assert not (await tools.edit_file(path="a", old="one", new="two")).failed
+    assert {name: os.getxattr(file, name) for name in attributes} == attributes

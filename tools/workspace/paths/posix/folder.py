@@ -1,6 +1,7 @@
 """`Folder` on Linux and macOS: a descriptor, and the `*at` system calls."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import stat
@@ -15,6 +16,9 @@ _AS_FOLDER = os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC
 _TO_PASS_THROUGH = _AS_FOLDER | getattr(os, "O_PATH", os.O_RDONLY)
 # O_NONBLOCK, so that a FIFO put in a file's place cannot hang the open.
 _AS_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
+_LIBC = ctypes.CDLL(None, use_errno=True)
+# XATTR_SIZE_MAX and XATTR_LIST_MAX, in xattr(7).
+_ATTRIBUTE_BYTES = ctypes.c_size_t(65536)
 
 DirEntry = os.DirEntry[str]
 
@@ -101,10 +105,8 @@ class Folder:
 
     def move(self, name: str, target: "Folder", new_name: str) -> None:
         """Rename, or raise FileExistsError."""
-        import ctypes
-
         symbol, no_replace = ("renameatx_np", 4) if sys.platform == "darwin" else ("renameat2", 1)
-        if rename := getattr(ctypes.CDLL(None, use_errno=True), symbol, None):
+        if rename := getattr(_LIBC, symbol, None):
             if rename(self._fd, os.fsencode(name), target._fd, os.fsencode(new_name), no_replace) == 0:
                 return
             if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
@@ -142,13 +144,13 @@ class Folder:
 
 
 def _copy_extended_attributes(source: int, target: int) -> None:
-    if sys.platform == "linux":
-        with contextlib.suppress(OSError):
-            for attribute in os.listxattr(source):
-                with contextlib.suppress(OSError):
-                    os.setxattr(target, attribute, os.getxattr(source, attribute))
-    elif sys.platform == "darwin":
-        import ctypes
-
+    """They include the access list. Not through `os.listxattr`, which older Pythons on musl lack."""
+    if sys.platform == "darwin":
         acl, xattr = 1, 4
-        ctypes.CDLL(None).fcopyfile(source, target, None, acl | xattr)
+        _LIBC.fcopyfile(source, target, None, acl | xattr)
+    elif sys.platform == "linux" and _LIBC.flistxattr(source, None, ctypes.c_size_t(0)) > 0:
+        buffer = ctypes.create_string_buffer(_ATTRIBUTE_BYTES.value)
+        listed = max(_LIBC.flistxattr(source, buffer, _ATTRIBUTE_BYTES), 0)
+        for name in buffer.raw[:listed].split(b"\0")[:-1]:
+            if (size := _LIBC.fgetxattr(source, name, buffer, _ATTRIBUTE_BYTES)) >= 0:
+                _LIBC.fsetxattr(target, name, buffer, ctypes.c_size_t(size), 0)
