@@ -76,8 +76,8 @@ def read(place):
 
 
 def read_accents(place):
-    """Only text that is not ASCII goes through our encoding detector."""
-    content = place.inputs.text.around("# Größere Dateien müssen später geprüft werden.\n", FILE_SIZE)
+    """Only text that is not ASCII goes through our encoding detector, which remembers the lines that it was shown."""
+    content = place.inputs.text.around(f"# Größere Dateien wie {place.path} werden später geprüft.\n", FILE_SIZE)
     place.file.write_text(content, encoding="utf-8")
     return Case(lambda server: server.read(place.path), lambda answer: content.rstrip("\n") in answer)
 

@@ -2,6 +2,7 @@
 
 import codecs
 import contextlib
+import functools
 import re
 from typing import NamedTuple
 
@@ -87,12 +88,16 @@ def codec_named(name: str) -> str:
 
 
 def _detect(data: bytes) -> str:
-    if is_plain_ascii(data):
-        return "ascii"
+    return "ascii" if is_plain_ascii(data) else _ask_detector(_evidence(data))
+
+
+# Each page of a file brings the same evidence, on which the detector can take tens of milliseconds.
+@functools.lru_cache(maxsize=16)
+def _ask_detector(evidence: bytes) -> str:
     import chardet
 
     found = chardet.detect(
-        _evidence(data),
+        evidence,
         max_bytes=_EVIDENCE_BYTES,
         include_encodings=_CANDIDATES,
         compat_names=False,

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterable
 
+from tools.base.blocking import check_cancelled
 from tools.base.protection import PACKAGE_FOLDERS, PACKAGE_PATTERN, Protection
 
 # The paths of denied files from the root, by device and inode.
@@ -31,6 +32,7 @@ class Twins:
         """Each denied file outside package folders."""
         found: _Denied = {}
         for folder, subfolders, files in os.walk(self._root):
+            check_cancelled()
             subfolders[:] = (name for name in subfolders if name != ".git" and name not in PACKAGE_FOLDERS)
             found |= self._among(folder, files)
         return found

@@ -20,7 +20,7 @@ from tests.support import StdioServer, cli, open_tools, text_of
 from tests.tools.workspace.walking.test_walk import before_opening
 from tests.tools.workspace.walking.trees import hit_paths, linux_only, plant
 from tools.workspace.search.index import builder, index, unwatched
-from tools.workspace.search.index.store import DATABASE, Store, query_for
+from tools.workspace.search.index.store import Store, query_for
 
 pytestmark = [pytest.mark.anyio, linux_only]
 
@@ -67,7 +67,7 @@ async def indexed(ws, **options):
 
 
 def order_of(tools):
-    return tools.agent._runtime.context.search_index.order
+    return tools.agent._runtime.context.search_index.order()
 
 
 def build(tools, **changes):
@@ -75,9 +75,9 @@ def build(tools, **changes):
     builder.build(order_of(tools)._replace(**changes))
 
 
-def holds(folder, word):
+def holds(database, word):
     """Whether the index has the word's trigrams, for any file past or present."""
-    with contextlib.closing(Store(Path(folder))) as store:
+    with contextlib.closing(Store(Path(database))) as store:
         return bool(store.matching(query_for([[word]])))
 
 
@@ -127,6 +127,10 @@ class Changer:
     def write_through_a_mapping_that_stays_open(self):
         with self._plain().open("r+b") as file:
             self.held.enter_context(mmap.mmap(file.fileno(), 0))[:6] = b"needle"
+
+    def write_through_a_mapping_of_a_file_that_stays_open(self):
+        with mmap.mmap(self.held.enter_context(self._plain().open("r+b")).fileno(), 0) as mapping:
+            mapping[:6] = b"needle"
 
     def link_to_a_denied_name(self):
         os.link(self._plain(), self._name().with_name(f".env.{self.chance.randrange(10**6)}"))
@@ -243,7 +247,7 @@ async def test_it_holds_nothing_of_a_denied_file(ws):
     os.link(ws / ".env", ws / "twin")
     async with indexed(ws) as tools:
         build(tools)
-        first = order_of(tools).folder
+        first = order_of(tools).database
         assert [holds(first, word) for word in ("canary", "secret", "hunter")] == [False, True, True]
         assert not tools.agent._runtime.context.search_index._survey()
         (ws / "notes").rename(ws / ".env.local")
@@ -252,7 +256,7 @@ async def test_it_holds_nothing_of_a_denied_file(ws):
         assert [holds(first, word) for word in ("secret", "hunter")] == [False, True]
     async with indexed(ws, settings={"agent": {"safety": {"deny_paths": ["vault/"]}}}) as tools:
         build(tools)
-        assert not holds(order_of(tools).folder, "hunter")
+        assert not holds(order_of(tools).database, "hunter")
         assert not os.path.exists(first)
 
 
@@ -261,7 +265,7 @@ async def test_a_damaged_index_costs_no_result_and_is_rebuilt(ws, damage):
     plant(ws, {"a": "needle", "b": "hay"})
     async with indexed(ws) as tools:
         build(tools)
-        database = Path(order_of(tools).folder, DATABASE)
+        database = Path(order_of(tools).database)
         if damage == "deleted":
             shutil.rmtree(database.parent)
         elif damage in ("garbage", "cut"):
@@ -271,14 +275,23 @@ async def test_a_damaged_index_costs_no_result_and_is_rebuilt(ws, damage):
                 sql.execute("PRAGMA user_version = 99" if damage == "format" else "UPDATE folders SET files = '['")
         assert hit_paths(await tools.search_files(text="needle")) == ["a"]
         build(tools)
-        assert holds(database.parent, "needle")
+        assert holds(database, "needle")
+
+
+async def test_it_counts_toward_the_cap(ws):
+    plant(ws, {"a": "needle"})
+    async with indexed(ws) as tools:
+        quota = tools.agent.workspace.changes.history.quota
+        before = quota.used()
+        build(tools)
+        assert quota.used() - before >= os.path.getsize(order_of(tools).database) > 0
 
 
 async def test_it_stops_at_its_share_of_the_cap(ws):
     plant(ws, {"a": "needle", "b": "needle"})
     async with indexed(ws, settings={"history": {"max_size": 80_000}}) as tools:
         build(tools)
-        assert not holds(order_of(tools).folder, "needle")
+        assert not holds(order_of(tools).database, "needle")
         assert hit_paths(await tools.search_files(text="needle")) == ["a", "b"]
 
 
@@ -293,24 +306,24 @@ async def test_a_builder_that_is_killed_leaves_a_sound_index(ws):
     )
     async with indexed(ws) as tools:
         assert subprocess.run([sys.executable, "-c", dying, json.dumps(order_of(tools))], check=False).returncode == -9
-        assert [holds(order_of(tools).folder, f"word{number}x") for number in (2, 3)] == [True, False]
+        assert [holds(order_of(tools).database, f"word{number}x") for number in (2, 3)] == [True, False]
         assert len(hit_paths(await tools.search_files(text="word"))) == 6
         build(tools)
-        assert holds(order_of(tools).folder, "word3x")
+        assert holds(order_of(tools).database, "word3x")
 
 
 async def test_two_servers_build_one_index_and_a_single_call_builds_none(ws, state_home):
     plant(ws, {f"{number % 10}/{number}": f"word{number}x" for number in range(index.MIN_FILES)})
     planted = time.time()
     async with indexed(ws) as tools:
-        folder = order_of(tools).folder
+        database = order_of(tools).database
     assert cli("call", ws, "search_files", "text=word7x").stdout.strip() == "7/7:1:word7x"
     assert not list(state_home.rglob("index"))
     time.sleep(max(0, planted + 2 - time.time()))
     with StdioServer(ws, "--read-only") as one, StdioServer(ws, "--read-only") as other:
         while True:
             with contextlib.suppress(sqlite3.Error):
-                if holds(folder, "word999x"):
+                if holds(database, "word999x"):
                     break
             time.sleep(0.05)
         for number, server in enumerate((one, other, one, other)):

@@ -1,9 +1,8 @@
+import random
 import re
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tools.workspace.search.needle import needle_of, needles_of
 
@@ -29,9 +28,14 @@ def test_the_run_that_every_match_holds(text, needle):
 PARTS = [*"aaabbb.?*+()|^$]", "[ab]", "[^a]", "{0}", "{0,2}", "{,1}", r"\w", r"\(", r"\x61", "(?i)", "(?!a)", "(?:"]
 
 
-@settings(max_examples=1500)
-@given(st.lists(st.sampled_from(PARTS), max_size=6).map("".join), st.lists(st.text("abA(", max_size=5), max_size=12))
-def test_no_line_that_matches_lacks_the_needle(text, lines):
+def test_no_line_that_matches_lacks_the_needle():
+    chance = random.Random(1)
+    for _ in range(3000):
+        lines = ["".join(chance.choices("abA(", k=chance.randint(0, 5))) for _ in range(12)]
+        check_needles("".join(chance.choices(PARTS, k=chance.randint(0, 6))), lines)
+
+
+def check_needles(text, lines):
     needle = needle_of(text).decode()
     words, ignore_case, runs = needles_of(text) or ([""], False, [[]])
     assert all(word in text for word in (needle, *words))

@@ -12,6 +12,7 @@ from tests import samples
 from tests.support import open_tools
 from tests.tools.workspace.walking.trees import file_names, hit_paths, linux_only, names, plant, posix_only
 from tools.workspace.paths.folder import Folder
+from tools.workspace.search import matcher, reader, text_search
 from tools.workspace.walking import walk
 
 pytestmark = pytest.mark.anyio
@@ -32,6 +33,16 @@ def before_opening(monkeypatch, effect):
         return real(folder, name, *rest)
 
     monkeypatch.setattr(Folder, "open", open_after_effect)
+
+
+@pytest.fixture
+def wait(monkeypatch):
+    """Moves on the clock of walks and searches, with no real wait."""
+    waited = []
+    clock = SimpleNamespace(time=time.time, monotonic=lambda: time.monotonic() + sum(waited))
+    for module in (walk, text_search, reader, matcher):
+        monkeypatch.setattr(module, "time", clock)
+    return waited.append
 
 
 def ripgreps():
@@ -108,22 +119,20 @@ async def test_huge_folder_is_taken_in_parts(tools, ws, monkeypatch):
 
 
 @pytest.mark.parametrize(("tool", "arguments"), CALLS)
-async def test_walk_stops_at_its_deadline_with_what_it_found(tools, ws, monkeypatch, tool, arguments):
+async def test_walk_stops_at_its_deadline_with_what_it_found(alone, ws, monkeypatch, wait, tool, arguments):
     plant(ws, ["first.txt", "slow/a.late"])
-    monkeypatch.setattr(walk, "DEADLINE_SECONDS", 1)
     real = Folder.child
-    monkeypatch.setattr(Folder, "child", lambda folder, name: time.sleep(name == "slow") or real(folder, name))
-    result = await tools.agent.call(tool, arguments)
+    monkeypatch.setattr(Folder, "child", lambda folder, name: wait(20 * (name == "slow")) or real(folder, name))
+    result = await alone.agent.call(tool, arguments)
     assert ".txt" in result.text
     assert ".late" not in result.text
-    assert "Stopped at the limit of 1 s" in result.notice
+    assert "Stopped at the limit of 20 s" in result.notice
 
 
-async def test_search_counts_the_files_it_had_no_time_for(tools, ws, monkeypatch):
+async def test_search_counts_the_files_it_had_no_time_for(alone, ws, monkeypatch, wait):
     plant(ws, {"a.txt": "hit", "b.pdf": samples.pdf("hit"), "c.bin": b"\0", "d.txt": "hit", "sub/e.txt": "hit"})
-    monkeypatch.setattr(walk, "DEADLINE_SECONDS", 3)
-    before_opening(monkeypatch, lambda name: time.sleep(2.45 * (name == "c.bin")))
-    result = await tools.search_files(text="hit")
+    before_opening(monkeypatch, lambda name: wait(16 * (name == "c.bin")))
+    result = await alone.search_files(text="hit")
     assert result.text == "a.txt:1:hit"
     assert "with no time for 3 files" in result.notice
 

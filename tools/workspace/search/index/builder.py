@@ -5,7 +5,6 @@ import itertools
 import json
 import math
 import os
-import shutil
 import sqlite3
 import sys
 import threading
@@ -21,8 +20,8 @@ from tools.documents.kinds import format_of
 from tools.workspace.paths.folder_names import SETTLED_SECONDS
 from tools.workspace.paths.twins import Twins
 from tools.workspace.search.contents import Decoder, Piece
-from tools.workspace.search.index.places import Order, digest_of_denied, lock, remove_unused
-from tools.workspace.search.index.store import DATABASE, PARTS, File, Kind, Store, stamp_of, words_of
+from tools.workspace.search.index.places import Order, digest_of_denied, lock, remove, remove_unused
+from tools.workspace.search.index.store import PARTS, File, Kind, Store, fingerprint, words_of
 from tools.workspace.search.index.unwatched import Mappings
 from tools.workspace.search.reader import Reader
 from tools.workspace.walking.omissions import Omissions, Reason
@@ -37,7 +36,7 @@ _PART_BYTES = 64 * KIB
 # These bound the memory for one file. A larger one is read by each search.
 _MAX_TEXT_BYTES = 64 * MIB
 _MAX_WORDS = 1_000_000
-_FREE_BYTES = 2 * 10**9
+_MAX_INDEX_BYTES = 512 * MIB
 # The index is rebuilt when the words of dropped files outweigh those of the others by so much.
 _SPARE_GARBAGE = 4 * MIB
 
@@ -123,14 +122,17 @@ class _Run:
         """None for a file that is left for later. With `documents`, a document is only noted there."""
         if not (info := _status(walk, folder, name)):
             return None
-        if before and before.stamp == stamp_of(info):
+        if before and before.fingerprint == fingerprint(info):
             return before
         is_steady = info.st_ctime < self._settled_before and info.st_ino not in self._mapped
         if not is_steady or not self._has_room or time.monotonic() > self._ends_at:
             return None
-        unindexed = File(stamp_of(info), info.st_ino, Kind.UNINDEXED)
+        unindexed = File(fingerprint(info), info.st_ino, Kind.UNINDEXED)
         # One of its other names may be denied, or come to be, with no sign on this one.
         if info.st_nlink > 1:
+            return unindexed
+        # Its owner's mappings are hidden from us.
+        if sys.platform == "linux" and os.geteuid() not in (0, info.st_uid):
             return unindexed
         words, decoder, omissions = _Words(), Decoder(b"", None), Omissions()
         reader = Reader(walk, words, decoder, omissions, time.monotonic() + SECONDS)
@@ -146,7 +148,10 @@ class _Run:
         elif outcome and not (outcome is Reason.BINARY and 0 in reader.head):
             # A search counts a binary file with no NUL only if its bytes hold the text.
             return unindexed
-        if any(not other or stamp_of(other) != unindexed.stamp for other in (reader.info, _status(walk, folder, name))):
+        if any(
+            not other or fingerprint(other) != unindexed.fingerprint
+            for other in (reader.info, _status(walk, folder, name))
+        ):
             return None
         if outcome is Reason.BINARY:
             return unindexed._replace(kind=Kind.BINARY)
@@ -185,26 +190,20 @@ def _must_start_afresh(workspace: Workspace, store: Store, most_bytes: float) ->
 
 def build(order: Order) -> None:
     """Of several servers' builders, one runs at a time, and the others then find little to do."""
-    folder = Path(order.folder)
+    database = Path(order.database)
     roots, protection = tuple(map(Path, order.roots)), Protection(order.deny_paths)
     converter = Converter(order.worker_command, cache_bytes=0)
     workspace = Workspace(roots, protection, Path(order.state), converter=converter)
-    with lock(folder / "building", exclusive=True), contextlib.closing(workspace):
-        remove_unused(folder)
-        with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(Store(folder, writing=True)) as store:
-            if not order.is_damaged and not _must_start_afresh(workspace, store, order.most_bytes):
-                return _update(workspace, store, order)
-        # Searches that have the old files open go on with them.
-        for suffix in ("-wal", "-shm", ""):
-            (folder / f"{DATABASE}{suffix}").unlink(missing_ok=True)
-        with contextlib.closing(Store(folder, writing=True)) as store:
-            return _update(workspace, store, order)
-
-
-def _update(workspace: Workspace, store: Store, order: Order) -> None:
-    disk = shutil.disk_usage(order.folder)
-    room = store.size + disk.free - min(_FREE_BYTES, disk.total // 10)
-    _Run(workspace, store, min(order.most_bytes, room)).update()
+    with lock(database.with_suffix(".building"), exclusive=True), contextlib.closing(workspace):
+        remove_unused(database)
+        others = sum(file.stat().st_size for file in database.parent.glob("*.db") if file != database)
+        most_bytes = min(order.room - others, _MAX_INDEX_BYTES)
+        with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(Store(database, writing=True)) as store:
+            if not order.is_damaged and not _must_start_afresh(workspace, store, most_bytes):
+                return _Run(workspace, store, most_bytes).update()
+        remove(database)
+        with contextlib.closing(Store(database, writing=True)) as store:
+            return _Run(workspace, store, most_bytes).update()
 
 
 def _end_with_server() -> None:

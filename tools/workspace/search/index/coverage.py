@@ -9,7 +9,7 @@ from array import array
 from typing import NamedTuple
 
 from tools.base.limits import KIB
-from tools.workspace.search.index.store import File, Kind, Store, stamp_of
+from tools.workspace.search.index.store import File, Kind, Store, fingerprint
 from tools.workspace.search.index.unwatched import Mappings, Marks
 from tools.workspace.walking.entries import Entries
 from tools.workspace.walking.omissions import Summary
@@ -54,13 +54,14 @@ class Coverage:
 
     def catch_up(self, store: Store) -> None:
         """Forget each folder with a file that may have changed. The feed's events come through `Visit.kept`."""
+        # Before the marks are read: a file that is closed after this look raises an event in time for that.
+        mapped = self._mappings.inodes() if self._marks and self._marks.budget else set()
         with self._lock:
             self._version += 1
             if self._marks is None:
                 self._generation = store.state.generation
                 return
-            # In this order: a mapping that is closed after the first look raises an event before the second.
-            mapped, changed = self._mappings.inodes(), self._marks.take()
+            changed = self._marks.take()
             if changed is None or store.state.generation != self._generation:
                 self._marks.clear()
                 self._kept, self._generation, self._marked = {}, store.state.generation, 0
@@ -129,7 +130,7 @@ def _compare(walk: TreeWalk, folder: str, names: list[str], files: dict[str, Fil
             info = file and walk.folder(folder).lstat(name)
         except OSError:
             info = None
-        if not (file and info and stamp_of(info) == file.stamp):
+        if not (file and info and fingerprint(info) == file.fingerprint):
             by_kind[Kind.UNINDEXED].append(name)
             backlog += 1 + (info.st_size // _BYTES_PER_FILE if info else 0)
             continue

@@ -13,12 +13,11 @@ from collections.abc import Iterator, Sequence
 
 from tools.base import blocking
 from tools.base.errors import ToolError
-from tools.base.limits import MIB
 from tools.workspace.paths.disks import Disks
 from tools.workspace.search.index.coverage import Coverage
 from tools.workspace.search.index.lookup import Lookup
-from tools.workspace.search.index.places import Order, digest_of_denied, in_use, index_folder, remove_unused
-from tools.workspace.search.index.store import DATABASE, FORMAT, Store, query_for
+from tools.workspace.search.index.places import Order, database_for, digest_of_denied, in_use, remove_unused
+from tools.workspace.search.index.store import FORMAT, Store, query_for
 from tools.workspace.search.needle import Needles
 from tools.workspace.walking.walk import TreeWalk
 from tools.workspace.workspace import Workspace
@@ -29,11 +28,12 @@ logger = logging.getLogger(__name__)
 MIN_FILES = 1000
 # A builder is started once it would save each search the reading of so many small files.
 _MIN_BACKLOG = 100
-_MAX_BYTES = 512 * MIB
-_SHARE_OF_CAP = 1 / 8
 # After each look the thread rests for this long, or for so many times as long as the look and its build took.
 REST_SECONDS: float = 30
 _REST_FACTOR = 4
+# The handshake comes first.
+_START_SECONDS = 0.2
+_CLOSING_SECONDS = 1
 _BUILDER = (sys.executable, "-I", "-m", "tools.workspace.search.index.builder")
 # What Python needs to start, to spell file names as the server does, and to find the home folder.
 _PASSED_ON = ("LD_LIBRARY_PATH", "LANG", "LC_", "HOME", "XDG_STATE_HOME")
@@ -43,11 +43,11 @@ class Index:
     def __init__(
         self, workspace: Workspace, deny_paths: Sequence[str], worker_command: Sequence[str], cap: float, version: str
     ) -> None:
-        """`cap` is that of the state folder, in bytes. Another `version` of the program may read files otherwise."""
+        """With a `cap` of 0 bytes there is no index. Another `version` of the program may read files otherwise."""
         self._workspace = workspace
-        roots, most = list(map(str, workspace.roots)), min(cap * _SHARE_OF_CAP, _MAX_BYTES)
-        self._folder = index_folder(workspace.state, roots, [FORMAT, version, deny_paths])
-        self.order = Order(str(self._folder), str(workspace.state), roots, [*deny_paths], [*worker_command], most)
+        self._deny_paths, self._worker_command, self._is_allowed = [*deny_paths], [*worker_command], cap > 0
+        self._roots = list(map(str, workspace.roots))
+        self._database = database_for(workspace.state, self._roots, [FORMAT, version, deny_paths])
         self._coverage = Coverage()
         self._is_damaged = False
         self._wanted, self._closed = threading.Event(), threading.Event()
@@ -68,7 +68,14 @@ class Index:
         with self._lock:
             if self._builder:
                 self._builder.kill()
+        if self._thread:
+            self._thread.join(_CLOSING_SECONDS)
         self._coverage.close()
+
+    def order(self) -> Order:
+        """What to tell a builder."""
+        state, room = str(self._workspace.state), self._workspace.changes.history.quota.index_room()
+        return Order(str(self._database), state, self._roots, self._deny_paths, self._worker_command, room)
 
     @contextlib.contextmanager
     def lookup(self, walk: TreeWalk, needles: Needles | None, *, reads_guessed: bool) -> Iterator[Lookup | None]:
@@ -90,8 +97,8 @@ class Index:
     def _opened(self) -> Iterator[Store | None]:
         store = None
         try:
-            if self._is_usable() and os.path.exists(self._folder / DATABASE):
-                store = Store(self._folder)
+            if self._is_usable() and os.path.exists(self._database):
+                store = Store(self._database)
                 self._coverage.catch_up(store)
         except (sqlite3.Error, OSError):
             # The next builder finds the same fault, and starts afresh.
@@ -102,7 +109,7 @@ class Index:
             yield store
 
     def _is_usable(self) -> bool:
-        return self.order.most_bytes > 0 and self._workspace.disks.date_every_write()
+        return self._is_allowed and self._workspace.disks.date_every_write()
 
     def _note(self, error: sqlite3.Error) -> None:
         """A busy database is an OperationalError."""
@@ -112,51 +119,58 @@ class Index:
         """Looks once at the start, and again after searches."""
         blocking.cancellation.set(self._closed)
         with contextlib.ExitStack() as held, contextlib.suppress(blocking.Cancelled):
-            is_held = False
+            is_held, patience = False, 1
+            self._closed.wait(_START_SECONDS)
             while not self._closed.is_set():
                 self._wanted.clear()
                 started = time.monotonic()
                 try:
-                    remove_unused(self._folder)
-                    needs_build = self._is_usable() and self._survey()
-                    if not is_held and (needs_build or self._folder.exists()):
-                        held.enter_context(in_use(self._folder))
+                    remove_unused(self._database)
+                    backlog = self._survey() if self._is_usable() else 0
+                    if not is_held and (backlog or self._database.exists()):
+                        held.enter_context(in_use(self._database))
                         is_held = True
-                    if needs_build and self._can_store():
-                        self._build()
-                        self._survey()
+                    if backlog and self._can_store():
+                        if not self._build():
+                            return
+                        # A build may gain nothing, as when the index is full or a large file is always being written.
+                        patience = 2 * patience if self._survey() == backlog else 1
                 except (ToolError, OSError, sqlite3.Error) as error:
                     logger.debug("The search index was not updated: %s", error)
-                self._closed.wait(max(REST_SECONDS, _REST_FACTOR * (time.monotonic() - started)))
+                self._closed.wait(patience * max(REST_SECONDS, _REST_FACTOR * (time.monotonic() - started)))
                 self._wanted.wait()
 
     def _can_store(self) -> bool:
         """SQLite's write-ahead log needs a local disk."""
-        with contextlib.closing(Disks([str(self._folder)])) as disks:
+        with contextlib.closing(Disks([str(self._database)])) as disks:
             return disks.are_local()
 
-    def _survey(self) -> bool:
-        """Go through the roots as a search would, so that the next one finds all ready. True if a build is due."""
-        backlog, denied = 0, []
+    def _survey(self) -> int:
+        """Go through the roots as a search would, so that the next finds all ready. The backlog, if a build is due."""
+        backlog, denied, is_complete = 0, [], True
         with self._opened() as store:
             for root in self._workspace.roots:
                 with self._workspace.locate(str(root)) as location:
                     walk = TreeWalk(self._workspace, location, recursive=True, hidden=True)
                     for visit in walk.visits():
+                        blocking.give_way()
                         try:
                             backlog += self._coverage.of(walk, visit, store).backlog if store else len(visit.files)
                         except sqlite3.Error:
-                            return True
+                            return 1
                         if not store and backlog >= MIN_FILES:
-                            return True
+                            return backlog
                     denied += walk.denied
+                    is_complete = is_complete and not walk.timed_out
             if not store:
-                return False
-            is_behind = backlog >= _MIN_BACKLOG or not store.state.is_settled
-            return is_behind or self._is_damaged or digest_of_denied(denied) != store.state.denied
+                return 0
+            is_behind = backlog >= _MIN_BACKLOG or not store.state.is_settled or self._is_damaged
+            may_hold_denied = is_complete and digest_of_denied(denied) != store.state.denied
+            return max(backlog, 1) if is_behind or may_hold_denied else 0
 
-    def _build(self) -> None:
-        order, self._is_damaged = self.order._replace(is_damaged=self._is_damaged), False
+    def _build(self) -> bool:
+        """False if the builder failed, as it does each time where SQLite has no trigram tokenizer."""
+        order, self._is_damaged = self.order()._replace(is_damaged=self._is_damaged), False
         with self._lock:
             blocking.check_cancelled()
             self._builder = builder = subprocess.Popen(
@@ -175,3 +189,4 @@ class Index:
             said = builder.stderr.read().decode(errors="replace").strip()
         if builder.returncode and not self._closed.is_set():
             logger.warning("Searches go on without a full index, as its builder failed: %s", said.rpartition("\n")[2])
+        return not builder.returncode

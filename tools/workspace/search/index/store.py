@@ -24,7 +24,6 @@ else:
     from backports import zstd
 
 FORMAT = 1
-DATABASE = "index.db"
 # A large file holds nearly every trigram, so it is entered as up to so many parts. A line is never split among them.
 PARTS = 16
 
@@ -61,7 +60,7 @@ class Kind(enum.IntEnum):
 
 
 class File(NamedTuple):
-    stamp: int
+    fingerprint: int
     inode: int
     kind: int
     # Its parts are the rows of `words` from `number * PARTS` on. Zero if it has none.
@@ -84,7 +83,7 @@ class State(NamedTuple):
     weight: int
 
 
-def stamp_of(info: os.stat_result) -> int:
+def fingerprint(info: os.stat_result) -> int:
     """It changes with the file's content, name, mode or links. A hash of numbers is the same in every process."""
     return hash((info.st_ino, info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_nlink))
 
@@ -109,9 +108,9 @@ def _expression(words: list[bytes]) -> str:
 class Store:
     """One connection, for one thread. Any method may raise sqlite3.Error."""
 
-    def __init__(self, folder: Path, *, writing: bool = False) -> None:
+    def __init__(self, database: Path, *, writing: bool = False) -> None:
         """A reader sees the index as it is now for as long as it stays open."""
-        address = f"{(folder / DATABASE).as_uri()}?mode={'rwc' if writing else 'rw'}"
+        address = f"{database.as_uri()}?mode={'rwc' if writing else 'rw'}"
         self._sql = sqlite3.connect(address, uri=True, isolation_level=None, timeout=10 if writing else 0.05)
         try:
             if writing:

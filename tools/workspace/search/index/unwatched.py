@@ -1,6 +1,6 @@
 """The two kinds of write that a watch on a file's folder does not report. Linux only.
 
-One goes through a hard link in another folder, and the other through a memory mapping that is still open.
+One goes through a hard link in another folder, and the other through a memory mapping, until its file is closed.
 """
 
 import contextlib
@@ -25,6 +25,8 @@ _READ_BYTES = 65536
 _MAX_MARKS = 100_000
 
 _SHARED_MAPPING = re.compile(rb"s [0-9a-f]+ [0-9a-f]+:[0-9a-f]+ (\d+) ")
+# In fdinfo. The last octal digit of the flags is 2 for a file that is open for both reading and writing.
+_MAPPABLE = re.compile(rb"flags:\t\d*2\n.*?ino:\t(\d+)", re.DOTALL)
 
 
 class Marks:
@@ -42,7 +44,9 @@ class Marks:
             arguments = ctypes.c_int, ctypes.c_uint, ctypes.c_uint64, ctypes.c_int, ctypes.c_char_p
             self._libc.fanotify_mark.argtypes = arguments
             self._descriptor = self._libc.fanotify_init(_INIT_FLAGS, os.O_RDONLY)
-            self.budget = min(limit // 4, _MAX_MARKS) if self._descriptor >= 0 else 0
+            # `Mappings` needs this line, which came with Linux 5.14.
+            if self._descriptor >= 0 and b"\nino:" in _read(f"/proc/self/fdinfo/{self._descriptor}"):
+                self.budget = min(limit // 4, _MAX_MARKS)
         self._handle, self._mount = ctypes.create_string_buffer(_HANDLE.size + _MAX_HANDLE_BYTES), ctypes.c_int()
 
     def add(self, path: str) -> int | None:
@@ -94,7 +98,7 @@ def _key(data: bytes, at: int) -> int:
 
 
 class Mappings:
-    """Which files processes share memory with. Those of other users cannot be seen, and are reported when closed."""
+    """Which files processes may have written through memory. Other users' are hidden, and reported once closed."""
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[tuple[bytes, ...], frozenset[int]]] = {}
@@ -106,7 +110,7 @@ class Mappings:
             with contextlib.suppress(OSError, IndexError):
                 fields = _read(f"/proc/{process}/stat").rpartition(b")")[2].split()
                 # Its page faults and start time. The first write through a new mapping is a fault, so a process
-                # with no new fault need not have its long list of mappings read again.
+                # with no new fault need not be looked into again.
                 version = fields[7], fields[9], fields[19]
                 before = self._known.get(process)
                 known[process] = before if before and before[0] == version else (version, _mapped_by(process))
@@ -116,9 +120,15 @@ class Mappings:
 
 def _mapped_by(process: str) -> frozenset[int]:
     try:
-        return frozenset(map(int, _SHARED_MAPPING.findall(_read(f"/proc/{process}/maps"))))
+        inodes = _SHARED_MAPPING.findall(_read(f"/proc/{process}/maps"))
+        # A mapping that has ended raises no event either, for as long as its file stays open.
+        for descriptor in os.listdir(f"/proc/{process}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(f"/proc/{process}/fd/{descriptor}").startswith("/"):
+                    inodes += _MAPPABLE.findall(_read(f"/proc/{process}/fdinfo/{descriptor}"))
     except PermissionError:
         return frozenset()
+    return frozenset(map(int, inodes))
 
 
 def _read(path: str) -> bytes:
