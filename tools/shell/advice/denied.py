@@ -4,11 +4,30 @@ import re
 
 from tools.shell.advice.advice import Advice
 from tools.shell.backend import CommandReport
+from tools.shell.read_only import is_read_only
 
 _WORD = re.compile(r"""[^\s'"‘’`:,;=|&()\[\]<>]+""")
 _LEADING_DOTS = re.compile(r"^(\.\.?/)+")
 # These count even after `exit 0`, as when `grep -r` or a loader of settings goes on without the file.
 _COMPLAINT = re.compile(r"(?i)permission denied|EACCES|unable to unlink|resource busy|read-only file system")
+# These look at files that they do not load, and are loud about any that they cannot open.
+_HANDLES_FILES = re.compile(r"\s*(git|touch|mkdir|mv|cp|rm|ln|chmod|sed|tar|tree)\s[^;&|\n`(]*")
+_MAX_WATCHED = 8
+
+
+def may_load_settings(command: str) -> bool:
+    return not (_HANDLES_FILES.fullmatch(command) or is_read_only(command))
+
+
+def worth_watching(masked: dict[str, tuple[str, bool]], named: set[str]) -> list[str]:
+    """The files that commands cannot open and that no result has `named` yet, from the top of the workspace down."""
+    closed = [path for path, (_, has_content) in masked.items() if not has_content and path not in named]
+    return sorted(closed, key=lambda path: (path.count("/"), path))[:_MAX_WATCHED]
+
+
+def about_silent_refusal(path: str, name: str) -> Advice:
+    sentence = f"A program looked for {name}, which deny_paths keeps from commands, and may have run without it."
+    return Advice(sentence, ("use", path), otherwise=("empty", path))
 
 
 def explain(report: CommandReport, masked: dict[str, tuple[str, bool]]) -> list[Advice]:

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -154,16 +155,17 @@ class Connection:
             self.wait()
             raise
 
-    def ask_keeper(self, message: bytes) -> None:
+    def ask_keeper(self, message: bytes) -> list[int]:
         answer = b""
         with contextlib.suppress(OSError):
             self._keeper.sendall(message)
         with contextlib.suppress(OSError):
             while not answer.endswith(b"\n") and (more := self._keeper.recv(4096)):
                 answer += more
-        if answer != wire.READY:
+        if not re.fullmatch(rb"(\d+ )*" + wire.READY, answer):
             lines = answer.decode(errors="replace").strip().splitlines()
             raise StartError(lines[-1] if lines else "its helper process ended or did not answer")
+        return [int(number) for number in answer.split()[:-1]]
 
     def listen(self) -> None:
         self._loop = asyncio.get_running_loop()

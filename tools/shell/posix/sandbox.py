@@ -268,6 +268,16 @@ class Sandbox:
         denied = self._watch.guard.denied
         return {path: (denied.names.get(path, path), content is not None) for path, content in denied.masked.items()}
 
+    async def looked_at(self, paths: list[str]) -> list[str]:
+        """Which of these masked files commands have looked at since the last call."""
+        if not self._watch:
+            return []
+        async with self._watch.turn:
+            with contextlib.suppress(StartError):
+                tripped = await asyncio.to_thread(self._connection.ask_keeper, wire.pack(("tripwires", paths)))
+                return [paths[index] for index in tripped]
+        return []
+
     def refresh_secrets(self) -> None:
         if self._is_local and self._watch and (index := self._watch.guard.index).submounts.are_local():
             index.drain()

@@ -121,12 +121,15 @@ class _Keeper:
             kernel.use_capabilities(all_of_them=False)
 
     def _obey(self, verb: wire.Verb, body: Any) -> None:
+        tripped = []
         try:
             if verb == "protect":
                 if self.tracer:
                     body = self.tracer.protect(body)
                 if self._root:
+                    self._root.tripwires.lift()
                     self._root.masks.protect(body)
+                    self._root.tripwires.lay()
             elif verb == "grant":
                 if self._root:
                     self._root.change_grants(body)
@@ -135,10 +138,12 @@ class _Keeper:
                 self._plans.sendall(wire.pack(body))
             elif verb == "reread caches" and self._root:
                 self._root.reread_caches()
+            elif verb == "tripwires" and self._root:
+                tripped = self._root.tripwires.renew(body)
         except OSError as error:
             self._server.sendall(_error_line(error))
         else:
-            self._server.sendall(wire.READY)
+            self._server.sendall(b"".join(b"%d " % index for index in tripped) + wire.READY)
 
 
 def _become_runner(

@@ -15,9 +15,10 @@ LENGTH = struct.Struct("=I")
 EVENT = struct.Struct("=Bqi")  # kind, command number, value
 EXITED, GONE, NOT_STARTED, STOPPING, OUT_OF_MEMORY, PORT_OPENED, PORT_CLOSED = range(7)
 READY = b"ready\n"
-# What the server asks of the keeper: to take a `Protected`, to take a new `Plan`, to bring the journal up to date, or
-# to make the overlays forget what they have seen of the user's caches.
-Verb = Literal["protect", "grant", "catch up", "reread caches"]
+# What the server asks of the keeper: to take a `Protected`, to take a new `Plan`, to bring the journal up to date, to
+# make the overlays forget what they have seen of the user's caches, or to renew the tripwires on some masked paths.
+# It answers READY, after the numbers of the tripwires that were tripped.
+Verb = Literal["protect", "grant", "catch up", "reread caches", "tripwires"]
 
 # Threads count too.
 MAX_PROCESSES = 2048

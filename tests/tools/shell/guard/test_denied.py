@@ -322,3 +322,21 @@ async def test_a_forged_git_file_opens_no_other_repository(open_shell, mode, ws,
     for target in (other / ".git", other / ".git/worktrees/theirs"):
         (ws / ".git").write_text(f"gitdir: {target}\n")
         assert (await open_shell(mode).run(f"cat {other}/.git/HEAD")).failed
+
+
+@pytest.mark.parametrize("background", [False, True])
+async def test_a_program_that_goes_on_without_a_denied_file_is_remarked_on_once(open_shell, ws, background):
+    for name in (".env", "other/.env"):
+        lay(ws / name)
+    lay(ws / "app", "{ settings=$(cat .env); } 2> /dev/null; echo started")
+    shell = open_shell("namespaces")
+    for command in ("sh -c true", "ls -la . other", "sh -c 'ls; echo > .mcp.json; rm .mcp.json'"):
+        assert "deny_paths" not in (await shell.run(command)).notice, command
+    results = [await shell.run("sh app", background=background)]
+    while results[-1].text.startswith(("job 1 started", "job 1 running")):
+        results.append(await shell.manage("1"))
+    assert sum("A program looked for .env," in result.notice for result in results) == 1
+    assert requests(shell) == [("use", ".env")]
+    assert (await shell.run("sh app")).notice == ""
+    allow(shell, "use", ".env")
+    assert await output_of(shell, "cat .env") == "canary"
