@@ -8,6 +8,7 @@ A command reaches the sandbox's own listeners directly. The server decides about
 """
 
 import contextlib
+import ctypes
 import errno
 import os
 import resource
@@ -245,7 +246,10 @@ def _inode(process: int, descriptor: int) -> int:
 def _is_tcp(process: int, descriptor: int) -> bool:
     if not _inode(process, descriptor):
         return False
-    return os.getxattr(f"/proc/{process}/fd/{descriptor}", "system.sockprotoname").startswith(b"TCP")
+    # Older Pythons on musl have no `os.getxattr`.
+    name = ctypes.create_string_buffer(64)
+    kernel.call("getxattr", f"/proc/{process}/fd/{descriptor}", "system.sockprotoname", name, len(name))
+    return name.value.startswith(b"TCP")
 
 
 def _read_address(process: int, pointer: int, size: int, family: socket.AddressFamily) -> tuple[str, int]:
