@@ -141,11 +141,10 @@ class _Feed:
         return None
 
     def leave(self, cursor: Cursor) -> None:
+        for path in list(cursor._watches) if len(self._cursors) > 1 else ():
+            self.unsubscribe(cursor, path)
         self._cursors.remove(cursor)
-        if self._cursors:
-            for path in list(cursor._watches):
-                self.unsubscribe(cursor, path)
-        else:
+        if not self._cursors:
             _Feed._current = None
             os.write(self._stop, b"x")
 

@@ -1,14 +1,17 @@
 import contextlib
 import os
+import shlex
 import shutil
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import anyio.to_thread
 import pytest
 
 from tests import support
+from tests.tools.workspace.changes import utilities
 from tools.base.state import state_folder
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo import undo as undoing
@@ -84,11 +87,17 @@ def git(folder, *arguments):
     return done.stdout.strip()
 
 
-async def run(tools, command, **arguments):
+def portable(command):
     """A command that is to work under Wine starts with `exec`, since a fork of bash cannot start a program there."""
-    result = await tools.run_command(command=command, **arguments)
-    if support.UNDER_WINE and result.text.startswith("exit 127"):
-        pytest.skip(f"this Wine has no program for: {command}")
+    words = command.split(" ", 2)
+    if support.UNDER_WINE and words[0] == "exec" and words[1] in utilities.PROGRAMS:
+        program = (Path(file).as_posix() for file in (sys.executable, utilities.__file__))
+        return f"exec {shlex.join(program)} {words[1]} {words[2]}"
+    return ":" if support.UNDER_WINE and command == "exec true" else command
+
+
+async def run(tools, command, **arguments):
+    result = await tools.run_command(command=portable(command), **arguments)
     assert not result.failed, result
     return result
 

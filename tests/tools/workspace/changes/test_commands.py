@@ -76,6 +76,7 @@ async def test_a_change_of_case_by_a_command_is_undone(tools, ws):
     fill(ws, {"notes/a": "a"})
     before = tree(ws)
     await run(tools, "exec mv notes Notes")
+    assert os.listdir(ws) == ["Notes"]
     await undo(ws)
     assert tree(ws) == before
 

@@ -5,10 +5,12 @@ import sys
 
 import pytest
 
+from tests.support import UNDER_WINE
 from tests.tools.workspace.changes.support import (
     fill,
     git,
     open_tools,
+    portable,
     posix,
     run,
     tree,
@@ -43,7 +45,7 @@ async def test_a_removed_repository_comes_back(repository, ws, sandbox):
     before = tree(ws)
     async with open_tools(ws, sandbox=sandbox) as tools:
         # A sandbox keeps the hooks and the config, so rm fails there, but only after removing all the rest.
-        await tools.run_command(command="exec rm -r .git")
+        await tools.run_command(command=portable("exec rm -r .git"))
         assert not (ws / ".git/HEAD").exists()
         assert not (await tools.undo()).failed
     assert tree(ws) == before
@@ -60,7 +62,6 @@ async def test_the_result_says_whose_work_a_command_replaced(repository, ws):
     assert (ws / "a.py").read_bytes() == b"mine\n"
 
 
-@posix
 async def test_a_hard_reset_and_a_dropped_stash_come_back(repository, tools, ws):
     fill(ws, {"a.py": "stashed\n"})
     git(ws, "stash")
@@ -70,12 +71,12 @@ async def test_a_hard_reset_and_a_dropped_stash_come_back(repository, tools, ws)
     git(ws, "add", "-A")
     fill(ws, {"a.py": "unstaged\n"})
     state = [git(ws, *words.split()) for words in ("status --short", "log", "stash list", "diff", "diff --cached")]
-    await run(
-        tools,
-        "git reset -q --hard HEAD~1 && git stash drop && git reflog expire --expire=now --all && git gc -q --prune=now",
-    )
+    steps = ["reset -q --hard HEAD~1", "stash drop", "reflog expire --expire=now --all", "gc -q --prune=now"]
+    # Under Wine, one command can run only one program.
+    for command in [f"exec git {step}" for step in steps] if UNDER_WINE else [f"git {' && git '.join(steps)}"]:
+        await run(tools, command)
     git(ws, "status")
-    await undo(ws)
+    await undo(ws, agent="default")
     assert state == [
         git(ws, *words.split()) for words in ("status --short", "log", "stash list", "diff", "diff --cached")
     ]
