@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 
-from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED
+from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED, Baseline
 from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
@@ -90,7 +90,7 @@ def _stage(
 def _save(history: History, secrets: Secrets, copies: list[_Copy]) -> None:
     with history.database.writing() as sql:
         has_steps, used = sql.execute("SELECT 1 FROM steps").fetchone(), history.quota.used()
-        kept = []
+        kept, size = [], 0
         for key, path, version, staged in copies:
             if staged and secrets.are_in(staged):
                 staged.discard()
@@ -99,11 +99,13 @@ def _save(history: History, secrets: Secrets, copies: list[_Copy]) -> None:
             outcome = (staged.digest, 0) if staged else (None, NOT_KEPT)
             if sql.execute(_SAVE, (*outcome, *key, *version.identity)).rowcount and staged:
                 kept.append(staged)
+                size += version.size
                 if has_steps:
                     _complete_step(sql, path, version, staged.digest)
             elif staged:
                 staged.discard()
         history.contents.add(*kept)
+        Baseline(sql).add_covered(size)
         history.quota.note_live(history.quota.used() - used)
     copies.clear()
 

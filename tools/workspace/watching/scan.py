@@ -1,5 +1,6 @@
 """Finds what changed in one folder by comparing file times, where no watch can be had."""
 
+import contextlib
 import operator
 import os
 import stat
@@ -14,6 +15,7 @@ _TICK = 20_000_000
 _MISSING: Stamp = (0, 0, 0)
 # Stands for a version that must count as changed at the next scan.
 _UNSURE = 0
+_AS_FOLDER = os.O_RDONLY | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
 _version = operator.attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_mode")
 
 
@@ -56,53 +58,57 @@ class Scan:
 
     def changes(self) -> list[str] | None:
         """The files that changed since the last scan, or None if the folder itself or its list of names did."""
+        descriptor = -1
         try:
-            info = os.lstat(self._path)
+            if self._names and sys.platform != "win32":
+                # Opening it first saves looking the path up twice, which is a tenth of a scan.
+                descriptor = os.open(self._path, _AS_FOLDER)
+            return self._compare(os.fstat(descriptor) if descriptor >= 0 else os.lstat(self._path), descriptor)
         except OSError:
-            was_missing, self._stamp = self._stamp == _MISSING, _MISSING
-            return [] if was_missing else None
+            self._names, self._all_versions = b"", _UNSURE
+            was_missing, self._stamp = self._stamp == _MISSING, None if os.path.lexists(self._path) else _MISSING
+            return [] if was_missing and self._stamp else None
+        finally:
+            if descriptor >= 0:
+                os.close(descriptor)
+
+    def _compare(self, info: os.stat_result, descriptor: int) -> list[str] | None:
         stamp = _stamp(info)
         is_same = stamp == self._stamp
         if not is_same:
             self._stamp = None if is_recent(stamp[1]) else stamp
         if not self.contents or not stat.S_ISDIR(info.st_mode):
             return [] if is_same else None
-        try:
-            names, found = self._stat_files(is_same)
-        except OSError:
-            self._stamp = None
-            return None
+        if is_same and sys.platform != "win32":
+            names = self._names
+            found = [os.lstat(name, dir_fd=descriptor) for name in names.split(b"/")] if names else []
+        else:
+            names, found = self._list()
         versions = tuple(map(_version, found))
         is_same = is_same and names == self._names
         # One hash for the whole folder answers most scans.
         if is_same and hash(versions) == self._all_versions:
             return []
         hashes = array("q", map(hash, versions))
-        pairs = zip(names.split(b"/"), self._versions, hashes, strict=False)
-        changed = [os.fsdecode(name) for name, old, new in pairs if old != new]
+        changed = []
         self._all_versions = hash(versions)
-        for at, file in enumerate(found):
-            if is_recent(changed_at(file)):
-                self._all_versions = hashes[at] = _UNSURE
+        for at, name in enumerate(names.split(b"/") if names else ()):
+            if not is_same or hashes[at] != self._versions[at]:
+                changed.append(name)
+                if is_recent(changed_at(found[at])):
+                    self._all_versions = hashes[at] = _UNSURE
         self._names, self._versions = names, hashes
-        return changed if is_same else None
+        return list(map(os.fsdecode, changed)) if is_same else None
 
-    def _stat_files(self, has_same_names: bool) -> tuple[bytes, list[os.stat_result]]:
-        if sys.platform == "win32":
-            # Listing a folder gives the times of its files for free, and FAT does not date a folder's changes.
-            with os.scandir(self._path) as listing:
-                entries = list(listing)
+    def _list(self) -> tuple[bytes, list[os.stat_result]]:
+        """On Windows at each scan: it gives the files' times for free, and FAT does not date a folder's changes."""
+        with contextlib.ExitStack() as stack:
+            folder: str | int = self._path
+            if sys.platform != "win32":
+                folder = os.open(self._path, _AS_FOLDER)
+                stack.callback(os.close, folder)
+            with os.scandir(folder) as listing:
+                # Windows' folders are included, since one that comes or goes may leave no other sign.
+                entries = [one for one in listing if sys.platform == "win32" or not one.is_dir(follow_symlinks=False)]
             found = [entry.stat(follow_symlinks=False) for entry in entries]
-            return os.fsencode("/".join(entry.name for entry in entries)), found
-        if has_same_names and not self._names:
-            return b"", []
-        descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW | os.O_CLOEXEC)
-        try:
-            names = self._names
-            if not has_same_names:
-                with os.scandir(descriptor) as listing:
-                    files = [entry.name for entry in listing if not entry.is_dir(follow_symlinks=False)]
-                names = os.fsencode("/".join(files))
-            return names, [os.lstat(name, dir_fd=descriptor) for name in names.split(b"/")] if names else []
-        finally:
-            os.close(descriptor)
+        return os.fsencode("/".join(entry.name for entry in entries)), found

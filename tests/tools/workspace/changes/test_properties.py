@@ -90,6 +90,9 @@ async def test_undoing_an_agent_keeps_every_outside_edit(feed, tools, ws, seed):
     assert tree(ws) == tree(story.expected) != end
     await undo(ws, undone.undo_id)
     assert tree(ws) == end
+    with history_of(ws) as history, history.database.reading():
+        saved = history.database.value("SELECT total(size) FROM entries WHERE digest NOT NULL")
+        assert history.database.setting("covered") == saved
 
 
 @linux

@@ -68,13 +68,19 @@ class Baseline:
         """The folder that holds `path` must be known."""
         folder, name = split(path)
         key = (self.folder_id(folder), os.fsencode(name))
+        inode, saved = self.sql.execute(_SAVED_BYTES, key).fetchone() or (None, 0)
+        self.add_covered((version.size if version and version.digest else 0) - saved)
         if version is None:
             self.sql.execute("DELETE FROM entries WHERE folder = ? AND name = ?", key)
         else:
             is_unsaved = version.is_file and not version.digest and not version.is_opaque
             row = (*key, *version, fingerprint, wanted if is_unsaved else 0)
-            if not self.sql.execute(_UPDATE, row).rowcount:
-                self.sql.execute(_PUT, row)
+            self.sql.execute(_UPDATE if inode == version.inode else _PUT, row)
+
+    def add_covered(self, size: int) -> None:
+        """Triggers would keep this figure too, but they made the first snapshot a sixth slower."""
+        if size:
+            self.sql.execute("UPDATE settings SET value = value + ? WHERE name = 'covered'", (size,))
 
     def add_unsaved(self, folder: str, files: list[UnsavedFile]) -> None:
         """As `put`, for many regular files at once."""
@@ -89,6 +95,7 @@ class Baseline:
         self.sql.execute(f"DELETE FROM entries WHERE folder IN (SELECT id FROM folders WHERE {_WITHIN})", span)
         self.sql.execute(f"DELETE FROM folders WHERE {_WITHIN}", span)
         self._ids.clear()
+        self.add_covered(-sum(step.before.size for step in steps if step.before and step.before.digest))
         return sorted(steps, key=lambda step: step.path, reverse=True)
 
     def move(self, source: str, target: str) -> None:
@@ -113,6 +120,7 @@ def _span(folder: str) -> tuple[Any, ...]:
 
 
 _WITHIN = "(path = ? OR (path >= ? AND path < ?))"
+_SAVED_BYTES = "SELECT inode, size * (digest NOT NULL) FROM entries WHERE folder = ? AND name = ?"
 _ADD_UNSAVED = f"""
 INSERT OR IGNORE INTO entries (folder, name, mode, inode, size, mtime, fingerprint, flags, wanted)
 VALUES (?, ?, ?, ?, ?, ?, ?, 0, {WANTED})

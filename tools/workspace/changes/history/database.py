@@ -28,6 +28,7 @@ _FORGOTTEN_OWNER_SECONDS = 3600
 
 # Paths are real ones, as bytes. A packed version is explained in versions.py.
 _SCHEMA = f"""
+-- `covered` is the size of the baseline's saved files, and `large` that of the files beside the database.
 CREATE TABLE settings (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 INSERT INTO settings VALUES ('covered', 0), ('large', 0), ('swept', 0), ('swept at', 0 + strftime('%s'));
 
@@ -59,13 +60,6 @@ CREATE TABLE entries (
     fingerprint INTEGER, wanted INTEGER, PRIMARY KEY (folder, name)) WITHOUT ROWID;
 CREATE INDEX entries_by_inode ON entries (inode);
 CREATE INDEX entries_wanted ON entries (wanted, size > {SMALL_BYTES}, mtime DESC) WHERE wanted > 0;
-CREATE TRIGGER entry_added AFTER INSERT ON entries WHEN new.digest IS NOT NULL BEGIN
-    UPDATE settings SET value = value + new.size WHERE name = 'covered'; END;
-CREATE TRIGGER entry_removed AFTER DELETE ON entries WHEN old.digest IS NOT NULL BEGIN
-    UPDATE settings SET value = value - old.size WHERE name = 'covered'; END;
-CREATE TRIGGER entry_changed AFTER UPDATE ON entries BEGIN
-    UPDATE settings SET value = value + new.size * (new.digest IS NOT NULL) - old.size * (old.digest IS NOT NULL)
-    WHERE name = 'covered'; END;
 
 -- The commands that may be changing files now, in any process; every agent's deny_paths; and the denied files that
 -- a grant lets programs read.
