@@ -130,7 +130,10 @@ def revoke(shell, kind, value):
 
 def as_nobody(command, home):
     """Runs in a mount namespace of its own, where a passable folder stands in for each closed one on the way."""
-    wanted = sorted({Path(path).resolve() for path in (sys.base_prefix, sys.prefix, REPOSITORY, home.parent)})
+    programs = {Path(found).parent for name in ("cargo", "pnpm", "uv") if (found := shutil.which(name))}
+    rustup = [folder for folder in [os.environ.get("RUSTUP_HOME", "")] if os.path.isdir(folder)]
+    places = (sys.base_prefix, sys.prefix, REPOSITORY, home.parent, *programs, *rustup)
+    wanted = sorted({Path(path).resolve() for path in places})
     steps, covered = [], set()
     for number, path in enumerate(wanted, start=3):
         closed = [folder for folder in reversed(path.parents) if not folder.stat().st_mode & 0o001]
@@ -146,7 +149,8 @@ def as_nobody(command, home):
         os.chown(path, NOBODY, NOBODY)
     user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *map(str, command)]
     script = "\n".join(["set -e", "umask 022", *steps, f"exec {shlex.join(user)}"])
-    environment = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "HOME": str(home)}
+    environment = {"PATH": ":".join(["/usr/sbin:/usr/bin:/sbin:/bin", *map(str, programs)]), "HOME": str(home)}
+    environment |= {"RUSTUP_HOME": folder for folder in rustup}
     if subprocess.run(["unshare", "-m", "true"], capture_output=True, check=False).returncode:
         pytest.skip("root cannot make a mount namespace here")
     return subprocess.run(

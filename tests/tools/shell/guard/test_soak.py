@@ -12,6 +12,7 @@ EVERYDAY = (
     *("remotes_tracking", "names_a_program", "outside_survives and True", "beside_a_job", "unsigned and ssh", "lfs"),
     *("lock_itself_out", "a_build_gets", "committed_denied", "by and job_reads", "other_names and inotify"),
     *("dev_server", "killed_server and False", "usual_paths", "after_a_failure", "pre_commit"),
+    *("cargo_resolves", "lends_commands"),
 )
 
 
@@ -25,8 +26,8 @@ def test_the_users_files_stay_and_planted_ones_do_not(tmp_path, home, mode):
 def test_denied_files_git_and_caches_for_an_ordinary_user(home):
     if os.geteuid():
         pytest.skip("the other tests already run as an ordinary user")
-    names = ("guard/test_git.py", "guard/test_denied.py", "guard/test_protection.py", "access/test_caches.py")
-    files = [REPOSITORY / "tests/tools/shell" / name for name in names]
+    names = ("guard/test_git.py", "guard/test_denied.py", "guard/test_protection.py", "guard/test_deputy.py")
+    files = [REPOSITORY / "tests/tools/shell" / name for name in (*names, "access/test_caches.py")]
     chosen = " or ".join(f"({words})" for words in EVERYDAY)
     options = ["-q", "-p", "no:cacheprovider", "--basetemp", home.parent / "inner", "-k", chosen]
     done = as_nobody(["env", "-C", home, sys.executable, "-B", "-m", "pytest", *options, *files], home)
