@@ -150,7 +150,7 @@ def as_nobody(command, home):
     user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *map(str, command)]
     script = "\n".join(["set -e", "umask 022", *steps, f"exec {shlex.join(user)}"])
     environment = {"PATH": ":".join(["/usr/sbin:/usr/bin:/sbin:/bin", *map(str, programs)]), "HOME": str(home)}
-    environment |= {"RUSTUP_HOME": folder for folder in rustup}
+    environment |= {"RUSTUP_HOME": rustup[0]} if rustup else {}
     if subprocess.run(["unshare", "-m", "true"], capture_output=True, check=False).returncode:
         pytest.skip("root cannot make a mount namespace here")
     return subprocess.run(

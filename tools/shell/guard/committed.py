@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import secrets
 import shlex
@@ -36,13 +37,13 @@ class _Collector:
 
 async def contents(launcher: Launcher, paths: list[str]) -> dict[str, bytes]:
     """What a checkout would write at each of `paths` that is in git's index."""
+    batches: dict[int, list[str]] = {}
+    # Quoting can make a path four times as long.
+    for path, end in zip(paths, itertools.accumulate(map(len, paths)), strict=True):
+        batches.setdefault(end * 4 // _SCRIPT_BYTES, []).append(path)
     found: dict[str, bytes] = {}
-    batch: list[str] = []
-    for path in paths:
-        batch.append(path)
-        if path is paths[-1] or sum(map(len, batch)) * 4 > _SCRIPT_BYTES:
-            found |= await _ask(launcher, batch)
-            batch = []
+    for batch in batches.values():
+        found |= await _ask(launcher, batch)
     return found
 
 

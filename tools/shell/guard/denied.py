@@ -16,7 +16,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tools.base.safety import Safety
-from tools.shell.guard.index import Item
+from tools.shell.guard.index import MAX_INLINE_STATS, Item
 from tools.shell.policy import Policy
 from tools.shell.runner.paths import read_small, within_any
 from tools.shell.runner.writes import journal
@@ -27,8 +27,6 @@ if sys.platform == "win32":
     raise ImportError("not for Windows")
 
 _DEFAULT_RULES = frozenset(Safety().deny_paths)
-# The most paths that we stat on the event loop.
-_MAX_INLINE_STATS = 16
 
 
 class _Answer(NamedTuple):
@@ -59,7 +57,7 @@ class DeniedFiles:
         self.questions: dict[str, _Answer] = {}
 
     def is_stale(self) -> bool:
-        if len(self._indexes) > _MAX_INLINE_STATS:
+        if len(self._indexes) > MAX_INLINE_STATS:
             return True
         return any(stamp_of(index) != stamp for index, stamp in self._indexes.items())
 

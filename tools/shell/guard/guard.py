@@ -72,6 +72,8 @@ class Guard:
         # How many reviews in a row have found each file changing, and so could not judge it.
         self._postponed: dict[str, int] = {}
         self._released: list[str] = []
+        # The user's own config, by size and protected name. It is listed at most once in a review.
+        self._originals: dict[tuple[int | str, ...], list[tuple[str, Item]]] | None = None
         self._held: dict[str, str] = {}
         # The user's files in whose place a command is writing one in memory.
         self._drafts: set[str] = set()
@@ -84,7 +86,7 @@ class Guard:
         self._found = Findings([], [], [])
 
     def is_stale(self, safety: Safety, activity: Activity) -> bool:
-        has_work = (self._waiting and not activity.wait_for_end) or (not activity.running and self._awaits_rest())
+        has_work = (self._waiting and not activity.wait_for_end) or (not activity.running and self._new_repository())
         if has_work or self._drafts or safety is not self._safety or self._writers.has_news():
             return True
         return self.index.is_stale() or self.denied.is_stale()
@@ -98,12 +100,9 @@ class Guard:
         paths = self.index.just_denied()
         return {path: b"" for path in paths if not self._writers.has_written(path)}
 
-    def _awaits_rest(self) -> bool:
-        return bool(self._main_repository & self._written.keys())
-
     def review(self, safety: Safety, activity: Activity) -> tuple[Findings, bool]:
         """Also says whether `protected` may have changed."""
-        self._found = Findings([], [], [])
+        self._found, self._originals = Findings([], [], []), None
         has_new_rights, self._safety = safety is not self._safety, safety
         self._lifted = lifted(safety.write_paths, self._policy.roots)
         self._restore_granted()
@@ -120,7 +119,7 @@ class Guard:
         # All writers are known first, since a copy is judged against the user's own files.
         for path in sorted(paths & items.keys()) if not safety.read_only else ():
             self._decide(path, items[path], activity, is_new=path not in before)
-        adopted = not activity.running and self._rest()
+        adopted = not activity.running and self._on_idle()
         self._writers.trim(version.file for version in self._written.values())
         denied_changed = self.denied.review(items, self._written.keys(), safety)
         return self._found, bool(paths or has_new_rights or adopted or denied_changed)
@@ -128,9 +127,9 @@ class Guard:
     def _read_journal(self) -> None:
         self._catch_up()
         for record in self._writers.read():
-            self._hear(record)
+            self._apply_record(record)
 
-    def _hear(self, record: list[Any]) -> None:
+    def _apply_record(self, record: list[Any]) -> None:
         match record:
             case ["traced"]:
                 self._is_traced = True
@@ -144,7 +143,7 @@ class Guard:
             case ["draft closed", path, is_unchanged]:
                 self._drafts.discard(path)
                 if not is_unchanged:
-                    self._hear(["refused", "draft", path])
+                    self._apply_record(["refused", "draft", path])
             case ["checked", file, digest]:
                 self._checked.add(Version(file, digest))
             case ["held", _, path, held]:
@@ -246,15 +245,16 @@ class Guard:
         # Git's pointers and settings mean something else in another place.
         if git_config.is_config(item.name) or tail[-1] in (".git", "commondir") or version.digest == ANY_CONTENT:
             return False
+        if self._originals is None:
+            self._originals = {}
+            for path, other in self.index.items.items():
+                if other.kind == "executable config" and path not in self._written and path not in self._waiting:
+                    self._originals.setdefault((other.stamp[2], *self._tail(other.name)), []).append((path, other))
         return any(
-            other.stamp[2] == item.stamp[2]
-            and other.kind == item.kind
-            and path not in self._written
-            and other.name.count("/") <= item.name.count("/")
-            and self._tail(other.name) == tail
+            other.name.count("/") <= item.name.count("/")
             and (original := journal.version_at(path)) is not None
             and original.digest == version.digest
-            for path, other in self.index.items.items()
+            for path, other in self._originals.get((item.stamp[2], *tail), ())
         )
 
     def _hold(self, path: str, item: Item, version: Version) -> None:
@@ -292,11 +292,15 @@ class Guard:
             with contextlib.suppress(OSError):
                 planted.restore(path, self._held.pop(path))
 
-    def _rest(self) -> bool:
+    def _new_repository(self) -> set[str]:
+        """The config and hooks of the workspace's own repository, if a command made them."""
+        return self._main_repository & self._written.keys()
+
+    def _on_idle(self) -> bool:
         """No command runs. True if the workspace's own new repository has now got full protection."""
         self._checked.clear()
         self._postponed.clear()
-        adopted = self._main_repository & self._written.keys()
+        adopted = self._new_repository()
         for path in adopted:
             self._release(self._written.pop(path).file)
         return bool(adopted)
@@ -317,8 +321,8 @@ class Guard:
                 if path in self._roots:
                     raise PermissionError(f"{path} cannot be listed")
                 masked[path] = None
-            elif self._is_the_users(path, item):
-                if not self._is_the_users(folder := os.path.dirname(path), items.get(folder)):
+            elif self._stays_read_only(path, item):
+                if not self._stays_read_only(folder := os.path.dirname(path), items.get(folder)):
                     read_only.add(path)
                     # A whole project may be renamed, but not the `.git` or `.vscode` within it.
                     above = self._folders_above(path)
@@ -344,7 +348,7 @@ class Guard:
             changeable={file: digest for file, digest in changeable.items() if digest != ANY_CONTENT},
         )
 
-    def _is_the_users(self, path: str, item: Item | None) -> bool:
+    def _stays_read_only(self, path: str, item: Item | None) -> bool:
         if item is None or self._safety.read_only:
             return False
         is_theirs = item.kind == "executable config" and path not in self._written and path not in self._waiting

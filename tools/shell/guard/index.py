@@ -28,7 +28,7 @@ if sys.platform == "win32":
     raise ImportError("not for Windows")
 
 # The most paths that we stat on the event loop.
-_MAX_INLINE_POLLS = 16
+MAX_INLINE_STATS = 16
 
 _MAX_JUST_MADE, _MAX_INLINE_ENTRIES = 64, 500
 _UNWATCHED_FOR_SECRETS = re.compile(f"/({'|'.join(PACKAGE_FOLDERS)}|\\.git)/")
@@ -139,7 +139,7 @@ class Index:
         return [path for path in names if self._protection.denying_rule(self.name_of(path))]
 
     def is_stale(self) -> bool:
-        if not self._is_local or self.submounts.may_have_changed() or self._cursor.scanned > _MAX_INLINE_POLLS:
+        if not self._is_local or self.submounts.may_have_changed() or self._cursor.scanned > MAX_INLINE_STATS:
             return True
         self._changed.update(self._cursor.take())
         return bool(self._changed)

@@ -129,7 +129,9 @@ class PrivateLink(KeeperLink):
                 # A job may have the port already, or the machine no IPv6.
                 with contextlib.suppress(OSError):
                     listener = sockets.listen(await self._socket(sockets.family_of(place[0])), *place)
-                    self._stand_ins[place] = self._tasks.serve(listener, functools.partial(self._out, wanted[place]))
+                    self._stand_ins[place] = self._tasks.serve(
+                        listener, functools.partial(self._relay_to_service, wanted[place])
+                    )
 
     def _is_users(self, service: Host) -> bool:
         """Whether a program on this machine listens there, other than our own listener for a job."""
@@ -137,7 +139,7 @@ class PrivateLink(KeeperLink):
         is_ours = any(service.port == outside for outside, _ in self._exposed.values())
         return not is_ours and linux.user_listens_on(local_addresses(service), service.port)
 
-    async def _out(self, service: Host, client: socket.socket) -> None:
+    async def _relay_to_service(self, service: Host, client: socket.socket) -> None:
         async with self._gate.passage(service, self._caller_of(client)) as passage:
             await sockets.relay(client, passage.socket)
 
@@ -168,7 +170,9 @@ class PrivateLink(KeeperLink):
                 task.cancel()
         for port in ports - self._exposed.keys():
             if listeners := _listen_outside(port):
-                tasks = [self._tasks.serve(listener, functools.partial(self._in, port)) for listener in listeners]
+                tasks = [
+                    self._tasks.serve(listener, functools.partial(self._relay_to_job, port)) for listener in listeners
+                ]
                 self._exposed[port] = listeners[0].getsockname()[1], tasks
         return {port: outside for port, (outside, _) in self._exposed.items()}
 
@@ -176,7 +180,7 @@ class PrivateLink(KeeperLink):
         for task in self._visitors:
             task.cancel()
 
-    async def _in(self, port: int, browser: socket.socket) -> None:
+    async def _relay_to_job(self, port: int, browser: socket.socket) -> None:
         task = asyncio.current_task()
         assert task is not None
         self._visitors.add(task)
