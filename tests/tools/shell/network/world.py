@@ -8,10 +8,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 from tools.base.grant_store import Grant
-from tools.shell.access.places import interpreter
 
 
 def python(code):
+    from tools.shell.access.places import interpreter  # It does not load on Windows.
+
     return shlex.join([interpreter(), "-I", "-S", "-c", f"import errno, os, socket, sys, time\n{code}"])
 
 
