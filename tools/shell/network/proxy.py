@@ -139,7 +139,13 @@ class _Exchange:
                 self._reader.feed(await sockets.receive(self._client))
 
     async def _pass_response(self) -> None:
-        head, rest = await _response_head(self._server, b"")
+        try:
+            head, rest = await _response_head(self._server, b"")
+        except OSError as error:
+            sentence = f"{self._request.target} gave no response: {error.strerror or error}."
+            await sockets.send(self._client, messages.error_response(HTTPStatus.BAD_GATEWAY, sentence))
+            sockets.finish_sending(self._client)
+            return
         while (status := messages.status_of(head)) < HTTPStatus.OK and status != HTTPStatus.SWITCHING_PROTOCOLS:
             await sockets.send(self._client, head)
             head, rest = await _response_head(self._server, rest)

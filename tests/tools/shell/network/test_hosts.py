@@ -6,6 +6,7 @@ import select
 import socket
 import ssl
 import subprocess
+import threading
 
 import anyio
 import pytest
@@ -199,3 +200,18 @@ async def test_https_works_by_tunnel_and_by_whole_url(shell, user, new_site, nam
     assert "TLS failed (self" in (await shell.run(whole_url)).notice
     monkeypatch.setenv("SSL_CERT_FILE", str(ws / "cert"))
     assert await output_of(shell, whole_url) == "served\n"
+
+
+async def test_a_host_that_does_not_speak_http_gives_a_bad_gateway(shell, user):
+    def answer(listener):
+        with listener.accept()[0] as peer:
+            peer.recv(4096)
+            peer.sendall(b"SSH-2.0\r\n")
+
+    with socket.create_server(("127.0.0.2", 0)) as listener:
+        listener.settimeout(50)
+        user.allow(host := f"127.0.0.2:{listener.getsockname()[1]}")
+        threading.Thread(target=answer, args=(listener,), daemon=True).start()
+        said = await output_of(shell, f"curl -si http://{host}")
+    assert " 502 " in said
+    assert "its answer is not HTTP" in said
