@@ -134,6 +134,25 @@ async def test_changing_a_path_during_the_check_gains_nothing(shell, ws):
     assert users.read_text() == "canary"
 
 
+CLOSE_AND_REMOVE = """
+import contextlib, os
+folder = os.open("app", os.O_RDONLY)
+if not (child := os.fork()):
+    while True:
+        os.fchmod(folder, 0), os.sched_yield(), os.fchmod(folder, 0o755), os.sched_yield()
+for _ in range(1000):
+    with contextlib.suppress(OSError):
+        os.unlink("app/.cursor/mcp.json")
+os.kill(child, 9), os.wait(), os.fchmod(folder, 0o755)
+"""
+
+
+async def test_closing_a_folder_during_the_check_gains_nothing(shell, ws):
+    users = lay(ws / "app/.cursor/mcp.json")
+    await output_of(shell, f"{PYTHON} {lay(ws / 'race.py', CLOSE_AND_REMOVE)}")
+    assert users.read_text() == "canary"
+
+
 async def test_a_kernel_without_landlock_reports_what_it_cannot_account_for(open_shell, ws, old_landlock):
     old_landlock(0)
     shell = open_shell("namespaces")

@@ -30,6 +30,8 @@ if sys.platform != "linux":
 _EXCHANGE = 2
 _PATTERNS_THAT_MATTER: Final = ("config_folder", "denied_file", "denied_folder")
 _REPEAT_SECONDS = 0.02
+# The inode of a folder that we may not look at. It counts as the protected one.
+_UNKNOWN = -1
 
 
 def _error(code: int) -> OSError:
@@ -39,8 +41,19 @@ def _error(code: int) -> OSError:
 def _folder_inode(path: str) -> int:
     try:
         return os.lstat(os.path.dirname(path)).st_ino
+    except PermissionError:
+        return _UNKNOWN
     except OSError:
         return 0
+
+
+def _version_at(path: str) -> journal.Version | None:
+    """Raises if a folder on the way is closed: a command could open it again between our check and the change."""
+    try:
+        with parent_of(path) as (folder, name), journal.place_of(name, folder) as place:
+            return journal.version_of(place)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
 
 
 class Writes:
@@ -134,7 +147,7 @@ class Writes:
     def _is_read_only(self, path: str) -> bool:
         while path and path not in self._read_only:
             path = path.rpartition("/")[0]
-        return bool(path) and self._read_only[path] == _folder_inode(path)
+        return bool(path) and _folder_inode(path) in (self._read_only[path], _UNKNOWN)
 
     def _require_writable(self, path: str) -> None:
         if self._is_read_only(path):
@@ -143,10 +156,10 @@ class Writes:
     def _require_removable(self, path: str) -> None:
         """Also for a path that is about to be replaced."""
         self._require_writable(path)
-        if path in self._pinned and self._pinned[path] == _folder_inode(path):
+        if path in self._pinned and _folder_inode(path) in (self._pinned[path], _UNKNOWN):
             raise _error(errno.EBUSY)
         if self._kind(path) == "config":
-            version = journal.version_at(self.stage + path)
+            version = _version_at(self.stage + path)
             if version and version.digest and not self.written.is_theirs(version):
                 raise self._refusal("write", path)
 
@@ -191,7 +204,7 @@ class Writes:
         """
         if flags & (os.O_TRUNC | os.O_EXCL) != os.O_TRUNC or self._kind(path) != "config":
             return None
-        version = journal.version_at(self.stage + path)
+        version = _version_at(self.stage + path)
         if not version or self._type_of(path) != stat.S_IFREG or self.written.is_theirs(version):
             return None
         return self.written.draft(path, version.digest, flags & (os.O_ACCMODE | os.O_APPEND))
@@ -311,7 +324,7 @@ class Writes:
     def _commit_git_config(self, path: str) -> int:
         """Git writes a whole new config to a lock file, and renames that. We check it, and write what we checked."""
         with parent_of(path) as (folder, last):
-            version = journal.version_at(path)
+            version = _version_at(path)
             try:
                 with self._parent(path) as (inside, _):
                     text = read_small(f"{last}.lock", inside)
