@@ -1,4 +1,4 @@
-"""The trail: every path in the workspace that commands wrote, by which undo tells their changes from the user's.
+"""The trail: the paths in the workspace that commands wrote, by which undo tells their changes from the user's.
 
 The keeper adds a record before each system call goes ahead, so whoever sees a change on the disk finds its record
 here. A record has four fields, each ended by a zero byte: the kind, the time in nanoseconds, the path, and a detail.
@@ -27,12 +27,12 @@ class TrailWriter:
         self._size = os.fstat(self._file).st_size
 
     def opened(self, path: str) -> None:
-        if path.startswith(self._roots):
+        if self._is_followed(path):
             self._add("opened", path)
 
     def made(self, path: str) -> None:
         """A folder or a link, or a file that is cut without being opened."""
-        if path.startswith(self._roots):
+        if self._is_followed(path):
             self._add("made", path)
 
     def moved(self, source: str, path: str) -> None:
@@ -47,6 +47,10 @@ class TrailWriter:
             return
         is_file = stat.S_ISREG(found.st_mode) and found.st_nlink == 1
         self._add("removed", path, f"{found.st_ino} {found.st_size} {found.st_mtime_ns}" if is_file else "")
+
+    def _is_followed(self, path: str) -> bool:
+        """Undo leaves out what is in `node_modules`, and an install would fill the trail with it."""
+        return any(path.startswith(root) and path.find("/node_modules/", len(root) - 1) < 0 for root in self._roots)
 
     def _add(self, kind: str, path: str, detail: str = "") -> None:
         record = _pack(kind, path, detail)
