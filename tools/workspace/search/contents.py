@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii
 from tools.base.limits import KIB, MIB
 from tools.workspace.contents.pages import CHUNK_BYTES
+from tools.workspace.search.needle import Needles
 
 # A longer line is searched in overlapping parts.
 LINE_BYTES = 4 * MIB
@@ -19,19 +20,19 @@ Piece = tuple[int, bytes]
 class Decoder:
     """Decodes the files of one search. `named` is the encoding of those that are not UTF-8 and have no BOM."""
 
-    def __init__(self, needle: bytes, named: str | None) -> None:
-        self._needle, self.named = needle, named
+    def __init__(self, needles: Needles | None, named: str | None) -> None:
+        self._needles, self.named = needles, named
         # The files whose encoding was guessed.
         self.guessed: set[str] = set()
 
     def pieces(self, path: str, read: Callable[[int], bytes], size: int, head: bytes) -> Iterable[Piece] | None:
         """`head` is the first chunk, and `read` gives the rest. None for a binary file.
 
-        Text without the needle may be left out.
+        Text without a needle may be left out.
         """
         whole = len(head) >= size
         # UTF-16 and binary files have NULs.
-        if whole and self._needle not in head and 0 not in head:
+        if whole and self._needles and 0 not in head and not self._needles.are_in(head):
             return ()
         if whole and 0x0D not in head and _is_utf8(head):
             text = head.removeprefix(codecs.BOM_UTF8)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 _TOKEN = re.compile(r"\\[bBdDsSwW]|\\[^\w<>]|\[\^?+\]?+(?:\\.|[^\[\]\\])*+\]|\{\d+,?\d*\}|[^\\\[{}]", re.ASCII)
 _PLAIN = re.compile(r"[\w !\"#%&',/:;<=>@`~-]", re.ASCII)
+# The Kelvin sign and the long s.
+_FOLDED = (("\u212a".encode(), b"k"), ("\u017f".encode(), b"s"))
 
 
 class Needles(NamedTuple):
@@ -16,11 +18,18 @@ class Needles(NamedTuple):
     # For each word, all the runs of plain characters that such a match holds. The word is the longest.
     runs: list[list[str]]
 
+    def are_in(self, data: bytes) -> bool:
+        """False if no line of `data` can match."""
+        if self.ignore_case:
+            data = in_lower_case(data)
+        return any((word.lower() if self.ignore_case else word).encode() in data for word in self.words)
 
-def needle_of(text: str) -> bytes:
-    """The one word that every match holds as it stands, or else empty."""
-    needles = needles_of(text)
-    return needles.words[0].encode() if needles and len(needles.words) == 1 and not needles.ignore_case else b""
+
+def in_lower_case(data: bytes) -> bytes:
+    """Every character that matches an ASCII letter when case is ignored becomes that letter."""
+    for character, letter in () if data.isascii() else _FOLDED:
+        data = data.replace(character, letter)
+    return data.lower()
 
 
 def needles_of(text: str) -> Needles | None:

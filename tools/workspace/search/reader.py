@@ -40,8 +40,8 @@ class Reader:
         # The status and first bytes of the file that was opened last.
         self.info: os.stat_result | None = None
         self.head = b""
-        # Whether something was left out that another try might get.
-        self.was_unlucky = False
+        # Whether another search might leave out other things.
+        self.may_differ = False
 
     def read_file(self, folder: str, name: str, path: str) -> Reason | Literal["document"] | None:
         """Why it gave no text, if so. A document takes as long as thousands of files, so is left to `read_document`."""
@@ -80,6 +80,8 @@ class Reader:
     def _read_text(self, path: str, read: Callable[[int], bytes], size: int, head: bytes) -> Reason | None:
         pieces = self._decoder.pieces(path, read, size, head)
         if pieces is None:
+            # A binary file with no NUL is passed over like text, unless it holds a needle.
+            self.may_differ |= 0 not in head
             return Reason.BINARY
         if pieces:
             self._sink.take(path, pieces)
@@ -97,7 +99,7 @@ class Reader:
             reason = read()
         except TooSlowError:
             self.unreached += 1
-            self.was_unlucky = True
+            self.may_differ = True
             return
         except ToolError as error:
             self._note(error)
@@ -106,7 +108,7 @@ class Reader:
             self._omissions.add(reason, "", [path])
 
     def _note(self, error: ToolError) -> None:
-        self.was_unlucky |= isinstance(error, InterruptedConversionError) or isinstance(error.__cause__, OSError)
+        self.may_differ |= isinstance(error, InterruptedConversionError) or isinstance(error.__cause__, OSError)
 
     def _read_source(self, source: Source, path: str, inner: str) -> Reason | None:
         if source.format in ARCHIVE_FORMATS or (inner and source.format == "mail"):
@@ -138,7 +140,7 @@ class Reader:
             self._omissions.add(Reason.DENIED, "", [path] * unpacked.denied)
         if not inner and archive.format != "mail" and all(member.name for member in unpacked.members):
             self._sink.take(path, _pieces_of(sources.listing(unpacked.members)))
-        self.was_unlucky |= unpacked.is_partial and time.monotonic() - started > SCAN_SECONDS
+        self.may_differ |= unpacked.is_partial and time.monotonic() - started > SCAN_SECONDS
         is_partial = unpacked.is_partial
         for member in unpacked.members:
             if self._sink.is_full:

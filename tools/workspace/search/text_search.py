@@ -14,7 +14,7 @@ from tools.workspace.search.contents import Decoder, Piece
 from tools.workspace.search.index.index import Index
 from tools.workspace.search.index.lookup import Lookup
 from tools.workspace.search.matcher import Matcher
-from tools.workspace.search.needle import needle_of, needles_of
+from tools.workspace.search.needle import needles_of
 from tools.workspace.search.prefilter import Prefilter
 from tools.workspace.search.reader import Reader
 from tools.workspace.walking.entries import alphabetical
@@ -39,9 +39,9 @@ class TextSearch:
         self._deadline = walk.deadline - walk.seconds * _COUNTING_SHARE
         self._documents: list[tuple[str, str]] = []
         self._unreached = self._unindexed = 0
-        self._needle, self._needles = needle_of(text), needles_of(text)
+        self._needles = needles_of(text)
         self.matcher = Matcher(text, most, self._deadline, context)
-        self.decoder = Decoder(self._needle, encoding)
+        self.decoder = Decoder(self._needles, encoding)
         self._reader = Reader(walk, self, self.decoder, walk.omissions, self._deadline)
         # The files that the walk offered, whether or not they had text.
         self.files = 0
@@ -58,7 +58,7 @@ class TextSearch:
     def run(self, index: Index, inner: str = "") -> None:
         """`inner` is a path into the archive that the walk starts at."""
         with contextlib.closing(self.matcher):
-            if len(self._needle) != len(self._text):
+            if not self._needles or self._needles.words != [self._text]:
                 # Only ripgrep can tell whether the text is a regex, and no file may reach it.
                 self.matcher.add("", 1, b"")
             # The index holds what the files say when no encoding is named.
@@ -76,7 +76,7 @@ class TextSearch:
             if time.monotonic() > self._deadline:
                 self.matcher.unfinished.add(path)
                 return
-            if self._needle in piece[1]:
+            if not self._needles or self._needles.are_in(piece[1]):
                 self.matcher.add(path, *piece, tuple(filter(None, (before, after))) if self.matcher.context else ())
             if self.is_full:
                 return

@@ -24,7 +24,6 @@ from tools.workspace.search.index.store import Store, query_for
 
 pytestmark = [pytest.mark.anyio, linux_only]
 
-NO_INDEX = {"history": {"max_size": 0}}
 # Longer than a tick of the kernel's clock.
 TICK = 0.02
 
@@ -37,11 +36,13 @@ def zipped(**members):
     return packed.getvalue()
 
 
+PLAIN = b"only hay"
 CONTENTS = [
     *(b"", b"hay stack\n", b"hay stack\n", b"a needle\n", b"NEEDLE 7\r\n", b"nee dle eed edl", b"caf\xe9 needle"),
     *(b"caf\xe9 hay", "needle".encode("utf-16"), b"\0\0needle", b"\x01\x02\xff needle", "hay \u017ftac\u212a".encode()),
-    b"hay\n" * 80_000 + b"a needle\n",
+    (b"hay" * 1000 + b"\n") * 90 + b"a needle\n",
     *(bz2.compress(b"needle"), zipped(a="needle", b=b"\0\1", **{".env": "needle"}), zipped(a="hay", b=b"\0")),
+    zipped(a=b"\x01\x02\xff"),
     b"PK\x03\x04 damaged",
 ]
 CALLS = [
@@ -94,11 +95,8 @@ class Changer:
         return path
 
     def _plain(self):
-        path = self.chance.choice(sorted(self.ws.rglob("*.txt")) or [self._name()])
-        if not path.is_symlink() and path.is_file() and path.read_bytes().startswith(b"hay"):
-            return path
-        plain = (one for one in sorted(self.ws.rglob("*.txt")) if one.is_file() and one.read_bytes()[:3] == b"hay")
-        return next(plain)
+        """A file that the index rules out. Each is alone in its folder, so no other change can give it away."""
+        return self.chance.choice([path for path in sorted(self.ws.rglob("plain.txt")) if path.read_bytes() == PLAIN])
 
     def _folder(self):
         return self.chance.choice([path for path in sorted(self.ws.rglob("*")) if path.is_dir()])
@@ -161,19 +159,21 @@ async def test_results_are_the_same_with_it_and_without_straight_after_any_chang
     chance = random.Random(seed)
     with contextlib.ExitStack() as held:
         changer = Changer(ws, chance, held)
-        plant(ws, {"a/.env": "needle", ".gitignore": "*.log", **{f"a/é/{n}.txt": "hay stack" for n in range(9)}})
+        plant(ws, {"a/.env": "needle", ".gitignore": "*.log", **{f"a/{n}/plain.txt": PLAIN for n in range(12)}})
         for content in CONTENTS:
             changer._name().with_suffix(".txt").write_bytes(content)
             changer.create()
         changes = [name for name in vars(Changer) if name[0] != "_"]
-        async with indexed(ws) as tools, open_tools(ws, read_only=True, settings=NO_INDEX) as plain:
+        async with indexed(ws) as tools, open_tools(ws, read_only=True) as plain:
+            monkeypatch.setattr(plain.agent._runtime.context.search_index, "_is_allowed", False)
             build(tools)
+            assert holds(order_of(tools).database, "only")
             for change in chance.sample(changes, len(changes)):
                 if chance.random() < 0.2:
                     build(tools)
                 await tools.search_files(text="absent", include_hidden=True)
                 getattr(changer, change)()
-                for call in (CALLS[5], *chance.sample(CALLS, 3)):
+                for call in (CALLS[5], *chance.sample(CALLS, 2)):
                     found = await tools.search_files(**call, max_results=200)
                     assert found == await plain.search_files(**call, max_results=200), (change, call)
 

@@ -4,7 +4,13 @@ import unicodedata
 
 import pytest
 
-from tools.workspace.search.needle import needle_of, needles_of
+from tools.workspace.search.needle import needles_of
+
+
+def needle_of(text):
+    """The one word that every match holds as it stands, or else empty."""
+    needles = needles_of(text)
+    return needles.words[0].encode() if needles and len(needles.words) == 1 and not needles.ignore_case else b""
 
 
 @pytest.mark.parametrize(
@@ -45,6 +51,7 @@ def check_needles(text, lines):
         return
     for line in filter(regex.search, lines):
         assert needle in line
+        assert not needles_of(text) or needles_of(text).are_in(line.encode())
         assert any(word in (line.lower() if ignore_case else line) for word in words)
         assert any(all(run in line.lower() for run in together) for together in runs)
 

@@ -134,7 +134,7 @@ class _Run:
         # Its owner's mappings are hidden from us.
         if sys.platform == "linux" and os.geteuid() not in (0, info.st_uid):
             return unindexed
-        words, decoder, omissions = _Words(), Decoder(b"", None), Omissions()
+        words, decoder, omissions = _Words(), Decoder(None, None), Omissions()
         reader = Reader(walk, words, decoder, omissions, time.monotonic() + SECONDS)
         outcome = reader.read_file(folder, name, name)
         if outcome == "document":
@@ -145,18 +145,13 @@ class _Run:
                 documents.setdefault(folder, []).append(name)
                 return None
             reader.read_document(os.path.join(folder, name), name)
-        elif outcome and not (outcome is Reason.BINARY and 0 in reader.head):
-            # A search counts a binary file with no NUL only if its bytes hold the text.
+        if words.is_full or reader.may_differ or outcome not in (None, "document", Reason.BINARY):
             return unindexed
-        if any(
-            not other or fingerprint(other) != unindexed.fingerprint
-            for other in (reader.info, _status(walk, folder, name))
-        ):
+        read, after = reader.info, _status(walk, folder, name)
+        if not (read and after and fingerprint(read) == fingerprint(after) == unindexed.fingerprint):
             return None
         if outcome is Reason.BINARY:
             return unindexed._replace(kind=Kind.BINARY)
-        if words.is_full or reader.was_unlucky:
-            return unindexed
         kind = Kind.GUESSED if decoder.guessed else Kind.TEXT
         file = unindexed._replace(kind=kind, omissions=omissions.summary() or None)
         if words.parts:

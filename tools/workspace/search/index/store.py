@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tools.base.limits import MIB
+from tools.workspace.search.needle import in_lower_case
 from tools.workspace.walking.omissions import Summary
 
 if sys.version_info >= (3, 14):
@@ -28,9 +29,7 @@ FORMAT = 1
 PARTS = 16
 
 _WORD_BYTES = (string.ascii_letters + string.digits + "_").encode()
-_TO_WORDS = bytes(byte if byte in _WORD_BYTES else 0x20 for byte in range(256)).lower()
-# The two characters outside ASCII that match a letter in it when case is ignored.
-_FOLDED = (("\u212a".encode(), b"k"), ("\u017f".encode(), b"s"))
+_TO_WORDS = bytes(byte if byte in _WORD_BYTES else 0x20 for byte in range(256))
 _MAX_TRIGRAMS = 64
 _MAX_ALTERNATIVES = 100
 _SCHEMA = f"""
@@ -89,9 +88,7 @@ def fingerprint(info: os.stat_result) -> int:
 
 
 def words_of(text: bytes) -> list[bytes]:
-    for character, letter in () if text.isascii() else _FOLDED:
-        text = text.replace(character, letter)
-    return text.translate(_TO_WORDS).split()
+    return in_lower_case(text).translate(_TO_WORDS).split()
 
 
 def query_for(alternatives: list[list[str]]) -> Query | None:
