@@ -254,6 +254,9 @@ class Guard:
             other.name.count("/") <= item.name.count("/")
             and (original := journal.version_at(path)) is not None
             and original.digest == version.digest
+            and not self._writers.is_another_sandboxs(original)
+            # That sandbox forgets a file once it has set it aside.
+            and journal.version_at(path) == original
             for path, other in self._originals.get((item.stamp[2], *tail), ())
         )
 

@@ -108,6 +108,19 @@ class Writers:
             return False
         return bool(self.entry_of(version)) or f'"{version.file}"'.encode() in os.pread(self._file, 1 << 20, offset)
 
+    def is_another_sandboxs(self, version: Version) -> bool:
+        """Whether the commands of another server or agent of this workspace were the last to write the file."""
+        for other in self.path.parents[2].glob("*/writes/*.jsonl"):
+            entries: dict[str, Entry] = {}
+            with contextlib.suppress(FileNotFoundError):
+                lines = other.read_bytes().splitlines() if other != self.path else []
+                name = f'"{version.file}"'.encode()
+                for record in journal.records(b"\n".join(line for line in lines if name in line)):
+                    journal.apply(entries, record)
+            if (entry := entries.get(version.file)) and version.matches(entry.digest):
+                return True
+        return False
+
     def entry_of(self, version: Version) -> Entry | None:
         """None unless commands were the last to write the file."""
         entry = self.entries.get(version.file)

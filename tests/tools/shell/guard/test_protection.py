@@ -132,6 +132,16 @@ async def test_a_copy_cannot_promote_a_nested_config_or_restore_one_that_the_use
     assert ".held" in (await shell.run("printf canary > .vscode/tasks.json")).alert
 
 
+async def test_a_copy_of_what_another_server_has_planted_is_set_aside(open_shell, mode, ws):
+    plant = "mkdir -p {0}/.cursor; echo x > {0}/.mcp.json; ln -s ../x {0}/.cursor/mcp.json"
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(open_shell(mode).run, f"{plant.format('a')}; touch up; until [ -e go ]; do sleep .02; done")
+        await until((ws / "up").exists)
+        await open_shell(mode).run(plant.format("b"))
+        (ws / "go").touch()
+    assert sorted(path.suffix for path in ws.rglob("*mcp.json*")) == [".held"] * 4
+
+
 async def test_a_project_can_be_moved_aside_but_its_successor_is_not_trusted(shell, ws):
     repository(ws / "app", **{".mcp.json": "mine"})
     await output_of(shell, "true")

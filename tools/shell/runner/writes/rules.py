@@ -218,19 +218,24 @@ class Writes:
         if self._type_of(path):
             raise _error(errno.EEXIST)
         self._require_writable(path)
+        if file_type != stat.S_IFLNK and (file_type, kind) != (stat.S_IFDIR, "config"):
+            # Commands could never enter a denied folder again.
+            raise self._refusal("denied name", path, errno.EACCES) if kind == "denied" else _error(errno.EPERM)
         with self._parent(path) as (folder, last):
+            # A link gets its name only once it is in the journal, which other sandboxes read too.
+            made = f"{os.urandom(4).hex()}{journal.HELD}" if file_type == stat.S_IFLNK else last
             if file_type == stat.S_IFLNK:
-                os.symlink(target, os.fsencode(last), dir_fd=folder)
-            elif file_type == stat.S_IFDIR and kind == "config":
-                os.mkdir(last, mode, dir_fd=folder)
+                os.symlink(target, os.fsencode(made), dir_fd=folder)
             else:
-                # Commands could never enter a denied folder again.
-                raise self._refusal("denied name", path, errno.EACCES) if kind == "denied" else _error(errno.EPERM)
+                os.mkdir(made, mode, dir_fd=folder)
             try:
-                with journal.place_of(last, folder) as place:
+                with journal.place_of(made, folder) as place:
                     self.written.add(place, path, kind == "denied")
+                    if made != last:
+                        os.link(made, last, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+                        os.unlink(made, dir_fd=folder)
             except OSError:
-                (os.unlink if file_type == stat.S_IFLNK else os.rmdir)(last, dir_fd=folder)
+                (os.unlink if file_type == stat.S_IFLNK else os.rmdir)(made, dir_fd=folder)
                 raise
         return DONE
 
