@@ -40,6 +40,7 @@ _POLLING_SECONDS = 0.15
 # A program that waits for input while another of its threads works counts as waiting after this much silence.
 _BACKGROUND_WORK_SECONDS = 1.0
 _CANNOT_RUN = 126
+_TIOCSPTLCK, _TIOCGPTPEER = 0x40045431, 0x5441
 _VARIABLES = {
     # Both pagers copy their input straight through when their output is a pipe.
     **{f"BASH_FUNC_{name}%%": f'() {{ command {name} "$@" | cat; }}' for name in ("less", "more")},
@@ -79,7 +80,7 @@ def _run(output: int, keys: int, to_runner: int, exec_shell: Exec) -> int:
     if sys.platform == "linux":
         kernel.adopt_orphans()
     try:
-        master, terminal = os.openpty()
+        master, terminal = _open_terminal()
     except OSError:
         # Some containers allow no terminal. The job then has plain pipes, which is what the server assumes at first.
         os.dup2(_TO_SERVER, 2)
@@ -93,6 +94,19 @@ def _run(output: int, keys: int, to_runner: int, exec_shell: Exec) -> int:
     os.write(2, b"%d" % shell)
     os.dup2(_TO_SERVER, 2)
     return relay.serve()
+
+
+def _open_terminal() -> tuple[int, int]:
+    try:
+        return os.openpty()
+    except PermissionError:
+        if sys.platform != "linux":
+            raise
+    # musl opens the far end by its name in /dev/pts, which Landlock keeps closed. This is glibc's way.
+    flags = os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC
+    master = os.open("/dev/ptmx", flags)
+    fcntl.ioctl(master, _TIOCSPTLCK, bytes(4))
+    return master, fcntl.ioctl(master, _TIOCGPTPEER, flags)
 
 
 def _configure(terminal: int) -> None:
