@@ -27,8 +27,9 @@ def merge_folder(source: Path, target: Path) -> None:
 
 def _free_name(place: Path) -> Path:
     """A file of a numbered series, as the audit log's are, takes the next number. Any other gets a suffix."""
-    if place.stem.isdecimal():
-        names = (place.with_stem(f"{number:0{len(place.stem)}}") for number in itertools.count(int(place.stem)))
+    series, dash, digits = place.stem.rpartition("-")
+    if digits.isdecimal():
+        names = (place.with_stem(f"{series}{dash}{number:0{len(digits)}}") for number in itertools.count(int(digits)))
     else:
         names = (place.with_name(f"{place.name}.{count}") if count else place for count in itertools.count())
     return next(name for name in names if not os.path.lexists(name))

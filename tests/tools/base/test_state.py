@@ -53,6 +53,13 @@ def test_a_merge_that_is_cut_short_loses_nothing(tmp_path, monkeypatch, failing_
     assert not (tmp_path / "earlier").exists()
 
 
+def test_two_logs_of_one_agent_stay_in_its_series(tmp_path):
+    for folder in ("earlier", "now"):
+        lay(tmp_path / folder, {"audit/1a2b-00000009.jsonl": folder})
+    merge_folder(tmp_path / "earlier", tmp_path / "now")
+    assert contents(tmp_path / "now") == {"audit/1a2b-00000009.jsonl": "now", "audit/1a2b-00000010.jsonl": "earlier"}
+
+
 def test_a_path_is_spelled_as_the_disk_has_it(tmp_path):
     (tmp_path / "Documents" / "Café").mkdir(parents=True)
     real, typed = tmp_path.resolve() / "Documents" / "Café", tmp_path.resolve() / "documents" / "CAFÉ"
