@@ -28,7 +28,7 @@ from tools.workspace.walking.omissions import Omissions, Reason
 from tools.workspace.walking.walk import TreeWalk
 from tools.workspace.workspace import Workspace
 
-# What is left then waits until a search shows that the index is wanted.
+# Of its own processor time, and of waiting for documents. What is left then waits for the next search.
 RUN_SECONDS: float = 60
 _COMMIT_SECONDS = 2
 _NICENESS = 10
@@ -69,7 +69,7 @@ class _Run:
         # still going on, or through a mapping that was made after the look on the next line.
         self._settled_before = time.time() - SETTLED_SECONDS
         self._mapped = Mappings().inodes()
-        self._ends_at, self._commit_at = time.monotonic() + RUN_SECONDS, time.monotonic() + _COMMIT_SECONDS
+        self._ends_at, self._commit_at = time.process_time() + RUN_SECONDS, time.monotonic() + _COMMIT_SECONDS
         self._has_room = store.size < most_bytes
         self._has_changed = not store.state.is_settled
 
@@ -82,7 +82,7 @@ class _Run:
                 walk.deadline = math.inf
                 self._update_tree(walk, seen)
                 denied += walk.denied
-        if time.monotonic() < self._ends_at:
+        if time.process_time() < self._ends_at:
             for folder in [folder for folder, _ in self._store.folders() if folder not in seen]:
                 self._put(folder, {})
         digest = digest_of_denied(denied)
@@ -93,7 +93,7 @@ class _Run:
         documents: dict[str, list[str]] = {}
         # A large folder comes in several visits.
         for folder, visits in itertools.groupby(walk.visits(), lambda visit: visit.absolute):
-            if time.monotonic() > self._ends_at:
+            if time.process_time() > self._ends_at:
                 return
             seen.add(folder)
             before, files = self._store.files_in(folder), {}
@@ -125,7 +125,7 @@ class _Run:
         if before and before.fingerprint == fingerprint(info):
             return before
         is_steady = info.st_ctime < self._settled_before and info.st_ino not in self._mapped
-        if not is_steady or not self._has_room or time.monotonic() > self._ends_at:
+        if not is_steady or not self._has_room or time.process_time() > self._ends_at:
             return None
         unindexed = File(fingerprint(info), info.st_ino, Kind.UNINDEXED)
         # One of its other names may be denied, or come to be, with no sign on this one.
@@ -144,7 +144,9 @@ class _Run:
             if documents is not None:
                 documents.setdefault(folder, []).append(name)
                 return None
+            started = time.monotonic() - time.process_time()
             reader.read_document(os.path.join(folder, name), name)
+            self._ends_at -= time.monotonic() - time.process_time() - started
         if words.is_full or reader.may_differ or outcome not in (None, "document", Reason.BINARY):
             return unindexed
         read, after = reader.info, _status(walk, folder, name)
