@@ -132,7 +132,11 @@ async def test_so_it_does_with_two_servers(ws):
 VICTIMS = """
 import asyncio, json, os, sys
 from tests.support import open_tools
-import filelock, tools.edit_file, tools.undo, tools.run_command, tools.workspace.undo.undo
+import filelock, tools.shell.blocklist, tools.shell.posix.backend, tools.workspace.snapshots.report
+import tools.workspace.undo.undo
+from server.agent.catalog import TOOL_NAMES
+for name in TOOL_NAMES:
+    __import__(f"tools.{name}")
 from tools.workspace.changes.applying import Applier
 
 async def serve(calls, fatal_step):
