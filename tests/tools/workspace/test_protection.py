@@ -98,7 +98,8 @@ async def test_moving_a_folder_cannot_plant_or_uncover(ws):
 @posix
 async def test_a_hook_is_protected_under_the_name_it_links_to(tools, ws):
     put(ws, "scripts/check", "true")
-    put(ws, "editor/readme")
+    # The links count at once, though a change has only just found none.
+    assert "Created" in (await tools.write_file(path="editor/readme", content="x")).text
     (ws / ".git" / "hooks").mkdir(parents=True)
     (ws / ".git" / "hooks" / "pre-commit").symlink_to("../../scripts/check")
     (ws / ".vscode").symlink_to("editor")

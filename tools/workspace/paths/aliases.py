@@ -1,15 +1,16 @@
 """The other names of protected files: the targets of protected links, and hard links to denied files."""
 
+import functools
 import glob
+import itertools
 import os
 import sys
-import time
+from collections.abc import Iterator
 
 from tools.base.blocking import leave_event_loop
 from tools.base.protection import EXECUTABLE_CONFIGS, Protection
 from tools.workspace.paths.twins import Twins
 
-_FRESH_SECONDS = 2
 # The kernel's clock for files lags a little.
 _CLOCK_NANOSECONDS = 50_000_000
 _LARGE_FOLDER_BYTES = 64 * 1024
@@ -24,9 +25,7 @@ class Aliases:
         self._root = root
         self._protection = protection
         self._denied_links: list[str] = []
-        self._config_targets: dict[str, str] = {}
         self._root_changed_at = 0
-        self._stale_at = 0.0
         self._twins = Twins(root, protection)
 
     def denied_targets(self) -> dict[str, str]:
@@ -44,10 +43,17 @@ class Aliases:
 
     def executable_config_targets(self) -> dict[str, str]:
         """The real paths that linked hooks and client configs lead to, each with the link's name."""
-        if time.monotonic() > self._stale_at:
-            names = [name for pattern in _TOP_CONFIGS for name in _expand(pattern, self._root)]
-            self._config_targets, self._stale_at = self._targets_of(names), time.monotonic() + _FRESH_SECONDS
-        return self._config_targets
+        names = (name for pattern in _TOP_CONFIGS for name in _expand(pattern, self._root))
+        # Every change asks, and resolving a whole path is slow, so that is done only where a link is on the way.
+        is_link = functools.cache(self._is_link)
+        return self._targets_of([name for name in names if any(map(is_link, _prefixes(name)))])
+
+    def _is_link(self, name: str) -> bool:
+        # Unlike `islink`, this also knows a junction.
+        try:
+            return bool(os.readlink(f"{self._root}{os.sep}{name}"))
+        except (OSError, ValueError):
+            return False
 
     def _targets_of(self, names: list[str]) -> dict[str, str]:
         paths = {os.path.normpath(os.path.join(self._root, name)): name for name in names}
@@ -60,6 +66,10 @@ class Aliases:
         if sys.platform == "win32" or info.st_ctime_ns > self._twins.made_at - _CLOCK_NANOSECONDS:
             self._twins = Twins(self._root, self._protection)
         return self._twins.of(os.path.dirname(path), info)
+
+
+def _prefixes(name: str) -> Iterator[str]:
+    return itertools.accumulate(name.replace(os.sep, "/").split("/"), "{}/{}".format)
 
 
 def _expand(pattern: str, root: str) -> list[str]:
