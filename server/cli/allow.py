@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import click
@@ -14,7 +14,7 @@ from server.settings.configuration import recorded_folder
 from server.terminal import show
 from tools.base.errors import state_errors
 from tools.base.grant_kinds import KINDS
-from tools.base.grant_store import GrantStore, shell_word
+from tools.base.grant_store import Grant, GrantStore, shell_word
 from tools.base.wording import cut_at, readable
 
 _STANDING = {name: kind for name, kind in KINDS.items() if kind.key}
@@ -68,7 +68,7 @@ def command(
             raise click.UsageError(f"{error}.") from None
         show(answers.revoke(store, named, "allow") if revoke else answers.grant(store, named, "allow"))
         if not revoke:
-            show(KINDS[kind].risk)
+            show("\n".join(_remarks(named, store.folder)))
     elif value or not re.fullmatch(r"[0-9a-f]+", what):
         raise click.UsageError(f"{what[:80]!r} is neither a request's ID nor one of {', '.join(_STANDING)}.")
     elif revoke or agent or (deny and everywhere):
@@ -78,6 +78,17 @@ def command(
         show(answers.answer(store, request, not deny, "allow", everywhere))
         if not deny:
             show(f"{request.tried}\n{request.risk}" if request.kind == "call" else request.risk)
+
+
+def _remarks(given: Grant, folder: Path) -> Iterator[str]:
+    """Its risk, and why a typed grant may not do what was meant."""
+    path = folder / given.value
+    if given.kind == "read" and not given.everywhere and path.is_relative_to(folder):
+        yield "That changes nothing: commands read the whole workspace, except denied files. For those, grant `use`."
+        return
+    yield KINDS[given.kind].risk
+    if KINDS[given.kind].is_path and not given.everywhere and not os.path.lexists(path):
+        yield f"{readable(given.value)} does not exist yet. If that is a typing slip, repeat this with --revoke."
 
 
 def _list(store: GrantStore, agent: str | None, as_json: bool) -> None:

@@ -32,7 +32,7 @@ def summary(plan: Plan) -> list[str]:
     if staying := [one for one in plan.candidates if one.reason]:
         lines += ["Left alone:", *(f"  {readable(one.name):{width}}  {readable(str(one.reason))}" for one in staying)]
     if not moving:
-        return [*lines, f"Nothing in {plan.path} is left to move."]
+        return [*lines, f"{plan.path} has no other server to slim."]
 
     def gateway_cost(names: list[str]) -> int:
         return meter.servers([_server(plan, plan.gateway, gateway_tools(names), "")]).tokens if names else 0

@@ -121,6 +121,13 @@ def test_a_wider_grant_closes_the_requests_that_it_covers(ws, grants):
     assert fresh(grants).use_paths == (str(ws.resolve() / ".env"),)
 
 
+def test_a_typed_grant_that_will_not_do_what_was_meant_says_so(ws):
+    (ws / ".env").touch()
+    assert "grant `use`" in allow(ws, "read", ".env")
+    assert ".evn does not exist yet" in allow(ws, "use", ".evn")
+    assert "does not exist" not in allow(ws, "use", ".env")
+
+
 def test_a_grant_holds_for_one_workspace_or_everywhere(ws, tmp_path):
     (other := tmp_path / "other").mkdir()
     allow(ws, "host", "here.test")
