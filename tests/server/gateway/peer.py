@@ -121,6 +121,8 @@ def answer(request, method, params):
 
 
 subscription = {}
+# Windows would read the pipe in its local code page.
+sys.stdin.reconfigure(encoding="utf-8")
 log(f"start {os.getpid()}")
 if os.environ.get("PEER_HANGS"):
     time.sleep(60)

@@ -301,10 +301,13 @@ def test_progress_and_cancellation_get_through_and_servers_end_with_the_gateway(
     assert not is_running(*events(a, "start"))
 
 
-def test_a_file_that_lists_the_gateway_does_not_start_it_for_ever(tmp_path):
+def test_a_file_that_lists_the_gateway_does_not_start_it_for_ever(tmp_path, state_home):
     entry = {"command": COMMAND[0], "args": [*COMMAND[1:], "gateway", str(tmp_path / "servers.json")]}
     with process(tmp_path, {"self": entry}) as served:
-        assert "exited with status 2" in text_of(served.call("find_tools", server="self"))
+        # On Windows the SDK starts the server, and keeps its exit status to itself.
+        how = "ended" if sys.platform == "win32" else "exited with status 2"
+        assert f"it {how} before listing" in text_of(served.call("find_tools", server="self"))
+    assert "lists the gateway itself" in next(state_home.rglob("self-*.log")).read_text()
 
 
 def test_a_file_that_is_no_config_is_refused(tmp_path):
