@@ -78,6 +78,59 @@ async def test_unusual_files_work(shell, ws):
     assert await output_of(shell, "echo x > $TMPDIR/x && mv $TMPDIR/x x && mv x $TMPDIR/y && cat $TMPDIR/y") == "x\n"
 
 
+ODD_CALLS = """
+import contextlib, ctypes, errno, os, signal, threading
+libc = ctypes.CDLL(None, use_errno=True)
+def write(name):
+    return os.open(name, os.O_WRONLY | os.O_CREAT)
+def leave_removed(folder, action, name):
+    os.makedirs(folder), os.chdir(folder), os.removedirs(f"{top}/{folder}"), action(name)
+def reopen_removed(process, twin):
+    file = write("removed")
+    twin and os.link("removed", "twin"), os.unlink("removed")
+    with contextlib.suppress(PermissionError):
+        write(f"/proc/{process}/fd/{file}")
+def wait_for_a_reader(restart):
+    signal.signal(signal.SIGALRM, lambda *_: None), signal.siginterrupt(signal.SIGALRM, not restart)
+    if restart and not os.fork():
+        threading.Event().wait(0.1), os.open("pipe", os.O_RDONLY), os._exit(0)
+    signal.setitimer(signal.ITIMER_REAL, 0.02, 0.02)
+    outcome = libc.open(b"pipe", os.O_WRONLY) >= 0 or errno.errorcode[ctypes.get_errno()]
+    signal.setitimer(signal.ITIMER_REAL, 0)
+    restart and os.wait(), print(outcome)
+os.mkdir(top := os.path.abspath("top")), os.chdir(top), os.mkfifo("pipe"), os.mkdir("build (deleted)")
+os.mkdir("folder"), os.symlink("circle", "folder/circle"), write("file")
+for call in (
+    lambda: os.rename("folder/circle/file", "moved"),
+    lambda: write("folder/circle"),
+    lambda: os.unlink("./" * 2046 + "file.bak"),
+    lambda: os.mkdir("new", dir_fd=999),
+    lambda: print(libc.unlinkat(-100, b"file", 1), libc.linkat(-100, b"file", -100, b"new", 1)),
+    lambda: leave_removed("build", write, "stray"),
+    lambda: leave_removed("build", os.mkdir, "../build"),
+    lambda: leave_removed("a/b", write, "./../../climbed"),
+    lambda: (os.chdir("build (deleted)"), write(f"/proc/self/fd/{write('real (deleted)')}")),
+    lambda: reopen_removed(os.getpid(), twin=False),
+    lambda: reopen_removed("self", twin=True),
+    lambda: wait_for_a_reader(restart=False),
+    lambda: wait_for_a_reader(restart=True),
+    lambda: (threading.Thread(target=threading.Event().wait, daemon=True).start(), wait_for_a_reader(restart=False)),
+):
+    try:
+        call()
+    except OSError as error:
+        print(errno.errorcode[error.errno])
+    os.chdir(top)
+    print(sorted(f"{folder}/{name}" for folder, folders, files in os.walk(".") for name in folders + files))
+"""
+
+
+async def test_circles_removed_folders_and_signals_do_the_same_as_outside(shell, ws, tmp_path):
+    outside = lay(tmp_path / "outside/calls.py", ODD_CALLS).parent
+    expected = subprocess.run([PYTHON, "calls.py"], cwd=outside, check=True, capture_output=True, text=True).stdout
+    assert await output_of(shell, f"{PYTHON} {lay(ws / 'calls.py', ODD_CALLS)}", timeout=20) == expected
+
+
 async def test_the_keeper_lends_commands_no_right(open_shell, mode, ws, tmp_path):
     outside, hidden = lay(tmp_path / "shown/file"), lay(ws / "above/hidden/file")
     shell = open_shell(mode, read_paths=(str(outside.parent),), hidden=(hidden.parent,))

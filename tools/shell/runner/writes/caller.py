@@ -19,11 +19,18 @@ _ENCODING = sys.getfilesystemencoding()
 _MAX_LINKS = 40
 _NO_SYMLINKS = 4
 _EXITING = 0x4
+_DELETED = b" (deleted)"
+# The kernel's own ERESTARTSYS. On the way out it becomes EINTR or a new try, as the handler asked.
+_RESTART_AFTER_HANDLER = 512
 _OPEN_STATUS_FILES = 64
 
 
 class ClosedMemoryError(OSError):
     """As the runner's is, whose only writes are to terminals."""
+
+
+class KernelsError(Exception):
+    """The keeper has nothing to add: the kernel refuses the call, and knows best with which error, or may make it."""
 
 
 class Callers:
@@ -54,15 +61,14 @@ class Callers:
                 raise (ClosedMemoryError if code == errno.EPERM else OSError)(code, "its memory cannot be read")
             self._buffer[size] = b"\0"
             if len(text := self._buffer.value) < wanted:
-                break
-        return text
+                return text
+        raise OSError(errno.ENAMETOOLONG, "the text has no end")
 
     def resolve(self, thread: int, folder: int, text: bytes, follow: bool) -> str:
         """The real path, in the sandbox, that `text` names from the caller's descriptor `folder`."""
         start, self.unnamed = self._root, ""
         if text[:1] != b"/":
-            start = os.readlink(link_to(thread, folder).encode())
-            text = b"/" + text
+            start, text = _start_of(link_to(thread, folder).encode(), text)
         # Nearly every path has no link on its way, which one call proves.
         if not self.closed and b"/.." not in text:
             place = self._syscall(self._openat2, _CURRENT_FOLDER, start + text, self._probes[follow], _PROBE_BYTES)
@@ -79,7 +85,7 @@ class Callers:
 
     def _walk(self, thread: int, real: str, path: str, follow: bool) -> str:
         steps, links = [step for step in path.split("/") if step], 0
-        while steps and links < _MAX_LINKS:
+        while steps:
             if steps[0] == ".." and not real.startswith("/proc/"):
                 # It fails as the call would, if there is no such folder to climb out of.
                 os.stat(f"{self._stage}{real}/")
@@ -88,8 +94,9 @@ class Callers:
                 raise OSError(errno.EIO, "the disk does not answer")
             if (not steps and not follow) or (target := self._target(thread, here)) is None:
                 real = here
+            elif (links := links + 1) > _MAX_LINKS:
+                raise OSError(errno.ELOOP, "the links lead in a circle")
             else:
-                links += 1
                 steps[:0] = filter(None, target.split("/"))
                 real = "/" if target.startswith("/") else real
         return real
@@ -102,9 +109,14 @@ class Callers:
                 return None
             if path.startswith("/proc/self/"):
                 target = self._link(link := f"/proc/{thread}{path.removeprefix('/proc/self')}")
-                self.unnamed = link if target.endswith(" (deleted)") else ""
+                self.unnamed = link if _is_deleted(os.fsencode(link)) else ""
                 return target
-            return self._link(self._stage + path) if path.startswith("/proc/") else os.readlink(self._stage + path)
+            if not path.startswith("/proc/"):
+                return os.readlink(self._stage + path)
+            # The process may be one outside, whose files are not ours to hand over.
+            if _is_deleted(os.fsencode(self._stage + path)):
+                raise KernelsError
+            return self._link(self._stage + path)
         except OSError as error:
             if error.errno == errno.ENAMETOOLONG and len(os.path.basename(path)) < 256:
                 raise
@@ -121,6 +133,43 @@ class Callers:
             os.close(self._statuses.pop(next(iter(self._statuses))))
         self._statuses[thread] = os.open(f"/proc/{thread}/status", os.O_RDONLY)
         return _umask_in(self._statuses[thread])
+
+
+def _start_of(link: bytes, text: bytes) -> tuple[bytes, bytes]:
+    """The folder that a relative path starts from, and the rest of the way with a first slash."""
+    try:
+        start = os.readlink(link)
+    except FileNotFoundError:
+        raise OSError(errno.EBADF, "no such descriptor is open") from None
+    if not start.endswith(_DELETED) or not _is_deleted(link):
+        return start, b"/" + text
+    # A removed folder holds nothing, but can be climbed out of, as in `rm -r ../build && mkdir ../build`.
+    steps = [step for step in text.split(b"/") if step not in (b"", b".")]
+    if steps[:1] != [b".."]:
+        raise OSError(errno.ENOENT, "the folder was removed")
+    while steps[:1] == [b".."]:
+        start, steps = os.path.dirname(start), steps[1:]
+    return start, b"/" + b"/".join(steps)
+
+
+def _is_deleted(link: bytes) -> bool:
+    """Whether a link in /proc leads to what has lost its name. A real name may have the same ending."""
+    target = os.readlink(link)
+    try:
+        return target.endswith(_DELETED) and not os.path.samestat(os.stat(link), os.lstat(target))
+    except OSError:
+        return True
+
+
+def interruption(thread: int) -> int:
+    """The error with which the kernel would end the thread's wait, to run a signal handler. 0 if no signal waits."""
+    with open(f"/proc/{thread}/status", "rb") as file:
+        status = dict(line.split(b":", 1) for line in file)
+    own, shared, blocked = (int(status[field], 16) for field in (b"SigPnd", b"ShdPnd", b"SigBlk"))
+    if own & ~blocked or (shared & ~blocked and int(status[b"Threads"]) == 1):
+        return _RESTART_AFTER_HANDLER
+    # The first thread is offered its process's signals first. Had another taken this one, no restart would follow.
+    return errno.EINTR if shared & ~blocked and int(status[b"Tgid"]) == thread else 0
 
 
 def _umask_in(status: int) -> int:

@@ -15,6 +15,7 @@ from tools.shell.runner.trail import TrailWriter
 from tools.shell.runner.wire import Protected
 from tools.shell.runner.writes import caller
 from tools.shell.runner.writes.caller import CURRENT_FOLDER as HERE
+from tools.shell.runner.writes.caller import KernelsError
 from tools.shell.runner.writes.deputy import CREATING, DONE, GO_AHEAD, Deputy, WouldBlockError
 from tools.shell.runner.writes.rules import Writes
 
@@ -28,10 +29,6 @@ _REMOVE_FOLDER, _FOLLOW_SOURCE, _EMPTY_PATH, _EXCHANGE = 0x200, 0x400, 0x1000, 2
 _CREAT = os.O_CREAT | os.O_WRONLY | os.O_TRUNC
 _EXCLUSIVE = os.O_CREAT | os.O_EXCL
 _RETRY_MILLISECONDS = 5
-
-
-class _KernelsError(Exception):
-    """The call can only fail, and the kernel knows best with which error."""
 
 
 class Tracer:
@@ -86,7 +83,11 @@ class Tracer:
                 # The caller may have been killed.
                 with contextlib.suppress(OSError):
                     fcntl.ioctl(self._listener, _IS_WAITING, struct.pack("=Q", ticket))
-                    self.answer(ticket, thread, call, arguments)
+                    # Once the keeper has heard a call, the kernel lets only a fatal signal end it.
+                    if code := caller.interruption(thread):
+                        fcntl.ioctl(self._listener, _SEND, _ANSWER.pack(ticket, 0, -code, 0))
+                    else:
+                        self.answer(ticket, thread, call, arguments)
 
     def answer(self, ticket: int, thread: int, call: int, arguments: Sequence[int]) -> None:
         self._thread = thread
@@ -98,7 +99,7 @@ class Tracer:
         except WouldBlockError:
             self._parked.append((ticket, thread, call, arguments))
             return
-        except (_KernelsError, caller.ClosedMemoryError):
+        except (KernelsError, caller.ClosedMemoryError):
             outcome = GO_AHEAD
         except OSError as error:
             outcome, code = DONE, error.errno or errno.EIO
@@ -120,7 +121,7 @@ class Tracer:
         text = self._callers.text(self._thread, address)
         is_dotted = text.rstrip(b"/").rpartition(b"/")[2] in (b".", b"..")
         if not text or (is_dotted and not follow):
-            raise _KernelsError
+            raise KernelsError
         ending = "/." if is_dotted else "/" if text[-1:] == b"/" else ""
         return self._callers.resolve(self._thread, folder, text, follow), ending
 
@@ -137,7 +138,9 @@ class Tracer:
         flags, mode, self._close_on_exec = flags & 0x7FFFFFFF, mode & 0o7777, flags & os.O_CLOEXEC
         follow = bool(flags & os.O_DIRECTORY) or (not flags & os.O_NOFOLLOW and flags & _EXCLUSIVE != _EXCLUSIVE)
         path, slash = self._path(folder, address, follow=follow)
-        if (link := self._callers.unnamed) and (place := self.deputy.hold_unnamed(link)) is not None:
+        if link := self._callers.unnamed:
+            if (place := self.deputy.hold_unnamed(link)) is None:
+                raise KernelsError
             try:
                 return os.open(f"/proc/self/fd/{place}", flags)
             finally:
@@ -151,7 +154,7 @@ class Tracer:
 
     def _truncate(self, address: int, length: int, *_: int) -> int:
         if length >= 2**63:
-            raise _KernelsError
+            raise KernelsError
         if (descriptor := self._open(HERE, address, os.O_WRONLY | os.O_NONBLOCK, 0)) == GO_AHEAD:
             return GO_AHEAD
         try:
@@ -169,7 +172,7 @@ class Tracer:
 
     def _mknod(self, folder: int, address: int, mode: int, *_: int) -> int:
         if stat.S_IFMT(mode := mode & 0xFFFF) in (stat.S_IFCHR, stat.S_IFBLK):
-            raise _KernelsError
+            raise KernelsError
         path, slash = self._made(folder, address)
         self._take_umask(path)
         self.writes.make(path, stat.S_IFIFO)
@@ -182,6 +185,8 @@ class Tracer:
         return self.deputy.change(path + slash, functools.partial(os.symlink, text))
 
     def _remove(self, folder: int, address: int, flags: int, *_: int) -> int:
+        if flags & 0xFFFFFFFF & ~_REMOVE_FOLDER:
+            raise KernelsError
         action = os.rmdir if flags & _REMOVE_FOLDER else os.unlink
         try:
             path, slash = self._path(folder, address)
@@ -195,6 +200,8 @@ class Tracer:
         return self.deputy.change(path + slash, action)
 
     def _link(self, old_folder: int, old: int, folder: int, address: int, flags: int, *_: int) -> int:
+        if flags & 0xFFFFFFFF & ~(_FOLLOW_SOURCE | _EMPTY_PATH):
+            raise KernelsError
         if flags & _EMPTY_PATH and not self._callers.text(self._thread, old):
             link = os.fsencode(caller.link_to("self", old_folder))
             source, old_slash = self._callers.resolve(self._thread, HERE, link, True), ""
