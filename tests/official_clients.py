@@ -1,4 +1,4 @@
-"""Installs the npm packages that the client tests need, in the benchmarks' cache: python -m tests.official_clients"""
+"""Installs the npm packages that some tests need, in the benchmarks' cache: python -m tests.official_clients"""
 
 from tests.benchmarks import peers
 
@@ -11,6 +11,7 @@ TYPESCRIPT_SDK = (
 )
 CLAUDE_CODE = "@anthropic-ai/claude-code@2.1.358"
 CODEX = "@openai/codex@0.177.4"
+PNPM = "pnpm@10.34.11"
 
 
 def install_typescript_sdk():
@@ -29,7 +30,12 @@ def codex_program():
     return min(peers.CACHE.absolute().glob("codex/node_modules/@openai/codex-*/vendor/*/bin/codex"), default=None)
 
 
+def pnpm_package():
+    return next(peers.CACHE.absolute().glob("pnpm/node_modules/pnpm"), None)
+
+
 if __name__ == "__main__":
     install_typescript_sdk()
     peers.npm_packages("claude-code", CLAUDE_CODE)
     peers.npm_packages("codex", CODEX)
+    peers.npm_packages("pnpm", PNPM)

@@ -11,6 +11,7 @@ from pathlib import Path
 import anyio
 import pytest
 
+from tests.benchmarks import peers
 from tools.base.grant_store import Grant
 
 REPOSITORY = Path(__file__).parents[3]
@@ -128,11 +129,11 @@ def revoke(shell, kind, value):
     shell.grants.refresh()
 
 
-def as_nobody(command, home):
+def as_nobody(command, home, *, uid=NOBODY):
     """Runs in a mount namespace of its own, where a passable folder stands in for each closed one on the way."""
-    programs = {Path(found).parent for name in ("cargo", "pnpm", "uv") if (found := shutil.which(name))}
+    programs = {Path(found).parent for name in ("cargo", "uv") if (found := shutil.which(name))}
     rustup = [folder for folder in [os.environ.get("RUSTUP_HOME", "")] if os.path.isdir(folder)]
-    places = (sys.base_prefix, sys.prefix, REPOSITORY, home.parent, *programs, *rustup)
+    places = (sys.base_prefix, sys.prefix, REPOSITORY, home.parent, *programs, *rustup, *peers.CACHE.glob("pnpm"))
     wanted = sorted({Path(path).resolve() for path in places})
     steps, covered = [], set()
     for number, path in enumerate(wanted, start=3):
@@ -146,10 +147,11 @@ def as_nobody(command, home):
             steps.append(shlex.join(["mount", "--no-canonicalize", "--bind", f"/proc/self/fd/{number}", str(path)]))
             steps.append(f"exec {number}<&-")
     for path in (home.parent, *home.parent.rglob("*")):
-        os.chown(path, NOBODY, NOBODY)
-    user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups", *map(str, command)]
+        os.chown(path, uid, NOBODY)
+    user = ["setpriv", f"--reuid={uid}", f"--regid={NOBODY}", "--clear-groups", *map(str, command)]
     script = "\n".join(["set -e", "umask 022", *steps, f"exec {shlex.join(user)}"])
     environment = {"PATH": ":".join(["/usr/sbin:/usr/bin:/sbin:/bin", *map(str, programs)]), "HOME": str(home)}
+    environment["WORKSPACE_TOOLS_PEERS"] = str(peers.CACHE.resolve())
     environment |= {"RUSTUP_HOME": rustup[0]} if rustup else {}
     if subprocess.run(["unshare", "-m", "true"], capture_output=True, check=False).returncode:
         pytest.skip("root cannot make a mount namespace here")

@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -13,6 +14,7 @@ import zipfile
 import pytest
 
 from tests.benchmarks.sandbox import Files, make_package, serving
+from tests.official_clients import PNPM, pnpm_package
 from tests.tools.shell.helpers import LINUX_ONLY, lay, needs, output_of, repository
 from tools.shell.access.caches import HOMES
 
@@ -150,9 +152,30 @@ async def test_npm_installs_from_the_users_cache(shell, ws, home, index):
     assert contents(home) == before
 
 
-@needs("pnpm")
-async def test_pnpm_adds_outside_then_inside_then_outside(shell, ws, home, index):
+def copy_pnpm(folder):
+    if not (package := pnpm_package()):
+        pytest.skip("needs pnpm: python -m tests.official_clients")
+    # These are for building native modules.
+    return shutil.copytree(package, folder, ignore=shutil.ignore_patterns("node_modules"))
+
+
+@needs("node", "corepack")
+async def test_corepack_runs_the_users_pnpm(shell, ws, home):
+    version = PNPM.partition("@")[2]
+    package = copy_pnpm(home / f".cache/node/corepack/v1/pnpm/{version}")
+    record = {"locator": {"name": "pnpm", "reference": version}, "bin": {"pnpm": "bin/pnpm.cjs"}, "hash": "sha512.0"}
+    lay(package / ".corepack", json.dumps(record))
+    lay(ws / "package.json", json.dumps({"packageManager": PNPM}))
+    assert await output_of(shell, "COREPACK_ENABLE_NETWORK=0 corepack pnpm --version") == f"{version}\n"
+
+
+@needs("node")
+async def test_pnpm_adds_outside_then_inside_then_outside(open_shell, mode, ws, home, index, monkeypatch):
     folder, url = index
+    programs = home / ".local/share/pnpm"
+    (programs / "pnpm").symlink_to(copy_pnpm(programs / ".tools/pnpm") / "bin/pnpm.cjs")
+    monkeypatch.setenv("PATH", f"{programs}:{os.environ['PATH']}")
+    shell = open_shell(mode)
     for name in ("first", "cached", "last"):
         make_package(folder, name, url)
     lay(ws / "package.json", "{}")

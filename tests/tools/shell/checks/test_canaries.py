@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import COMMAND, cli
-from tests.tools.shell.helpers import LINUX_ONLY, REPOSITORY, as_nobody, needs, output_of, require
+from tests.tools.shell.helpers import LINUX_ONLY, NOBODY, REPOSITORY, as_nobody, needs, output_of, require
 from tools.base.errors import RefusedError
 from tools.base.state import state_home
 from tools.shell.checks.claims import CLAIMS, claimed
@@ -90,6 +90,8 @@ print("started", count)
 @needs("unshare", "setpriv", "mount")
 @pytest.mark.parametrize(("sandbox", "ordinary"), [("namespaces", False), ("namespaces", True), ("landlock", True)])
 def test_processes_are_capped(sandbox, ordinary, ws, home):
+    import fcntl
+
     from tools.shell.runner import kernel
 
     require(sandbox)
@@ -98,8 +100,15 @@ def test_processes_are_capped(sandbox, ordinary, ws, home):
     (ws / "fork.py").write_text(FORK_UNTIL_REFUSED)
     script = f"command={os.path.realpath(sys.executable)} -I -S fork.py"
     arguments = ["call", ws, "run_command", script, "--sandbox", sandbox]
-    done = as_nobody([*COMMAND, *arguments], home) if ordinary and not os.geteuid() else cli(*arguments)
-    machine = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
+    # Under Landlock the cap follows the machine's count and is shared by all of a user's processes. So these tests take
+    # turns, on a file that every run can open, and have a user of their own, who starves no other test.
+    with open("/bin/sleep", "rb") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        if ordinary and not os.geteuid():
+            done = as_nobody([*COMMAND, *arguments], home, uid=NOBODY - 1)
+        else:
+            done = cli(*arguments)
+        machine = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[2])
     assert 1900 < int(done.stdout.split()[-1]) < 2048 + (machine + 500 if sandbox == "landlock" else 0), done
 
 

@@ -159,6 +159,17 @@ async def test_an_agent_cannot_lock_itself_out(open_shell, request, ws, sandbox)
 BUILD = "for f in .env .env.production .env.local; do if [ -f $f ]; then . ./$f || exit; fi; done; echo $API $API_KEY"
 
 
+async def test_a_build_gets_committed_settings_where_auto_comes_to_landlock(auto_landlock, ws):
+    repository(ws, **{".env.production": "API=https://api.test\n", ".gitignore": "*.local\n", "build": BUILD})
+    shell = auto_landlock()
+    assert await output_of(shell, "sh build") == "https://api.test\n"
+    lay(ws / ".env.local", "API=http://localhost:8080\nAPI_KEY=canary-value\n")
+    with pytest.raises(RefusedError, match=r"\.env\.local"):
+        await shell.run("sh build")
+    allow(shell, "use", ".env.local")
+    assert await output_of(shell, "sh build") == "http://localhost:8080 [secret]\n"
+
+
 async def test_a_build_gets_committed_settings_and_fails_on_local_ones_until_they_are_granted(open_shell, ws):
     repository(ws, **{".env.production": "API=https://api.test\n", ".gitignore": "*.local\n", "build": BUILD})
     shell = open_shell("namespaces")

@@ -10,9 +10,9 @@ pytestmark = [LINUX_ONLY, needs("git")]
 # Parts of the names of the tests that run again as an ordinary user.
 EVERYDAY = (
     *("remotes_tracking", "names_a_program", "outside_survives and True", "beside_a_job", "unsigned and ssh", "lfs"),
-    *("lock_itself_out", "a_build_gets", "committed_denied", "by and job_reads", "other_names and inotify"),
+    *("lock_itself_out", "committed_denied", "by and job_reads", "other_names and inotify"),
     *("dev_server", "killed_server and False", "usual_paths", "after_a_failure", "pre_commit"),
-    *("cargo_resolves", "lends_commands"),
+    *("cargo_resolves", "maven_resolves", "pnpm", "committed_settings", "lends_commands"),
 )
 
 
