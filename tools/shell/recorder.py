@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
+import os
 import re
 import threading
 import time
@@ -53,6 +55,9 @@ class _Recording:
     key: str = ""
     reported: int | None = None
     inputs: int = 0
+    # The run that may go on past a result, so that a slow build is undone as a whole, and whether it has.
+    whole: Run | None = None
+    goes_on: bool = False
     # Why some of its changes are not in the history.
     gap: str = ""
     timer: asyncio.TimerHandle | None = None
@@ -71,7 +76,8 @@ class Recorder(Hook):
         secrets: re.Pattern[bytes],
     ) -> None:
         """`cap` is in bytes. One of `hooks` may have a trail. `secrets` matches what is not stored of a command."""
-        self._reader = TrailReader(lambda: next(filter(None, (hook.trail() for hook in hooks)), ""))
+        self._hooks = hooks
+        self._reader = TrailReader(self._trail_path)
         self._trail = Trail(self._reader.read)
         self._workspace = workspace
         self._agent = workspace.changes.agent
@@ -91,6 +97,9 @@ class Recorder(Hook):
             with contextlib.suppress(ToolError):
                 recover(workspace.changes.history)
             self._timer.start()
+
+    def _trail_path(self) -> str:
+        return next(filter(None, (hook.trail() for hook in self._hooks)), "")
 
     def _start(self, watches: bool) -> "Tracker | None":
         """An agent that runs no commands needs no snapshots, but what its rules newly deny is still purged."""
@@ -132,6 +141,8 @@ class Recorder(Hook):
         recording = self._recordings.setdefault(command, _Recording())
         recording.inputs += 1
         run = self._run(command, f"{command.key}/{recording.inputs}", "command")
+        self._make_jobs(tracker)
+        recording.whole = None if command.interactive else run
         patience = DESTRUCTIVE_SECONDS if is_destructive else BEFORE_SECONDS
         deadline = time.monotonic() + patience
 
@@ -160,6 +171,13 @@ class Recorder(Hook):
             CALL_SECONDS + AFTER_SECONDS, tracker.submit, lambda: self._switch(tracker, recording, self._job(command))
         )
 
+    def _make_jobs(self, tracker: "Tracker") -> None:
+        """The trail does not tell one command from another, so slow ones give way to the one that begins."""
+        for command, recording in self._recordings.items():
+            if recording.goes_on and not recording.ending:
+                tracker.submit(functools.partial(self._switch, tracker, recording, self._job(command)))
+            recording.whole, recording.goes_on = None, False
+
     async def after_end(self, command: Command) -> None:
         if (recording := self._recordings.get(command)) and (tracker := self._tracker):
             self._cancel_timer(recording)
@@ -174,7 +192,11 @@ class Recorder(Hook):
             del self._recordings[command]
             future, seconds = recording.ending, 0.0
         else:
-            future = tracker.submit(lambda: self._report(tracker, command, recording, self._job(command)))
+            # Without a trail, all that the user saved meanwhile would count as the command's.
+            is_slow = recording.whole is not None and command.status.code is None
+            recording.goes_on = is_slow and os.path.exists(self._trail_path())
+            whole = recording.whole if recording.goes_on else None
+            future = tracker.submit(lambda: self._report(tracker, command, recording, whole or self._job(command)))
             seconds = AFTER_SECONDS
         await _result(future, seconds)
         if not future.done() and not recording.gap:

@@ -195,3 +195,49 @@ async def test_with_no_trail_an_undo_says_that_it_may_have_taken_a_save_and_keep
         assert "whether the user saved a, b while the command ran" in undone.text
         assert not (await tools.undo(id=undone.undo_id, path="b")).failed
     assert texts(ws) == {"a": "old", "b": "mine"}
+
+
+SLOW = "echo half > a; until [ -e __pycache__/go ]; do sleep .01; done; echo whole > a; echo new > b"
+
+
+async def start_slow(tools, ws, monkeypatch):
+    fill(ws, {"a": "old", "saved": "old", "__pycache__/a": ""})
+    await run(tools, "exec true")
+    with monkeypatch.context() as patch:
+        patch.setattr("tools.base.limits.CALL_SECONDS", 0.2)
+        assert (await run(tools, SLOW)).text == "job 1 running"
+    while (ws / "a").read_text() != "half\n":
+        await anyio.sleep(0.01)
+
+
+async def finish_slow(tools, ws):
+    (ws / "__pycache__/go").touch()
+    result = await tools.manage_job(id="1")
+    assert result.text == "job 1 exit 0"
+    return result
+
+
+@linux
+async def test_a_command_that_outlasts_its_call_is_undone_as_a_whole(tools, ws, monkeypatch):
+    await start_slow(tools, ws, monkeypatch)
+    fill(ws, {"saved": "the user's"})
+    await finish_slow(tools, ws)
+    assert not (await tools.undo()).failed
+    assert [(ws / "a").read_text(), (ws / "saved").read_text(), (ws / "b").exists()] == ["old", "the user's", False]
+
+
+@linux
+async def test_a_slow_command_gives_way_to_the_next(tools, ws, monkeypatch):
+    await start_slow(tools, ws, monkeypatch)
+    assert (await run(tools, "echo x > c")).notice.startswith("Created c. ")
+    assert (await finish_slow(tools, ws)).notice.startswith("This job, or the user meanwhile, ")
+
+
+@posix
+async def test_an_untraced_slow_command_does_not_take_the_users_saves(ws, monkeypatch):
+    async with unconfined(ws) as tools:
+        await start_slow(tools, ws, monkeypatch)
+        fill(ws, {"saved": "the user's"})
+        await finish_slow(tools, ws)
+        await undo(ws, agent="default", rest=True)
+    assert (ws / "saved").read_text() == "the user's"

@@ -40,7 +40,10 @@ _DOUBT_NANOSECONDS = 2_000_000_000
 
 
 class Run(NamedTuple):
-    """A command, from its start or its last input until a result shows it, or else a job in between."""
+    """A command, from its start or its last input until a result shows it, or else a job in between.
+
+    A traced command that is only slow goes on past its results, until another command begins.
+    """
 
     key: str
     agent: str
