@@ -53,6 +53,11 @@ async def test_home_exists_even_with_nothing_to_show(shell, home):
     assert await output_of(shell, "cd && pwd") == f"{home}\n"
 
 
+async def test_sys_can_be_listed_but_not_read(shell):
+    assert "devices\n" in await output_of(shell, "ls /sys")
+    assert (await shell.run("cat /sys/class/net/lo/address")).failed
+
+
 @needs("git")
 async def test_git_settings_come_along_but_credentials_do_not(shell, home):
     (home / ".config/git").mkdir(parents=True)

@@ -128,6 +128,8 @@ def _allow_alone(rules: _Ruleset, plan: Plan, writable: dict[str, int]) -> None:
         rules.allow_around(path, _READ, holes, plan["hidden"])
     for path, rights in writable.items():
         rules.allow_around(path, rights, holes + plan["readable"], plan["hidden"])
+    # Programs that see a folder expect to list it, as they can under namespaces. Its files stay closed.
+    rules.allow("/sys", _READ_DIR)
     # Not /dev/pts, which holds the user's own terminals: the broker hands out the far end of a new one.
     for path in (*DEVICES, "/dev/ptmx", "/dev/pts/ptmx"):
         rules.allow(path, _WRITE)
