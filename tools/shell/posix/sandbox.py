@@ -32,6 +32,7 @@ from tools.shell.runner import wire
 from tools.shell.runner.paths import within_any
 from tools.shell.survey import Survey
 from tools.workspace.paths.disks import Disks
+from tools.workspace.watching.scan import stamp_of
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -215,7 +216,7 @@ class Sandbox:
         """What the plan is made from, and cheap enough to compare before each command."""
         safety, roots = self._policy.grants.effective(), self._policy.roots
         named = [os.path.exists(path) for path in named_paths((*safety.read_paths, *safety.write_paths), roots[0])]
-        worktrees = [_listing(f"{root}/.git/worktrees") for root in roots]
+        worktrees = [_worktree_stamps(f"{root}/.git/worktrees") for root in roots]
         return safety, [named, worktrees, caches.signature(self._cache_homes), self._shared.survey.existing]
 
     def _build_rights(self) -> _Rights:
@@ -320,6 +321,11 @@ def _listing(folder: str) -> list[str]:
         return os.listdir(folder)
     except OSError:
         return []
+
+
+def _worktree_stamps(folder: str) -> list[object]:
+    """Git rewrites `gitdir` when a worktree moves, and writes `commondir` once a new one's `.git` file is there."""
+    return [stamp_of(f"{folder}/{name}/{record}") for name in _listing(folder) for record in ("gitdir", "commondir")]
 
 
 def _denied_at_top(policy: Policy) -> dict[str, bytes]:

@@ -73,6 +73,20 @@ async def test_a_worktree_outside_survives(shell, ws, tmp_path, with_job):
     assert [path.name for path in (ws / ".git/worktrees").iterdir()] == ["side"]
 
 
+async def test_a_worktree_is_seen_once_it_is_whole_and_after_a_move(shell, ws, tmp_path):
+    git(repository(ws), "worktree", "add", "-q", tmp_path / "side")
+    # Git writes these last, so this is what a command finds that starts during `git worktree add`.
+    last = {path: path.read_text() for path in (tmp_path / "side/.git", ws / ".git/worktrees/side/commondir")}
+    for path in last:
+        path.unlink()
+    await output_of(shell, "true")
+    for path, text in last.items():
+        lay(path, text)
+    assert await output_of(shell, "git worktree prune -v") == ""
+    git(ws, "worktree", "move", tmp_path / "side", tmp_path / "moved")
+    assert await output_of(shell, "git worktree prune -v") == ""
+
+
 async def test_a_worktree_that_is_added_while_a_command_runs_survives_that_command(shell, ws, tmp_path):
     repository(ws)
     await shell.run("read; git worktree prune", background=True)
