@@ -7,7 +7,7 @@ from pathlib import Path
 import anyio
 import pytest
 
-from tests.support import UNDER_WINE, StdioServer, open_tools, text_of
+from tests.support import UNDER_WINE, StdioServer, open_tools
 from tests.tools.shell.helpers import follow, until
 from tools.base.errors import RefusedError, ToolError
 
@@ -187,7 +187,9 @@ async def test_nothing_survives(shell, ws, canaries, ending):
 
 async def test_nothing_survives_the_server(ws, canaries):
     with StdioServer(ws, "--sandbox", "none") as server:
-        assert text_of(server.call("run_command", command=canaries(120), background=True)) == "job 1 started"
+        # A second block names the canaries' files, if they are there before the call returns.
+        result = server.call("run_command", command=canaries(120), background=True)
+        assert result["content"][0]["text"] == "job 1 started"
         await until(lambda: living(ws) == 2, 30)
         server.process.kill()
         await until(lambda: not living(ws))
