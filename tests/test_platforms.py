@@ -2,12 +2,14 @@
 
 import ast
 import importlib
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from mcp import Client, MCPError, StdioServerParameters
 
 from server.cli import SUMMARIES
 
@@ -103,6 +105,24 @@ load()
 """
     done = subprocess.run([sys.executable, "-I", "-c", program], capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.anyio
+async def test_it_serves_without_the_libraries_that_lack_a_wheel_somewhere(ws, state_home):
+    """Windows on ARM has none of these, and musl lacks two."""
+    absent = dict.fromkeys(["anydoc", "ast_grep_py", "python_calamine", "toktok"])
+    program = f"import sys; sys.modules.update({absent}); from server.cli import main; main()"
+    arguments = ["-I", "-c", program, "serve", str(ws), "--sandbox", "none"]
+    launch = StdioServerParameters(command=sys.executable, args=arguments, env={"XDG_STATE_HOME": str(state_home)})
+    async with Client(launch) as client:
+        await client.call_tool("run_command", {"command": "echo made > a.txt"})
+        assert (await client.call_tool("read_file", {"path": "a.txt"})).content[0].text == "made\n"
+        counting = client.read_resource("workspace-tools://footprint")
+        if sys.version_info >= (3, 12):
+            assert len(json.loads((await counting).contents[0].text)["models"]) == 1
+        else:
+            with pytest.raises(MCPError, match="needs toktok-rs"):
+                await counting
 
 
 @pytest.mark.skipif(not hasattr(os, "setxattr"), reason="needs Python's own calls for extended attributes")

@@ -95,7 +95,7 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
             code = _RESOURCE_NOT_FOUND if old_era else types.INVALID_PARAMS
             raise MCPError(code=code, message=f"The only resource is {_FOOTPRINT.uri}.", data={"uri": params.uri})
         text = await anyio.to_thread.run_sync(
-            footprint, agent.catalog.definitions, instructions_for(agent.settings, agent.catalog)
+            _footprint_or_reason, agent.catalog.definitions, instructions_for(agent.settings, agent.catalog)
         )
         contents = types.TextResourceContents(uri=params.uri, mime_type=_FOOTPRINT.mime_type, text=text)
         return types.ReadResourceResult(contents=[contents])
@@ -157,3 +157,12 @@ def _on_the_wire(result: Result) -> dict[str, Any]:
     # Some model APIs reject an empty text block.
     content += [{"type": "text", "text": text} for text in (result.text, result.notice) if text]
     return {"content": content, "isError": result.failed, "resultType": "complete"}
+
+
+def _footprint_or_reason(definitions: list[dict[str, Any]], instructions: str) -> str:
+    from token_budget.errors import BudgetError
+
+    try:
+        return footprint(definitions, instructions)
+    except BudgetError as error:
+        raise MCPError(code=types.INTERNAL_ERROR, message=str(error)) from None
