@@ -55,10 +55,12 @@ def confine_thread(program: str, folder: str) -> None:
 
 
 def seatbelt_profile(readable: list[str]) -> str:
+    assert sys.platform != "win32"
     from tools.shell.modes.seatbelt.syntax import rule, where
+    from tools.shell.modes.seatbelt.system import closed_rules
 
     reading = rule("allow", "file-read* file-map-executable", (where("subpath", path) for path in readable))
-    return f"(version 1)(deny default)(allow sysctl-read file-read-metadata){reading}"
+    return "\n".join([*closed_rules(), "(allow sysctl-read file-read-metadata)", reading])
 
 
 def _readable(system: tuple[str, ...]) -> list[str]:

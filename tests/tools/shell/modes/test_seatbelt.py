@@ -19,6 +19,7 @@ from tools.base.errors import RefusedError
 from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.safety import Safety
+from tools.shell import readers
 from tools.shell.modes import seatbelt
 from tools.shell.modes.seatbelt.shims import with_shims
 from tools.shell.network.hosts import local_ports
@@ -121,6 +122,13 @@ def test_other_processes_keep_their_environment_and_files_that_are_only_read_sta
     assert not profile.allows("sysctl-read", "kern.procargs2.1")
     assert [command for command in ("4", "80", "110") if profile.allows("system-fcntl", command)] == ["4"]
     assert not profile.allows("file-link", f"{ROOT}/.env")
+
+
+def test_a_document_worker_reads_only_its_own_code_and_no_other_process():
+    profile = Profile(readers.seatbelt_profile(["/code"]))
+    assert (profile.reads("/code/a"), profile.writes("/code/a"), profile.reads(f"{ROOT}/a")) == (True, False, False)
+    assert [profile.allows("process-info-pidinfo", target) for target in ("self", "others")] == [True, False]
+    assert not profile.allows("system-fcntl", "80")
 
 
 def test_process_pools_file_watchers_and_uv_get_what_they_ask_for_and_the_key_chain_stays_closed():

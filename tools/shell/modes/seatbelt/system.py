@@ -14,15 +14,16 @@ READ = "file-read-data file-read-xattr"
 
 # `(deny default)` does not cover `process-info*`. While `pidinfo` is allowed, the sysctl `kern.procargs2` gives the
 # arguments and environment of any process of the user's (ken1ma/ko-agent-sandbox, doc/seatbelt.md, "Processes").
-_PROCESSES = """(allow process-fork process-exec)
-(allow signal mach-priv-task-port (target same-sandbox))
-(deny process-info*)
+_OTHER_PROCESSES = """(deny process-info*)
 (allow process-info* (target self))
 (allow process-info* (target same-sandbox))
 (allow process-info-listpids)
 (deny process-info-pidinfo)
 (allow process-info-pidinfo (target self))
 (allow process-info-pidinfo (target same-sandbox))"""
+
+_PROCESSES = """(allow process-fork process-exec)
+(allow signal mach-priv-task-port (target same-sandbox))"""
 
 # Nor does it cover these, which Codex denies too. F_MAKECOMPRESSED (80) and F_TRANSFEREXTENTS (110) change a file
 # through a descriptor that is open only to read, and an XPC service runs outside the sandbox.
@@ -73,8 +74,13 @@ _OPEN_NETWORK = """(allow system-socket)
 (allow network-bind network-inbound (local ip "*:*"))"""
 
 
+def closed_rules() -> list[str]:
+    """The start of every profile: the default, and what the default leaves open."""
+    return ["(version 1)", "(deny default)", _OTHER_PROCESSES, _LOOPHOLES]
+
+
 def system_rules() -> list[str]:
-    return ["(version 1)", "(deny default)", _PROCESSES, _LOOPHOLES, _DEVICES, _MACHINE, _services(_SERVICES)]
+    return [*closed_rules(), _PROCESSES, _DEVICES, _MACHINE, _services(_SERVICES)]
 
 
 def network_rules(safety: Safety, ports: Iterable[int]) -> Iterator[str]:
