@@ -18,9 +18,10 @@ import anyio
 from anyio.abc import ObjectSendStream, Process
 from anyio.streams.buffered import BufferedByteReceiveStream
 from anyio.streams.memory import MemoryObjectSendStream
-from mcp import MCPError, StdioServerParameters, stdio_client
+from mcp import StdioServerParameters, stdio_client
+from mcp.shared.exceptions import ConnectionClosedError
 from mcp.shared.message import SessionMessage
-from mcp_types import CONNECTION_CLOSED, JSONRPCMessage, jsonrpc_message_adapter
+from mcp_types import JSONRPCMessage, jsonrpc_message_adapter
 
 from token_budget.errors import BudgetError
 from token_budget.sources.endpoint import Endpoint
@@ -51,8 +52,8 @@ if sys.platform == "win32":
                 async with stdio_client(parameters, errlog=cast(TextIO, log)) as streams:
                     yield streams
             except ExceptionGroup as errors:
-                closed = errors.subgroup(lambda error: isinstance(error, MCPError) and error.code == CONNECTION_CLOSED)
-                if not closed:
+                # Not by its code, which servers also use for refusals of their own.
+                if not errors.subgroup(ConnectionClosedError):
                     raise
                 log.seek(0)
                 raise ServerEndedError(endpoint, "ended", log.read()) from None
