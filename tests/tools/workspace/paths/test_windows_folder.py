@@ -255,10 +255,12 @@ async def test_a_file_that_is_held_open_is_in_use_until_it_is_let_go(tools, ws, 
 
 async def test_what_the_holder_writes_during_the_wait_is_kept(tools, ws, monkeypatch):
     (ws / "a.txt").write_text("old")
-    with open(ws / "a.txt", "a") as held:
+    # It only reads at first, since a file that is open for writing is refused with no wait.
+    with open(ws / "a.txt") as held:
 
         def write_and_let_go(_):
-            held.write(" and theirs")
+            with open(ws / "a.txt", "a") as file:
+                file.write(" and theirs")
             held.close()
 
         monkeypatch.setattr(windows_folder.time, "sleep", write_and_let_go)
