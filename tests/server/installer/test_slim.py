@@ -122,6 +122,11 @@ def test_restore_gives_back_every_byte_wherever_slim_or_restore_was_stopped(name
     # These are all that change what a name holds. Once one has failed, so do the rest, as in a dead process.
     for function in ("replace", "rename", "link", "unlink"):
         monkeypatch.setattr(os, function, stoppable(getattr(os, function)))
+    if sys.platform == "win32":
+        from tools.workspace.paths.windows import kernel
+
+        for function in ("rename", "delete_on_close"):
+            monkeypatch.setattr(kernel, function, stoppable(getattr(kernel, function)))
     for allowed in itertools.count():
         steps_left = allowed
         try:
