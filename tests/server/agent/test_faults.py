@@ -155,8 +155,12 @@ async def test_a_state_folder_that_goes_missing_is_made_again(tools, ws, state_h
 def test_running_out_of_descriptors_is_an_error_that_passes(ws):
     import resource
 
-    # The snapshots' thread would otherwise start midway, and open descriptors of its own.
-    program = "from tools.shell import recorder; recorder._START_SECONDS += 3600; from server.cli import main; main()"
+    # The threads of the snapshots and of the index would otherwise start midway, and open descriptors of their own.
+    program = (
+        "from tools.shell import recorder; from tools.workspace.search.index import index\n"
+        "recorder._START_SECONDS += 3600; index._START_SECONDS += 3600\n"
+        "from server.cli import main; main()"
+    )
     with StdioServer(ws, command=[sys.executable, "-I", "-c", program]) as server:
         server.call("write_file", path="d/a", content="old")
         server.call("read_file", path="d/a")

@@ -193,7 +193,8 @@ def wait_for_commands_to_die(ws):
 
 def test_so_it_does_with_kills_at_random_moments(ws, victim):
     story = Story(ws, 200)
-    for _ in range(8):
+    # How many changes stand after a round depends on when the kill lands, since some of the calls are undos.
+    for rounds in range(1, 40):
         story.edit_outside()
         with victim([("run_command", {"command": "exec true"}), *(story.call() for _ in range(6))]) as answers:
             for _ in range(story.chance.randint(1, 4)):
@@ -202,8 +203,9 @@ def test_so_it_does_with_kills_at_random_moments(ws, victim):
         wait_for_commands_to_die(ws)
         with history_of(ws) as history:
             catch_up(history)
-    with history_of(ws) as history:
-        standing = [change for change in history.changes() if not change.undone and change.kind != "undo"]
+            standing = [change for change in history.changes() if not change.undone and change.kind != "undo"]
+        if rounds >= 8 and len(standing) > 2:
+            break
     assert len(standing) > 2
     # By id, since what a command did in the moment of its server's death counts as shared.
     for change in standing:
