@@ -37,6 +37,14 @@ FLOOD_CLIENTS = 250
 STALL_SECONDS = 2
 # What counts as flat, from the second quarter of the run to the last: no more than this much higher.
 SLACK = {"server MB": 5, "descriptors": 40, "processes": 15}
+# Clients that vanish leave their sessions, which by default would pile up for longer than the run lasts.
+SERVER = """
+from server.transports.http import sessions
+limits = sessions.SessionLimits(idle_seconds=60)
+sessions.SessionLimits = lambda: limits
+from server.cli import main
+main()
+"""
 
 
 async def greet(reader, writer):
@@ -236,7 +244,8 @@ def main():
         folder = Path(scratch, "ws")
         folder.mkdir()
         (folder / "a.txt").write_text(TEXT)
-        with HttpServer(folder) as server, review_server(folder, "--no-open") as page:
+        command = [sys.executable, "-I", "-c", SERVER]
+        with HttpServer(folder, command=command) as server, review_server(folder, "--no-open") as page:
             soak = Soak(server, page, options)
             uvloop.run(soak.run())
             soak.check_growth()

@@ -1,6 +1,7 @@
 """MCP over HTTP: /mcp and /sse on one port."""
 
 import contextlib
+import ctypes
 import sys
 from collections.abc import Awaitable, Callable, Generator
 from typing import Any
@@ -18,6 +19,7 @@ GRACE_SECONDS = 5
 # Longer than clients and nginx keep an idle connection, so that it is never closed under a request on its way.
 _KEEP_ALIVE_SECONDS = 120
 _DESCRIPTORS = 16384
+_M_ARENA_MAX = -8
 
 
 async def serve_http(
@@ -25,6 +27,7 @@ async def serve_http(
 ) -> None:
     """Serve until a signal says to stop."""
     _allow_more_descriptors()
+    _share_one_heap()
     server = QuietServer(
         app,
         http=HttpConnection,
@@ -89,3 +92,9 @@ def _allow_more_descriptors() -> None:
             wanted = min(hard, _DESCRIPTORS) if hard > 0 else _DESCRIPTORS
             with contextlib.suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
+
+
+def _share_one_heap() -> None:
+    """glibc gives threads heaps of their own, each of which keeps what was freed in it, so a busy server would grow."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, 1)
