@@ -25,7 +25,7 @@ from tools.base.safety import Safety
 from tools.base.state import state_folder
 from tools.shell import recorder
 from tools.workspace.changes.history.history import History
-from tools.workspace.watching import inotify
+from tools.workspace.tree import inotify
 from tools.workspace.workspace import Workspace
 
 ROUNDS = {0: 9, 1: 9, 1000: 3}

@@ -1,6 +1,6 @@
 """Lets undo take back the git settings that the sandbox lets any command change."""
 
-from tools.shell.runner.writes import git_config
+from tools.base import git_config
 
 
 def is_plain_change(name: str, old: bytes, new: bytes) -> bool:

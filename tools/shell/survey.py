@@ -21,7 +21,7 @@ from tools.shell.guard.index import Index, Item, Tree
 from tools.shell.guard.secret_values import SecretValues
 from tools.shell.policy import Existing, Policy
 from tools.shell.runner.paths import parent_of, read_small, within_any
-from tools.workspace.watching.scan import Stamp, stamp_of
+from tools.workspace.tree.scan import Stamp, stamp_of
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")

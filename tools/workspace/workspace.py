@@ -23,8 +23,8 @@ from tools.workspace.contents.seen import Seen
 from tools.workspace.paths.aliases import Aliases
 from tools.workspace.paths.disks import Disks
 from tools.workspace.paths.folder_names import FolderNames
-from tools.workspace.paths.known_folders import KnownFolders
 from tools.workspace.paths.resolution import Location, Resolver, Root
+from tools.workspace.tree.known_folders import KnownFolders
 
 # "create" is a change for which the path need not exist.
 Purpose = Literal["read", "change", "create"]

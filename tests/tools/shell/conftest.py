@@ -78,6 +78,6 @@ def old_landlock(monkeypatch):
 @pytest.fixture(params=["inotify", "polling", "network disk"])
 def watching(request, monkeypatch):
     if request.param == "polling":
-        monkeypatch.setattr("tools.workspace.watching.inotify.share_of_watches", lambda: 0)
+        monkeypatch.setattr("tools.workspace.tree.inotify.share_of_watches", lambda: 0)
     elif request.param == "network disk":
         monkeypatch.setattr("tools.workspace.paths.disks.Disks.are_local", lambda _: False)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tools.base.state import make_private
 from tools.shell.runner.paths import parent_of, read_small
-from tools.workspace.watching.scan import stamp_of
+from tools.workspace.tree.scan import stamp_of
 
 _IS_MAC = sys.platform == "darwin"
 

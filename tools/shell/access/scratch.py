@@ -38,7 +38,6 @@ class Scratch:
         finally:
             os.close(everyone)
         self.temp, self.config, self.stage = (make_private(self.folder / name) for name in ("tmp", "config", "root"))
-        self.trail = self.folder / "trail"
         # Under namespaces: the folders that stand in for toolchains' homes. Commands reach them only there.
         self.homes = make_private(agent_folder / "homes").resolve()
         self.layers, self._layers_held = _claim_layers(agent_folder)

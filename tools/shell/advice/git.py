@@ -5,10 +5,10 @@ import os
 import re
 from pathlib import Path
 
+from tools.base import git_config
 from tools.shell.access import git
 from tools.shell.access.places import config_home
 from tools.shell.runner.paths import read_small
-from tools.shell.runner.writes import git_config
 
 UNSIGNED = "Commits and tags made here are not signed, although git's settings ask for it: the key is the user's alone."
 LEFT_BEHIND = "Git left a protected file as it was. Do not commit it: the user must bring it into line."

@@ -16,12 +16,12 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from tools.base.safety import Safety
+from tools.shell.guard import journal
 from tools.shell.guard.index import MAX_INLINE_STATS, Item
+from tools.shell.guard.journal import Version
 from tools.shell.policy import Policy
 from tools.shell.runner.paths import read_small, within_any
-from tools.shell.runner.writes import journal
-from tools.shell.runner.writes.journal import Version
-from tools.workspace.watching.scan import Stamp, stamp_of
+from tools.workspace.tree.scan import Stamp, stamp_of
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")

@@ -15,19 +15,19 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from tools.base import git_config
 from tools.base.protection import fold, is_project_config, lifted, may_hold_config
 from tools.base.safety import Safety
 from tools.shell.advice.advice import Advice
-from tools.shell.guard import planted
+from tools.shell.guard import journal, planted
 from tools.shell.guard.denied import DeniedFiles
 from tools.shell.guard.index import Index, Item
+from tools.shell.guard.journal import ANY_CONTENT, Version
 from tools.shell.guard.writers import Writers
 from tools.shell.policy import Policy
 from tools.shell.runner.paths import within, within_any
 from tools.shell.runner.wire import Protected
-from tools.shell.runner.writes import git_config, journal
-from tools.shell.runner.writes.journal import ANY_CONTENT, Version
-from tools.workspace.watching.scan import stamp_of
+from tools.workspace.tree.scan import stamp_of
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")

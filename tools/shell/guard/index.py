@@ -18,11 +18,11 @@ from tools.base.protection import (
     fold,
     may_hold_config,
 )
-from tools.shell.guard.submounts import Submounts
+from tools.shell.guard.journal import INERT_ENDINGS
 from tools.shell.runner.paths import within, within_any
-from tools.shell.runner.writes.journal import INERT_ENDINGS
-from tools.workspace.watching.feed import Cursor, Event
-from tools.workspace.watching.scan import Stamp, stamp_of
+from tools.workspace.tree.feed import Cursor, Event
+from tools.workspace.tree.scan import Stamp, stamp_of
+from tools.workspace.tree.submounts import Submounts
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")

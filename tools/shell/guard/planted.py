@@ -4,10 +4,10 @@ import os
 import re
 from collections.abc import Collection
 
+from tools.base import git_config
 from tools.base.protection import PACKAGE_PATTERN
 from tools.shell.guard.index import Item
 from tools.shell.runner.paths import parent_of, read_small, within_any
-from tools.shell.runner.writes import git_config
 
 # What git-lfs installs in each clone.
 _LFS_HOOK = re.compile(

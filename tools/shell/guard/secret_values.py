@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from tools.base.secret_values import secret_values
 from tools.shell.runner.paths import read_small
-from tools.workspace.watching.scan import Stamp, is_recent, stamp_of
+from tools.workspace.tree.scan import Stamp, is_recent, stamp_of
 
 # Files that are checked for a new save with each batch of output, and values that are kept.
 _FOLLOWED_FILES = 64

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from tools.base.state import make_private
-from tools.shell.runner.writes import journal
-from tools.shell.runner.writes.journal import Entry, Version
+from tools.shell.guard import journal
+from tools.shell.guard.journal import Entry, Version
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")

@@ -102,20 +102,11 @@ class PosixBackend(Backend, Hook):
     async def before_start(self, command: Command) -> None:
         if self._sandbox:
             await self._sandbox.seed_caches(command.command)
-            # What earlier commands looked at, such as `ls -l`, is not this one's doing.
-            await self._looked_at(self._sandbox, command.command)
-
-    async def _looked_at(self, sandbox: Sandbox, command: str) -> list[str]:
-        paths = denied.worth_watching(sandbox.masked(), self._named) if sandbox.mode.has_namespaces else []
-        return await sandbox.looked_at(paths) if paths and denied.may_load_settings(command) else []
 
     def secrets(self) -> Collection[str]:
         if self._sandbox:
             self._sandbox.refresh_secrets()
         return self._secrets.values
-
-    def trail(self) -> str:
-        return str(scratch.trail) if (scratch := self._scratch) else ""
 
     def start(self, command: str, listener: ProcessListener, *, interactive: bool) -> Process:
         assert self._sandbox is not None
@@ -167,10 +158,6 @@ class PosixBackend(Backend, Hook):
             )
             if explained := await asyncio.to_thread(paths.explain, report, policy, sandbox.mode, *rights):
                 advice = [explained]
-        if not advice:
-            looked_at = (await self._looked_at(sandbox, report.command))[:2]
-            masked = sandbox.masked()
-            advice = [denied.about_silent_refusal(path, masked[path][0]) for path in looked_at if path in masked]
         self._named.update(one.request[1] for one in advice if one.request)
         if refusals and "unable to unlink" in report.output:
             advice.insert(0, Advice(git.LEFT_BEHIND))

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import itertools
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -155,17 +154,16 @@ class Connection:
             self.wait()
             raise
 
-    def ask_keeper(self, message: bytes) -> list[int]:
+    def ask_keeper(self, message: bytes) -> None:
         answer = b""
         with contextlib.suppress(OSError):
             self._keeper.sendall(message)
         with contextlib.suppress(OSError):
             while not answer.endswith(b"\n") and (more := self._keeper.recv(4096)):
                 answer += more
-        if not re.fullmatch(rb"(\d+ )*" + wire.READY, answer):
+        if answer != wire.READY:
             lines = answer.decode(errors="replace").strip().splitlines()
             raise StartError(lines[-1] if lines else "its helper process ended or did not answer")
-        return [int(number) for number in answer.split()[:-1]]
 
     def listen(self) -> None:
         self._loop = asyncio.get_running_loop()

@@ -5,7 +5,6 @@ import shutil
 import sys
 from pathlib import Path
 
-from tools.base import protection
 from tools.base.errors import RefusedError
 from tools.base.state import make_private
 from tools.shell.access import caches, environment, pnpm
@@ -18,7 +17,7 @@ from tools.shell.policy import Access, Policy
 from tools.shell.runner.confinement import landlock
 from tools.shell.runner.paths import within_any
 from tools.shell.runner.processes import memory
-from tools.shell.runner.wire import Plan, Tracing
+from tools.shell.runner.wire import Plan
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -80,8 +79,6 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         memory_limit_mb=memory.default_limit_mb() if limit is None else limit,
         temp=str(scratch.temp),
         stage=str(scratch.stage),
-        trail=str(scratch.trail),
-        tracing=None,
     )
     return plan, access
 
@@ -100,30 +97,6 @@ def _prepare_homes(access: Access, scratch: Scratch) -> tuple[dict[str, str], di
                     overlays[cache] = caches.overlay(cache, scratch.layers)
         caches.copy_settings(home, folder)
     return stand_ins, overlays
-
-
-def tracing(policy: Policy, mode: Mode, trees: dict[str, str], journal: Path) -> Tracing | None:
-    if policy.safety.read_only or not _may_read_memory(mode):
-        return None
-    return Tracing(
-        journal=str(journal),
-        trees=trees,
-        config=protection.CONFIG_PATTERN.pattern,
-        config_parent=protection.CONFIG_PARENT_PATTERN.pattern,
-        config_folder=protection.CONFIG_FOLDER_PATTERN.pattern,
-        package=protection.PACKAGE_PATTERN.pattern,
-        denied_file=policy.protection.denied_pattern(is_folder=False),
-        denied_folder=policy.protection.denied_pattern(is_folder=True),
-    )
-
-
-def _may_read_memory(mode: Mode) -> bool:
-    """Whether Yama lets the keeper read a command's. At level 2 that takes a capability, and at 3 nobody may."""
-    try:
-        level = int(Path("/proc/sys/kernel/yama/ptrace_scope").read_text())
-    except OSError:
-        return True
-    return level < (3 if mode.has_namespaces else 2)
 
 
 def landlock_abi() -> int:

@@ -26,13 +26,13 @@ from tools.shell.network.network import Network
 from tools.shell.policy import Access, Policy
 from tools.shell.posix import selfcheck
 from tools.shell.posix.connection import Connection, RunnerProcess, StartError
-from tools.shell.posix.plan import build_plan, summarise, tracing
+from tools.shell.posix.plan import build_plan, summarise
 from tools.shell.posix.watch import Watch
 from tools.shell.runner import wire
 from tools.shell.runner.paths import within_any
 from tools.shell.survey import Survey
 from tools.workspace.paths.disks import Disks
-from tools.workspace.watching.scan import stamp_of
+from tools.workspace.tree.scan import stamp_of
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -110,7 +110,6 @@ class Sandbox:
         trees += (Tree(path, ".git/") for path in self.access.git_folders)
         writers = Writers(policy.folder)
         try:
-            self.plan["tracing"] = tracing(policy, self.mode, dict(trees), writers.path)
             self._connection = Connection(shared.code, self.plan, self._rights.wrapper)
         except BaseException:
             writers.close(list(writers.entries))
@@ -268,16 +267,6 @@ class Sandbox:
             return {}
         denied = self._watch.guard.denied
         return {path: (denied.names.get(path, path), content is not None) for path, content in denied.masked.items()}
-
-    async def looked_at(self, paths: list[str]) -> list[str]:
-        """Which of these masked files commands have looked at since the last call."""
-        if not self._watch:
-            return []
-        async with self._watch.turn:
-            with contextlib.suppress(StartError):
-                tripped = await asyncio.to_thread(self._connection.ask_keeper, wire.pack(("tripwires", paths)))
-                return [paths[index] for index in tripped]
-        return []
 
     def refresh_secrets(self) -> None:
         if self._is_local and self._watch and (index := self._watch.guard.index).submounts.are_local():

@@ -147,7 +147,7 @@ class Watch:
         return findings
 
     def _catch_up(self) -> None:
-        self._tell_keeper("catch up", None)
+        pass
 
     def _tell_keeper(self, verb: wire.Verb, body: object) -> None:
         try:

@@ -11,7 +11,6 @@ from tools.shell.runner import kernel
 from tools.shell.runner.confinement.seccomp import SOCKET_CALLS, TIOCGPTPEER
 from tools.shell.runner.network.socket_broker import SocketBroker
 from tools.shell.runner.processes import tracking
-from tools.shell.runner.writes.tracer import Tracer
 
 if sys.platform != "linux":
     raise ImportError("only for Linux")
@@ -25,15 +24,12 @@ _AS_THE_RESULT = 2
 _PTMX = os.makedev(5, 2)
 
 
-def answer(listener: int, sockets: object, tracer: Tracer | None) -> None:
+def answer(listener: int, sockets: object) -> None:
     question = bytearray(_QUESTION.size)
     # The caller may die at any point, and its question with it.
     with contextlib.suppress(OSError):
         fcntl.ioctl(listener, _RECEIVE, question)
         ticket, caller, call = _HEADER.unpack_from(question)
-        if tracer and call in tracer.calls:
-            tracer.answer(ticket, caller, call, _WHOLE_ARGUMENTS.unpack(question))
-            return
         first, _, third, *_ = _QUESTION.unpack(question)[6:]
         if isinstance(sockets, SocketBroker) and call in map(kernel.number, SOCKET_CALLS):
             sockets.answer(listener, ticket, caller, call, _WHOLE_ARGUMENTS.unpack(question))

@@ -7,23 +7,19 @@ import select
 import signal
 import socket
 import sys
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from tools.shell.runner import wire
 from tools.shell.runner.processes import tracking
 from tools.shell.runner.spawner import Spawner
-from tools.shell.runner.trail import TrailWriter
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
 
 if TYPE_CHECKING or sys.platform == "linux":
     from tools.shell.runner import broker, kernel
-    from tools.shell.runner.confinement import fence, landlock, namespaces, seccomp
+    from tools.shell.runner.confinement import landlock, namespaces, ruleset_threads, seccomp
     from tools.shell.runner.network import service as network
-    from tools.shell.runner.writes import caller, deputy, tracer
-    from tools.shell.runner.writes import rules as writes
 
 
 def main() -> None:
@@ -48,7 +44,6 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
         root.build()
     if sys.platform == "linux":
         kernel.adopt_orphans()
-    server_pid = os.getppid()
     runner, far_end = socket.socketpair()
     plans, far_plans = socket.socketpair()
     if (pid := os.fork()) == 0:
@@ -64,24 +59,14 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
     keeper = _Keeper(server, plans, root)
     try:
         greeting, listeners, _, _ = socket.recv_fds(runner, 4096, 1)
-        if sys.platform == "linux" and listeners and (tracing := plan["tracing"]):
-            rules = writes.Writes(plan, tracing)
-            trail = TrailWriter(plan["trail"], tracing["trees"], rules.stage)
-            keeper.tracer = tracer.Tracer(rules, deputy.Deputy(plan, rules.stage), trail, listeners[0])
-            kernel.use_capabilities(all_of_them=False)
         server.sendall(greeting)
         with contextlib.suppress(EOFError, ConnectionError):
             keeper.serve(runner, listeners, plan)
     finally:
         # Without /proc only the runner knows the commands, and it ends them when its own socket closes.
         if sys.platform == "linux":
-            kernel.use_capabilities(all_of_them=True)
             tracking.send(pid, signal.SIGKILL)
             tracking.Descendants().end_all({})
-            if keeper.tracer:
-                keeper.tracer.writes.written.check_closed(at_once=True)
-                if caller.has_died(server_pid):
-                    keeper.tracer.writes.hold_unreviewed()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, 0)
 
@@ -89,7 +74,6 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
 class _Keeper:
     def __init__(self, server: socket.socket, plans: socket.socket, root: "namespaces.Root | None") -> None:
         self._server, self._plans, self._root = server, plans, root
-        self.tracer: tracer.Tracer | None = None
 
     def serve(self, runner: socket.socket, listeners: list[int], plan: wire.Plan) -> None:
         events = select.poll()
@@ -97,53 +81,29 @@ class _Keeper:
             events.register(sockets, select.POLLIN)
         for source in (self._server.fileno(), runner.fileno(), *listeners):
             events.register(source, select.POLLIN)
-        tracer, server, ended = self.tracer, self._server.fileno(), runner.fileno()
-        while ended not in (ready := dict(events.poll(tracer.milliseconds_to_wait if tracer else None))):
-            if tracer:
-                tracer.catch_up(at_once=server in ready)
-            if server in ready:
-                with self._own_rights():
-                    self._obey(*wire.receive(self._server)[0])
+        while runner.fileno() not in (ready := dict(events.poll())):
+            if self._server.fileno() in ready:
+                self._obey(*wire.receive(self._server)[0])
             for listener in listeners:
                 if listener in ready:
-                    broker.answer(listener, sockets, self.tracer)
+                    broker.answer(listener, sockets)
             if sockets and sockets.fileno() in ready:
                 sockets.serve()
 
-    @contextlib.contextmanager
-    def _own_rights(self) -> Iterator[None]:
-        """Between the server's orders, a keeper that acts for commands has their capabilities and umask."""
-        if self.tracer:
-            kernel.use_capabilities(all_of_them=True)
-            os.umask(0o022)
-        yield
-        if self.tracer:
-            kernel.use_capabilities(all_of_them=False)
-
     def _obey(self, verb: wire.Verb, body: Any) -> None:
-        tripped = []
         try:
-            if verb == "protect":
-                if self.tracer:
-                    body = self.tracer.protect(body)
-                if self._root:
-                    self._root.tripwires.lift()
-                    self._root.masks.protect(body)
-                    self._root.tripwires.lay()
+            if verb == "protect" and self._root:
+                self._root.masks.protect(body)
             elif verb == "grant":
                 if self._root:
                     self._root.change_grants(body)
-                if self.tracer:
-                    self.tracer.deputy.follow(body)
                 self._plans.sendall(wire.pack(body))
             elif verb == "reread caches" and self._root:
                 self._root.reread_caches()
-            elif verb == "tripwires" and self._root:
-                tripped = self._root.tripwires.renew(body)
         except OSError as error:
             self._server.sendall(_error_line(error))
         else:
-            self._server.sendall(b"".join(b"%d " % index for index in tripped) + wire.READY)
+            self._server.sendall(wire.READY)
 
 
 def _become_runner(
@@ -162,7 +122,7 @@ def _become_runner(
         listeners = _confine(plan) if plan["uses_landlock"] else []
         spawner = Spawner(plan)
         if plan["uses_landlock"]:
-            spawner.within_fence = fence.Fence(plan, plans, has_keeper=bool(listeners)).run
+            spawner.run_confined = ruleset_threads.RulesetThreads(plan, plans).run
         socket.send_fds(keeper, [wire.READY], listeners) if listeners else keeper.sendall(wire.READY)
         for descriptor in (null, *listeners):
             os.close(descriptor)

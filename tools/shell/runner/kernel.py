@@ -13,7 +13,6 @@ if sys.platform == "win32":
 _NUMBERS = {
     "add_key": (248, 217),
     "bind": (49, 200),
-    "capget": (125, 90),
     "capset": (126, 91),
     "connect": (42, 203),
     "fcntl": (72, 25),
@@ -25,10 +24,7 @@ _NUMBERS = {
     "landlock_add_rule": (445, 445),
     "landlock_create_ruleset": (444, 444),
     "landlock_restrict_self": (446, 446),
-    "linkat": (265, 37),
     "listen": (50, 201),
-    "mkdirat": (258, 34),
-    "mknodat": (259, 33),
     "mount": (165, 40),
     "mount_setattr": (442, 442),
     "move_mount": (429, 429),
@@ -37,15 +33,11 @@ _NUMBERS = {
     "msgrcv": (70, 188),
     "msgsnd": (69, 189),
     "open_tree": (428, 428),
-    "openat": (257, 56),
-    "openat2": (437, 437),
     "pidfd_getfd": (438, 438),
     "pidfd_open": (434, 434),
     "pidfd_send_signal": (424, 424),
     "prctl": (157, 167),
     "prlimit64": (302, 261),
-    "renameat": (264, 38),
-    "renameat2": (316, 276),
     "request_key": (249, 218),
     "rt_sigqueueinfo": (129, 138),
     "rt_tgsigqueueinfo": (297, 240),
@@ -64,25 +56,10 @@ _NUMBERS = {
     "socket": (41, 198),
     "socketpair": (53, 199),
     "statx": (332, 291),
-    "symlinkat": (266, 36),
     "tgkill": (234, 131),
     "tkill": (200, 130),
-    "truncate": (76, 45),
     "umount2": (166, 39),
-    "unlinkat": (263, 35),
     "unshare": (272, 97),
-}
-# Older calls that the generic table leaves out.
-_X86_NUMBERS = {
-    "open": 2,
-    "rename": 82,
-    "mkdir": 83,
-    "rmdir": 84,
-    "creat": 85,
-    "link": 86,
-    "unlink": 87,
-    "symlink": 88,
-    "mknod": 133,
 }
 # The column above, and the AUDIT_ARCH value that seccomp reports.
 _MACHINES = {"x86_64": (0, 0xC000003E), "aarch64": (1, 0xC00000B7), "riscv64": (1, 0xC00000F3)}
@@ -92,7 +69,6 @@ _PR_SET_DUMPABLE = 4
 _PR_SET_CHILD_SUBREAPER = 36
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
-_CAP_NET_RAW, _CAP_SYS_PTRACE = 1 << 13, 1 << 19
 
 _syscall = ctypes.CDLL(None, use_errno=True).syscall
 _syscall.restype = ctypes.c_long
@@ -105,11 +81,7 @@ def _machine() -> tuple[int, int]:
 
 
 def number(name: str) -> int:
-    return _X86_NUMBERS.get(name) or _NUMBERS[name][_machine()[0]]
-
-
-def has(name: str) -> bool:
-    return name in _NUMBERS or _machine()[0] == 0
+    return _NUMBERS[name][_machine()[0]]
 
 
 def architecture() -> int:
@@ -139,15 +111,6 @@ def adopt_orphans() -> None:
 
 def forbid_new_privileges() -> None:
     call("prctl", _PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
-
-
-def use_capabilities(*, all_of_them: bool) -> None:
-    """Otherwise only those for sockets and for reading commands' memory, so that files' modes bind us too."""
-    header, sets = struct.pack("Ii", _CAPABILITY_VERSION_3, 0), ctypes.create_string_buffer(24)
-    call("capget", header, sets)
-    _, low, _, _, high, _ = struct.unpack("6I", sets)
-    effective = (low, high) if all_of_them else (low & (_CAP_NET_RAW | _CAP_SYS_PTRACE), 0)
-    call("capset", header, struct.pack("6I", effective[0], low, 0, effective[1], high, 0))
 
 
 def drop_privileges() -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import unicodedata
 from collections.abc import Iterable, Iterator
 
 _FOLDER = getattr(os, "O_PATH", os.O_RDONLY) | getattr(os, "O_DIRECTORY", 0) | getattr(os, "O_NOFOLLOW", 0)
@@ -16,11 +15,6 @@ def within(path: str, folder: str) -> bool:
 
 def within_any(path: str, folders: Iterable[str]) -> bool:
     return any(within(path, folder) for folder in folders if path.startswith(folder.rstrip(os.sep)))
-
-
-def folded(path: str) -> str:
-    """As `tools.base.protection.fold`, which the runner cannot import."""
-    return path.lower() if path.isascii() else unicodedata.normalize("NFKC", path).casefold()
 
 
 @contextlib.contextmanager

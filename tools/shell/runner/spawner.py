@@ -11,7 +11,6 @@ from collections.abc import Callable
 from typing import NamedTuple, NoReturn
 
 from tools.shell.runner import wire
-from tools.shell.runner.direct import Direct
 from tools.shell.runner.processes import memory, tracking
 from tools.shell.runner.processes.ports import Ports
 from tools.shell.runner.terminal import relay
@@ -38,7 +37,6 @@ class Spawner:
         self._control.set_inheritable(False)
         self._bash = plan["bash"]
         self._environment = plan["environment"]
-        self._direct = Direct(plan["environment"], plan["cwd"])
         self._memory_limit = plan["memory_limit_mb"]
         self._tracker = tracking.tracker()
         self._ports = Ports()
@@ -51,7 +49,7 @@ class Spawner:
         self._is_unsure = False
         self._next_watch = self._last_start = 0.0
         # Under Landlock, only what is started through this is confined to the plan's files.
-        self.within_fence: Callable[[Callable[[], tuple[int, int]]], tuple[int, int]] = lambda spawn: spawn()
+        self.run_confined: Callable[[Callable[[], tuple[int, int]]], tuple[int, int]] = lambda spawn: spawn()
 
     def serve(self, keeper: socket.socket) -> None:
         """Returns, with every command ended, when the server closes the socket, or it or the keeper dies."""
@@ -130,26 +128,19 @@ class Spawner:
                 signal.signal(number, signal.SIG_DFL)
             os.execve(self._bash, arguments, variables | self._environment)
 
-        def run(
-            path: str | bytes, words: list[bytes], variables: dict[str, str] | dict[bytes, bytes]
-        ) -> tuple[int, int]:
-            output = [(os.POSIX_SPAWN_DUP2, descriptors[0], stream) for stream in (1, 2)]
-            signals = tracking.RESET_SIGNALS
-            pid = os.posix_spawn(path, words, variables, file_actions=output, setpgroup=0, setsigdef=signals)
-            return pid, pid
-
         def spawn() -> tuple[int, int]:
             if len(descriptors) > 1:
                 return relay.start(descriptors[0], descriptors[1], exec_shell)
-            if program := self._direct.program_of(script):
-                # If it cannot be executed, bash either knows better or words the error.
-                with contextlib.suppress(OSError):
-                    return run(*program)
-            return run(self._bash, arguments, self._environment)
+            output = [(os.POSIX_SPAWN_DUP2, descriptors[0], stream) for stream in (1, 2)]
+            signals = tracking.RESET_SIGNALS
+            pid = os.posix_spawn(
+                self._bash, arguments, self._environment, file_actions=output, setpgroup=0, setsigdef=signals
+            )
+            return pid, pid
 
         try:
             self._tracker.tag_next(command)
-            child, shell = self.within_fence(spawn)
+            child, shell = self.run_confined(spawn)
         except OSError as error:
             self._send(wire.NOT_STARTED, command, error.errno or 0)
         else:

@@ -15,28 +15,12 @@ LENGTH = struct.Struct("=I")
 EVENT = struct.Struct("=Bqi")  # kind, command number, value
 EXITED, GONE, NOT_STARTED, STOPPING, OUT_OF_MEMORY, PORT_OPENED, PORT_CLOSED = range(7)
 READY = b"ready\n"
-# What the server asks of the keeper: to take a `Protected`, to take a new `Plan`, to bring the journal up to date, to
-# make the overlays forget what they have seen of the user's caches, or to renew the tripwires on some masked paths.
-# It answers READY, after the numbers of the tripwires that were tripped.
-Verb = Literal["protect", "grant", "catch up", "reread caches", "tripwires"]
+# What the server asks of the keeper: to take a `Protected`, to take a new `Plan`, or to make the overlays forget what
+# they have seen of the user's caches. It answers READY.
+Verb = Literal["protect", "grant", "reread caches"]
 
 # Threads count too.
 MAX_PROCESSES = 2048
-
-
-class Tracing(TypedDict):
-    """What the keeper needs to know which protected files commands write. The patterns take a path within a tree."""
-
-    journal: str
-    # Each watched folder, and how the patterns know it: "" for a workspace, ".git/" for a repository outside it.
-    trees: dict[str, str]
-    config: str
-    # Folders whose contents are executable config, so that a link in their place is too.
-    config_parent: str
-    config_folder: str
-    package: str
-    denied_file: str
-    denied_folder: str
 
 
 class Plan(TypedDict):
@@ -71,10 +55,6 @@ class Plan(TypedDict):
     memory_limit_mb: int
     temp: str
     stage: str
-    # Where a keeper that traces commands lists the paths that they write.
-    trail: str
-    # None where commands cannot write to the workspace, or the keeper may not read their memory.
-    tracing: Tracing | None
 
 
 class Protected(TypedDict):

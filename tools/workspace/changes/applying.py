@@ -18,8 +18,8 @@ from tools.workspace.changes.history.history import History, Pending
 from tools.workspace.changes.history.versions import Step, Version, same_content, version_of
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.reversal import NEW_FOLDER, InPlace, Plan, plan_reversal
-from tools.workspace.changes.tree import Tree
 from tools.workspace.paths.resolution import Location
+from tools.workspace.tree.tree import Tree
 
 # A new file of this mode gets whatever the umask leaves of it.
 NEW_FILE_MODE = stat.S_IFREG | 0o666

@@ -19,10 +19,10 @@ from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, digest_of, version_of
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.reversal import NEW_FOLDER, InPlace
-from tools.workspace.changes.tree import Tree, is_placeholder
 from tools.workspace.contents import files
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.paths.resolution import Location
+from tools.workspace.tree.tree import Tree, is_placeholder
 
 
 class Write(NamedTuple):

@@ -14,7 +14,7 @@ from tools.workspace.changes.history.database import SMALL_BYTES
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, digest_of, same_content, version_of
 from tools.workspace.changes.holders import Holders
-from tools.workspace.changes.tree import Tree, is_placeholder
+from tools.workspace.tree.tree import Tree, is_placeholder
 
 
 class Disk:

@@ -11,10 +11,10 @@ from tools.workspace.changes.history.baseline import Baseline, UnsavedFile
 from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, same
-from tools.workspace.changes.tree import split
 from tools.workspace.snapshots.arrivals import Arrivals
 from tools.workspace.snapshots.capture import Captured
-from tools.workspace.snapshots.folders import WatchedFolders
+from tools.workspace.tree.tree import split
+from tools.workspace.tree.walker import Walker
 
 # Transactions are kept short, since file tools wait for them. So many bytes of content count as one more file.
 _FULL_FILES, _BYTES_OF_A_FILE = 2000, 8 * KIB
@@ -33,7 +33,7 @@ class Difference(NamedTuple):
 class Batch:
     """For the length of one update. `ending` is the key of the run that has just ended, if one has."""
 
-    def __init__(self, history: History, folders: WatchedFolders, arrivals: Arrivals, ending: str) -> None:
+    def __init__(self, history: History, folders: Walker, arrivals: Arrivals, ending: str) -> None:
         self._history = history
         self._folders = folders
         self._arrivals = arrivals

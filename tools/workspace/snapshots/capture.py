@@ -21,8 +21,8 @@ from tools.workspace.changes.history.versions import (
     fingerprint_of,
     version_of,
 )
-from tools.workspace.changes.tree import Tree, is_placeholder
 from tools.workspace.snapshots.secrets import Secrets
+from tools.workspace.tree.tree import Tree, is_placeholder
 
 # How long one update of the baseline may spend reading files, and the largest that it reads.
 _READING_SECONDS = 3.0

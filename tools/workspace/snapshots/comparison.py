@@ -1,7 +1,6 @@
 """Compares the dirty folders on the disk with the baseline, and hands each difference to a batch."""
 
 import errno
-import heapq
 import os
 import stat
 from collections.abc import Callable
@@ -13,12 +12,12 @@ from tools.workspace.changes.history.attribution import read_runs
 from tools.workspace.changes.history.baseline import Baseline, Entry, UnsavedFile
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import BY_COMMAND, CACHE, OPAQUE, SKIPPED, Version, fingerprint_of, same
-from tools.workspace.changes.tree import Tree, split
 from tools.workspace.snapshots.batch import Batch, Difference
 from tools.workspace.snapshots.capture import Capture, Captured
 from tools.workspace.snapshots.coverage import Coverage
-from tools.workspace.snapshots.folders import WatchedFolders
-from tools.workspace.watching.scan import changed_at
+from tools.workspace.tree.scan import changed_at
+from tools.workspace.tree.tree import Tree, split
+from tools.workspace.tree.walker import Walker
 
 # A write through `mmap` may leave the times alone, so a file that the feed names is read again, up to this size.
 _REREAD_BYTES = 16 * MIB
@@ -29,7 +28,7 @@ _RECORDED_KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 class Comparison:
     """One pass over the folders that are dirty now."""
 
-    def __init__(self, history: History, tree: Tree, folders: WatchedFolders, coverage: Coverage, batch: Batch) -> None:
+    def __init__(self, history: History, tree: Tree, folders: Walker, coverage: Coverage, batch: Batch) -> None:
         self._database = history.database
         self._tree = tree
         self._folders = folders
@@ -41,20 +40,14 @@ class Comparison:
         self._capture = Capture(history, tree, coverage.secrets, has_jobs=any(run.kind == "job" for run in runs))
         # The folders that are new since the last update, so that all in them is new too.
         self._made: set[str] = set()
-        self._todo, folders.dirty = folders.dirty, {}
-        # In order, so that each folder is read once, and after its parent.
-        self._queue = sorted(self._todo)
 
     def run(self, check: Callable[[], None]) -> None:
         """`check` may raise, to stop a long walk."""
         try:
-            while self._queue:
+            for folder, names in self._folders.walk():
                 check()
-                folder = heapq.heappop(self._queue)
-                names = self._todo.pop(folder)
-                if self._folders.is_entered(folder):
-                    self._read(folder, names)
-                    self._batch.commit_if_full()
+                self._read(folder, names)
+                self._batch.commit_if_full()
             self._batch.commit()
         finally:
             self._batch.discard()
@@ -69,7 +62,7 @@ class Comparison:
         present = None
         try:
             if names is None or not is_known:
-                self._folders.watch_contents(folder)
+                self._folders.watch(folder)
                 present = set(self._tree.names(folder))
                 names = present | known.keys() | self._folders.subfolders(folder)
             self._tree.folder(folder)
@@ -164,10 +157,8 @@ class Comparison:
     def _follow(self, path: str, version: Version) -> None:
         if version.flags & OPAQUE & ~SKIPPED:
             self._folders.forget(path)
-        elif self._folders.add(path, version.inode, version.is_entered) and version.is_entered:
-            if path not in self._todo:
-                heapq.heappush(self._queue, path)
-            self._todo[path] = None
+        else:
+            self._folders.add(path, version.inode, version.is_entered)
 
     def _mark_other_links(self, written: str, version: Version) -> None:
         """A write through one hard link tells the other links' folders nothing."""

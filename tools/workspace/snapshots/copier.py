@@ -12,8 +12,8 @@ from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
 from tools.workspace.changes.history.versions import GROWING, HOLDS_SECRET, Version, identity_of, pack, unpack
-from tools.workspace.changes.tree import Tree, is_placeholder
 from tools.workspace.snapshots.secrets import Secrets
+from tools.workspace.tree.tree import Tree, is_placeholder
 
 _BATCH_FILES = 4000
 _SEPARATOR = os.fsencode(os.sep)

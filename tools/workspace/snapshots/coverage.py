@@ -15,9 +15,9 @@ from tools.workspace.changes.history.versions import (
     Version,
     version_of,
 )
-from tools.workspace.changes.tree import Tree, is_placeholder, split
 from tools.workspace.snapshots.denials import Denials
 from tools.workspace.snapshots.secrets import Secrets
+from tools.workspace.tree.tree import Tree, is_placeholder, split
 
 # A change to a skipped folder is reported as beyond undo. Nobody needs to hear of a change to a cache.
 _NAMES = {"node_modules": SKIPPED, "__pycache__": CACHE}

@@ -12,7 +12,7 @@ from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import MAX_SECONDS
 from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, Version, pack
-from tools.workspace.changes.tree import relative_to
+from tools.workspace.tree.tree import relative_to
 
 
 class Denials:

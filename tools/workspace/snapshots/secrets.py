@@ -11,7 +11,7 @@ from tools.workspace.changes.history.contents import DamagedError, Staged, read_
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import MAX_SECONDS
 from tools.workspace.changes.history.versions import Version, fingerprint_of
-from tools.workspace.changes.tree import Tree
+from tools.workspace.tree.tree import Tree
 
 _LARGEST_FILE_BYTES = 256 * KIB
 # A shorter value, such as "admin", is in ordinary files too, and those must stay undoable.

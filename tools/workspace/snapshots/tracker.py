@@ -133,7 +133,6 @@ class Tracker:
         if starting and starting.kind == "command":
             self._commands.add(starting.key)
             database.beat()
-        updater.folders.counts_saves = bool(self._commands)
         if time.monotonic() > self._retry_at:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             updater.has_unsaved |= copier.try_again(self.history)

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from tools.base.wording import is_within
 from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.history import History
-from tools.workspace.changes.tree import Tree, split
 from tools.workspace.snapshots.arrivals import Arrivals
 from tools.workspace.snapshots.batch import Batch
 from tools.workspace.snapshots.comparison import Comparison
 from tools.workspace.snapshots.coverage import Coverage
 from tools.workspace.snapshots.denials import Denials
-from tools.workspace.snapshots.folders import WatchedFolders
 from tools.workspace.snapshots.secrets import Secrets
+from tools.workspace.tree.tree import Tree, split
+from tools.workspace.tree.walker import Walker
 
 # How often an update goes back to the files that a file tool was changing just then, and the pause before it does.
 _ROUNDS, _PAUSE_SECONDS = 4, 0.005
@@ -28,7 +28,7 @@ class Updater:
         self._denials = denials
         self._check = check
         self._coverage = Coverage(denials, secrets)
-        self.folders = WatchedFolders()
+        self.folders = Walker(contents=True)
         self._generation = 0
         # Whether files are waiting for the copier.
         self.has_unsaved = False
@@ -46,9 +46,7 @@ class Updater:
             for trail, runs in trails.items():
                 trail.begin_update(goes_on or runs > 1, lambda path: folders.is_entered(split(path)[0]))
         try:
-            saves = folders.catch_up(start_over=start_over)
-            for trail in trails:
-                trail.note_saves(saves)
+            folders.catch_up(start_over=start_over)
             if folders.dirty:
                 self._store_differences(ending, Arrivals(self._history.contents, "" if goes_on else ending))
                 self._purge_aliases()

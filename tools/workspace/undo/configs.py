@@ -10,7 +10,7 @@ from tools.base.wording import is_within
 from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Version
-from tools.workspace.changes.tree import relative_to
+from tools.workspace.tree.tree import relative_to
 
 _NO_RULES = Protection(())
 

@@ -22,7 +22,7 @@ from tools.workspace.changes.history.versions import (
     same,
     same_content,
 )
-from tools.workspace.changes.tree import Tree, relative_to, shown_from
+from tools.workspace.tree.tree import Tree, relative_to, shown_from
 from tools.workspace.undo import hunks
 from tools.workspace.undo.selection import steps_of
 

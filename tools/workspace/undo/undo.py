@@ -16,9 +16,9 @@ from tools.workspace.changes.history.versions import DOUBTS, Step, Version
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.moves import with_folder_moves
 from tools.workspace.changes.reversal import ONLY_COPY, SAVED_TOO, Plan, plan_reversal
-from tools.workspace.changes.tree import Tree
 from tools.workspace.snapshots.summary import listed, summarise
 from tools.workspace.snapshots.tracker import catch_up
+from tools.workspace.tree.tree import Tree
 from tools.workspace.undo.configs import IsPlain, differ_plainly, is_config
 from tools.workspace.undo.selection import Chosen, Selection, choose, steps_of
 

@@ -10,9 +10,9 @@ from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED, Baseline
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import MAX_SECONDS
 from tools.workspace.changes.history.versions import CACHE, OPAQUE
-from tools.workspace.changes.tree import shown_from
 from tools.workspace.snapshots.coverage import LEFT_OUT
 from tools.workspace.snapshots.summary import listed
+from tools.workspace.tree.tree import shown_from
 
 
 def describe(state: Path, root: Path, cap: float, *, names: bool = True) -> list[str]:

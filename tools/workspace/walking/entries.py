@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 from tools.base.wording import is_temporary
 from tools.workspace.paths.folder_names import Names, split_names
+from tools.workspace.tree.scan import Stamp
 from tools.workspace.walking.denials import Denials
 from tools.workspace.walking.ignores import Ignores
 from tools.workspace.walking.omissions import Reason
-from tools.workspace.watching.scan import Stamp
 
 # The places of the three kinds of name, in `Names` and in `Entries.shown`.
 FILES, FOLDERS, OTHERS = range(3)

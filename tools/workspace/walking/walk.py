@@ -13,14 +13,14 @@ from tools.base.blocking import check_cancelled, leave_event_loop
 from tools.base.globs import Globs
 from tools.workspace.paths.folder import Folder
 from tools.workspace.paths.folder_names import split_names
-from tools.workspace.paths.known_folders import KnownFolders
 from tools.workspace.paths.resolution import MAX_STEPS, Location
+from tools.workspace.tree.known_folders import KnownFolders
+from tools.workspace.tree.scan import is_recent, stamp_of
 from tools.workspace.walking.denials import Denials
 from tools.workspace.walking.entries import FILES, FOLDERS, OTHERS, Entries, alphabetical, sort_out
 from tools.workspace.walking.ignores import GITIGNORE, GITIGNORE_BYTES, Ignores, inherited_by
 from tools.workspace.walking.omissions import Omissions, Reason
 from tools.workspace.walking.pattern import parse_pattern
-from tools.workspace.watching.scan import is_recent, stamp_of
 from tools.workspace.workspace import Workspace
 
 DEADLINE_SECONDS: float = 20

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tools.shell.helpers import LINUX_ONLY, allow, git, lay, needs, output_of, repository, requests
-from tools.shell.runner.writes import git_config
+from tools.base import git_config
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git"), pytest.mark.usefixtures("prompt_jobs")]
 

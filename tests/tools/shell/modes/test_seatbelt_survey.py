@@ -13,7 +13,7 @@ from tests.tools.shell.modes.seatbelt_model import Profile
 from tools.shell.access import environment
 from tools.shell.modes import seatbelt
 from tools.shell.posix import connection, selfcheck
-from tools.workspace.watching import inotify
+from tools.workspace.tree import inotify
 
 pytestmark = pytest.mark.anyio
 

@@ -5,7 +5,7 @@ import pytest
 
 from tests.tools.workspace.changes.support import fill, git, open_tools
 from tools.shell.jobs import waiting
-from tools.workspace.watching import inotify
+from tools.workspace.tree import inotify
 
 
 @pytest.fixture(params=["inotify", "scans"] if sys.platform == "linux" else ["scans"])

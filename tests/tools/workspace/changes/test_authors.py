@@ -18,7 +18,7 @@ from tests.tools.workspace.changes.support import (
     undo,
 )
 from tools.base.errors import ToolError
-from tools.workspace.watching import inotify
+from tools.workspace.tree import inotify
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("feed")]
 

@@ -214,7 +214,7 @@ async def test_ignore_rules_that_change_through_a_link_outside_hold_at_once(ws, 
 
 
 async def test_a_change_is_found_when_its_event_was_lost(ws, tmp_path):
-    from tools.workspace.watching import feed
+    from tools.workspace.tree import feed
 
     queued = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
     if queued > 20_000:

@@ -17,12 +17,10 @@ if sys.platform == "win32":
 MOVES_ABI, TRUNCATE_ABI, TCP_ABI, DEVICES_ABI, SCOPES_ABI, SOCKET_PATHS_ABI = 2, 3, 4, 5, 6, 9
 
 _EXECUTE, _WRITE_FILE, _READ_FILE, _READ_DIR, _REMOVE_FILE, _MAKE_REG = 1, 2, 4, 8, 1 << 5, 1 << 8
-_MAKE_SOCKET, _MAKE_DEVICES = 1 << 9, 1 << 6 | 1 << 11
+_MAKE_DEVICES = 1 << 6 | 1 << 11
 _REFER, _TRUNCATE, _IOCTL_DEV, _RESOLVE_UNIX = 1 << 13, 1 << 14, 1 << 15, 1 << 16
 _READ = _EXECUTE | _READ_FILE | _READ_DIR
 _WRITE = (_RESOLVE_UNIX - 1) & ~_MAKE_DEVICES
-# What commands may do themselves where the keeper makes their changes. No program obeys a socket.
-_BROKERED = _READ | _MAKE_SOCKET | _IOCTL_DEV
 _FOR_FILES = _EXECUTE | _WRITE_FILE | _READ_FILE | _TRUNCATE | _IOCTL_DEV | _RESOLVE_UNIX
 _RIGHTS_SINCE = {
     1: _REFER - 1,
@@ -98,36 +96,20 @@ def confine_runner(plan: Plan) -> None:
         rules.enforce()
 
 
-def _writable(plan: Plan) -> list[str]:
-    return [*plan["writable"], *((*plan["stand_ins"], "/tmp", "/dev") if plan["has_namespaces"] else (plan["temp"],))]
-
-
-def brokered_places(plan: Plan) -> list[str]:
-    """Where only the keeper writes: see `writes.deputy`. A right holds for all below it, so also above a workspace."""
-    if not plan["tracing"] or plan["landlock_abi"] < MOVES_ABI:
-        return []
-    places = [place for place in _writable(plan) if any(within(tree, place) for tree in plan["tracing"]["trees"])]
-    # Landlock knows a folder by its inode, and the private /tmp is the temp folder under another name.
-    is_private_tmp = "/tmp" in places and "/tmp" not in plan["writable"]
-    return [*places, plan["temp"]] if is_private_tmp else places
-
-
-def confine_files(plan: Plan, has_keeper: bool) -> None:
-    """The layer that says which files a command may use. `has_keeper` is whether the keeper hears of its writes."""
+def confine_files(plan: Plan) -> None:
+    """The layer that says which files a command may use."""
     if plan["landlock_abi"] >= MOVES_ABI:
         rules = _Ruleset(plan["landlock_abi"], ~_RESOLVE_UNIX)
-        brokered = brokered_places(plan) if has_keeper else []
-        writable = {place: _BROKERED if place in brokered else _WRITE for place in _writable(plan)}
-        (_allow_in_new_root if plan["has_namespaces"] else _allow_alone)(rules, plan, writable)
+        (_allow_in_new_root if plan["has_namespaces"] else _allow_alone)(rules, plan)
         rules.enforce()
 
 
-def _allow_alone(rules: _Ruleset, plan: Plan, writable: dict[str, int]) -> None:
+def _allow_alone(rules: _Ruleset, plan: Plan) -> None:
     holes = plan["hidden"] + plan["secrets"]
     for path in (*plan["readable"], "/proc"):
         rules.allow_around(path, _READ, holes, plan["hidden"])
-    for path, rights in writable.items():
-        rules.allow_around(path, rights, holes + plan["readable"], plan["hidden"])
+    for path in (*plan["writable"], plan["temp"]):
+        rules.allow_around(path, _WRITE, holes + plan["readable"], plan["hidden"])
     # Programs that see a folder expect to list it, as they can under namespaces. Its files stay closed.
     rules.allow("/sys", _READ_DIR)
     # Not /dev/pts, which holds the user's own terminals: the broker hands out the far end of a new one.
@@ -137,11 +119,11 @@ def _allow_alone(rules: _Ruleset, plan: Plan, writable: dict[str, int]) -> None:
     rules.allow("/dev/shm", _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE)
 
 
-def _allow_in_new_root(rules: _Ruleset, _: Plan, writable: dict[str, int]) -> None:
+def _allow_in_new_root(rules: _Ruleset, plan: Plan) -> None:
     """A second fence behind the mounts."""
     rules.allow("/", _READ)
-    for path, rights in writable.items():
-        rules.allow(path, rights)
+    for path in (*plan["writable"], *plan["stand_ins"], "/tmp", "/dev"):
+        rules.allow(path, _WRITE)
 
 
 def confine_to_reading(paths: list[str], programs: Sequence[str] = ()) -> None:

@@ -22,7 +22,7 @@ MS_PRIVATE = 1 << 18
 _AT_EMPTY_PATH, _AT_RECURSIVE = 0x1000, 0x8000
 _OPEN_TREE_CLONE = 1
 _MOVE_BY_DESCRIPTORS = 0x44
-_DETACH, _EXPIRE, _UMOUNT_NOFOLLOW = 2, 4, 8
+_DETACH, _UMOUNT_NOFOLLOW = 2, 8
 _STATX_ATTR_MOUNT_ROOT, _STATX_MNT_ID = 0x2000, 0x1000
 _PLACE = os.O_PATH | os.O_NOFOLLOW
 
@@ -63,20 +63,9 @@ def mount_new(kind: str, target: int, options: str, flags: int = NO_DEVICES) -> 
     kernel.call("mount", kind, f"/proc/self/fd/{target}", kind, NO_SETUID | flags, options)
 
 
-def detach(path: str, below: str, how: int = _DETACH) -> None:
+def detach(path: str, below: str) -> None:
     with parent_of(path, below=below) as (folder, name):
-        kernel.call("umount2", f"/proc/self/fd/{folder}/{name}", how | _UMOUNT_NOFOLLOW)
-
-
-def expire(path: str, below: str) -> bool:
-    """Unmount it and return True if nothing has used it since the last call. Otherwise only mark it."""
-    try:
-        detach(path, below, _EXPIRE)
-    except OSError as error:
-        if error.errno not in (errno.EAGAIN, errno.EBUSY):
-            raise
-        return False
-    return True
+        kernel.call("umount2", f"/proc/self/fd/{folder}/{name}", _DETACH | _UMOUNT_NOFOLLOW)
 
 
 def mount_at(place: int) -> int | None:

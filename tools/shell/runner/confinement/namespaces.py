@@ -30,7 +30,6 @@ from tools.shell.runner.confinement.mounts import (
     opened,
     restrict,
 )
-from tools.shell.runner.confinement.tripwires import Tripwires
 from tools.shell.runner.paths import within, within_any
 from tools.shell.runner.wire import MAX_PROCESSES, Plan
 
@@ -96,7 +95,6 @@ class Root:
         # The tmpfs mounts that hold the way to each grant. Commands find them read-only, and we keep a writable copy.
         self._skeletons: dict[str, int] = {}
         self.masks: Masks = Masks(self._stage)
-        self.tripwires: Tripwires = Tripwires(self._stage)
 
     def build(self) -> None:
         plan = self._plan

@@ -2,7 +2,6 @@
 
 import ctypes
 import errno
-import os
 import socket
 import struct
 import sys
@@ -23,11 +22,6 @@ _SYSTEM_V_CALLS = (
     *("semget", "semop", "semtimedop", "semctl"),
     *("msgget", "msgsnd", "msgrcv", "msgctl"),
 )
-_NAMING_CALLS = (
-    *("creat", "truncate", "mkdir", "mkdirat", "mknod", "mknodat", "symlink", "symlinkat", "link", "linkat"),
-    *("rename", "renameat", "renameat2", "unlink", "unlinkat", "rmdir"),
-)
-_PR_SET_DUMPABLE = 4
 _TIOCSTI, _FIOSETOWN, _SIOCSPGRP = 0x5412, 0x8901, 0x8902
 _F_SETOWN, _F_SETOWN_EX = 8, 15
 _MSG_FASTOPEN, _TCP_FASTOPEN_CONNECT = 0x20000000, 30
@@ -103,27 +97,11 @@ def _brokered_tcp_rules() -> dict[str, _Code]:
     return rules | {"setsockopt": _switch(_argument(1), {socket.IPPROTO_TCP: tcp_options}, allow)}
 
 
-def _tracing_rules(plan: Plan) -> dict[str, _Code]:
-    allow, ask = _answer(_ALLOW), _answer(_ASK_BROKER)
-    rules = dict.fromkeys(_NAMING_CALLS, ask)
-    for name, flags in (("open", 1), ("openat", 2)):
-        writing = (_AND, 0, 0, os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC)
-        rules[name] = _switch([*_argument(flags), writing], {0: allow}, ask)
-    # Its flags lie in memory, where a filter cannot see them. Programs fall back to openat, as on Linux 5.5.
-    rules["openat2"] = _fail(errno.ENOSYS)
-    if not plan["has_namespaces"]:
-        # A process that closed its memory to the keeper could write no file at all.
-        rules["prctl"] = _switch(_argument(0), {_PR_SET_DUMPABLE: _fail(0)}, allow)
-    return {name: rule for name, rule in rules.items() if kernel.has(name)}
-
-
 def _rules(plan: Plan, broker: bool) -> dict[str, _Code]:
     allow, deny, ask = _answer(_ALLOW), _fail(errno.EPERM), _answer(_ASK_BROKER)
     # io_uring makes sockets without socket(), and the user's key rings belong to no namespace.
     rules = dict.fromkeys(("io_uring_setup", "keyctl", "add_key", "request_key"), _fail(errno.ENOSYS))
     rules |= _socket_rules(plan, broker)
-    if broker and plan["tracing"]:
-        rules |= _tracing_rules(plan)
     requests = {_TIOCSTI: deny}
     if not plan["has_namespaces"]:
         rules |= dict.fromkeys(_SYSTEM_V_CALLS, deny)
@@ -153,13 +131,13 @@ def _install(rules: dict[str, _Code], flags: int) -> int:
 
 def confine(plan: Plan) -> list[int]:
     """Install the filter. Returns the descriptor on which the broker must answer, if there is one."""
-    if plan["tracing"] or not plan["has_namespaces"]:
+    if not plan["has_namespaces"]:
         flags = _NEW_LISTENER | (_WAIT_KILLABLE if kernel.is_at_least(5, 19) else 0)
         try:
             return [_install(_rules(plan, broker=True), flags)]
         except OSError:
             # A container manager may hold the one listener. Only the signal fence cannot be done without.
-            if not plan["has_namespaces"] and plan["landlock_abi"] < SCOPES_ABI:
+            if plan["landlock_abi"] < SCOPES_ABI:
                 raise
     _install(_rules(plan, broker=False), 0)
     return []

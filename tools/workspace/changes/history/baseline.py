@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from tools.workspace.changes.history.versions import Step, Version, identity_of
-from tools.workspace.changes.tree import split
+from tools.workspace.tree.tree import split
 
 # The `wanted` column of a file whose content is not saved: it is to be copied, or that was tried and failed.
 WANTED, NOT_KEPT = 1, 2

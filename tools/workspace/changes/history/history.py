@@ -19,7 +19,7 @@ from tools.workspace.changes.history.contents import Contents, Staged
 from tools.workspace.changes.history.database import Database, HistoryError
 from tools.workspace.changes.history.quota import Quota, drop_changes
 from tools.workspace.changes.history.versions import Step, pack, same, unpack, version_of
-from tools.workspace.changes.tree import shown_from
+from tools.workspace.tree.tree import shown_from
 
 _CHANGE = "SELECT number, id, time, agent, kind, command, roots, overlaps != '', undone FROM changes"
 

@@ -6,7 +6,7 @@ import stat
 import struct
 from typing import NamedTuple
 
-from tools.workspace.watching.scan import changed_at, is_recent
+from tools.workspace.tree.scan import changed_at, is_recent
 
 # A version with one of these flags is opaque: only its name and inode are known, and it is never read or entered.
 DENIED, SECRET_ALIAS, SKIPPED, CACHE, HOLDS_SECRET = 1, 2, 4, 8, 512

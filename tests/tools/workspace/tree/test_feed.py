@@ -6,8 +6,8 @@ import time
 
 import pytest
 
-from tools.workspace.watching import feed, inotify
-from tools.workspace.watching.feed import Cursor, Event
+from tools.workspace.tree import feed, inotify
+from tools.workspace.tree.feed import Cursor, Event
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="inotify is Linux's")
 

@@ -22,10 +22,10 @@ if sys.platform == "win32":
 T = TypeVar("T")
 
 
-class Fence:
-    def __init__(self, plan: wire.Plan, plans: socket.socket, *, has_keeper: bool) -> None:
+class RulesetThreads:
+    def __init__(self, plan: wire.Plan, plans: socket.socket) -> None:
         """The keeper sends later plans to `plans`."""
-        self._plans, self._has_keeper = plans, has_keeper
+        self._plans = plans
         self._news = select.poll()
         self._news.register(plans, select.POLLIN)
         self._results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
@@ -40,7 +40,7 @@ class Fence:
         # It never ends, as a child may have asked for a signal when the thread that started it does.
         tasks: queue.SimpleQueue[Callable[[], Any]] = queue.SimpleQueue()
         threading.Thread(target=self._serve, args=(tasks,), daemon=True).start()
-        self._run_in(tasks, functools.partial(landlock.confine_files, plan, self._has_keeper))
+        self._run_in(tasks, functools.partial(landlock.confine_files, plan))
         return tasks
 
     def _run_in(self, tasks: "queue.SimpleQueue[Callable[[], Any]]", task: Callable[[], T]) -> T:

@@ -14,8 +14,8 @@ import time
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tools.workspace.watching import inotify
-from tools.workspace.watching.scan import Scan
+from tools.workspace.tree import inotify
+from tools.workspace.tree.scan import Scan
 
 # Past this many names in one folder, reading all of it again costs little more.
 _MAX_NAMES = 4096

@@ -5,7 +5,7 @@ import threading
 from typing import Generic, TypeVar
 
 from tools.workspace.paths.folder import Folder
-from tools.workspace.watching.feed import Cursor
+from tools.workspace.tree.feed import Cursor
 
 T = TypeVar("T")
 

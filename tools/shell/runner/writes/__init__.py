@@ -1,1 +1,0 @@
-"""Seeing each write that a command makes, and judging those that touch protected files."""

@@ -1,1 +1,0 @@
-"""Learning which files and folders have changed."""
