@@ -155,7 +155,7 @@ class Watch:
                 self._connection.ask_keeper(wire.pack((verb, body)))
         except StartError:
             # A keeper that has ended took every command with it, and the journal is still to be read.
-            if self._connection.is_open and verb != "catch up":
+            if self._connection.is_open:
                 raise
 
     async def stop(self) -> None:
