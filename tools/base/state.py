@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import os
 import sys
 import unicodedata
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import platformdirs
 
-from tools.base.errors import SetupError, cause_of
+from tools.base.errors import SetupError, ToolError, cause_of
 from tools.base.state_merge import merge_folder
 
 APPLICATION = "workspace-tools"
@@ -51,15 +52,18 @@ def _move_state(earlier: Path, folder: Path) -> None:
     leaving = earlier.with_suffix(".moving")
     if not (os.path.isdir(earlier) or os.path.isdir(leaving)):
         return
-    from filelock import FileLock
+    # Imported here because that module imports this one.
+    from tools.base.locks import locked
 
     try:
-        with FileLock(make_private(folder.parent) / "move.lock"):
+        with locked(make_private(folder.parent), "move.lock", math.inf):
             merge_folder(leaving, folder)
             if earlier.is_dir():
                 # Windows refuses this while a server has a file in there open, and then nothing has moved.
                 earlier.rename(leaving)
                 merge_folder(leaving, folder)
+    except ToolError as error:
+        raise SetupError(str(error)) from None
     except OSError as error:
         raise SetupError(
             f"This folder's keys, log and history must move from {earlier} to {folder}, but {cause_of(error)}. "

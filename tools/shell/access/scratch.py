@@ -1,9 +1,9 @@
 """One shell's temporary files, which last until it closes, and its agent's caches, which stay."""
 
 import contextlib
-import fcntl
 import itertools
 import json
+import math
 import os
 import secrets
 import shutil
@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+from tools.base.locks import BusyError, lock_descriptor
 from tools.base.state import make_private
 from tools.shell.runner.paths import parent_of, within, within_any
 
@@ -27,14 +28,14 @@ class Scratch:
         self.cache = make_private(agent_folder / "cache").resolve()
         shells = make_private(agent_folder / "shells").resolve()
         # The outer lock keeps a folder from being swept between its creation and its own lock.
-        everyone = _lock(shells, fcntl.LOCK_EX)
+        everyone = _lock_folder(shells, math.inf)
         try:
             for other in shells.iterdir():
-                with contextlib.suppress(OSError):
-                    os.close(_lock(other, fcntl.LOCK_EX | fcntl.LOCK_NB))
+                with contextlib.suppress(OSError, BusyError):
+                    os.close(_lock_folder(other))
                     _remove(other)
             self.folder = make_private(shells / secrets.token_hex(5))
-            self._held = _lock(self.folder, fcntl.LOCK_EX)
+            self._held = _lock_folder(self.folder)
         finally:
             os.close(everyone)
         self.temp, self.config, self.stage = (make_private(self.folder / name) for name in ("tmp", "config", "root"))
@@ -96,16 +97,17 @@ def _claim_layers(agent_folder: Path) -> tuple[Path, int]:
     """Two overlays cannot share an upper layer, so each shell that runs at the same time has a set of its own."""
     for number in itertools.count(1):
         folder = make_private(agent_folder / "layers" / str(number)).resolve()
-        with contextlib.suppress(BlockingIOError):
-            return folder, _lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with contextlib.suppress(BusyError):
+            return folder, _lock_folder(folder)
     raise AssertionError
 
 
-def _lock(folder: Path, how: int) -> int:
+def _lock_folder(folder: Path, seconds: float = 0) -> int:
+    """The descriptor that holds the lock. It is on the folder itself, where servers of every release look for it."""
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        fcntl.flock(descriptor, how)
-    except OSError:
+        lock_descriptor(descriptor, seconds)
+    except BaseException:
         os.close(descriptor)
         raise
     return descriptor

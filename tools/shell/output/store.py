@@ -9,9 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from tools.base.limits import KIB, MIB
-
-if sys.platform != "win32":
-    import fcntl
+from tools.base.locks import BusyError, lock_descriptor
 
 STORED_BYTES = 64 * MIB
 KEPT_FILES = 200
@@ -69,6 +67,8 @@ class Store:
                 self._written += room if self._is_cut else len(self._backlog)
         except OSError as error:
             self._failure = error.strerror or "it could not be written"
+        except BusyError:
+            self._failure = "newer output has taken its place"
         self._backlog = b""
         if self._is_closed or self._failure:
             self.close()
@@ -132,12 +132,9 @@ def _in_steps(size: int) -> int:
 def _lock(file: BinaryIO) -> None:
     """Marks a file as in use, for every server. On Windows being open does that. Raises if it is in use already."""
     if sys.platform != "win32":
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise
-        except OSError:
-            pass  # This disk has no locks.
+        # An OSError means that this disk has no locks.
+        with contextlib.suppress(OSError):
+            lock_descriptor(file.fileno(), 0)
 
 
 def _remove_unless_open(path: str) -> bool:
@@ -145,6 +142,6 @@ def _remove_unless_open(path: str) -> bool:
         with open(path, "rb") as file:
             _lock(file)
         os.unlink(path)
-    except OSError as error:
+    except (OSError, BusyError) as error:
         return isinstance(error, FileNotFoundError)
     return True

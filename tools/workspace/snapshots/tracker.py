@@ -12,12 +12,12 @@ from typing import Any, ClassVar, TypeVar
 
 from tools.base.blocking import give_way
 from tools.base.errors import ToolError
+from tools.base.locks import BusyError, locked
 from tools.base.wording import is_within
 from tools.workspace.changes.applying import recover
 from tools.workspace.changes.history.attribution import BEAT_SECONDS, Run, add_run, read_runs
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.trail import Trail
-from tools.workspace.changes.locks import BusyError, locked
 from tools.workspace.snapshots import copier
 from tools.workspace.snapshots.denials import Denials
 from tools.workspace.snapshots.secrets import Secrets

@@ -14,8 +14,8 @@ from typing import Any, ClassVar, Self
 
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
+from tools.base.locks import is_locked, locked, open_state_file
 from tools.workspace.changes.history.trail import Trail
-from tools.workspace.changes.locks import is_locked, locked, open_state_file
 from tools.workspace.paths.disks import Disks
 
 FORMAT = 2

@@ -9,10 +9,10 @@ import time
 from collections.abc import Iterator
 
 from tools.base.limits import HISTORY_BYTES, MIB
+from tools.base.locks import BusyError, locked
 from tools.workspace.changes.history.contents import Contents
 from tools.workspace.changes.history.database import SMALL_BYTES, Database
 from tools.workspace.changes.history.versions import DIGEST_AT
-from tools.workspace.changes.locks import BusyError, locked
 
 MAX_SECONDS = 30 * 86400
 # Snapshots leave this much of the disk free, or a tenth of a small one.

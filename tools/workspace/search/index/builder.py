@@ -14,13 +14,14 @@ from pathlib import Path
 
 from tools.base.errors import ToolError
 from tools.base.limits import KIB, MIB
+from tools.base.locks import locked
 from tools.base.protection import Protection
 from tools.documents.converter import SECONDS, Converter
 from tools.documents.kinds import format_of
 from tools.workspace.paths.folder_names import SETTLED_SECONDS
 from tools.workspace.paths.twins import Twins
 from tools.workspace.search.contents import Decoder, Piece
-from tools.workspace.search.index.places import Order, digest_of_denied, lock, remove, remove_unused
+from tools.workspace.search.index.places import Order, digest_of_denied, remove, remove_unused
 from tools.workspace.search.index.store import PARTS, File, Kind, Store, fingerprint, words_of
 from tools.workspace.search.index.unwatched import Mappings
 from tools.workspace.search.reader import Reader
@@ -191,7 +192,7 @@ def build(order: Order) -> None:
     roots, protection = tuple(map(Path, order.roots)), Protection(order.deny_paths)
     converter = Converter(order.worker_command, cache_bytes=0)
     workspace = Workspace(roots, protection, Path(order.state), converter=converter)
-    with lock(database.with_suffix(".building"), exclusive=True), contextlib.closing(workspace):
+    with locked(database.parent, f"{database.stem}.building", math.inf), contextlib.closing(workspace):
         remove_unused(database)
         others = sum(file.stat().st_size for file in database.parent.glob("*.db") if file != database)
         most_bytes = min(order.room - others, _MAX_INDEX_BYTES)

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 
 from tools.base import blocking
 from tools.base.errors import ToolError
+from tools.base.locks import BusyError
 from tools.workspace.paths.disks import Disks
 from tools.workspace.search.index.coverage import Coverage
 from tools.workspace.search.index.lookup import Lookup
@@ -128,8 +129,9 @@ class Index:
                     remove_unused(self._database)
                     backlog = self._survey() if self._is_usable() else 0
                     if not is_held and (backlog or self._database.exists()):
-                        held.enter_context(in_use(self._database))
-                        is_held = True
+                        with contextlib.suppress(BusyError):
+                            held.enter_context(in_use(self._database))
+                            is_held = True
                     if backlog and self._can_store():
                         if not self._build():
                             return

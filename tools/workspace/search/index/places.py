@@ -2,12 +2,11 @@
 
 import contextlib
 import os
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.base.state import make_private
+from tools.base.locks import BusyError, locked
 from tools.base.storage import digest
 
 
@@ -27,20 +26,9 @@ def database_for(state: Path, roots: list[str], depends_on: object) -> Path:
     return state / "index" / f"{digest(roots)[:12]}-{digest(depends_on)[:12]}.db"
 
 
-@contextlib.contextmanager
-def lock(path: Path, *, exclusive: bool, wait: bool = True) -> Iterator[None]:
-    """Unlike the history's locks, it can be shared. Without `wait` it raises BlockingIOError."""
-    if sys.platform != "linux":
-        raise NotImplementedError("only for Linux")
-    import fcntl
-
-    with open(make_private(path.parent) / path.name, "ab") as file:
-        fcntl.flock(file, (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | (0 if wait else fcntl.LOCK_NB))
-        yield
-
-
 def in_use(database: Path) -> contextlib.AbstractContextManager[None]:
-    return lock(database.with_suffix(".in-use"), exclusive=False)
+    """Keeps other servers from removing an index. Raises BusyError if another server is keeping it already."""
+    return locked(database.parent, f"{database.stem}.in-use", 0)
 
 
 def remove(database: Path) -> None:
@@ -53,7 +41,7 @@ def remove_unused(database: Path) -> None:
     """Remove the indexes of the same roots for other rules or another version, unless a server is using them."""
     for other in database.parent.glob(f"{database.name.partition('-')[0]}-*.db"):
         if other != database:
-            with contextlib.suppress(OSError), lock(other.with_suffix(".in-use"), exclusive=True, wait=False):
+            with contextlib.suppress(OSError, BusyError), in_use(other):
                 remove(other)
 
 
