@@ -4,18 +4,22 @@ import weakref
 from collections.abc import Callable, Mapping
 
 from tools.base.grants import Grants
+from tools.base.hosts import Host
 from tools.shell.hooks import Command, Hook, Remark
 from tools.shell.modes.mode import Mode
 from tools.shell.network.callers import Callers
 from tools.shell.network.gate import Gate
+from tools.shell.network.hosts import LOCALHOST
 from tools.shell.network.links.brokered import BrokeredLink
 from tools.shell.network.links.link import Link, Running
 from tools.shell.network.links.private import PrivateLink
 from tools.shell.network.links.shared import SharedLink
+from tools.shell.network.socket_errors import read_socket_errors
 
 # For one job. A dev server has two or three; a test suite may have hundreds.
 MAX_EXPOSED_PORTS = 16
 _ANSWER_SECONDS = 20.0
+_HOW_TO_ASK = "If it needs a service on the user's localhost, run `: </dev/tcp/127.0.0.1/PORT` to ask for that port."
 
 
 class Network(Hook):
@@ -68,34 +72,30 @@ class Network(Hook):
         self._expose_jobs()
 
     async def after_end(self, command: Command) -> None:
-        self._note_missed_services()
         if command in self._callers.running:
             self._callers.running.remove(command)
         for link in self._links:
             link.on_command_end()
 
     async def remark(self, command: Command, failed: bool) -> Remark:
-        self._note_missed_services()
-        about_denials = self._ask_about_denials(command) if failed else ""
-        sentences = [*self._callers.take_sentences(command), about_denials, await self._about_ports(command)]
+        about_errors = self._ask_about_errors(command, failed)
+        sentences = [*self._callers.take_sentences(command), about_errors, await self._about_ports(command)]
         return Remark(" ".join(filter(None, sentences)).replace("\n ", "\n").strip())
 
-    def _note_missed_services(self) -> None:
-        for link in self._links:
-            for service, when in link.take_missed_services().items():
-                if not self._gate.allowed.covers(service):
-                    # The packet that told us does not say who sent it.
-                    commands = [command for command in self._callers.running if command.started_at <= when]
-                    self._callers.refuse(commands, service)
-
-    def _ask_about_denials(self, command: Command) -> str:
-        denials = [link.read_denials(command.recent_output()) for link in self._links]
-        for service in {service for some in denials for service in some.services}:
-            if not self._gate.allowed.covers(service):
-                self._callers.refuse([command], service)
-        if any(some.listening for some in denials) and not self._grants.effective().open_ports:
+    def _ask_about_errors(self, command: Command, failed: bool) -> str:
+        """Make the requests that socket errors in the output call for. Returns what else the result should say."""
+        if not (links := [link for link in self._links if link.refuses_unseen]):
+            return ""
+        errors = read_socket_errors(command.command, command.recent_output(), failed=failed)
+        for service in (Host(LOCALHOST, port) for port in sorted(errors.local_ports)):
+            if not self._gate.allowed.covers(service) and any(link.hides_service(service) for link in links):
+                self._callers.refuse([command], service, f"It seems to need {service}, which commands cannot reach")
+        if not failed:
+            return ""
+        may_listen = self._grants.effective().open_ports or not any(link.restricts_listening for link in links)
+        if errors.could_not_listen and not may_listen:
             return f"Commands cannot listen on a port. {self._grants.request('ports', '', command.command).sentence}"
-        return ""
+        return _HOW_TO_ASK if errors.could_not_connect and not errors.local_ports else ""
 
     def _expose_jobs(self) -> None:
         is_granted = self._grants.effective().open_ports

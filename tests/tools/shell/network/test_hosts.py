@@ -12,7 +12,7 @@ import anyio
 import pytest
 
 from tests.tools.shell.helpers import LINUX_ONLY, follow, needs, output_of, until
-from tests.tools.shell.network.world import python
+from tests.tools.shell.network.world import User, free_port, python
 from tools.base.grants import Attendant
 from tools.shell.network.callers import MAX_REQUESTS
 
@@ -163,6 +163,23 @@ async def test_a_service_of_the_users_is_asked_for_and_reached_over_plain_tcp(sh
     user.revoke(f"localhost:{site.port}")
     await until(lambda: not user.grants.effective().allow_hosts)
     assert (await shell.run(talk)).failed
+
+
+async def test_an_error_that_names_no_port_says_how_to_ask(open_shell, site):
+    shell = open_shell("namespaces")
+    user = User(shell.grants)
+    result = await shell.run(python(f"port = {site.port}\nsocket.create_connection(('127.0.0.1', port))"))
+    assert user.asked == []
+    await shell.run(result.notice.split("`")[1].replace("PORT", str(site.port)))
+    assert (user.asked, site.connections) == ([f"localhost:{site.port}"], 0)
+
+
+@pytest.mark.parametrize("command", ["curl -fs localhost:{}", "curl -sS localhost:{} 2>&1 | tail -1"])
+async def test_only_a_port_that_the_user_listens_on_is_asked_for(open_shell, site, command):
+    shell = open_shell("namespaces")
+    for port in (free_port(), site.port):
+        await shell.run(command.format(port))
+    assert User(shell.grants).asked == [f"localhost:{site.port}"]
 
 
 async def test_a_running_job_gets_a_grant_at_once(shell, user, site):

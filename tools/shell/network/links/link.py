@@ -3,7 +3,7 @@
 import asyncio
 import socket
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from tools.base.hosts import Host
 from tools.shell.network import sockets
@@ -19,16 +19,15 @@ class Running(Protocol):
     def listener(self) -> object: ...
 
 
-class Denials(NamedTuple):
-    listening: bool = False
-    services: tuple[Host, ...] = ()
-
-
 class Link:
     # Where commands find the proxy, on their 127.0.0.1. 0 if they need none.
     proxy_port = 0
     # Whether what commands listen on is out of this machine's reach until it is exposed.
     is_private = False
+    # Whether the kernel refuses connections to the user's services unseen, so that only a command's output tells.
+    refuses_unseen = False
+    # Whether listening takes the `ports` grant.
+    restricts_listening = False
 
     def __init__(self, gate: Gate, callers: Callers) -> None:
         """It may run in a thread. Everything else runs on the event loop."""
@@ -56,13 +55,9 @@ class Link:
     def cut_exposed(self) -> None:
         """End the connections that came in through `expose`."""
 
-    def take_missed_services(self) -> dict[Host, float]:
-        """The user's services that commands looked for in vain, and when, if the link could not ask at the time."""
-        return {}
-
-    def read_denials(self, output: str) -> Denials:
-        """What a failed command was denied, where nothing but its output tells."""
-        return Denials()
+    def hides_service(self, service: Host) -> bool:
+        """Whether a grant may be all that keeps commands from this port on localhost."""
+        return False
 
     def on_command_end(self) -> None:
         pass

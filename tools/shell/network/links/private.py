@@ -11,7 +11,6 @@ import functools
 import os
 import socket
 import sys
-import time
 from collections.abc import Mapping
 
 import anyio
@@ -20,8 +19,8 @@ from tools.base.hosts import Host
 from tools.shell.network import proxy, sockets
 from tools.shell.network.callers import Callers
 from tools.shell.network.gate import Caller, Gate
-from tools.shell.network.hosts import LOCALHOST, canonical, local_addresses
-from tools.shell.network.links import linux, refusals
+from tools.shell.network.hosts import LOCALHOST, local_addresses
+from tools.shell.network.links import linux
 from tools.shell.network.links.link import KeeperLink, Running
 from tools.shell.runner.network import network_wire, socket_table
 
@@ -30,21 +29,17 @@ if sys.platform == "win32":
 
 # How soon a running command notices that one of the user's services has started or stopped.
 _POLL_SECONDS = 0.25
-_REMEMBERED_REFUSALS = 256
 _LOOPBACK = local_addresses(Host(LOCALHOST))
 _WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 class PrivateLink(KeeperLink):
     proxy_port = network_wire.PROXY_PORT
-    is_private = True
+    is_private = refuses_unseen = True
 
     def __init__(self, gate: Gate, callers: Callers) -> None:
         super().__init__(gate, callers)
         self._diag: socket.socket | None = None
-        self._packets: socket.socket | None = None
-        # When each address last refused a connection.
-        self._refused: dict[Host, float] = {}
         # The listeners inside that stand in for the user's services, by address and port.
         self._stand_ins: dict[tuple[str, int], asyncio.Task[None]] = {}
         self._following = asyncio.Lock()
@@ -60,11 +55,6 @@ class PrivateLink(KeeperLink):
         self._tasks.serve(listener, lambda client: proxy.serve(client, self._gate, self._caller_of(client)))
         with contextlib.suppress(OSError):
             self._diag = await self._socket(*socket_table.DIAG_SOCKET)
-        # Without packet sockets, the user has to grant a local service before it is asked for.
-        with contextlib.suppress(OSError):
-            self._packets = packets = await self._socket(*refusals.PACKET_SOCKET)
-            refusals.watch(packets)
-            self._tasks.start(self._watch_refusals(packets))
         await self.follow_grants()
         self._tasks.start(self._poll())
 
@@ -143,26 +133,9 @@ class PrivateLink(KeeperLink):
         async with self._gate.passage(service, self._caller_of(client)) as passage:
             await sockets.relay(client, passage.socket)
 
-    async def _watch_refusals(self, packets: socket.socket) -> None:
-        while True:
-            await anyio.wait_readable(packets)
-            self._note_refusals()
-            await asyncio.sleep(_POLL_SECONDS)
-
-    def _note_refusals(self) -> None:
-        for address, port in set(refusals.take(self._packets)) if self._packets else ():
-            if port and len(self._refused) < _REMEMBERED_REFUSALS:
-                self._refused[canonical(Host(address, port))] = time.time()
-
-    def take_missed_services(self) -> dict[Host, float]:
-        self._note_refusals()
-        refused, self._refused = self._refused, {}
-        return {
-            service: when
-            for service, when in refused.items()
-            # A script may have been waiting for a server of its own, which has come up since.
-            if self._is_users(service) and not self._inside(socket_table.LISTENING, service.port or 0)
-        }
+    def hides_service(self, service: Host) -> bool:
+        # A script may have been waiting for a server of its own, which has come up since.
+        return self._is_users(service) and not self._inside(socket_table.LISTENING, service.port or 0)
 
     def expose(self, ports: set[int]) -> dict[int, int]:
         for port in self._exposed.keys() - ports:
@@ -197,8 +170,8 @@ class PrivateLink(KeeperLink):
 
     def close_channel(self) -> None:
         super().close_channel()
-        for passed_out in filter(None, (self._diag, self._packets)):
-            passed_out.close()
+        if self._diag:
+            self._diag.close()
 
 
 def _listen_outside(port: int) -> list[socket.socket]:
