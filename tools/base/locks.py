@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tools.base.errors import ToolError, state_errors
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 
 _WAIT_SECONDS = 15
 _POLL_SECONDS = 0.001

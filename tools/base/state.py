@@ -11,6 +11,8 @@ from pathlib import Path
 import platformdirs
 
 from tools.base.errors import SetupError, ToolError, cause_of
+from tools.base.locks import locked
+from tools.base.private_folders import make_private as make_private
 from tools.base.state_merge import merge_folder
 
 APPLICATION = "workspace-tools"
@@ -52,9 +54,6 @@ def _move_state(earlier: Path, folder: Path) -> None:
     leaving = earlier.with_suffix(".moving")
     if not (os.path.isdir(earlier) or os.path.isdir(leaving)):
         return
-    # Imported here because that module imports this one.
-    from tools.base.locks import locked
-
     try:
         with locked(make_private(folder.parent), "move.lock", math.inf):
             merge_folder(leaving, folder)
@@ -104,11 +103,3 @@ def _stored_name(folder: Path, name: str) -> str:
         return name if name in names else next(same, name)
     except OSError:
         return name
-
-
-def make_private(folder: Path) -> Path:
-    """Create `folder`, and any missing parents, for this user alone."""
-    if not folder.is_dir():
-        make_private(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-    return folder
