@@ -22,7 +22,7 @@ def worker_command() -> list[str]:
 
 
 def confine_worker() -> None:
-    """Put this process behind each fence that the system has. Windows has none."""
+    """Confine this process in every way that the system offers. Windows offers none."""
     if sys.platform == "linux":
         from tools.shell.runner import kernel
         from tools.shell.runner.confinement import landlock, namespaces, seccomp

@@ -23,7 +23,7 @@ def machine_facts(safety: Safety) -> Iterator[str]:
     if sys.platform == "linux":
         from tools.shell.runner.confinement import landlock
 
-        yield f"Landlock: ABI {landlock.abi()}"
+        yield f"Landlock: the features of ABI {landlock.abi()}"
     # A list may name the user's files, hosts and variables, so only its length is given.
     changed = safety.model_dump(exclude_defaults=True)
     listed = (

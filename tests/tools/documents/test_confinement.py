@@ -7,7 +7,7 @@ import pytest
 
 from tests import samples
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tries Linux's fences")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="tries Linux's confinement")
 
 TRIAL = """
 import json, os, socket, sys
@@ -18,10 +18,10 @@ from tools.shell.runner.confinement import namespaces
 def missing(*arguments):
     raise OSError
 
-fences, canary, port = sys.argv[1:]
-if "landlock" not in fences:
+layers, canary, port = sys.argv[1:]
+if "landlock" not in layers:
     landlock.abi = lambda: 0
-if "namespaces" not in fences:
+if "namespaces" not in layers:
     namespaces.enter_read_only_root = missing
 attempts = {
     "read": lambda: open(canary).read(),
@@ -32,7 +32,7 @@ attempts = {
     "signal": lambda: os.kill(os.getppid(), 0),
     "import": lambda: __import__("pypdfium2"),
 }
-if fences != "none":
+if layers != "none":
     readers.confine_worker()
 worked = []
 for name, attempt in attempts.items():
@@ -45,21 +45,21 @@ print(json.dumps(worked))
 """
 
 
-@pytest.mark.parametrize("fences", ["none", "landlock", "namespaces", "landlock namespaces"])
-def test_a_worker_reaches_its_own_code_and_nothing_else(tmp_path, fences):
+@pytest.mark.parametrize("layers", ["none", "landlock", "namespaces", "landlock namespaces"])
+def test_a_worker_reaches_its_own_code_and_nothing_else(tmp_path, layers):
     from tools.shell.runner.confinement import landlock
 
     can_unshare = "from tools.shell.runner import namespaces; namespaces.enter_read_only_root([])"
-    if "landlock" in fences and not landlock.abi():
+    if "landlock" in layers and not landlock.abi():
         pytest.skip("this kernel has no Landlock")
-    if fences == "namespaces" and "PermissionError" in subprocess.getoutput(f"{sys.executable} -c '{can_unshare}'"):
+    if layers == "namespaces" and "PermissionError" in subprocess.getoutput(f"{sys.executable} -c '{can_unshare}'"):
         pytest.skip("user namespaces are not allowed here")
     (tmp_path / "canary").write_text("canary")
     with socket.create_server(("127.0.0.1", 0)) as listener:
-        arguments = [fences, tmp_path / "canary", str(listener.getsockname()[1])]
+        arguments = [layers, tmp_path / "canary", str(listener.getsockname()[1])]
         worked = json.loads(subprocess.check_output([sys.executable, "-I", "-c", TRIAL, *arguments]))
     assert worked == (
-        ["read", "list", "write", "create", "connect", "signal", "import"] if fences == "none" else ["import"]
+        ["read", "list", "write", "create", "connect", "signal", "import"] if layers == "none" else ["import"]
     )
 
 

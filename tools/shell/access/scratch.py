@@ -38,7 +38,8 @@ class Scratch:
             self._held = _lock_folder(self.folder)
         finally:
             os.close(everyone)
-        self.temp, self.config, self.stage = (make_private(self.folder / name) for name in ("tmp", "config", "root"))
+        self.temp, self.config = make_private(self.folder / "tmp"), make_private(self.folder / "config")
+        self.new_root = make_private(self.folder / "root")
         # Under namespaces: the folders that stand in for toolchains' homes. Commands reach them only there.
         self.homes = make_private(agent_folder / "homes").resolve()
         self.layers, self._layers_held = _claim_layers(agent_folder)
@@ -46,7 +47,7 @@ class Scratch:
 
     def is_usable(self) -> bool:
         """A cleaner may have removed a folder, or a command closed it."""
-        return all(os.access(path, os.W_OK | os.X_OK) for path in (self.temp, self.config, self.stage))
+        return all(os.access(path, os.W_OK | os.X_OK) for path in (self.temp, self.config, self.new_root))
 
     def short_temp(self) -> str:
         """A name for the temp folder that leaves room for sockets and needs no quotes."""

@@ -19,6 +19,11 @@ class Mode:
     # Its rules are fixed when it starts, so a survey lists the files that they must name.
     uses_survey = False
 
+    @property
+    def needs_broker(self) -> bool:
+        """Commands share the machine's network and terminals, so the keeper must make their sockets and ptys."""
+        return self.uses_landlock and not self.has_namespaces
+
     def obstacle(self, landlock_abi: int) -> str | None:
         """Why this machine cannot have the mode, where that is known without trying it."""
         return None

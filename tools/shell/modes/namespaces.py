@@ -1,4 +1,4 @@
-"""Linux's strongest sandbox: user, mount, PID and network namespaces, with Landlock and seccomp as a second fence."""
+"""Linux's strongest sandbox: user, mount, PID and network namespaces, with Landlock and seccomp behind them."""
 
 from tools.shell.modes.mode import Mode
 

@@ -14,7 +14,7 @@ from tools.shell.modes import none
 from tools.shell.modes.mode import Mode
 from tools.shell.network.variables import with_proxy
 from tools.shell.policy import Access, Policy
-from tools.shell.runner.confinement import landlock
+from tools.shell.runner.confinement import landlock, seccomp
 from tools.shell.runner.paths import within_any
 from tools.shell.runner.processes import memory
 from tools.shell.runner.wire import Plan
@@ -62,11 +62,13 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         uses_landlock=mode.uses_landlock,
         control_fd=-1,
         network_fd=-1,
+        roots=[str(root) for root in policy.roots],
         cwd=str(policy.roots[0]),
         bash=bash,
         environment=with_proxy(variables, policy.proxy_port),
         network=policy.safety.allow_network,
         landlock_abi=landlock_abi(),
+        has_broker=mode.needs_broker and not seccomp.is_listener_taken(),
         readable=access.readable,
         writable=access.writable,
         socket_folders=access.socket_folders,
@@ -78,7 +80,7 @@ def build_plan(policy: Policy, mode: Mode, scratch: Scratch) -> tuple[Plan, Acce
         banned_programs=[path for path in _programs(policy.banned_programs, fixed) if path != bash],
         memory_limit_mb=memory.default_limit_mb() if limit is None else limit,
         temp=str(scratch.temp),
-        stage=str(scratch.stage),
+        new_root=str(scratch.new_root),
     )
     return plan, access
 
@@ -128,4 +130,7 @@ def summarise(policy: Policy, mode: Mode) -> str:
         parts.append("deny_paths do NOT bind commands; hooks and client configs are protected")
     else:
         parts.append("deny_paths, hooks and client configs are protected")
+    if mode.needs_broker and seccomp.is_listener_taken():
+        lost = "pseudo-terminals" if policy.safety.allow_network else "pseudo-terminals or TCP, even to granted hosts"
+        parts.append(f"NO {lost}: {seccomp.LISTENER_IS_TAKEN}")
     return f"{mode.name}: {'; '.join(parts)}"

@@ -231,8 +231,6 @@ class Sandbox:
         if self._has_failed:
             # The user may since have put what was missing in a cache of theirs.
             self._has_failed, self._seeds = False, seeds.available()
-            if self.plan["overlays"]:
-                self._connection.ask_keeper(wire.pack(("reread caches", None)))
         if self._sources == (sources := self._sources_of_rights()):
             return
         self._sources, self._seeds = sources, seeds.available() if self.mode.confines else []
@@ -246,7 +244,7 @@ class Sandbox:
             self._rights = rights._replace(plan=plan)
 
     def note_failure(self) -> None:
-        self._has_failed = self.mode.confines and (bool(self.plan["overlays"]) or not self.mode.has_namespaces)
+        self._has_failed = self.mode.confines and not self.mode.has_namespaces
 
     async def seed_caches(self, command: str) -> None:
         self._seeds = [seed for seed in self._seeds if seed.home.path not in self.access.stand_ins.values()]

@@ -81,7 +81,14 @@ class _Keeper:
             events.register(sockets, select.POLLIN)
         for source in (self._server.fileno(), runner.fileno(), *listeners):
             events.register(source, select.POLLIN)
-        while runner.fileno() not in (ready := dict(events.poll())):
+        while True:
+            ready = dict(events.poll())
+            if runner.fileno() in ready:
+                # The runner either has died, or is about to start a command.
+                if not (runner.recv(1) and self._root):
+                    return
+                self._root.overlays.refresh()
+                runner.sendall(b".")
             if self._server.fileno() in ready:
                 self._obey(*wire.receive(self._server)[0])
             for listener in listeners:
@@ -98,8 +105,6 @@ class _Keeper:
                 if self._root:
                     self._root.change_grants(body)
                 self._plans.sendall(wire.pack(body))
-            elif verb == "reread caches" and self._root:
-                self._root.reread_caches()
         except OSError as error:
             self._server.sendall(_error_line(error))
         else:
@@ -134,10 +139,24 @@ def _become_runner(
 
 
 def _confine(plan: wire.Plan) -> list[int]:
-    _cap_processes(own_count=plan["has_namespaces"] and kernel.is_at_least(5, 14))
+    _cap_processes(own_count=plan["has_namespaces"] and _counts_processes_apart())
     kernel.drop_privileges()
     landlock.confine_runner(plan)
     return seccomp.confine(plan)
+
+
+def _counts_processes_apart() -> bool:
+    """Whether RLIMIT_NPROC counts only this user namespace's processes, where older kernels count all of the user's."""
+    limits = resource.getrlimit(resource.RLIMIT_NPROC)
+    # Room for the keeper, the runner and one child, but not for the server as well.
+    resource.setrlimit(resource.RLIMIT_NPROC, (3, limits[1]))
+    try:
+        os.waitpid(os.fork() or os._exit(0), 0)
+    except BlockingIOError:
+        return False
+    finally:
+        resource.setrlimit(resource.RLIMIT_NPROC, limits)
+    return True
 
 
 def _cap_processes(own_count: bool) -> None:

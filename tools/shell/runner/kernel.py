@@ -100,11 +100,6 @@ def call(name: str, *arguments: object) -> int:
     return result
 
 
-def is_at_least(major: int, minor: int) -> bool:
-    first, second = os.uname().release.replace("-", ".").split(".")[:2]
-    return (int(first), int(second.rstrip("+"))) >= (major, minor)
-
-
 def adopt_orphans() -> None:
     call("prctl", _PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 

@@ -38,6 +38,7 @@ class Spawner:
         self._bash = plan["bash"]
         self._environment = plan["environment"]
         self._memory_limit = plan["memory_limit_mb"]
+        self._has_overlays = bool(plan["overlays"])
         self._tracker = tracking.tracker()
         self._ports = Ports()
         # Each command that still has a process, with the pid of its shell.
@@ -68,7 +69,7 @@ class Spawner:
             with contextlib.suppress(EOFError, ConnectionError):
                 while keeper.fileno() not in (ready := dict(events.poll(self._poll_milliseconds()))):
                     if self._control.fileno() in ready:
-                        self._handle_requests()
+                        self._handle_requests(keeper)
                     if woken in ready:
                         os.read(woken, 4096)
                     if woken in ready or not ready or self._stopping:
@@ -91,11 +92,15 @@ class Spawner:
     def _send(self, kind: int, command: int, value: int = 0) -> None:
         self._control.sendall(wire.EVENT.pack(kind, command, value))
 
-    def _handle_requests(self) -> None:
+    def _handle_requests(self, keeper: socket.socket) -> None:
         """Stops that arrive together share one scan of the processes, or a storm of timeouts would take minutes."""
         while True:
             (command, request), descriptors = wire.receive(self._control)
             if isinstance(request, bytes):
+                if self._has_overlays:
+                    # The keeper answers once the overlays show the user's caches as they are now.
+                    keeper.sendall(b".")
+                    keeper.recv(1)
                 self._start(command, request, descriptors)
             elif request == signal.SIGINT:
                 if command in self._shells:

@@ -15,9 +15,8 @@ LENGTH = struct.Struct("=I")
 EVENT = struct.Struct("=Bqi")  # kind, command number, value
 EXITED, GONE, NOT_STARTED, STOPPING, OUT_OF_MEMORY, PORT_OPENED, PORT_CLOSED = range(7)
 READY = b"ready\n"
-# What the server asks of the keeper: to take a `Protected`, to take a new `Plan`, or to make the overlays forget what
-# they have seen of the user's caches. It answers READY.
-Verb = Literal["protect", "grant", "reread caches"]
+# What the server asks of the keeper: to take a `Protected`, or to take a new `Plan`. It answers READY.
+Verb = Literal["protect", "grant"]
 
 # Threads count too.
 MAX_PROCESSES = 2048
@@ -32,11 +31,15 @@ class Plan(TypedDict):
     control_fd: int
     # The keeper's channel for `network_wire`, or -1 where the network is open.
     network_fd: int
+    # The workspace's folders.
+    roots: list[str]
     cwd: str
     bash: str
     environment: dict[str, str]
     network: bool
     landlock_abi: int
+    # Whether the keeper answers seccomp notifications, for TCP, terminals and signals. See `broker`.
+    has_broker: bool
     readable: list[str]
     writable: list[str]
     # Folders in which sockets of outside programs may be reached.
@@ -54,7 +57,8 @@ class Plan(TypedDict):
     # For all commands together; 0 for no limit.
     memory_limit_mb: int
     temp: str
-    stage: str
+    # An empty folder, on which the keeper mounts the commands' root.
+    new_root: str
 
 
 class Protected(TypedDict):

@@ -92,10 +92,8 @@ print("started", count)
 def test_processes_are_capped(sandbox, ordinary, ws, home):
     import fcntl
 
-    from tools.shell.runner import kernel
-
     require(sandbox)
-    if not ordinary and (os.geteuid() or not kernel.is_at_least(6, 14)):
+    if not ordinary and (os.geteuid() or tuple(map(int, os.uname().release.split(".")[:2])) < (6, 14)):
         pytest.skip("needs root on Linux 6.14")
     (ws / "fork.py").write_text(FORK_UNTIL_REFUSED)
     script = f"command={os.path.realpath(sys.executable)} -I -S fork.py"

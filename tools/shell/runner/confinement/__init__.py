@@ -1,1 +1,1 @@
-"""The kernel's fences around commands: namespaces and mounts, Landlock, and seccomp."""
+"""How the kernel confines commands: namespaces and mounts, Landlock, and seccomp."""

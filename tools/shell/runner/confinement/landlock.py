@@ -1,5 +1,7 @@
-"""Landlock: the kernel's allowlist of files, and its fence around signals and Unix sockets."""
+"""Landlock: the kernel's allowlist of files, and its limits on TCP, signals and Unix sockets."""
 
+import errno
+import functools
 import os
 import stat
 import struct
@@ -31,25 +33,39 @@ _RIGHTS_SINCE = {
 }
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 _BIND_AND_CONNECT_TCP = 3
-_ASK_VERSION = 1
 _PATH_BENEATH = 1
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 
 
+@functools.cache
 def abi() -> int:
-    try:
-        return kernel.call("landlock_create_ruleset", None, 0, _ASK_VERSION)
-    except OSError:
-        return 0
+    """The newest ABI of which this kernel accepts every feature that we use, or 0 if it has no Landlock.
+
+    The number that the kernel reports cannot be trusted: RHEL 9.7 reports 6, and refuses the scopes of ABI 6.
+    """
+    for version in sorted({*_RIGHTS_SINCE, TCP_ABI, SCOPES_ABI}, reverse=True):
+        try:
+            _Ruleset(version, ~0, _ABSTRACT_SOCKETS_AND_SIGNALS, _BIND_AND_CONNECT_TCP).close()
+        except OSError as error:
+            # A passing shortage says nothing about the kernel, and must not lead to a weaker sandbox.
+            if error.errno in (errno.EMFILE, errno.ENFILE, errno.ENOMEM):
+                raise
+        else:
+            return version
+    return 0
 
 
 class _Ruleset:
     def __init__(self, version: int, rights: int, scopes: int = 0, network: int = 0) -> None:
+        """Leaves out what ABI `version` does not have."""
         self._handled = rights & sum(known for since, known in _RIGHTS_SINCE.items() if version >= since)
-        scopes = scopes if version >= SCOPES_ABI else 0
-        attributes = struct.pack("QQQ", self._handled, network if version >= TCP_ABI else 0, scopes)
+        fields = ((0, self._handled), (TCP_ABI, network), (SCOPES_ABI, scopes))
+        attributes = b"".join(struct.pack("Q", value) for since, value in fields if version >= since)
         self._fd = kernel.call("landlock_create_ruleset", attributes, len(attributes), 0)
+
+    def close(self) -> None:
+        os.close(self._fd)
 
     def allow(self, path: str, rights: int) -> None:
         if sys.platform != "linux":
@@ -78,7 +94,7 @@ class _Ruleset:
     def enforce(self) -> None:
         """On this thread, and on what it starts."""
         kernel.call("landlock_restrict_self", self._fd, 0)
-        os.close(self._fd)
+        self.close()
 
 
 def confine_runner(plan: Plan) -> None:
@@ -120,7 +136,7 @@ def _allow_alone(rules: _Ruleset, plan: Plan) -> None:
 
 
 def _allow_in_new_root(rules: _Ruleset, plan: Plan) -> None:
-    """A second fence behind the mounts."""
+    """A second layer of protection, behind the mounts."""
     rules.allow("/", _READ)
     for path in (*plan["writable"], *plan["stand_ins"], "/tmp", "/dev"):
         rules.allow(path, _WRITE)

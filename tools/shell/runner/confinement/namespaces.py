@@ -1,6 +1,6 @@
 """New namespaces, and a root that holds only what the plan allows.
 
-The root is built on a stage, and only the runner moves into it. The keeper keeps the host's view, from which it can
+The keeper builds the new root, and only the runner moves into it. The keeper keeps the host's view, from which it can
 mount more later. A process in a changed root cannot make a user namespace, so it can never win a capability back.
 """
 
@@ -30,6 +30,7 @@ from tools.shell.runner.confinement.mounts import (
     opened,
     restrict,
 )
+from tools.shell.runner.confinement.overlays import Overlays
 from tools.shell.runner.paths import within, within_any
 from tools.shell.runner.wire import MAX_PROCESSES, Plan
 
@@ -37,10 +38,9 @@ if sys.platform != "linux":
     raise ImportError("only for Linux")
 
 _NEW_MOUNT, _NEW_IPC, _NEW_USER, _NEW_PID, _NEW_NET = 0x20000, 0x8000000, 0x10000000, 0x20000000, 0x40000000
-_MS_REMOUNT, _MS_REC, _MS_UNBINDABLE, _MS_SLAVE = 1 << 5, 1 << 14, 1 << 17, 1 << 19
+_MS_REC, _MS_UNBINDABLE, _MS_SLAVE = 1 << 14, 1 << 17, 1 << 19
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 1
-# Without an index or xino, the kernel lets the lower layer change between mounts.
-_OVERLAY = "userxattr,index=off,xino=off"
+_PID_MAX = "/proc/sys/kernel/pid_max"
 _DEVICE_LINKS = {
     "/dev/fd": "/proc/self/fd",
     "/dev/stdin": "/proc/self/fd/0",
@@ -90,20 +90,23 @@ def unshare(network: bool) -> None:
 class Root:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
-        self._stage = plan["stage"]
+        self._new_root = plan["new_root"]
         self._added: set[str] = set()
         # The tmpfs mounts that hold the way to each grant. Commands find them read-only, and we keep a writable copy.
         self._skeletons: dict[str, int] = {}
-        self.masks: Masks = Masks(self._stage)
+        self.masks: Masks = Masks(self._new_root)
+        self.overlays = Overlays(plan["overlays"], self._new_root)
+        # While it is open, the kernel cannot give the machine's own setting another inode. See `_cap_process_ids`.
+        self._machine_pid_max = os.open(_PID_MAX, os.O_PATH) if os.path.exists(_PID_MAX) else None
 
     def build(self) -> None:
         plan = self._plan
-        with opened(self._stage) as stage:
-            mount_new("tmpfs", stage, "mode=755")
-        # Or a granted folder above the stage would bring a copy of the stage along.
-        kernel.call("mount", None, self._stage, None, _MS_UNBINDABLE, None)
+        with opened(self._new_root) as top:
+            mount_new("tmpfs", top, "mode=755")
+        # Or a granted folder above the new root would bring a copy of that root along.
+        kernel.call("mount", None, self._new_root, None, _MS_UNBINDABLE, None)
         self._add_devices()
-        os.mkdir(f"{self._stage}/proc")
+        os.mkdir(f"{self._new_root}/proc")
         granted = plan["readable"] + plan["writable"]
         home = [path for path in [os.path.realpath(plan["environment"]["HOME"])] if os.path.isdir(path)]
         empty = {path for path in plan["hidden"] if within_any(path, granted) and os.path.isdir(path)}
@@ -114,7 +117,7 @@ class Root:
             empty |= tops - set(granted)
         for path in sorted({*granted, *empty, *plan["stand_ins"], *plan["overlays"]}):
             if path in empty:
-                with opened(path, self._stage, os.mkdir) as target:
+                with opened(path, self._new_root, os.mkdir) as target:
                     mount_new("tmpfs", target, "mode=755")
             elif within_any(path, plan["stand_ins"]):
                 # Commands may have left anything in a stand-in, and that must not keep a sandbox from starting.
@@ -125,12 +128,12 @@ class Root:
         self._add_links(plan["links"] | _DEVICE_LINKS)
         # Programs expect a home, even an empty one.
         for path in home:
-            with contextlib.suppress(OSError), opened(path, self._stage, os.mkdir):
+            with contextlib.suppress(OSError), opened(path, self._new_root, os.mkdir):
                 pass
         self._ban_programs()
-        mounts.apply(lambda _, target: self.masks.mask(target, None), plan["secrets"], self._stage)
+        mounts.apply(lambda _, target: self.masks.mask(target, None), plan["secrets"], self._new_root)
         for path in (*empty, "/"):
-            with opened(path, self._stage) as mount:
+            with opened(path, self._new_root) as mount:
                 self._skeletons[path] = mounts.clone(mount, recursive=False)
                 restrict(mount, READ_ONLY)
 
@@ -139,7 +142,7 @@ class Root:
         if path in plan["stand_ins"]:
             self._add(plan["stand_ins"][path], path, NO_DEVICES)
         if path in plan["overlays"]:
-            self._add_overlay(path, plan["overlays"][path])
+            self.overlays.mount(path)
         elif path not in plan["stand_ins"]:
             self._add_grant(path)
 
@@ -152,12 +155,12 @@ class Root:
     def _add(self, source: str, path: str, attributes: int) -> None:
         with opened(source) as place:
             self._create(path, os.mkdir if stat.S_ISDIR(os.fstat(place).st_mode) else os.mknod)
-            with opened(path, self._stage) as target:
+            with opened(path, self._new_root) as target:
                 bind(place, target, NO_SETUID | attributes)
 
     def _create(self, path: str, create: Callable[..., None]) -> None:
         try:
-            with opened(path, self._stage, create):
+            with opened(path, self._new_root, create):
                 return
         except OSError as error:
             holders = [skeleton for skeleton in self._skeletons if within(path, skeleton)]
@@ -172,44 +175,26 @@ class Root:
             with contextlib.suppress(OSError):
                 self._create(path, functools.partial(os.symlink, text))
 
-    def _add_overlay(self, path: str, changes: str) -> None:
-        """Reads fall through to the user's cache. Where the kernel refuses, commands have an empty one of their own."""
-        with (
-            opened(path) as lower,
-            opened(f"{changes}/upper") as upper,
-            opened(f"{changes}/work") as work,
-            opened(path, self._stage, os.mkdir) as target,
-        ):
-            layers = {"lowerdir": lower, "upperdir": upper, "workdir": work}
-            mount_new("overlay", target, "".join(f"{key}=/proc/self/fd/{fd}," for key, fd in layers.items()) + _OVERLAY)
-
-    def reread_caches(self) -> None:
-        """An overlay remembers that a name was missing. A remount makes it look again."""
-
-        def remount(_: str, target: int) -> None:
-            with contextlib.suppress(OSError):
-                kernel.call("mount", None, f"/proc/self/fd/{target}", None, _MS_REMOUNT | NO_SETUID | NO_DEVICES, None)
-
-        mounts.apply(remount, self._plan["overlays"], self._stage)
-
     def _add_devices(self) -> None:
         for device in filter(os.path.exists, DEVICES):
             self._add(device, device, READ_ONLY)
-        with opened("/dev/pts", self._stage, os.mkdir) as target:
+        with opened("/dev/pts", self._new_root, os.mkdir) as target:
             mount_new("devpts", target, "newinstance,ptmxmode=666,mode=620", NO_EXEC)
         # The masks' own files are kept where the real /dev/shm then buries them.
         self.masks.keep_files_at("/dev/shm")
-        with opened("/dev/shm", self._stage, os.mkdir) as target:
+        with opened("/dev/shm", self._new_root, os.mkdir) as target:
             mount_new("tmpfs", target, "mode=1777")
 
     def _ban_programs(self) -> None:
-        script = f"{self._stage}/dev/.blocked"
+        script = f"{self._new_root}/dev/.blocked"
         _write(script, _BANNED.format(bash=self._plan["bash"]))
         os.chmod(script, 0o555)
-        # Every grant is in place, so the stage may now be bound from.
-        kernel.call("mount", None, self._stage, None, MS_PRIVATE, None)
+        # Every grant is in place, so the new root may now be bound from.
+        kernel.call("mount", None, self._new_root, None, MS_PRIVATE, None)
         with opened(script) as source:
-            mounts.apply(lambda _, target: bind(source, target, READ_ONLY), self._plan["banned_programs"], self._stage)
+            mounts.apply(
+                lambda _, target: bind(source, target, READ_ONLY), self._plan["banned_programs"], self._new_root
+            )
 
     def change_grants(self, plan: Plan) -> None:
         """While jobs run. No mount that they use may be buried, so a folder that holds one is added child by child."""
@@ -219,7 +204,7 @@ class Root:
             if not within_any(path, after) and not any(within(place, path) for place in after):
                 self._added.remove(path)
                 with contextlib.suppress(OSError):
-                    mounts.detach(path, self._stage)
+                    mounts.detach(path, self._new_root)
         gained = (after - before) | (set(plan["writable"]) - set(old["writable"]))
         holes = [*plan["hidden"], *plan["secrets"], "/proc"]
         for path in sorted(gained):
@@ -242,12 +227,22 @@ class Root:
         """For the first process of the new PID namespace."""
         for descriptor in (self.masks.folder, *self._skeletons.values()):
             os.close(descriptor)
-        # Root is exempt from RLIMIT_NPROC. Before Linux 6.14 this setting was the whole machine's.
-        if kernel.is_at_least(6, 14):
-            with contextlib.suppress(OSError):
-                _write("/proc/sys/kernel/pid_max", str(MAX_PROCESSES + 1))
+        self.overlays.close()
+        self._cap_process_ids()
         # Read-only, since root needs no capability to write the kernel's settings.
         flags = READ_ONLY | NO_SETUID | NO_DEVICES | NO_EXEC
-        kernel.call("mount", "proc", f"{self._stage}/proc", "proc", flags, None)
-        os.chroot(self._stage)
+        kernel.call("mount", "proc", f"{self._new_root}/proc", "proc", flags, None)
+        os.chroot(self._new_root)
         os.chdir("/")
+
+    def _cap_process_ids(self) -> None:
+        """Root is exempt from RLIMIT_NPROC, so only pid_max can limit its processes.
+
+        Older kernels have one pid_max for the whole machine, which must never be written. Where each PID namespace has
+        its own, the same path leads to another inode in here than it did outside.
+        """
+        if self._machine_pid_max is not None:
+            with contextlib.suppress(OSError):
+                if not os.path.samestat(os.fstat(self._machine_pid_max), os.stat(_PID_MAX)):
+                    _write(_PID_MAX, str(MAX_PROCESSES + 1))
+            os.close(self._machine_pid_max)

@@ -1,10 +1,14 @@
 """A small system call filter for what Landlock and namespaces leave open."""
 
+import contextlib
 import ctypes
 import errno
+import functools
+import os
 import socket
 import struct
 import sys
+import threading
 
 from tools.shell.runner import kernel
 from tools.shell.runner.confinement.landlock import SCOPES_ABI, SOCKET_PATHS_ABI
@@ -16,6 +20,10 @@ if sys.platform == "win32":
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 SOCKET_CALLS = ("socket", "bind", "listen", "connect")
 TIOCGPTPEER = 0x5441
+# The kernel allows a process one listener, among all the filters that it has inherited.
+LISTENER_IS_TAKEN = (
+    "another program holds the kernel's one seccomp listener, as WSL does with networkingMode=mirrored in .wslconfig"
+)
 
 _SYSTEM_V_CALLS = (
     *("shmget", "shmat", "shmctl"),
@@ -56,17 +64,17 @@ def _argument(index: int, *, high_half: bool = False) -> _Code:
 
 
 def allows_unix_sockets(plan: Plan) -> bool:
-    """A filter cannot see a socket's address. Where nothing else fences the outside ones off, all are refused."""
+    """A filter cannot see a socket's address. If nothing else blocks the outside ones, all are refused."""
     if plan["has_namespaces"]:
         return not plan["network"] or plan["landlock_abi"] >= SCOPES_ABI
     return plan["landlock_abi"] >= SOCKET_PATHS_ABI
 
 
-def _socket_rules(plan: Plan, broker: bool) -> dict[str, _Code]:
+def _socket_rules(plan: Plan) -> dict[str, _Code]:
     if sys.platform != "linux":
         raise NotImplementedError("only for Linux")
     allow, deny = _answer(_ALLOW), _fail(errno.EACCES)
-    unix = allows_unix_sockets(plan)
+    unix, broker = allows_unix_sockets(plan), plan["has_broker"]
     is_open = plan["network"] or plan["has_namespaces"]
     internet = allow if is_open else _answer(_ASK_BROKER) if broker else deny
     families: dict[int, _Code] = {
@@ -97,18 +105,18 @@ def _brokered_tcp_rules() -> dict[str, _Code]:
     return rules | {"setsockopt": _switch(_argument(1), {socket.IPPROTO_TCP: tcp_options}, allow)}
 
 
-def _rules(plan: Plan, broker: bool) -> dict[str, _Code]:
+def _rules(plan: Plan) -> dict[str, _Code]:
     allow, deny, ask = _answer(_ALLOW), _fail(errno.EPERM), _answer(_ASK_BROKER)
     # io_uring makes sockets without socket(), and the user's key rings belong to no namespace.
     rules = dict.fromkeys(("io_uring_setup", "keyctl", "add_key", "request_key"), _fail(errno.ENOSYS))
-    rules |= _socket_rules(plan, broker)
+    rules |= _socket_rules(plan)
     requests = {_TIOCSTI: deny}
     if not plan["has_namespaces"]:
         rules |= dict.fromkeys(_SYSTEM_V_CALLS, deny)
         # A limit set on another process can end it.
         only_reads = _switch(_argument(2), {0: _switch(_argument(2, high_half=True), {0: allow}, deny)}, deny)
         rules["prlimit64"] = _switch(_argument(0), {0: allow}, only_reads)
-        if broker:
+        if plan["has_broker"]:
             requests[TIOCGPTPEER] = ask
         if plan["landlock_abi"] < SCOPES_ABI:
             rules |= dict.fromkeys(SIGNAL_CALLS, ask)
@@ -129,17 +137,35 @@ def _install(rules: dict[str, _Code], flags: int) -> int:
     return kernel.call("seccomp", _SET_FILTER, flags, struct.pack("HP", len(code), ctypes.addressof(program)))
 
 
+@functools.cache
+def is_listener_taken() -> bool:
+    """Finds out by installing a filter with a listener on a thread that then ends, taking the filter with it."""
+    failures = []
+
+    def attempt() -> None:
+        try:
+            kernel.forbid_new_privileges()
+            os.close(_install({}, _NEW_LISTENER))
+        except OSError as error:
+            failures.append(error.errno)
+
+    thread = threading.Thread(target=attempt)
+    thread.start()
+    thread.join()
+    return failures == [errno.EBUSY]
+
+
 def confine(plan: Plan) -> list[int]:
     """Install the filter. Returns the descriptor on which the broker must answer, if there is one."""
-    if not plan["has_namespaces"]:
-        flags = _NEW_LISTENER | (_WAIT_KILLABLE if kernel.is_at_least(5, 19) else 0)
-        try:
-            return [_install(_rules(plan, broker=True), flags)]
-        except OSError:
-            # A container manager may hold the one listener. Only the signal fence cannot be done without.
-            if plan["landlock_abi"] < SCOPES_ABI:
-                raise
-    _install(_rules(plan, broker=False), 0)
+    rules = _rules(plan)
+    if plan["has_broker"]:
+        # With this flag, no signal interrupts a call once the broker has received it. Older kernels refuse the flag.
+        with contextlib.suppress(OSError):
+            return [_install(rules, _NEW_LISTENER | _WAIT_KILLABLE)]
+        return [_install(rules, _NEW_LISTENER)]
+    if not plan["has_namespaces"] and plan["landlock_abi"] < SCOPES_ABI:
+        raise OSError(errno.EBUSY, f"{LISTENER_IS_TAKEN}, and this kernel has no other way to confine signals")
+    _install(rules, 0)
     return []
 
 
