@@ -56,7 +56,7 @@ def count_file_types(arguments: CountFileTypes, context: Context) -> Result:
 def _in_batches(walk: TreeWalk) -> Iterator[tuple[list[str], int]]:
     """The files of many folders, which are quicker to count together, and how many folders are beside them."""
     names, subfolders = [], 0
-    for folder, files, folders, others, _, _ in walk.visits():
+    for folder, files, folders, others, _ in walk.visits():
         names += files
         subfolders += len(folders)
         if others:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tools.base.wording import is_temporary
-from tools.workspace.paths.folder_names import Names, split_names
+from tools.workspace.paths.folder_names import Names
 from tools.workspace.tree.scan import Stamp
 from tools.workspace.walking.denials import Denials
 from tools.workspace.walking.ignores import Ignores
@@ -30,11 +30,6 @@ class Entries(NamedTuple):
     inherited: Ignores
     # Of its own .gitignore, if it has one.
     rules_stamp: Stamp | None
-
-    def all_files(self) -> list[str]:
-        """Those that some search may read."""
-        hidden = (names for reason, kind, names in self.left_out if reason is Reason.HIDDEN and kind == FILES)
-        return split_names(self.shown[FILES]) + split_names(next(hidden, ""))
 
 
 def alphabetical(name: str) -> tuple[str, str]:

@@ -71,7 +71,7 @@ def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Group], int]:
     levels: dict[int, dict[str, list[str]]] = {}
     counts: Counter[int] = Counter()
     full, above_start = MAX_STEPS + 1, walk.start.rstrip(os.sep).count(os.sep)
-    for folder, files, folders, others, _, _ in walk.visits():
+    for folder, files, folders, others, _ in walk.visits():
         depth = 0 if folder == walk.start else folder.count(os.sep) - above_start
         counts[depth] += len(files) + len(folders) + len(others)
         if depth < full or folder in levels.get(depth, ()):

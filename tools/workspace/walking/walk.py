@@ -40,8 +40,6 @@ class Visit(NamedTuple):
     folders: list[str]
     # Links, pipes, sockets and devices.
     others: list[str]
-    # What is kept of the folder between walks, if anything. Any change in the folder replaces this object.
-    kept: Entries | None = None
     # Whether `files` lacks none of the folder's files but hidden ones.
     is_whole: bool = False
 
@@ -140,7 +138,7 @@ class TreeWalk:
             try:
                 for entries in (kept,) if kept else self._read(folder, inherited):
                     if entries.left_out or may_match is None or may_match("/".join(entries.shown)):
-                        visit = self._visit(folder, entries, wanted, entries if known.get(folder) is entries else None)
+                        visit = self._visit(folder, entries, wanted)
                         if visit.files or visit.folders or visit.others:
                             yield visit
             except OSError:
@@ -209,7 +207,7 @@ class TreeWalk:
                 known_folders.keep(path, ticket, entries, count)
             yield entries
 
-    def _visit(self, folder: str, entries: Entries, wanted: Globs | None, kept: Entries | None) -> Visit:
+    def _visit(self, folder: str, entries: Entries, wanted: Globs | None) -> Visit:
         files, folders, others = entries.shown
         found = [files.split("/") if files else [], folders.split("/") if folders else [], split_names(others)]
         if wanted is not None:
@@ -228,7 +226,7 @@ class TreeWalk:
                 self.denied += [os.path.join(folder, name) for name in left]
             if left:
                 self.omissions.add(reason, self.prefix(folder), left, kind == FOLDERS)
-        return Visit(folder, found[FILES], found[FOLDERS], found[OTHERS], kept, is_whole)
+        return Visit(folder, found[FILES], found[FOLDERS], found[OTHERS], is_whole)
 
     def _shows_hidden(self, name: str) -> bool:
         return self._includes_hidden or bool(self._pattern and self._pattern.hidden_names.fullmatch(name))

@@ -19,7 +19,7 @@ from tests import samples
 from tests.support import StdioServer, cli, open_tools, text_of
 from tests.tools.workspace.walking.test_walk import before_opening
 from tests.tools.workspace.walking.trees import hit_paths, linux_only, plant
-from tools.workspace.search.index import builder, index, unwatched
+from tools.workspace.search.index import builder, index
 from tools.workspace.search.index.store import Store, query_for
 
 pytestmark = [pytest.mark.anyio, linux_only]
@@ -152,10 +152,8 @@ class Changer:
         (self.ws / f".env.{self.chance.randrange(10**6)}").symlink_to(self._plain())
 
 
-@pytest.mark.parametrize(("seed", "has_marks"), [(0, True), (1, True), (2, False)])
-async def test_results_are_the_same_with_it_and_without_straight_after_any_change(ws, monkeypatch, seed, has_marks):
-    if not has_marks:
-        monkeypatch.setattr(unwatched, "_MAX_MARKS", 0)
+@pytest.mark.parametrize("seed", range(3))
+async def test_results_are_the_same_with_it_and_without_straight_after_any_change(ws, monkeypatch, seed):
     chance = random.Random(seed)
     with contextlib.ExitStack() as held:
         changer = Changer(ws, chance, held)
@@ -191,13 +189,14 @@ async def test_only_files_that_may_match_are_opened(ws, monkeypatch):
         assert [name for name in opened if ".jsonl" not in name] == ["c.pdf", "hit", "new", "c.pdf"]
 
 
-async def test_a_file_that_was_mapped_before_the_build_is_read_each_time(ws):
+async def test_a_write_through_a_mapping_from_before_the_build_is_found(ws):
     plant(ws, {"a": "hay stack"})
     async with indexed(ws) as tools:
         with (ws / "a").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
             # Only the first write to a page changes the file's times.
             mapping[:3] = b"cow"
             build(tools)
+            assert holds(order_of(tools).database, "cow")
             assert hit_paths(await tools.search_files(text="needle")) == []
             mapping[:6] = b"needle"
             assert hit_paths(await tools.search_files(text="needle")) == ["a"]

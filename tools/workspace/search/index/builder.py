@@ -23,7 +23,6 @@ from tools.workspace.paths.twins import Twins
 from tools.workspace.search.contents import Decoder, Piece
 from tools.workspace.search.index.places import Order, digest_of_denied, remove, remove_unused
 from tools.workspace.search.index.store import PARTS, File, Kind, Store, fingerprint, words_of
-from tools.workspace.search.index.unwatched import Mappings
 from tools.workspace.search.reader import Reader
 from tools.workspace.walking.omissions import Omissions, Reason
 from tools.workspace.walking.walk import TreeWalk
@@ -66,10 +65,9 @@ class _Words:
 class _Run:
     def __init__(self, workspace: Workspace, store: Store, most_bytes: float) -> None:
         self._workspace, self._store, self._most_bytes = workspace, store, most_bytes
-        # A newer file could change again and keep its times: within one tick of the clock, in a write that is
-        # still going on, or through a mapping that was made after the look on the next line.
+        # A newer file could change again and keep its times: within one tick of the clock, or in a write that is
+        # still going on.
         self._settled_before = time.time() - SETTLED_SECONDS
-        self._mapped = Mappings().inodes()
         self._ends_at, self._commit_at = time.process_time() + RUN_SECONDS, time.monotonic() + _COMMIT_SECONDS
         self._has_room = store.size < most_bytes
         self._has_changed = not store.state.is_settled
@@ -125,15 +123,13 @@ class _Run:
             return None
         if before and before.fingerprint == fingerprint(info):
             return before
-        is_steady = info.st_ctime < self._settled_before and info.st_ino not in self._mapped
-        if not is_steady or not self._has_room or time.process_time() > self._ends_at:
+        if info.st_ctime >= self._settled_before or not self._has_room or time.process_time() > self._ends_at:
             return None
         unindexed = File(fingerprint(info), info.st_ino, Kind.UNINDEXED)
         # One of its other names may be denied, or come to be, with no sign on this one.
         if info.st_nlink > 1:
             return unindexed
-        # Its owner's mappings are hidden from us.
-        if sys.platform == "linux" and os.geteuid() not in (0, info.st_uid):
+        if not _flush(walk, folder, name):
             return unindexed
         words, decoder, omissions = _Words(), Decoder(None, None), Omissions()
         reader = Reader(walk, words, decoder, omissions, time.monotonic() + SECONDS)
@@ -168,6 +164,21 @@ def _status(walk: TreeWalk, folder: str, name: str) -> os.stat_result | None:
         return walk.folder(folder).lstat(name)
     except OSError:
         return None
+
+
+def _flush(walk: TreeWalk, folder: str, name: str) -> bool:
+    """Make the file's next write change its times, even if that goes through a memory mapping that exists already.
+
+    The kernel dates a mapped write only when it makes a clean page dirty, and flushing leaves every page clean.
+    """
+    with contextlib.suppress(OSError):
+        if sys.platform == "linux" and not isinstance(opened := walk.open(folder, name), Reason):
+            try:
+                os.fdatasync(opened[0])
+            finally:
+                os.close(opened[0])
+            return True
+    return False
 
 
 def _must_start_afresh(workspace: Workspace, store: Store, most_bytes: float) -> bool:

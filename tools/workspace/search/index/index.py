@@ -13,14 +13,14 @@ from collections.abc import Iterator, Sequence
 
 from tools.base import blocking
 from tools.base.errors import ToolError
+from tools.base.limits import KIB
 from tools.base.locks import BusyError
 from tools.workspace.paths.disks import Disks
-from tools.workspace.search.index.coverage import Coverage
-from tools.workspace.search.index.lookup import Lookup
+from tools.workspace.search.index.lookup import Lookup, current_records
 from tools.workspace.search.index.places import Order, database_for, digest_of_denied, in_use, remove_unused
 from tools.workspace.search.index.store import FORMAT, Store, query_for
 from tools.workspace.search.needle import Needles
-from tools.workspace.walking.walk import TreeWalk
+from tools.workspace.walking.walk import TreeWalk, Visit
 from tools.workspace.workspace import Workspace
 
 logger = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 MIN_FILES = 1000
 # A builder is started once it would save each search the reading of so many small files.
 _MIN_BACKLOG = 100
+# Reading so much takes about as long as opening one more file.
+_BYTES_PER_FILE = 64 * KIB
 # After each look the thread rests for this long, or for so many times as long as the look and its build took.
 REST_SECONDS: float = 30
 _REST_FACTOR = 4
@@ -49,7 +51,6 @@ class Index:
         self._deny_paths, self._worker_command, self._is_allowed = [*deny_paths], [*worker_command], cap > 0
         self._roots = list(map(str, workspace.roots))
         self._database = database_for(workspace.state, self._roots, [FORMAT, version, deny_paths])
-        self._coverage = Coverage()
         self._is_damaged = False
         self._wanted, self._closed = threading.Event(), threading.Event()
         self._lock = threading.Lock()
@@ -71,7 +72,6 @@ class Index:
                 self._builder.kill()
         if self._thread:
             self._thread.join(_CLOSING_SECONDS)
-        self._coverage.close()
 
     def order(self) -> Order:
         """What to tell a builder."""
@@ -87,7 +87,7 @@ class Index:
             lookup = None
             if query and (store := stack.enter_context(self._opened())):
                 try:
-                    lookup = Lookup(walk, store, self._coverage, query, reads_guessed=reads_guessed)
+                    lookup = Lookup(walk, store, query, reads_guessed=reads_guessed)
                 except sqlite3.Error as error:
                     self._note(error)
             yield lookup
@@ -97,15 +97,10 @@ class Index:
     @contextlib.contextmanager
     def _opened(self) -> Iterator[Store | None]:
         store = None
-        try:
+        # The next builder finds the same fault, and starts afresh.
+        with contextlib.suppress(sqlite3.Error, OSError):
             if self._is_usable() and os.path.exists(self._database):
                 store = Store(self._database)
-                self._coverage.catch_up(store)
-        except (sqlite3.Error, OSError):
-            # The next builder finds the same fault, and starts afresh.
-            if store:
-                store.close()
-            store = None
         with contextlib.closing(store) if store else contextlib.nullcontext():
             yield store
 
@@ -157,7 +152,7 @@ class Index:
                     for visit in walk.visits():
                         blocking.give_way()
                         try:
-                            backlog += self._coverage.of(walk, visit, store).backlog if store else len(visit.files)
+                            backlog += _backlog(walk, visit, store) if store else len(visit.files)
                         except sqlite3.Error:
                             return 1
                         if not store and backlog >= MIN_FILES:
@@ -192,3 +187,13 @@ class Index:
         if builder.returncode and not self._closed.is_set():
             logger.warning("Searches go on without a full index, as its builder failed: %s", said.rpartition("\n")[2])
         return not builder.returncode
+
+
+def _backlog(walk: TreeWalk, visit: Visit, store: Store) -> int:
+    """The work that a builder would save each search of this folder, counted in small files."""
+    backlog = 0
+    for name, file in current_records(walk, visit, store):
+        with contextlib.suppress(OSError):
+            if file is None and (info := walk.folder(visit.absolute).lstat(name)):
+                backlog += 1 + info.st_size // _BYTES_PER_FILE
+    return backlog

@@ -1,18 +1,33 @@
-"""One search's use of the index."""
+"""One search's use of the index.
+
+The index speaks for a file only while the file's status is what the builder saw, and each search checks that afresh.
+The feed of changes would be faster, but it reports no write through a hard link elsewhere or a memory mapping.
+"""
 
 import sqlite3
+from collections.abc import Iterator
 
-from tools.workspace.paths.folder_names import split_names
-from tools.workspace.search.index.coverage import Coverage
-from tools.workspace.search.index.store import Query, Store
+from tools.workspace.search.index.store import File, Kind, Query, Store, fingerprint
 from tools.workspace.walking.omissions import Reason
 from tools.workspace.walking.walk import TreeWalk, Visit
 
 
+def current_records(walk: TreeWalk, visit: Visit, store: Store) -> Iterator[tuple[str, File | None]]:
+    """Each of the visit's files with its record, or with None if it is new or has changed since it was indexed."""
+    files = store.files_in(visit.absolute)
+    for name in visit.files:
+        file = files.get(name)
+        try:
+            info = file and walk.folder(visit.absolute).lstat(name)
+        except OSError:
+            info = None
+        yield name, file if file and info and fingerprint(info) == file.fingerprint else None
+
+
 class Lookup:
-    def __init__(self, walk: TreeWalk, store: Store, coverage: Coverage, query: Query, *, reads_guessed: bool) -> None:
+    def __init__(self, walk: TreeWalk, store: Store, query: Query, *, reads_guessed: bool) -> None:
         """`reads_guessed` is for a search that must count the files whose encoding is a guess."""
-        self._walk, self._store, self._coverage, self._reads_guessed = walk, store, coverage, reads_guessed
+        self._walk, self._store, self._reads_guessed = walk, store, reads_guessed
         self._matching = store.matching(query)
         # How many of the files so far it knew nothing of.
         self.unindexed = 0
@@ -21,25 +36,23 @@ class Lookup:
     def to_read(self, visit: Visit) -> list[str]:
         """The files that may match. What reading the others would have left out goes to the walk's omissions."""
         try:
-            covered = self._coverage.of(self._walk, visit, self._store)
+            records = list(current_records(self._walk, visit, self._store))
         except sqlite3.Error as error:
             self.failure = error
             self.unindexed += len(visit.files)
             return visit.files
-        names = set(split_names(covered.unindexed))
-        if names:
-            self.unindexed += len(names.intersection(visit.files))
-        if not self._matching.isdisjoint(covered.numbers):
-            numbered = zip(covered.texts.split("/"), covered.numbers, strict=True)
-            names.update([name for name, number in numbered if number in self._matching])
-        if self._reads_guessed:
-            names.update(split_names(covered.guessed))
-        if not (names or covered.binary or covered.omissions):
-            return []
-        offered, prefix, omissions = set(visit.files), self._walk.prefix(visit.absolute), self._walk.omissions
-        if binary := offered.intersection(split_names(covered.binary)):
+        names, binary = [], []
+        prefix, omissions = self._walk.prefix(visit.absolute), self._walk.omissions
+        for name, file in records:
+            if file is None or file.kind == Kind.UNINDEXED:
+                self.unindexed += 1
+                names.append(name)
+            elif file.number in self._matching or (self._reads_guessed and file.kind == Kind.GUESSED):
+                names.append(name)
+            elif file.kind == Kind.BINARY:
+                binary.append(name)
+            elif file.omissions:
+                omissions.add_summary(prefix, file.omissions)
+        if binary:
             omissions.add(Reason.BINARY, prefix, binary)
-        for name, summary in (covered.omissions or {}).items():
-            if name in offered and name not in names:
-                omissions.add_summary(prefix, summary)
-        return list(names & offered)
+        return names
