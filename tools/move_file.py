@@ -11,8 +11,8 @@ from tools.base.protection import CLIENT_FOLDERS, fold
 from tools.base.result import Result
 from tools.base.wording import is_within
 from tools.tool import Arguments, Context, Hints, Tool
-from tools.workspace.paths.folder import Folder
 from tools.workspace.paths.resolution import Location
+from tools.workspace.tree.tree import Tree
 from tools.workspace.workspace import Workspace
 
 _CHECK_SECONDS = 20
@@ -65,7 +65,7 @@ def _check_contents(workspace: Workspace, source: Location, target: Location) ->
     if any(is_within(path, old_folder) for path in workspace.pinned_paths()):
         raise _changes_protection(source.shown)
     deadline = time.monotonic() + _CHECK_SECONDS
-    for below, is_folder in _contents(source.folder, source.name, ""):
+    for below, is_folder in _contents(source):
         before, after = (_protection_of(workspace, folder + below, is_folder) for folder in (old_folder, new_folder))
         if before != after:
             raise _changes_protection(workspace.shown(old_folder + below))
@@ -73,17 +73,16 @@ def _check_contents(workspace: Workspace, source: Location, target: Location) ->
             raise ToolError(f"{source.shown} is too large to check in {_CHECK_SECONDS} s. Use mv through run_command.")
 
 
-def _contents(parent: Folder, name: str, below: str) -> Iterator[tuple[str, bool]]:
-    folder = parent.child(name)
-    try:
-        with folder.entries() as entries:
-            found = [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
-        for child, is_folder in found:
-            yield below + os.sep + child, is_folder
-            if is_folder:
-                yield from _contents(folder, child, below + os.sep + child)
-    finally:
-        folder.close()
+def _contents(source: Location) -> Iterator[tuple[str, bool]]:
+    """The path below `source` of all that it holds, and whether it is a folder. A search's walk leaves some out."""
+    with Tree([source.root]) as tree:
+        pending = [""]
+        while pending:
+            below = pending.pop()
+            with tree.folder(source.absolute + below).entries() as entries:
+                found = [(below + os.sep + entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
+            yield from found
+            pending += [path for path, is_folder in found if is_folder]
 
 
 def _protection_of(workspace: Workspace, absolute: str, is_folder: bool) -> tuple[bool, bool]:

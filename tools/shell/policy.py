@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.safety import Safety
-from tools.shell.runner.paths import within
+from tools.base.wording import is_within
 
 
 class Existing(NamedTuple):
@@ -62,5 +62,5 @@ class Access(NamedTuple):
         """What commands may do with `path`: "write", "read", or "" for nothing."""
         writable = [*self.writable, *self.stand_ins]
         kinds = (("", self.hidden + self.secrets), ("read", self.readable), ("write", writable))
-        holders = [(len(place), kind) for kind, places in kinds for place in places if within(path, place)]
+        holders = [(len(place), kind) for kind, places in kinds for place in places if is_within(path, place)]
         return max(holders, default=(0, ""))[1]

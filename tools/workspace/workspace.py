@@ -22,7 +22,6 @@ from tools.workspace.contents.pages import LineIndex
 from tools.workspace.contents.seen import Seen
 from tools.workspace.paths.aliases import Aliases
 from tools.workspace.paths.disks import Disks
-from tools.workspace.paths.folder_names import FolderNames
 from tools.workspace.paths.resolution import Location, Resolver, Root
 from tools.workspace.tree.known_folders import KnownFolders
 
@@ -53,7 +52,6 @@ class Workspace:
         self.seen = Seen()
         # The indexes of the files that were paged through last.
         self.line_indexes = functools.lru_cache(maxsize=16)(lambda file: LineIndex())
-        self.folder_names = FolderNames()
         # By root. Empty in a process that will not live long enough to gain from it.
         self.known_folders: dict[str, KnownFolders[Any]] = {}
         self.disks = Disks(map(str, roots))

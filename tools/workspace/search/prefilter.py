@@ -19,11 +19,12 @@ from tools.base.blocking import check_cancelled
 from tools.base.errors import ToolError
 from tools.base.limits import KIB, MIB
 from tools.documents.kinds import FORMATS_BY_SUFFIX, TEXTUAL_SIGNATURES, format_named
-from tools.workspace.paths.folder_names import SETTLED_SECONDS
 from tools.workspace.search.needle import Needles
 from tools.workspace.search.ripgrep import program
 from tools.workspace.walking.walk import TreeWalk, Visit
 
+# A file that changed more recently could change again within the same tick of the disk's clock.
+SETTLED_SECONDS = 2
 # Past this, the kernel ends ripgrep. It holds a whole line in memory, however long.
 _MEMORY_BYTES = 512 * MIB
 _POLL_SECONDS = 0.1

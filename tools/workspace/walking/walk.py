@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tools.base.blocking import check_cancelled, leave_event_loop
 from tools.base.globs import Globs
 from tools.workspace.paths.folder import Folder
-from tools.workspace.paths.folder_names import split_names
+from tools.workspace.paths.folder_names import read_names, split_names
 from tools.workspace.paths.resolution import MAX_STEPS, Location
 from tools.workspace.tree.known_folders import KnownFolders
 from tools.workspace.tree.scan import is_recent, stamp_of
@@ -180,7 +180,7 @@ class TreeWalk:
         folder, known_folders = self.folder(path), self._known_folders
         ticket = known_folders.watch(path, folder) if known_folders else 0
         ignores, stamp, subfolders = None, None, []
-        for names in self.workspace.folder_names.read(folder, trust_times=self.is_local and not self._recursive):
+        for names in read_names(folder):
             if self._is_late():
                 return
             count = len(names.files) + len(names.folders) + len(names.others)

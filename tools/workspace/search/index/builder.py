@@ -18,11 +18,11 @@ from tools.base.locks import locked
 from tools.base.protection import Protection
 from tools.documents.converter import SECONDS, Converter
 from tools.documents.kinds import format_of
-from tools.workspace.paths.folder_names import SETTLED_SECONDS
 from tools.workspace.paths.twins import Twins
 from tools.workspace.search.contents import Decoder, Piece
 from tools.workspace.search.index.places import Order, digest_of_denied, remove, remove_unused
 from tools.workspace.search.index.store import PARTS, File, Kind, Store, fingerprint, words_of
+from tools.workspace.search.prefilter import SETTLED_SECONDS
 from tools.workspace.search.reader import Reader
 from tools.workspace.walking.omissions import Omissions, Reason
 from tools.workspace.walking.walk import TreeWalk

@@ -1,17 +1,12 @@
-import time
-
 import pytest
-
-from tools.workspace.paths import folder_names
 
 pytestmark = pytest.mark.anyio
 
 
-async def test_a_search_sees_each_change_to_a_tree_that_it_has_read_before(tools, ws, monkeypatch):
-    monkeypatch.setattr(folder_names, "SETTLED_SECONDS", 0.05)
+async def test_a_search_sees_each_change_to_a_tree_that_it_has_read_before(tools, ws):
+    tools.agent.workspace.remember_folders()
 
     async def found():
-        time.sleep(0.1)
         first, again = [await tools.search_files(pattern="*.py") for _ in range(2)]
         assert first == again
         return first.text.splitlines()
