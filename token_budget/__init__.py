@@ -3,7 +3,7 @@
 from token_budget.analysis import ModelReport, Report, analyze
 from token_budget.baseline import Change, Comparison, read_baseline
 from token_budget.counting.costs import Meter, ModelCost, ServerCost, ToolCost, count_text, count_tools
-from token_budget.counting.models import Model, find_model, known_models
+from token_budget.counting.models import DEFAULT_MODEL, Model, find_model, known_models
 from token_budget.errors import BudgetError
 from token_budget.reports import render
 from token_budget.savings.advice import Advice
@@ -14,6 +14,7 @@ from token_budget.schema.definitions import Server, Tool, parse_server
 from token_budget.sources import Endpoint, client_servers, fetch, read_source
 
 __all__ = [
+    "DEFAULT_MODEL",
     "Advice",
     "BudgetError",
     "Change",

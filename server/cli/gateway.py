@@ -14,8 +14,8 @@ from server.gateway.adapter import GatewayServer
 from server.gateway.config import server_configs
 from server.gateway.fleet import Fleet
 from server.transports.stdio import serve_stdio
-from token_budget.errors import BudgetError
-from token_budget.sources.clients import read_config
+from token_budget import BudgetError
+from token_budget.client_configs import read_config
 from tools.base.errors import SetupError
 from tools.base.storage import digest
 from tools.base.wording import readable

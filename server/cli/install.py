@@ -15,7 +15,7 @@ from server.installer.installation import Installation, entry_for, guarded_folde
 from server.installer.launch import launch_entry
 from server.settings.configuration import AgentSettings, Flags
 from server.terminal import show
-from token_budget.sources.clients import CLIENTS, Client, Machine
+from token_budget.client_configs import CLIENTS, Client, Machine
 from tools.base.errors import SetupError
 from tools.base.state import state_folder
 

@@ -8,7 +8,7 @@ from server.installer.slim.moving import apply, make_plan
 from server.installer.slim.restoring import restore
 from server.installer.slim.summary import HIDDEN_SWITCHES, summary
 from server.terminal import show
-from token_budget.sources.clients import CLIENTS
+from token_budget.client_configs import CLIENTS
 
 
 @click.command("slim")

@@ -8,7 +8,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, exceptions, validators  # type: ignore[import-untyped]
 from referencing import Registry
 
-from token_budget.schema.walk import Schema
+from token_budget.schema import Schema
 from token_budget.text import shorten
 
 

@@ -6,12 +6,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from token_budget.errors import BudgetError
-from token_budget.sources.client_rules import Rule, rules_of
-from token_budget.sources.clients import client_of
-from token_budget.sources.config import config_entries, config_servers, is_config
-from token_budget.sources.endpoint import Endpoint
-from token_budget.sources.values import texts
+from token_budget import BudgetError, Endpoint
+from token_budget.client_configs import Rule, client_of, config_entries, config_servers, is_config, rules_of, texts
 
 START_SECONDS = 60.0
 

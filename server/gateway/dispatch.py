@@ -17,7 +17,7 @@ from server.gateway.resources import Resources
 from server.gateway.results import Results, ToolResult, text_result
 from server.gateway.signatures import definition, signatures
 from server.gateway.upstream import Upstream, is_read_only
-from token_budget.sources.clients import api_name
+from token_budget.client_configs import api_name
 from token_budget.text import shorten
 from tools.base.errors import ToolError
 from tools.base.storage import digest

@@ -13,7 +13,7 @@ from server.gateway.config import ServerConfig
 from server.gateway.downstream import Downstream
 from server.gateway.search import ToolIndex
 from server.gateway.upstream import Upstream
-from token_budget.sources.live.connection import ListKind
+from token_budget.mcp_client import ListKind
 
 SEPARATOR = "__"
 # How long a request that concerns all servers waits for one that has no catalog yet.

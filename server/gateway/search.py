@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from server.gateway.catalog import Definition
-from token_budget.schema.walk import properties
+from token_budget.schema import properties
 
 _MOST_TERMS = 64
 # A word in a tool's name says more than one in its description, and one among its arguments says less.

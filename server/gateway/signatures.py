@@ -7,9 +7,8 @@ from typing import Any
 
 from server.gateway.catalog import Definition
 from server.gateway.upstream import is_read_only
-from token_budget.errors import BudgetError
-from token_budget.schema.references import inline, without_unused_definitions
-from token_budget.schema.walk import Schema, properties, required, without
+from token_budget import BudgetError
+from token_budget.schema import Schema, inline, properties, required, without, without_unused_definitions
 from token_budget.text import shorten
 
 # The bytes that one search may spend. Required arguments are shown even beyond it.

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from token_budget.sources.clients import api_name
+from token_budget.client_configs import api_name
 from tools.base.state import state_home
 from tools.base.storage import digest
 

@@ -18,8 +18,7 @@ from server import NAME, VERSION
 from server.gateway.catalog import Catalog, Definition
 from server.gateway.config import ServerConfig
 from server.gateway.storage import file_name, gateway_home
-from token_budget.sources.live.connection import Connection, ConnectionFailedError, ListKind
-from token_budget.sources.process import ServerEndedError
+from token_budget.mcp_client import Connection, ConnectionFailedError, ListKind, ServerEndedError
 from tools.base.errors import ToolError
 from tools.base.storage import write_private
 

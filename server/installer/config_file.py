@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from server.installer.config_text import NotEditableError
-from token_budget.errors import BudgetError
-from token_budget.sources.clients import decode
+from token_budget import BudgetError
+from token_budget.client_configs import decode
 from tools.base.errors import SetupError, ToolError, cause_of
 from tools.base.state import make_private, state_home
 from tools.base.wording import readable, temporary_name

@@ -7,9 +7,8 @@ from tomlkit.exceptions import TOMLKitError
 
 from server.installer.json_text import with_member
 from server.installer.toml_text import without_table
-from token_budget.errors import BudgetError
-from token_budget.sources.clients import Client, parse
-from token_budget.sources.jsonc import as_strict
+from token_budget import BudgetError
+from token_budget.client_configs import Client, as_strict, parse
 
 ServerEntry = dict[str, Any]
 

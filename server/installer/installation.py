@@ -11,8 +11,8 @@ from server.installer.config_file import ConfigFile, editing, explained
 from server.installer.config_text import ServerEntry, servers_in, snippet, with_entry
 from server.installer.launch import folders_of
 from server.installer.trial import try_entry
-from token_budget.errors import BudgetError
-from token_budget.sources.clients import Client, Machine
+from token_budget import BudgetError
+from token_budget.client_configs import Client, Machine
 from tools.base.errors import SetupError, ToolError
 from tools.base.wording import counted, is_within, readable
 

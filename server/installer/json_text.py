@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from token_budget.sources.jsonc import as_strict, comments_in, without_comments
+from token_budget.client_configs import as_strict, comments_in, without_comments
 
 _SPACE = re.compile(r"[ \t\r\n]*")
 _FIRST_INDENT = re.compile(r'\n([ \t]+)"')

@@ -3,8 +3,7 @@
 import os
 from typing import Any
 
-from token_budget.schema.definitions import Server
-from token_budget.sources import Endpoint, fetch
+from token_budget import Endpoint, Server, fetch
 from tools.base.errors import ToolError
 from tools.base.wording import readable
 

@@ -160,7 +160,7 @@ def _on_the_wire(result: Result) -> dict[str, Any]:
 
 
 def _footprint_or_reason(definitions: list[dict[str, Any]], instructions: str) -> str:
-    from token_budget.errors import BudgetError
+    from token_budget import BudgetError
 
     try:
         return footprint(definitions, instructions)

@@ -17,8 +17,7 @@ from server.installer.slim.restoring import plain_entry, restored_text
 from server.installer.slim.store import Store
 from server.installer.slim.survey import Candidate, survey
 from server.installer.trial import try_entry
-from token_budget.sources.client_rules import known_projects, redefinitions, rules_of
-from token_budget.sources.clients import Client, parse
+from token_budget.client_configs import Client, known_projects, parse, redefinitions, rules_of
 from tools.base.errors import SetupError, ToolError
 from tools.base.wording import counted
 

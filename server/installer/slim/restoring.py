@@ -6,7 +6,7 @@ from typing import Any
 from server.installer.config_file import editing, explained
 from server.installer.config_text import servers_in, with_entry
 from server.installer.slim.store import Store
-from token_budget.sources.clients import Client, parse
+from token_budget.client_configs import Client, parse
 from tools.base.wording import counted
 
 _GATEWAY_KEYS = ("pin", "hide")

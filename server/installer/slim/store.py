@@ -16,8 +16,8 @@ from pydantic import BaseModel, ValidationError
 from server.gateway.storage import file_name, gateway_home
 from server.installer.config_text import servers_in
 from server.installer.launch import gateway_file_of
-from token_budget.errors import BudgetError
-from token_budget.sources.clients import Client, read_config
+from token_budget import BudgetError
+from token_budget.client_configs import Client, read_config
 from tools.base.storage import write_private
 
 _VERSION = 1

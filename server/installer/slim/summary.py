@@ -5,10 +5,8 @@ from pathlib import Path
 
 from server.gateway.definitions import gateway_tools
 from server.installer.slim.moving import Plan
-from token_budget.counting.costs import Meter
-from token_budget.counting.models import DEFAULT_MODEL
-from token_budget.schema.definitions import Server, parse_server
-from token_budget.sources.delivery import deferral_of
+from token_budget import DEFAULT_MODEL, Meter, Server, parse_server
+from token_budget.client_configs import deferral_of
 from tools.base.wording import counted, readable
 
 # These keep their switches for single tools in a database of their own.

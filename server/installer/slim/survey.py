@@ -14,10 +14,8 @@ from server import event_loop
 from server.gateway.catalog import Catalog
 from server.gateway.config import ServerConfig, server_configs
 from server.gateway.fleet import Fleet
-from token_budget.sources.client_rules import Rule
-from token_budget.sources.clients import Client
-from token_budget.sources.delivery import is_ours, uses_oauth
-from token_budget.sources.endpoint import Endpoint
+from token_budget import Endpoint
+from token_budget.client_configs import Client, Rule, is_ours, uses_oauth
 
 # An entry with any other key stays where it is, since that key may be a restriction or a way to sign in.
 _CARRIED_KEYS = frozenset(
