@@ -7,7 +7,6 @@ read on that evidence alone, so its distinct words are kept as well.
 import enum
 import json
 import os
-import secrets
 import sqlite3
 import string
 import sys
@@ -24,7 +23,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-FORMAT = 1
+FORMAT = 2
 # A large file holds nearly every trigram, so it is entered as up to so many parts. A line is never split among them.
 PARTS = 16
 
@@ -34,8 +33,8 @@ _MAX_TRIGRAMS = 64
 _MAX_ALTERNATIVES = 100
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE state (generation TEXT, is_settled INTEGER, denied TEXT, last_number INTEGER, weight INTEGER);
-INSERT INTO state VALUES ('', 0, '', 0, 0);
+CREATE TABLE state (is_settled INTEGER, denied TEXT, last_number INTEGER, weight INTEGER);
+INSERT INTO state VALUES (0, '', 0, 0);
 CREATE TABLE folders (path BLOB PRIMARY KEY, files TEXT);
 CREATE TABLE vocabularies (part INTEGER PRIMARY KEY, packed BLOB);
 CREATE VIRTUAL TABLE words USING fts5 (
@@ -71,8 +70,6 @@ class File(NamedTuple):
 
 
 class State(NamedTuple):
-    # Every commit changes it.
-    generation: str
     # False from a builder's first commit to its last.
     is_settled: bool
     # A digest of the denied files that the last builder saw.
@@ -170,8 +167,8 @@ class Store:
         return file._replace(number=number, weight=weight)
 
     def commit(self, *, is_settled: bool, denied: str) -> None:
-        self.state = self.state._replace(generation=secrets.token_hex(8), is_settled=is_settled, denied=denied)
-        self._sql.execute(f"UPDATE state SET ({', '.join(State._fields)}) = (?, ?, ?, ?, ?)", self.state)
+        self.state = self.state._replace(is_settled=is_settled, denied=denied)
+        self._sql.execute(f"UPDATE state SET ({', '.join(State._fields)}) = (?, ?, ?, ?)", self.state)
         self._sql.execute("COMMIT")
         self._sql.execute("BEGIN")
 
