@@ -1,7 +1,6 @@
 import functools
 import os
 import secrets
-import shlex
 import shutil
 import subprocess
 import sys
@@ -11,11 +10,10 @@ from pathlib import Path
 import anyio
 import pytest
 
-from tests.benchmarks import peers
+from tests.ordinary_user import NOBODY, can_become_nobody, run_as_nobody
 from tools.base.grant_store import Grant
 
 REPOSITORY = Path(__file__).parents[3]
-NOBODY = 65534
 LINUX_ONLY = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 
 
@@ -130,31 +128,6 @@ def revoke(shell, kind, value):
 
 
 def as_nobody(command, home, *, uid=NOBODY):
-    """Runs in a mount namespace of its own, where a passable folder stands in for each closed one on the way."""
-    programs = {Path(found).parent for name in ("cargo", "uv") if (found := shutil.which(name))}
-    rustup = [folder for folder in [os.environ.get("RUSTUP_HOME", "")] if os.path.isdir(folder)]
-    places = (sys.base_prefix, sys.prefix, REPOSITORY, home.parent, *programs, *rustup, *peers.CACHE.glob("pnpm"))
-    wanted = sorted({Path(path).resolve() for path in places})
-    steps, covered = [], set()
-    for number, path in enumerate(wanted, start=3):
-        closed = [folder for folder in reversed(path.parents) if not folder.stat().st_mode & 0o001]
-        if closed:
-            steps.insert(0, f"exec {number}< {shlex.quote(str(path))}")
-            if closed[0] not in covered:
-                covered.add(closed[0])
-                steps.append(shlex.join(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", str(closed[0])]))
-            steps.append(shlex.join(["mkdir", "-p", str(path)]))
-            steps.append(shlex.join(["mount", "--no-canonicalize", "--bind", f"/proc/self/fd/{number}", str(path)]))
-            steps.append(f"exec {number}<&-")
-    for path in (home.parent, *home.parent.rglob("*")):
-        os.chown(path, uid, NOBODY)
-    user = ["setpriv", f"--reuid={uid}", f"--regid={NOBODY}", "--clear-groups", *map(str, command)]
-    script = "\n".join(["set -e", "umask 022", *steps, f"exec {shlex.join(user)}"])
-    environment = {"PATH": ":".join(["/usr/sbin:/usr/bin:/sbin:/bin", *map(str, programs)]), "HOME": str(home)}
-    environment["WORKSPACE_TOOLS_PEERS"] = str(peers.CACHE.resolve())
-    environment |= {"RUSTUP_HOME": rustup[0]} if rustup else {}
-    if subprocess.run(["unshare", "-m", "true"], capture_output=True, check=False).returncode:
+    if not can_become_nobody():
         pytest.skip("root cannot make a mount namespace here")
-    return subprocess.run(
-        ["unshare", "-m", "bash", "-c", script], env=environment, cwd="/", capture_output=True, text=True, check=False
-    )
+    return run_as_nobody(command, home, uid=uid, capture_output=True, text=True)

@@ -31,6 +31,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+@pytest.mark.ordinary_user
 async def test_caches_are_read_at_their_usual_paths_and_tokens_are_not(shell, mode, home):
     cached = (".cache/pip/a", ".npm/_cacache/a", ".m2/repository/a", ".cargo/registry/a", "go/pkg/mod/a")
     for name in cached:
@@ -49,6 +50,7 @@ async def test_caches_are_read_at_their_usual_paths_and_tokens_are_not(shell, mo
     assert contents(home) == before
 
 
+@pytest.mark.ordinary_user
 async def test_what_the_user_fetches_after_a_failure_is_found(shell, home):
     browser = "$XDG_CACHE_HOME/ms-playwright/chromium-{}/chrome # playwright"
     for version in (1, 2):
@@ -57,6 +59,7 @@ async def test_what_the_user_fetches_after_a_failure_is_found(shell, home):
         assert await output_of(shell, browser.format(version)) == "started\n"
 
 
+@pytest.mark.ordinary_user
 async def test_pre_commit_finds_the_users_environments_and_keeps_its_own_index(shell, home):
     environment = lay(home / ".cache/pre-commit/repo1/hook", "hooked\n").parent
     with sqlite3.connect(home / ".cache/pre-commit/db.db") as index:
@@ -83,6 +86,7 @@ async def test_links_that_commands_leave_in_their_caches_lead_the_server_nowhere
 
 
 @needs("cargo", "git")
+@pytest.mark.ordinary_user
 async def test_cargo_resolves_offline_from_the_users_registry(open_shell, mode, home):
     """The project lies in home, so that Cargo meets the user's own config on its way up."""
     project = lay(home / "project/src/lib.rs", "").parents[1]
@@ -109,6 +113,7 @@ async def test_cargo_resolves_offline_from_the_users_registry(open_shell, mode, 
 
 
 @needs("mvn")
+@pytest.mark.ordinary_user
 async def test_maven_resolves_offline_from_the_users_repository(shell, ws, home):
     names = "<groupId>g</groupId><artifactId>parent</artifactId><version>1</version>"
     model = "<project><modelVersion>4.0.0</modelVersion>{}<packaging>pom</packaging></project>"
@@ -160,6 +165,7 @@ def copy_pnpm(folder):
 
 
 @needs("node", "corepack")
+@pytest.mark.ordinary_user
 async def test_corepack_runs_the_users_pnpm(shell, ws, home):
     version = PNPM.partition("@")[2]
     package = copy_pnpm(home / f".cache/node/corepack/v1/pnpm/{version}")
@@ -170,6 +176,7 @@ async def test_corepack_runs_the_users_pnpm(shell, ws, home):
 
 
 @needs("node")
+@pytest.mark.ordinary_user
 async def test_pnpm_adds_outside_then_inside_then_outside(open_shell, mode, ws, home, index, monkeypatch):
     folder, url = index
     programs = home / ".local/share/pnpm"

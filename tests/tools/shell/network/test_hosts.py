@@ -46,6 +46,7 @@ async def test_a_refusal_is_named_even_when_the_program_hides_it(shell, user):
     assert result.notice.count("refused a connection to one.test") == 1
 
 
+@pytest.mark.ordinary_user
 async def test_with_one_host_granted_all_else_is_out_of_reach(shell, user, site, new_site, names):
     other = new_site()
     names |= {"other.test": "127.0.0.1", "a.wild.test": "127.0.0.1"}
