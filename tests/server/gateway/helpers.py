@@ -67,3 +67,8 @@ def http_peer(offers_oauth=False):
             yield server
         finally:
             server.shutdown()
+
+
+def tool_definition(description="", required=(), **properties):
+    schema = {"type": "object", "properties": properties, "required": list(required)}
+    return {"description": description, "inputSchema": schema}

@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from server import VERSION
 from tests.support import StdioServer, text_of
 
-ROOT = Path(__file__).parents[3]
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
