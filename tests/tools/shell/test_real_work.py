@@ -107,6 +107,7 @@ async def test_multiprocessing_and_terminals(open_shell, mode, ws, old_landlock,
     result = await shell.run(f"{PYTHON} work.py forkserver")
     if mode == "landlock" and min(abi, landlock.abi()) < landlock.SOCKET_PATHS_ABI:
         assert "Unix sockets" in result.notice
+        assert "set_start_method" in result.notice
     else:
         assert result.text == "exit 0\n[1, 2]\ntty\n"
 

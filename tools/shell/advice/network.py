@@ -4,7 +4,7 @@ import re
 
 from tools.shell.backend import CommandReport
 from tools.shell.modes.mode import Mode
-from tools.shell.runner.confinement.seccomp import allows_unix_sockets
+from tools.shell.runner.confinement.seccomp import LISTENER_IS_TAKEN, allows_unix_sockets
 from tools.shell.runner.wire import Plan
 
 SOCKET = re.compile(r"(?i)socket|listen|connect|urlopen|/dev/tcp")
@@ -13,10 +13,21 @@ _NO_ROUTE = re.compile(
     r"(?i)resolve host|name resolution|name or service not known|nodename nor servname|network is unreachable"
     r"|EAI_AGAIN|ENOTFOUND|ENETUNREACH|dns error|failed to lookup|UnknownHostException"
 )
+_UNIX_SOCKET = re.compile(r"AF_UNIX|multiprocessing")
+_NO_FORKSERVER = (
+    " Python's forkserver, the default from 3.14, needs one: call multiprocessing.set_start_method('spawn') first."
+)
 
 
 def explain(report: CommandReport, mode: Mode, plan: Plan, *, was_denied: bool) -> str:
     is_socket_denied = was_denied and SOCKET.search(report.output)
+    is_brokered = mode.needs_broker and not plan["network"]
+    is_about_tcp = SOCKET.search(report.output) and not _UNIX_SOCKET.search(report.output)
+    if is_brokered and not plan["has_broker"] and is_about_tcp:
+        return (
+            f"This sandbox has no TCP, even to granted hosts or to localhost, because {LISTENER_IS_TAKEN}. "
+            "The user can use --sandbox namespaces, which needs no listener, or pass --allow-network."
+        )
     if not plan["network"] and _NO_ROUTE.search(report.output):
         return (
             "The program went around the sandbox's proxy, the only way out, so no grant would help. Point it at "
@@ -27,8 +38,7 @@ def explain(report: CommandReport, mode: Mode, plan: Plan, *, was_denied: bool) 
         return (
             "This kernel cannot tell Unix sockets inside the sandbox from those outside, so all are refused. "
             "They work with --sandbox namespaces and without --allow-network, or on a newer kernel."
-        )
-    is_brokered = mode.uses_landlock and not mode.has_namespaces and not plan["network"]
-    if is_socket_denied and is_brokered and "AF_UNIX" not in report.output:
+        ) + (_NO_FORKSERVER if "multiprocessing" in report.output else "")
+    if is_socket_denied and is_brokered and is_about_tcp:
         return "This sandbox allows only TCP, to granted hosts. For more, the user must pass --allow-network."
     return ""

@@ -108,8 +108,18 @@ def _about_path(
         return None
     if os.path.dirname(path) == "/tmp":
         return Advice(f"{path} is outside the sandbox. For temporary files, use $TMPDIR.")
+    if is_denial and _is_setting_above(path, root) and os.path.basename(path) not in command:
+        sentence = (
+            f"{path} is outside the sandbox, and the program came to it by searching the folders above the workspace. "
+            "Give it settings in the workspace, where the search then ends: for pytest, an empty pytest.ini."
+        )
+        return _with_request(sentence, "read", path, policy, access)
     is_write = _WRITING.search(line.replace(word, "")) or re.search(rf""">\s*["']?{re.escape(word)}""", command)
     return _with_request(f"{path} is outside the sandbox.", "write" if is_write else "read", path, policy, access)
+
+
+def _is_setting_above(path: str, root: str) -> bool:
+    return within(root, os.path.dirname(path)) and path.endswith((".toml", ".ini", ".cfg", ".json", ".yaml", "config"))
 
 
 def _with_request(sentence: str, kind: KindName, path: str, policy: Policy, access: Access) -> Advice:

@@ -23,6 +23,7 @@ from tools.shell.policy import Policy
 from tools.shell.posix.connection import StartError, runner_code
 from tools.shell.posix.sandbox import Sandbox, Shared
 from tools.shell.posix.selfcheck import LeakError
+from tools.shell.posix.spellings import require_one_spelling
 from tools.shell.survey import Survey
 
 if sys.platform == "win32":
@@ -83,6 +84,8 @@ class PosixBackend(Backend, Hook):
                 await sandbox.settle()
                 if sandbox.failure:
                     raise RefusedError(f"Commands are refused: {sandbox.failure}")
+                if sandbox.mode.has_namespaces:
+                    await asyncio.to_thread(require_one_spelling, sandbox.masked(), self._policy.grants)
                 if sandbox.is_open and not sandbox.should_be_replaced():
                     return self._require_protection(sandbox)
         raise ToolError("The process that runs commands keeps dying. Run `workspace-tools doctor` to see why.")

@@ -3,6 +3,7 @@
 import array
 import asyncio
 import contextlib
+import errno
 import functools
 import itertools
 import os
@@ -10,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable, Sequence
 from importlib.machinery import SourceFileLoader
@@ -61,6 +63,19 @@ _NOT_STARTED = "The shell could not be started: {}. If many processes are runnin
 
 class StartError(Exception):
     """The sandbox could not be set up, or could not do as it was asked."""
+
+
+def require_space(folder: str) -> None:
+    """Raises OSError if the folder's disk is full, which is then the reason why a sandbox failed to start.
+
+    The error of the step that failed cannot tell: `unshare` also gives ENOSPC, where user namespaces are turned off.
+    """
+    try:
+        # Setting up a sandbox takes new folders, each of which needs an inode and, on most disks, a block.
+        os.rmdir(tempfile.mkdtemp(dir=folder))
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):
+            raise OSError(error.errno, error.strerror, folder) from None
 
 
 @functools.cache
@@ -149,9 +164,11 @@ class Connection:
                     start_new_session=True,
                 )
             self.ask_keeper(code + wire.pack(plan))
-        except BaseException:
+        except BaseException as error:
             self._control.close()
             self.wait()
+            if isinstance(error, StartError):
+                require_space(plan["temp"])
             raise
 
     def ask_keeper(self, message: bytes) -> None:

@@ -150,6 +150,9 @@ class Resolver:
             at.info = info
         if not at.steps:
             at.info = at.folder.lstat(".")
+        elif not at.info and (trimmed := [step.rstrip(". ") or step for step in at.steps]) != at.steps:
+            # FAT and Windows' shares drop dots and spaces from the end of a new name.
+            self._judge(os.path.join(at.root, *trimmed))
 
     def _follow(self, target: str) -> None:
         at = self._at

@@ -95,7 +95,7 @@ class Root:
         # The tmpfs mounts that hold the way to each grant. Commands find them read-only, and we keep a writable copy.
         self._skeletons: dict[str, int] = {}
         self.masks: Masks = Masks(self._new_root)
-        self.overlays = Overlays(plan["overlays"], self._new_root)
+        self.overlays: Overlays = Overlays(plan["overlays"], self._new_root)
         # While it is open, the kernel cannot give the machine's own setting another inode. See `_cap_process_ids`.
         self._machine_pid_max = os.open(_PID_MAX, os.O_PATH) if os.path.exists(_PID_MAX) else None
 

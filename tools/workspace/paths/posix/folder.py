@@ -4,10 +4,16 @@ import contextlib
 import ctypes
 import errno
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterator
 from typing import Self
+
+from tools.base.blocking import leave_event_loop
+from tools.base.errors import ToolError
+from tools.base.protection import fold
+from tools.base.wording import readable
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -19,6 +25,14 @@ _AS_FILE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY | os.O_CLOEXEC
 _LIBC = ctypes.CDLL(None, use_errno=True)
 # XATTR_SIZE_MAX and XATTR_LIST_MAX, in xattr(7).
 _ATTRIBUTE_BYTES = ctypes.c_size_t(65536)
+# The ways to spell a name that `protection.fold` does not undo.
+_MAY_BE_ALIAS = re.compile(
+    # A short name, an NTFS stream, or an ending that Windows' disks drop.
+    r"[~:]|[. ]\Z"
+    # A dotless i, whose capital is I, and the invisible characters that HFS+ and case-folding ext4 ignore.
+    r"|[\u0131\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f\u202a-\u202e\u2060-\u206f\u3164"
+    r"\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufff8\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff]"
+)
 
 DirEntry = os.DirEntry[str]
 
@@ -53,7 +67,31 @@ class Folder:
             return None
 
     def stored_name(self, name: str) -> str:
-        return name
+        """The name under which the disk keeps what `name` finds, such as `.git` for the NTFS short name `GIT~1`.
+
+        Any other name is returned as it is: it can differ only in letter case or Unicode form, which the rules ignore.
+        """
+        if not _MAY_BE_ALIAS.search(name):
+            return name
+        leave_event_loop()
+        try:
+            with self.entries() as entries:
+                names = [entry.name for entry in entries]
+        except PermissionError:
+            # Without a listing, only a short name could stand for a name that looks quite different.
+            if "~" in name:
+                raise
+            return name
+        if name in names:
+            return name
+        # This comes first because some network disks have no fixed inode numbers.
+        if same := [other for other in names if fold(other) == fold(name)]:
+            return same[0]
+        wanted = os.stat(name, dir_fd=self._fd, follow_symlinks=False)
+        same = [other for other in names if (info := self.lstat(other)) and os.path.samestat(info, wanted)]
+        if len(same) != 1:
+            raise ToolError(f"{readable(name)} is not the file's own name. Use the name that list_files shows.")
+        return same[0]
 
     def link_target(self, name: str) -> str:
         return os.readlink(name, dir_fd=self._fd)
