@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pydantic import Field
+
 from tools.base.errors import RefusedError, ToolError
 from tools.base.result import Result
 from tools.base.wording import is_within
@@ -20,18 +22,24 @@ if TYPE_CHECKING:
 
 class Undo(Arguments):
     id: str | None = None
+    paths: list[str] = Field(default_factory=list)
     rest: bool = False
-    # By default all of the workspace, which also makes this call wait for the changes sent before it.
+    # One more path. Its default names no file, and makes this call wait for all the changes sent before it.
     path: str = "."
 
 
 def undo(arguments: Undo, context: Context) -> Result:
     undone = _undo(arguments, context.workspace, dry_run=False)
-    notice = f"To redo it, undo id={undone.undo_id}."
+    ids = " ".join(change.id for change in undone.changes)
+    notices = [f"To redo it, undo id={undone.undo_id}."] if undone.undo_id else []
+    if undone.needs_paths:
+        notices.append(
+            f"To take back what the command itself did, name those files: undo id={ids} paths=[…]. "
+            "A folder stands for all that is in it."
+        )
     if undone.configs:
-        ids = " ".join(change.id for change in undone.changes)
-        notice += f" Only the user can restore the rest: workspace-tools undo DIR {ids} --configs"
-    return Result(undone.summary, notice, undo_id=undone.undo_id)
+        notices.append(f"Only the user can restore hooks and configs: workspace-tools undo DIR {ids} --configs")
+    return Result(undone.summary, " ".join(notices), undo_id=undone.undo_id)
 
 
 def preview(arguments: Undo, context: Context) -> Result:
@@ -39,11 +47,10 @@ def preview(arguments: Undo, context: Context) -> Result:
 
 
 def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
-    from tools.shell.plain_config import is_plain_change
     from tools.workspace.undo import undo as undoing
     from tools.workspace.undo.selection import Selection
 
-    paths = () if arguments.path == "." else (arguments.path,)
+    paths = arguments.paths if arguments.path == "." else [*arguments.paths, arguments.path]
     changes = workspace.changes
     try:
         return undoing.undo(
@@ -53,7 +60,6 @@ def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
             rest=arguments.rest,
             dry_run=dry_run,
             limits=undoing.Limits(functools.partial(_check, workspace), workspace.pinned_paths()),
-            is_plain=is_plain_change,
         )
     except undoing.ConflictError as conflict:
         raise ToolError(f"{conflict} Undo that work first, or pass rest=true to take back only the rest.") from None
@@ -80,7 +86,6 @@ def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
 
 def _needs_grant(workspace: Workspace, step: Step) -> bool:
     """Whether it puts back a config that a file tool may have written. The plan judges what commands wrote."""
-    from tools.shell.plain_config import is_plain_change
     from tools.workspace.undo.configs import differ_plainly
 
     path, before, after, _ = step
@@ -91,7 +96,7 @@ def _needs_grant(workspace: Workspace, step: Step) -> bool:
     if not any(map(workspace.protection.is_executable_config, workspace.relative_paths(path))):
         return False
     roots = [str(root) for root in workspace.roots]
-    return not differ_plainly(workspace.changes.history, is_plain_change, roots, path, after, before)
+    return not differ_plainly(workspace.changes.history, roots, path, after, before)
 
 
 TOOL = Tool(
@@ -101,7 +106,7 @@ TOOL = Tool(
     undo,
     DESTRUCTIVE,
     preview,
-    paths=("path",),
+    paths=("paths", "path"),
     logged=("id",),
     unlisted=("rest", "path"),
     adapt=lambda tool, setup: replace(tool, acts_as=lambda arguments: setup.confirmed_changes),

@@ -65,12 +65,7 @@ class Runtime:
         self.scheduler = Scheduler(self.workspace)
         self._running = RunningCommands(state, settings.name, journal)
         self._recorder = Recorder(
-            self.workspace,
-            safety,
-            configuration.history_bytes,
-            self.shell.hooks,
-            has_commands=setup.has_commands,
-            secrets=KEY_START,
+            self.workspace, safety, configuration.history_bytes, has_commands=setup.has_commands, secrets=KEY_START
         )
         self.shell.hooks += [self._running, self._recorder]
 

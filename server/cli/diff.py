@@ -12,7 +12,6 @@ from server.settings.configuration import recorded_folder
 from tools.base.state import state_folder
 from tools.base.wording import counted, plain
 from tools.workspace.changes.history.history import History
-from tools.workspace.snapshots.summary import listed
 from tools.workspace.snapshots.tracker import catch_up
 from tools.workspace.undo.diff import FileChange, FileDiff, diff_of, files_of, has_header, header_of
 from tools.workspace.undo.selection import Selection, choose
@@ -26,14 +25,10 @@ def command(folder: Path, selection: Selection, stat: bool) -> None:
     refuse_inside_sandbox("diff")
     with History(state_folder(recorded_folder(folder))) as history:
         catch_up(history)
-        chosen = choose(history, selection)
-        files = files_of(history, chosen.changes, selection.paths)
+        files = files_of(history, choose(history, selection), selection.paths)
         (_show_stat if stat else _show_diff)(history, files)
     if not files:
         warn("There are no such changes in this folder's history.")
-    if chosen.passed_over:
-        ids = listed(change.id for change in chosen.passed_over)
-        warn(f"What may be the user's work, or another agent's, is shown only by its id: {ids}.")
 
 
 def _show_diff(history: History, files: Sequence[FileChange]) -> None:

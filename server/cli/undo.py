@@ -11,7 +11,6 @@ from server.settings.configuration import served_folder
 from tools.base.errors import ToolError
 from tools.base.grant_store import shell_word
 from tools.base.state import state_folder
-from tools.shell.plain_config import is_plain_change
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo.selection import Selection
 from tools.workspace.undo.undo import ConflictError, undo
@@ -21,7 +20,7 @@ from tools.workspace.undo.undo import ConflictError, undo
 @selection_options
 @click.option("--rest", is_flag=True, help="Where later work is in the way, leave that file and undo the others.")
 @click.option("--configs", is_flag=True, help="Also git hooks and configs that a command wrote. Read the diff first.")
-@click.option("--force", is_flag=True, help="Also files that a command moved in, or that you saved too while it ran.")
+@click.option("--force", is_flag=True, help="Also files that you may have saved while a job or slow command ran.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done.")
 def command(folder: Path, selection: Selection, rest: bool, configs: bool, force: bool, dry_run: bool) -> None:
     """Take back the last change in DIR, a command's too, or the change ID. Repeat it to go further back."""
@@ -29,13 +28,16 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, force
     state = state_folder(served_folder(folder))
     with History(state) as history:
         try:
-            undone = undo(
-                history, selection, rest=rest, configs=configs, force=force, dry_run=dry_run, is_plain=is_plain_change
-            )
+            undone = undo(history, selection, rest=rest, configs=configs, force=force, dry_run=dry_run)
         except ConflictError as conflict:
             raise ToolError(f"{conflict} Undo that work first, or add --rest to take back only the rest.") from None
     again = f"workspace-tools undo {shell_word(str(folder))}"
-    click.echo(undone.summary)
+    summary = undone.summary
+    if undone.needs_paths:
+        summary += "\nTo take those back too, name each with --path, or add --force for all. `diff` shows what changed."
+    if not (dry_run or undone.undo_id):
+        raise ToolError(summary)
+    click.echo(summary)
     if undone.configs:
         owners = undone.changes[0].id if len(undone.changes) == 1 else "ID"
         click.echo(f"If `diff` shows that those are safe: {again} {owners} --configs")

@@ -17,8 +17,7 @@ from server.review.timeline import timeline
 from tools.base.errors import ToolError
 from tools.base.grant_store import GrantStore, Request, shell_word
 from tools.base.wording import USER, plain, readable
-from tools.shell.plain_config import is_plain_change
-from tools.workspace.changes.history.history import Change, History
+from tools.workspace.changes.history.history import History
 from tools.workspace.undo.diff import FileChange, diff_of, files_of
 from tools.workspace.undo.selection import Selection, choose
 from tools.workspace.undo.undo import ConflictError, undo
@@ -52,6 +51,7 @@ class Query(BaseModel):
     dry_run: bool = False
     rest: bool = False
     configs: bool = False
+    force: bool = False
 
     @property
     def selection(self) -> Selection:
@@ -101,7 +101,7 @@ class Desk:
         }
 
     def files(self, query: Query) -> Reply:
-        files = files_of(self._history, self._changes(query))
+        files = files_of(self._history, choose(self._history, query.selection))
         page, earlier = [], [file.path for file in files[: query.offset]]
         for file in files[query.offset : query.offset + _FILES_PER_PAGE]:
             # A file is listed again if somebody else changed it in between.
@@ -112,7 +112,11 @@ class Desk:
     def diff(self, query: Query) -> Reply:
         if not (paths := query.selection.paths):
             raise ToolError("Name the file whose diff to show.")
-        alike = [file for file in files_of(self._history, self._changes(query), paths) if file.path == paths[0]]
+        alike = [
+            file
+            for file in files_of(self._history, choose(self._history, query.selection), paths)
+            if file.path == paths[0]
+        ]
         if query.nth >= len(alike):
             raise ToolError("This file no longer differs.")
         diff = diff_of(self._history, alike[query.nth], _DIFF_BYTES)
@@ -126,13 +130,18 @@ class Desk:
                 rest=query.rest,
                 configs=query.configs,
                 dry_run=query.dry_run,
-                is_plain=is_plain_change,
+                force=query.force,
             )
         except ConflictError as conflict:
             return {"conflict": str(conflict)}
-        if not query.dry_run:
+        if undone.undo_id:
             log_user_action(self._state, "undo", path=for_log(undone.path), undo=undone.undo_id, via=_VIA)
-        return {"message": undone.summary, "undoId": undone.undo_id, "configs": undone.configs}
+        return {
+            "message": undone.summary,
+            "undoId": undone.undo_id,
+            "configs": undone.configs,
+            "needsPaths": undone.needs_paths,
+        }
 
     def answer(self, query: Query) -> Reply:
         request = answers.find_request(self._store, query.id or "")
@@ -151,11 +160,6 @@ class Desk:
         has_changes = bool(self._history.changes(agent=name, limit=1))
         counts = {"calls": totals.calls, "tokens": totals.tokens} if totals else {}
         return {"name": name, "hasChanges": has_changes, **counts}
-
-    def _changes(self, query: Query) -> list[Change]:
-        """With those that only their own id can undo, since the user should see them too."""
-        chosen = choose(self._history, query.selection)
-        return sorted([*chosen.changes, *chosen.passed_over], key=lambda change: -change.number)
 
 
 def _grant_id(name: str, everywhere: bool) -> str:

@@ -63,7 +63,7 @@ def _unlogged(history: History, change: Change) -> Item:
         "key": change.id,
         "time": change.time,
         "agent": change.agent,
-        "tool": "change" if change.kind == "tool" else change.kind,
+        "tool": {"tool": "change", "slow": "command"}.get(change.kind, change.kind),
         "subject": _subject(change.command),
         "outcome": "ok",
         "alert": "",

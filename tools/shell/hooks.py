@@ -63,7 +63,3 @@ class Hook:
     def secrets(self) -> Collection[str]:
         """Values to blank in output, the stored file included. Called for each batch of output, so keep it cheap."""
         return ()
-
-    def trail(self) -> str:
-        """The file in which a keeper lists what commands write, if one does. Any thread may ask."""
-        return ""

@@ -2,13 +2,10 @@
 
 import asyncio
 import contextlib
-import functools
 import logging
-import os
 import re
 import threading
 import time
-from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -18,12 +15,10 @@ from tools.base.errors import ToolError, cause_of
 from tools.base.limits import CALL_SECONDS
 from tools.base.safety import Safety
 from tools.shell.hooks import Command, Hook, Remark
-from tools.shell.runner.trail import TrailReader
 from tools.workspace.changes.applying import recover
 from tools.workspace.changes.history.attribution import Run
 from tools.workspace.changes.history.database import HistoryError
-from tools.workspace.changes.history.journal import Kind
-from tools.workspace.changes.history.trail import Trail
+from tools.workspace.changes.history.records import Kind
 from tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -55,9 +50,6 @@ class _Recording:
     key: str = ""
     reported: int | None = None
     inputs: int = 0
-    # The run that may go on past a result, so that a slow build is undone as a whole, and whether it has.
-    whole: Run | None = None
-    goes_on: bool = False
     # Why some of its changes are not in the history.
     gap: str = ""
     timer: asyncio.TimerHandle | None = None
@@ -66,19 +58,9 @@ class _Recording:
 
 class Recorder(Hook):
     def __init__(
-        self,
-        workspace: Workspace,
-        safety: Safety,
-        cap: float,
-        hooks: Sequence[Hook] = (),
-        *,
-        has_commands: bool,
-        secrets: re.Pattern[bytes],
+        self, workspace: Workspace, safety: Safety, cap: float, *, has_commands: bool, secrets: re.Pattern[bytes]
     ) -> None:
-        """`cap` is in bytes. One of `hooks` may have a trail. `secrets` matches what is not stored of a command."""
-        self._hooks = hooks
-        self._reader = TrailReader(self._trail_path)
-        self._trail = Trail(self._reader.read)
+        """`cap` is in bytes. `secrets` matches what is not stored of a command."""
         self._workspace = workspace
         self._agent = workspace.changes.agent
         self._roots = tuple(map(str, workspace.roots))
@@ -97,9 +79,6 @@ class Recorder(Hook):
             with contextlib.suppress(ToolError):
                 recover(workspace.changes.history)
             self._timer.start()
-
-    def _trail_path(self) -> str:
-        return next(filter(None, (hook.trail() for hook in self._hooks)), "")
 
     def _start(self, watches: bool) -> "Tracker | None":
         """An agent that runs no commands needs no snapshots, but what its rules newly deny is still purged."""
@@ -122,7 +101,6 @@ class Recorder(Hook):
             self._is_closed = True
             tracker, self._tracker = self._tracker, None
         if tracker:
-            tracker.submit(self._reader.close)
             await asyncio.to_thread(tracker.release)
 
     async def before_start(self, command: Command) -> None:
@@ -135,14 +113,12 @@ class Recorder(Hook):
         await self._begin(command, is_destructive=False)
 
     async def _begin(self, command: Command, *, is_destructive: bool) -> None:
-        """From now until the next result, what changes is this command's own."""
+        """From now until the next result, what changes goes to an entry of this call's own."""
         if not self._is_on or not (tracker := self._start(watches=True)):
             return
         recording = self._recordings.setdefault(command, _Recording())
         recording.inputs += 1
         run = self._run(command, f"{command.key}/{recording.inputs}", "command")
-        self._make_jobs(tracker)
-        recording.whole = None if command.interactive else run
         patience = DESTRUCTIVE_SECONDS if is_destructive else BEFORE_SECONDS
         deadline = time.monotonic() + patience
 
@@ -171,13 +147,6 @@ class Recorder(Hook):
             CALL_SECONDS + AFTER_SECONDS, tracker.submit, lambda: self._switch(tracker, recording, self._job(command))
         )
 
-    def _make_jobs(self, tracker: "Tracker") -> None:
-        """The trail does not tell one command from another, so slow ones give way to the one that begins."""
-        for command, recording in self._recordings.items():
-            if recording.goes_on and not recording.ending:
-                tracker.submit(functools.partial(self._switch, tracker, recording, self._job(command)))
-            recording.whole, recording.goes_on = None, False
-
     async def after_end(self, command: Command) -> None:
         if (recording := self._recordings.get(command)) and (tracker := self._tracker):
             self._cancel_timer(recording)
@@ -192,11 +161,7 @@ class Recorder(Hook):
             del self._recordings[command]
             future, seconds = recording.ending, 0.0
         else:
-            # Without a trail, all that the user saved meanwhile would count as the command's.
-            is_slow = recording.whole is not None and command.status.code is None
-            recording.goes_on = is_slow and os.path.exists(self._trail_path())
-            whole = recording.whole if recording.goes_on else None
-            future = tracker.submit(lambda: self._report(tracker, command, recording, whole or self._job(command)))
+            future = tracker.submit(lambda: self._report(tracker, command, recording, self._job(command)))
             seconds = AFTER_SECONDS
         await _result(future, seconds)
         if not future.done() and not recording.gap:
@@ -213,7 +178,8 @@ class Recorder(Hook):
         return Run(key, self._agent, self._roots, text, kind)
 
     def _job(self, command: Command) -> Run | None:
-        return None if command.is_gone else self._run(command, f"{command.key}/job", "job")
+        """It has the key of the command's first run, so that a command which goes on as a job stays one entry."""
+        return None if command.is_gone else self._run(command, f"{command.key}/1", "job")
 
     def _switch(self, tracker: "Tracker", recording: _Recording, run: Run | None) -> None:
         from tools.workspace.snapshots.report import last_step
@@ -223,7 +189,7 @@ class Recorder(Hook):
             if used := self._workspace.grants.effective().use_paths:
                 tracker.secrets.register(used)
         finally:
-            tracker.switch(ending, run, self._trail)
+            tracker.switch(ending, run)
         if recording.reported is None:
             recording.reported = last_step(tracker.history)
 

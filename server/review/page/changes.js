@@ -18,13 +18,25 @@ export async function undo(selection, title) {
     reply = await api("undo", query);
   }
   if (reply.conflict) throw new Error(reply.conflict);
-  if (reply.configs.length && selection.id) {
-    const warning = `${reply.message} Restore those only if their diffs are safe.`;
-    if (await confirmed("Some files were left", warning, "Restore them too")) {
-      reply = await api("undo", { ...query, configs: true });
+  const replies = [reply];
+  if (reply.needsPaths) {
+    const choice = `${reply.message} To take back only some of them, use Undo file.`;
+    if (await confirmed("Some files may be your own work", choice, "Undo them too")) {
+      query = { ...query, force: true };
+      replies.push((reply = await api("undo", query)));
     }
   }
-  toast(reply.conflict ?? reply.message, { action: reply.undoId && button("Redo", () => undo({ id: reply.undoId })) });
+  if (reply.configs?.length && selection.id) {
+    const warning = `${reply.message} Restore those only if their diffs are safe.`;
+    if (await confirmed("Some files were left", warning, "Restore them too")) {
+      replies.push((reply = await api("undo", { ...query, configs: true })));
+    }
+  }
+  const ids = replies.map((one) => one.undoId).filter(Boolean).reverse();
+  async function redo() {
+    for (const id of ids) await undo({ id });
+  }
+  toast(reply.conflict ?? reply.message, { action: ids.length > 0 && button("Redo", redo) });
 }
 
 // The returned element's `load()` fetches the list, and fetches it afresh when called again.

@@ -89,7 +89,7 @@ function changeBox({ id, shared }) {
       button("Undo everything since here", () => undo({ since: id }, "Undo this change and all later ones?"), { style: "quiet" }),
     ),
   );
-  const doubt = shared && element("p.muted", "A job or another agent ran meanwhile, so this may hold work of yours or theirs.");
+  const doubt = shared && element("p.muted", "This may include what you or another agent saved while the command ran.");
   const details = element("details", element("summary", text, undone), doubt, files, footer);
   const takeBack = button("Undo", () => undo({ id }), { style: "quiet", about: `change ${id}` });
   const box = element("div.change", details, takeBack);

@@ -20,7 +20,7 @@ CONTRACT = {
     "current_time": "timezone?",
     "run_command": "command timeout? background? input?",
     "manage_job": "id input? stop? until? timeout?",
-    "undo": "id?",
+    "undo": "id? paths?",
 }
 
 

@@ -116,6 +116,24 @@ def test_undo_of_a_change_a_file_an_agent_and_everything_since(ws, page):
     assert user_actions(ws) == ["undo"] * 5
 
 
+def test_undo_of_a_job_asks_before_it_takes_what_the_user_may_have_saved(ws, page):
+    for name in ("saved", "gone"):
+        (ws / name).write_text("old")
+    with StdioServer(ws) as server:
+        server.call("run_command", command="rm gone; echo ready; sleep 100", background=True)
+        eventually(lambda: not (ws / "gone").exists())
+        (ws / "saved").write_text("mine")
+        server.call("manage_job", id="1", stop=True)
+    press(page, "Undo change")
+    expect(page.get_by_role("dialog")).to_contain_text("while the command ran: changed saved.")
+    assert [(ws / name).read_text() for name in ("saved", "gone")] == ["mine", "old"]
+    press(page.get_by_role("dialog"), "Undo them too")
+    expect(page.locator("#toast")).to_contain_text("reverted saved")
+    press(page, "Redo")
+    eventually(lambda: not (ws / "gone").exists())
+    assert (ws / "saved").read_text() == "mine"
+
+
 def test_markup_stays_text_and_denied_files_stay_hidden(ws, page):
     (ws / ".env").write_text("TOKEN=canary-0123456789abcdef\n")
     GrantStore(ws.resolve()).grant(Grant("use", ".env"))

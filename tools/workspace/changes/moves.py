@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from tools.workspace.changes.history.versions import DENIED, MOVED_IN, SECRET_ALIAS, Step
+from tools.workspace.changes.history.versions import DENIED, RENAMED, SECRET_ALIAS, Step
 
 
 def with_folder_moves(steps: Sequence[Step]) -> list[Step]:
@@ -16,7 +16,7 @@ def with_folder_moves(steps: Sequence[Step]) -> list[Step]:
     kept = dict(enumerate(steps))
     moved: set[str] = set()
     for at, (path, before, after, _) in enumerate(steps):
-        if not after or not after.flags & MOVED_IN:
+        if not after or not after.flags & RENAMED:
             continue
         if moved and not moved.isdisjoint(map(str, PurePath(path).parents)):
             del kept[at]
@@ -28,7 +28,7 @@ def with_folder_moves(steps: Sequence[Step]) -> list[Step]:
         left_at = departures.pop(0)
         del kept[at], kept[left_at]
         # Steps are taken back last first: those under the new name before the move, those under the old one after it.
-        move = Step(path, None, after._replace(flags=after.flags & ~MOVED_IN), steps[left_at].path)
+        move = Step(path, None, after._replace(flags=after.flags & ~RENAMED), steps[left_at].path)
         kept[max(at, left_at) if after.is_opaque else at] = move
         moved.add(path)
     return [kept[at] for at in sorted(kept)]

@@ -9,6 +9,7 @@ _SEPARATOR = re.escape(os.sep)
 _GIT_FOLDER = re.compile(rf".*?{_SEPARATOR}\.git(?={_SEPARATOR}|\Z)", re.DOTALL)
 _OBJECTS = re.compile(r"/((modules/.+/)?(lfs/)?objects)(/|\Z)", re.DOTALL)
 _INDEX = re.compile(r"/((modules/.+|worktrees/[^/]+)/)?index\Z", re.DOTALL)
+_SETTINGS = re.compile(r"/((modules/.+|worktrees/[^/]+)/)?(config(\.worktree)?\Z|(hooks|info)(/|\Z))", re.DOTALL)
 # Two times, the device and the inode come before an entry's mode; the owner and the size come after it.
 _MODE_AT, _HASH_AT = 24, 40
 _EXTENDED = 0x40
@@ -30,6 +31,11 @@ def is_object(path: str) -> bool:
 
 def is_index(path: str) -> bool:
     return path.endswith("index") and _INDEX.match(_within_git(path)) is not None
+
+
+def is_setting(path: str) -> bool:
+    """Whether it is a config, a hook or the like, which does not depend on the repository's refs and index."""
+    return _SETTINGS.match(_within_git(path)) is not None
 
 
 def is_lock(path: str) -> bool:

@@ -4,7 +4,6 @@ A step is taken back only where the file is as the step left it. Anything else t
 """
 
 import os
-import re
 import stat
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -16,25 +15,11 @@ from tools.base.protection import is_project_config
 from tools.base.wording import is_within
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
+from tools.workspace.changes.groups import group_of
 from tools.workspace.changes.history.format1 import UNKNOWN
-from tools.workspace.changes.history.versions import (
-    BY_COMMAND,
-    DOUBTS,
-    HOLDS_SECRET,
-    MOVED_IN,
-    SAVED_BY_OTHER,
-    UNSURE,
-    Step,
-    Version,
-    same,
-    same_content,
-)
+from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, same, same_content
 
 NEW_FOLDER = Version(stat.S_IFDIR | 0o777)
-ONLY_COPY = "was moved here from a place that the history does not cover, and may be the only copy"
-SAVED_TOO = "was also saved by the user, or by another program, while the command ran"
-
-_BESIDE_DATABASE = re.compile(r"-(wal|shm|journal)\Z")
 
 T = TypeVar("T")
 # A step that only cuts or extends its file: the path, and the digests before and after. A path may have other steps.
@@ -51,8 +36,6 @@ class Plan:
     lost: set[str] = field(default_factory=set)
     # Hooks and configs that a command may have planted, which stay as they are.
     configs: set[str] = field(default_factory=set)
-    # Files that the user may have saved while the command ran.
-    unsure: set[str] = field(default_factory=set)
     # How many steps were found taken back already.
     already: int = 0
 
@@ -74,24 +57,19 @@ def plan_reversal(
     held: set[str] = set()
     while True:
         model = _Model(disk, is_config, is_harmless)
-        plan = model.reverse([step for step in steps if not held or _group_of(step.path) not in held])
+        plan = model.reverse([step for step in steps if not held or group_of(step.path) not in held])
         conflicts |= plan.conflicts
-        groups = set(map(_group_of, plan.conflicts))
-        torn = {group for step in plan.steps if (group := _group_of(step.path)) in groups and _has_group(step.path)}
-        torn |= {_group_of(path) for path in plan.conflicts if _has_group(path)}
+        groups = set(map(group_of, plan.conflicts))
+        torn = {group for step in plan.steps if (group := group_of(step.path)) in groups and _has_group(step.path)}
+        torn |= {group_of(path) for path in plan.conflicts if _has_group(path)}
         if torn <= held:
             plan.conflicts = conflicts
             return plan
         held |= torn
 
 
-def _group_of(path: str) -> str:
-    """A repository's refs, logs and index belong together, and so do a database and its write-ahead log."""
-    return repositories.git_folder_of(path) or _BESIDE_DATABASE.sub("", path)
-
-
 def _has_group(path: str) -> bool:
-    return _group_of(path) != path
+    return group_of(path) != path
 
 
 class _Model:
@@ -108,10 +86,8 @@ class _Model:
         # What each path is to become before the next move.
         self._wanted: dict[str, Version | None] = {}
         self._by_command: set[str] = set()
-        self._moved_in: set[str] = set()
 
     def reverse(self, steps: Sequence[Step]) -> Plan:
-        self._moved_in = {step.path for step in steps if _is_only_copy(step)}
         for step in reversed(steps):
             try:
                 if step.source:
@@ -148,8 +124,6 @@ class _Model:
         found = self._then(path, step)
         if after and after.flags & BY_COMMAND:
             self._by_command.add(path)
-        if after and after.flags & UNSURE:
-            self._plan.unsure.add(path)
         if not self._disk.matches(path, found, after):
             if self._disk.matches(path, found, before):
                 self._plan.already += 1
@@ -157,11 +131,6 @@ class _Model:
                 self._plan.lost.add(path)
             elif not repositories.is_object(path):
                 self._plan.conflicts[path] = "exists again" if after is None else "has changed since"
-        elif _is_only_copy(step):
-            if os.path.dirname(path) not in self._moved_in:
-                self._plan.conflicts[path] = ONLY_COPY
-        elif after and after.flags & SAVED_BY_OTHER:
-            self._plan.conflicts[path] = SAVED_TOO
         elif not (found and before and after) or stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
             self._wanted[path] = before
         elif before.mode == after.mode:
@@ -227,8 +196,8 @@ class _Model:
             wanted and self._is_config(path, wanted) and (wanted.flags & BY_COMMAND or self._now(f"{path}.held"))
         )
         # What changed during a command may as well have been saved by the user's client.
-        is_doubtful = bool(now and path in self._by_command and self._is_config(path, now))
-        if is_planted or (is_doubtful and not any(map(self._is_removed, self._holders_of_config(path)))):
+        may_be_users = bool(now and path in self._by_command and self._is_config(path, now))
+        if is_planted or (may_be_users and not any(map(self._is_removed, self._holders_of_config(path)))):
             if self._is_harmless(path, now, wanted):
                 return True
             self._plan.configs.add(path)
@@ -274,9 +243,7 @@ class _Model:
         if now and same_content(now, wanted):
             return True
         real = self._on_disk(path) or path
-        # A secret that surely a command wrote goes without a copy.
-        is_spared = now is not None and now.flags & (HOLDS_SECRET | BY_COMMAND | DOUBTS) == HOLDS_SECRET | BY_COMMAND
-        if now and not is_spared and (now := self._disk.save(real, now)) is None:
+        if now and (now := self._disk.save(real, now)) is None:
             plan.lost.add(path)
             return False
         self._planned[path] = now
@@ -375,12 +342,6 @@ def _moved(by_path: dict[str, T], old: str, new: str) -> dict[str, T]:
         for path, value in by_path.items()
         if not is_within(path, new)
     }
-
-
-def _is_only_copy(step: Step) -> bool:
-    return bool(
-        step.after and step.after.flags & MOVED_IN and (step.after.flags & HOLDS_SECRET or not step.after.is_opaque)
-    )
 
 
 def _loses_folder(now: Version | None, wanted: Version | None) -> bool:

@@ -1,8 +1,8 @@
-"""Stores the differences that a comparison found: in the baseline, and as steps of whoever made them."""
+"""Stores the differences that a comparison found: in the baseline, and as steps of the commands that were running."""
 
-import functools
 import os
 import sqlite3
+import time
 from typing import NamedTuple
 
 from tools.base.limits import KIB
@@ -11,7 +11,7 @@ from tools.workspace.changes.history.baseline import Baseline, UnsavedFile
 from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, same
-from tools.workspace.snapshots.arrivals import Arrivals
+from tools.workspace.snapshots.birth_time import existed_before
 from tools.workspace.snapshots.capture import Captured
 from tools.workspace.tree.tree import split
 from tools.workspace.tree.walker import Walker
@@ -24,19 +24,15 @@ class Difference(NamedTuple):
     path: str
     old: Version | None
     new: Captured | None
-    # The file's change time, or its folder's if it is gone.
-    changed_at: int
-    # It has more than one hard link.
-    is_linked: bool = False
 
 
 class Batch:
     """For the length of one update. `ending` is the key of the run that has just ended, if one has."""
 
-    def __init__(self, history: History, folders: Walker, arrivals: Arrivals, ending: str) -> None:
+    def __init__(self, history: History, folders: Walker, ending: str) -> None:
         self._history = history
         self._folders = folders
-        self._arrivals = arrivals
+        self._started_at = time.time_ns()
         self._ending = ending
         self._differences: list[Difference] = []
         # The folders that are seen for the first time, with their plain files. Nothing in them counts as new.
@@ -67,7 +63,7 @@ class Batch:
         if not self._differences and not self.first_seen:
             return
         with self._history.database.writing() as sql:
-            baseline, attribution = Baseline(sql), Attribution(self._history.database, sql, self._ending)
+            baseline, attribution = Baseline(sql), Attribution(sql, self._started_at, self._ending)
             busy = self._tool_steps.paths(sql)
             for folder, files in self.first_seen.items():
                 baseline.add_folder(folder)
@@ -94,21 +90,16 @@ class Batch:
         self._differences, self.first_seen, self._staged, self._size = [], {}, [], 0
 
     def _store(self, baseline: Baseline, attribution: Attribution | None, difference: Difference) -> None:
-        path, old, new, when, is_linked = difference
+        path, old, new = difference
         version = new.version if new else None
         self.added_bytes += _BYTES_OF_A_FILE
         below = baseline.remove_below(path) if old and old.is_entered and not (version and version.is_entered) else []
         is_same_inode = bool(old and version and old.inode == version.inode)
-        for step in below:
-            self._arrivals.note(step.before, None)
-        self._arrivals.note(old, version)
         if attribution and attribution.runs and not same(old, version) and not (new and new.is_refresh):
             # A folder that is no longer entered still holds its files.
             for step in () if is_same_inode and version and version.is_folder else below:
-                attribution.record(step, when)
-            step = Step(path, old, version)
-            is_moved_in = functools.partial(self._arrivals.is_moved_in, baseline, step)
-            version = attribution.record(step, when, is_linked=is_linked, is_moved_in=is_moved_in)
+                attribution.record(step)
+            version = attribution.record(Step(path, old, version), existed_before)
         if new is None or version is None:
             baseline.put(path, None)
             return

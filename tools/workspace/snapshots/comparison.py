@@ -15,7 +15,6 @@ from tools.workspace.changes.history.versions import BY_COMMAND, CACHE, OPAQUE, 
 from tools.workspace.snapshots.batch import Batch, Difference
 from tools.workspace.snapshots.capture import Capture, Captured
 from tools.workspace.snapshots.coverage import Coverage
-from tools.workspace.tree.scan import changed_at
 from tools.workspace.tree.tree import Tree, split
 from tools.workspace.tree.walker import Walker
 
@@ -113,13 +112,13 @@ class Comparison:
             folders.forget(path)
             if not (old and old.flags & CACHE):
                 mount = Version(old.mode if old else stat.S_IFDIR, inode=old.inode if old else 0, flags=CACHE)
-                self._batch.add(Difference(path, old, Captured(mount, 0), self._folder_time(path)))
+                self._batch.add(Difference(path, old, Captured(mount, 0)))
             return
         info = None if is_absent else self._tree.lstat(path)
         if info is None or stat.S_IFMT(info.st_mode) not in _RECORDED_KINDS:
             folders.forget(path)
             if old:
-                self._batch.add(Difference(path, old, None, self._folder_time(path)))
+                self._batch.add(Difference(path, old, None))
                 self._capture.note_departure(old)
             return
         fingerprint = fingerprint_of(info)
@@ -129,14 +128,9 @@ class Comparison:
                 return
         new = self._look_at(path, info, old, fingerprint)
         if (new.version, new.fingerprint) != entry:
-            is_linked = info.st_nlink > 1 and new.version.is_file
-            self._batch.add(Difference(path, old, new, changed_at(info), is_linked))
-            if old and is_linked and not same(old, new.version):
+            self._batch.add(Difference(path, old, new))
+            if old and new.version.is_file and info.st_nlink > 1 and not same(old, new.version):
                 self._mark_other_links(path, new.version)
-
-    def _folder_time(self, path: str) -> int:
-        folder = split(path)[0]
-        return changed_at(self._tree.folder(folder).lstat(".") or os.lstat(folder))
 
     def _look_at(self, path: str, info: os.stat_result, old: Version | None, fingerprint: int) -> Captured:
         version = self._coverage.version(self._tree, path, info, old, is_settled=self._has_runs)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from tools.base.protection import Protection
 from tools.base.wording import is_within
-from tools.workspace.changes.history import journal
+from tools.workspace.changes.history import records
 from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import MAX_SECONDS
@@ -81,8 +81,8 @@ class Denials:
                         baseline.put(path, hidden(version))
                     if version.is_folder:
                         baseline.remove_below(path)
-                for *row, number, change in sql.execute(f"SELECT {journal.STEP_COLUMNS}, number, change FROM steps"):
-                    path, before, after, _ = journal.step_of(row)
+                for *row, number, change in sql.execute(f"SELECT {records.STEP_COLUMNS}, number, change FROM steps"):
+                    path, before, after, _ = records.step_of(row)
                     if any(version and version.digest for version in (before, after)) and is_denied(path, False):
                         had_content = True
                         hide = "UPDATE steps SET before = ?, after = ? WHERE number = ?"

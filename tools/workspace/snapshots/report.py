@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from tools.base.wording import USER, readable
 from tools.workspace.changes import repositories
-from tools.workspace.changes.history import journal
+from tools.workspace.changes.history import records
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import GROWING, Step, same_content, unpack
 from tools.workspace.changes.moves import with_folder_moves
 from tools.workspace.snapshots.summary import beyond_undo, listed, summarise
 
 _NEW_STEPS = f"""
-SELECT {journal.STEP_COLUMNS}, steps.number, id FROM steps CROSS JOIN changes ON change = changes.number
-WHERE steps.number > ?1 AND (instr(run, ?2) OR instr(overlaps, ?2)) AND kind != 'outside'
+SELECT {records.STEP_COLUMNS}, steps.number, id FROM steps CROSS JOIN changes ON change = changes.number
+WHERE steps.number > ?1 AND (instr(run, ?2) OR instr(overlaps, ?2))
 ORDER BY steps.number
 """
 _EARLIER_STEP = """
@@ -38,7 +38,7 @@ def report(history: History, key: str, agent: str, after_step: int, *, is_copyin
     """On the steps, later than `after_step`, of every run whose key starts with `key`."""
     by_change: dict[str, list[tuple[Step, int]]] = {}
     for row in (rows := history.database.rows(_NEW_STEPS, after_step, key)):
-        by_change.setdefault(row[-1], []).append((journal.step_of(row), row[-2]))
+        by_change.setdefault(row[-1], []).append((records.step_of(row), row[-2]))
     sentences, undo_id = [], ""
     for change_id, numbered in by_change.items():
         change, steps = history.find(change_id), with_folder_moves([step for step, _ in numbered])
@@ -48,8 +48,8 @@ def report(history: History, key: str, agent: str, after_step: int, *, is_copyin
             sentences.append(f"The user can undo that as {change.id}.")
             continue
         undo_id = change.id
-        if change.kind == "job":
-            sentences.append(f"This job, or the user meanwhile, {summary}.")
+        if change.may_hold_users_work:
+            sentences.append(f"This {'job' if change.kind == 'job' else 'command'}, or the user meanwhile, {summary}.")
         elif change.overlapped:
             sentences.append(f"This command, or another agent's at the same time, {summary}.")
         else:

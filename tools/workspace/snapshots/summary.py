@@ -15,19 +15,35 @@ from tools.workspace.changes.history.versions import (
     same_content,
 )
 
-_NAMES_SHOWN = 3
+_NAMES_SHOWN, _NAMES_SHOWN_IN_FULL = 3, 40
 _NAME_CHARACTERS = 60
 
 Shown = Callable[[str], str]
 
 
 def listed(names: Iterable[str]) -> str:
-    every = list(dict.fromkeys(names))
-    first = [name if len(name) <= _NAME_CHARACTERS else f"…{name[-_NAME_CHARACTERS:]}" for name in every[:_NAMES_SHOWN]]
-    return ", ".join(first) + (f" and {len(every) - _NAMES_SHOWN:,} more" if len(every) > _NAMES_SHOWN else "")
+    """The first few, with long names cut short."""
+    every = dict.fromkeys(names)
+    return _first(
+        [name if len(name) <= _NAME_CHARACTERS else f"…{name[-_NAME_CHARACTERS:]}" for name in every], _NAMES_SHOWN
+    )
 
 
-def summarise(steps: Sequence[Step], shown: Shown, verbs: Sequence[str] = ("changed", "created", "deleted")) -> str:
+def listed_in_full(names: Iterable[str]) -> str:
+    """For names that the reader may have to pass back."""
+    return _first(list(dict.fromkeys(names)), _NAMES_SHOWN_IN_FULL)
+
+
+def _first(names: list[str], count: int) -> str:
+    return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if len(names) > count else "")
+
+
+def summarise(
+    steps: Sequence[Step],
+    shown: Shown,
+    verbs: Sequence[str] = ("changed", "created", "deleted"),
+    join: Callable[[Iterable[str]], str] = listed,
+) -> str:
     """Such as "changed a.py, .git; deleted old/ (12 files)". A whole folder that came or went is named once."""
     changed: dict[str, None] = {}
     created, deleted = dict[str, bool](), dict[str, bool]()
@@ -52,8 +68,8 @@ def summarise(steps: Sequence[Step], shown: Shown, verbs: Sequence[str] = ("chan
         _by_top_folder(created, shown),
         _by_top_folder(deleted, shown),
     )
-    parts = [f"{verb} {listed(group)}" for verb, group in zip(verbs, names, strict=True) if group]
-    return "; ".join([*parts, f"moved {listed(moved)}"] if moved else parts)
+    parts = [f"{verb} {join(group)}" for verb, group in zip(verbs, names, strict=True) if group]
+    return "; ".join([*parts, f"moved {join(moved)}"] if moved else parts)
 
 
 def _by_top_folder(paths: dict[str, bool], shown: Shown) -> list[str]:

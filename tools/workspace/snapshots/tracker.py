@@ -15,9 +15,8 @@ from tools.base.errors import ToolError
 from tools.base.locks import BusyError, locked
 from tools.base.wording import is_within
 from tools.workspace.changes.applying import recover
-from tools.workspace.changes.history.attribution import BEAT_SECONDS, Run, add_run, read_runs
+from tools.workspace.changes.history.attribution import Run, add_run, read_runs
 from tools.workspace.changes.history.history import History
-from tools.workspace.changes.history.trail import Trail
 from tools.workspace.snapshots import copier
 from tools.workspace.snapshots.denials import Denials
 from tools.workspace.snapshots.secrets import Secrets
@@ -105,34 +104,28 @@ class Tracker:
                 self._denials.register(agent, roots, deny_paths)
             self._generation = generation
 
-    def switch(self, ending: str = "", starting: Run | None = None, trail: Trail | None = None) -> None:
+    def switch(self, ending: str = "", starting: Run | None = None) -> None:
         """Record all changes so far. Then the run with the key `ending` is over, and `starting` begins."""
         database, updater = self.history.database, self._updater
         self._commands.discard(ending)
         try:
-            if starting and trail:
-                database.trails = {**database.trails, starting.key: trail}
             self._store_policies()
             with self._lock("updating"):
                 recover(self.history)
                 # Of many commands sent at once, all but the first are served by an update that began after they asked.
                 if self._updated_at <= self._asked_at:
                     started = time.perf_counter()
-                    updater.update(ending, goes_on=bool(ending and starting))
+                    updater.update(ending)
                     # Not the first walk, which may be long enough for the user to change much meanwhile.
                     self._updated_at = started if ending or starting else 0.0
                 self._replace_run(ending, starting)
         except Exception:
-            # Or all that the user does from now on would be taken for that command's.
+            # Otherwise all that the user does from now on would go to that command's entry.
             with contextlib.suppress(ToolError), database.writing() as sql:
                 sql.execute("DELETE FROM runs WHERE key = ?", (ending,))
             raise
-        finally:
-            if not starting or starting.key != ending:
-                database.trails = {key: one for key, one in database.trails.items() if key != ending}
         if starting and starting.kind == "command":
             self._commands.add(starting.key)
-            database.beat()
         if time.monotonic() > self._retry_at:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             updater.has_unsaved |= copier.try_again(self.history)
@@ -150,7 +143,7 @@ class Tracker:
                 add_run(sql, starting._replace(owner=database.owner, began=time.time_ns()))
 
     def catch_up(self) -> None:
-        """Record what the commands of killed servers changed."""
+        """End the runs of killed servers. All that has changed since their last update goes to their entries."""
         with self.history.database.reading() as sql:
             runs = read_runs(sql)
         self._updater.folders.add_roots(root for run in runs for root in run.roots)
@@ -174,15 +167,7 @@ class Tracker:
         give_way()
 
     def _work(self) -> None:
-        while True:
-            if self._commands:
-                self.history.database.beat()
-            try:
-                item = self._tasks.get(timeout=BEAT_SECONDS if self._commands else None)
-            except queue.Empty:
-                continue
-            if item is None:
-                break
+        while item := self._tasks.get():
             task, future, self._asked_at = item
             try:
                 future.set_result(task())

@@ -1,19 +1,17 @@
 """Brings the baseline up to date with the disk. It walks once, and then reads only what the feed names."""
 
 import time
-from collections import Counter
 from collections.abc import Callable
 
 from tools.base.wording import is_within
 from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.history import History
-from tools.workspace.snapshots.arrivals import Arrivals
 from tools.workspace.snapshots.batch import Batch
 from tools.workspace.snapshots.comparison import Comparison
 from tools.workspace.snapshots.coverage import Coverage
 from tools.workspace.snapshots.denials import Denials
 from tools.workspace.snapshots.secrets import Secrets
-from tools.workspace.tree.tree import Tree, split
+from tools.workspace.tree.tree import Tree
 from tools.workspace.tree.walker import Walker
 
 # How often an update goes back to the files that a file tool was changing just then, and the pause before it does.
@@ -35,32 +33,25 @@ class Updater:
         # How much the history has grown since its quota was last told.
         self.added_bytes = 0
 
-    def update(self, ending: str, *, goes_on: bool) -> None:
-        """`ending` is the key of the run that has just ended, if one has. With `goes_on`, its processes have not."""
+    def update(self, ending: str) -> None:
+        """`ending` is the key of the run that has just ended, if one has."""
         database, folders = self._history.database, self.folders
         with database.reading():
             start_over = self._denials.refresh() | (self._generation != database.generation)
             self._generation = database.generation
-            # Unless it goes on, the only run of a trail is a command that is about to start, or that has exited.
-            trails = Counter(database.trails.values())
-            for trail, runs in trails.items():
-                trail.begin_update(goes_on or runs > 1, lambda path: folders.is_entered(split(path)[0]))
         try:
             folders.catch_up(start_over=start_over)
             if folders.dirty:
-                self._store_differences(ending, Arrivals(self._history.contents, "" if goes_on else ending))
+                self._store_differences(ending)
                 self._purge_aliases()
         except BaseException:
             self._generation = 0
             raise
-        with database.reading():
-            for trail in trails:
-                trail.end_update()
 
-    def _store_differences(self, ending: str, arrivals: Arrivals) -> None:
+    def _store_differences(self, ending: str) -> None:
         self._coverage.secrets.refresh(self.folders.roots)
         for _ in range(_ROUNDS):
-            batch = Batch(self._history, self.folders, arrivals, ending)
+            batch = Batch(self._history, self.folders, ending)
             with Tree(self.folders.roots) as tree:
                 Comparison(self._history, tree, self.folders, self._coverage, batch).run(self._check)
             self.has_unsaved |= batch.has_unsaved

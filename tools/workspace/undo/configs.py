@@ -2,8 +2,9 @@
 
 import contextlib
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
+from tools.base import git_config
 from tools.base.limits import MIB
 from tools.base.protection import Protection, may_hold_config
 from tools.base.wording import is_within
@@ -13,9 +14,6 @@ from tools.workspace.changes.history.versions import Version
 from tools.workspace.tree.tree import relative_to
 
 _NO_RULES = Protection(())
-
-# Given a config's name within the workspace and two contents, whether going from one to the other can run nothing.
-IsPlain = Callable[[str, bytes, bytes], bool]
 
 
 def is_config(roots: Sequence[str], protected: Sequence[str], path: str, version: Version) -> bool:
@@ -28,13 +26,15 @@ def is_config(roots: Sequence[str], protected: Sequence[str], path: str, version
     return any(is_within(path, place) for place in protected)
 
 
-def differ_plainly(
-    history: History, is_plain: IsPlain, roots: Sequence[str], path: str, old: Version | None, new: Version | None
-) -> bool:
+def differ_plainly(history: History, roots: Sequence[str], path: str, old: Version | None, new: Version | None) -> bool:
+    """Whether `path` is a git config, and its two versions differ in no setting that can name a program."""
+    name = min(_names(roots, path), key=len, default="")
     digests = [one.digest for one in (old, new) if one and one.is_file and one.digest and one.size <= MIB]
-    if len(digests) == 2 and all(map(history.has_content, digests)) and (names := _names(roots, path)):
-        with contextlib.suppress(DamagedError):
-            return is_plain(min(names, key=len), *map(history.contents.read, digests))
+    if git_config.is_config(name) and len(digests) == 2 and all(map(history.has_content, digests)):
+        with contextlib.suppress(DamagedError, ValueError):
+            texts = (history.contents.read(digest).decode(errors="surrogateescape") for digest in digests)
+            before, after = map(git_config.parse, texts)
+            return not git_config.needing_grants(before, after, name, ())
     return False
 
 

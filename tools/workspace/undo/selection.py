@@ -1,15 +1,16 @@
 """Which changes an undo or a diff is about."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tools.base.errors import ToolError
 from tools.base.wording import is_within, readable
+from tools.workspace.changes import repositories
+from tools.workspace.changes.groups import group_of
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import Step
-
-_PAGE = 50
 
 
 class Selection(NamedTuple):
@@ -29,60 +30,54 @@ class Selection(NamedTuple):
         return not self.id and self.since is None and (self.agent is None or self.only_last)
 
 
-class Chosen(NamedTuple):
-    # Newest first.
-    changes: list[Change]
-    # Changes that may be partly the user's or another agent's. They are taken only by id.
-    passed_over: list[Change]
-
-
-def choose(history: History, selection: Selection) -> Chosen:
+def choose(history: History, selection: Selection) -> list[Change]:
+    """Newest first."""
     if selection.id:
         change = history.find(selection.id)
         if selection.agent is not None and change.agent != selection.agent:
             raise ToolError(f"Change {change.id} is not agent {readable(selection.agent)}'s. The user can undo it.")
-        return Chosen([change], [])
+        return [change]
     if selection.is_last:
-        return _last(history, selection)
+        return list(itertools.islice(last_changes(history, selection), 1))
     first = history.find(selection.since).number if isinstance(selection.since, str) else 0
     since = selection.since if isinstance(selection.since, float | int) else 0
     within = [change for change in history.changes(agent=selection.agent, since=since) if change.number >= first]
-    numbers, chosen = {change.number for change in within}, Chosen([], [])
+    numbers, chosen = {change.number for change in within}, []
     for change in within:
-        # An undo and what it took back cancel out. An agent's undo never redoes anything by being left alone.
+        # An undo and what it took back cancel out. Undoing all of an agent's changes never redoes anything.
         is_void = change.kind == "undo" and (
             selection.since is None or any(one.number in numbers for one in history.taken_back_by(change))
         )
-        if not (change.undone or is_void):
-            is_doubtful = change.is_shared and (change.kind != "command" or selection.agent is not None)
-            (chosen.passed_over if is_doubtful else chosen.changes).append(change)
+        if not (change.undone or is_void or change.kind == "outside"):
+            chosen.append(change)
     return chosen
 
 
-def _last(history: History, selection: Selection) -> Chosen:
-    passed_over, below = list[Change](), None
-    while page := history.changes(agent=selection.agent, below=below, limit=_PAGE):
-        for change in page:
-            if change.undone or change.kind == "undo":
-                continue
-            # An undo of some paths leaves the change standing, so its steps are looked at.
-            steps = steps_of(history, [change], selection.paths) if selection.paths else None
-            if steps is not None and all(history.is_taken_back(change, step) for step in steps):
-                continue
-            if not change.is_shared:
-                return Chosen([change], passed_over)
-            passed_over.append(change)
-        below = page[-1].number
-    return Chosen([], passed_over)
+def last_changes(history: History, selection: Selection) -> Iterator[Change]:
+    """The changes that a bare undo would take back, one after another."""
+    for change in history.standing(selection.agent):
+        # An undo of some paths leaves the change standing, so its steps are looked at.
+        if not selection.paths or not all(
+            repositories.is_object(step.path) or history.is_taken_back(change, step)
+            for step in steps_of(history, [change], selection.paths)
+        ):
+            yield change
 
 
 def steps_of(history: History, changes: Sequence[Change], paths: Sequence[str] = ()) -> list[Step]:
     steps = history.steps(changes)
-    if not paths or not changes:
-        return steps
-    wanted = {os.path.normpath(os.path.join(change.roots[0], path)) for change in changes for path in paths}
+    return named_steps(steps, changes, paths) if paths else steps
+
+
+def named_steps(steps: Sequence[Step], changes: Sequence[Change], paths: Sequence[str]) -> list[Step]:
+    """The steps within `paths`, and those on the files that must go together with them."""
+    tops = {os.path.normpath(os.path.join(change.roots[0], path)) for change in changes for path in paths}
+    named = {
+        step for step in steps if any(is_within(path, top) for path in (step.path, step.source) if path for top in tops)
+    }
+    groups = {group_of(step.path) for step in named if not repositories.is_setting(step.path)}
     return [
         step
         for step in steps
-        if any(is_within(path, top) for path in (step.path, step.source) if path for top in wanted)
+        if step in named or (group_of(step.path) in groups and not repositories.is_setting(step.path))
     ]

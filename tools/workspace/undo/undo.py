@@ -1,6 +1,7 @@
 """Taking changes back. An undo is itself a change, with an id of its own."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -8,19 +9,19 @@ from typing import NamedTuple
 from tools.base.errors import ToolError
 from tools.base.state import state_home
 from tools.base.wording import USER, counted, readable
-from tools.workspace.changes import repositories
 from tools.workspace.changes.applying import Applier, carry_out, paths_of
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.history import Change, History
-from tools.workspace.changes.history.versions import DOUBTS, Step, Version
+from tools.workspace.changes.history.versions import Step, Version
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.moves import with_folder_moves
-from tools.workspace.changes.reversal import ONLY_COPY, SAVED_TOO, Plan, plan_reversal
-from tools.workspace.snapshots.summary import listed, summarise
+from tools.workspace.changes.reversal import Plan, plan_reversal
+from tools.workspace.snapshots.summary import listed, listed_in_full, summarise
 from tools.workspace.snapshots.tracker import catch_up
 from tools.workspace.tree.tree import Tree
-from tools.workspace.undo.configs import IsPlain, differ_plainly, is_config
-from tools.workspace.undo.selection import Chosen, Selection, choose, steps_of
+from tools.workspace.undo.configs import differ_plainly, is_config
+from tools.workspace.undo.selection import Selection, choose, last_changes, named_steps
+from tools.workspace.undo.shared import shared_paths, steps_to_leave, still_standing
 
 _CONFLICTS_NAMED = 10
 
@@ -34,7 +35,7 @@ class ConflictError(ToolError):
 
 
 class Undone(NamedTuple):
-    # Empty for a dry run.
+    # Empty if nothing was done, as in a dry run.
     undo_id: str
     # Whole sentences.
     summary: str
@@ -43,6 +44,8 @@ class Undone(NamedTuple):
     # The hooks and configs that were left as they are. Undoing again with `configs` restores them.
     configs: list[str]
     changes: list[Change]
+    # Files were left because they may be somebody else's work. The caller adds how to name them.
+    needs_paths: bool = False
 
 
 class Limits(NamedTuple):
@@ -64,12 +67,10 @@ def undo(
     force: bool = False,
     dry_run: bool = False,
     limits: Limits | None = None,
-    is_plain: IsPlain = lambda name, old, new: False,
 ) -> Undone:
     """`rest` goes on despite conflicts, which it leaves. `configs` includes hooks and configs that commands wrote.
 
-    Without `configs`, such a file goes back only if `is_plain` vouches for the difference. `force` includes files that
-    somebody else saved too while the command ran, and files that it moved in.
+    Files that may be somebody else's work go back only if the selection's `paths` name them, or with `force`.
     """
     kept = catch_up(history)
     for change in map(history.find, kept):
@@ -79,23 +80,16 @@ def undo(
     if not history.exists():
         _require_changes(choose(history, selection), selection)
     with history.quota.paused():
-        chosen = choose(history, selection)
-        _require_changes(chosen, selection)
-        steps = steps_of(history, chosen.changes, selection.paths)
+        changes = choose(history, selection)
+        _require_changes(changes, selection)
+        every_step = with_folder_moves(history.steps(changes))
+        steps = named_steps(every_step, changes, selection.paths) if selection.paths else every_step
         if not steps and selection.paths:
-            raise ToolError(
-                f"{_name(chosen.changes).capitalize()} did not change {listed(map(readable, selection.paths))}."
-            )
-        is_whole = len(steps) == sum(map(history.count, chosen.changes))
-        steps = with_folder_moves(steps)
-        if force:
-            steps = [
-                step._replace(after=step.after and step.after._replace(flags=step.after.flags & ~DOUBTS))
-                for step in steps
-            ]
+            raise ToolError(f"{_sentence(_name(changes))} did not change {listed(map(readable, selection.paths))}.")
+        shared = set() if force or selection.paths else shared_paths(history, changes, selection)
         if limits:
             limits.check(steps)
-        with Tree(_roots_of(chosen.changes)) as tree, lock_paths(state_home(), *paths_of(steps)):
+        with Tree(_roots_of(changes)) as tree, lock_paths(state_home(), *paths_of(steps)):
             for root in {tree.root_of(step.path) for step in steps}:
                 if not os.path.isdir(root):
                     raise ToolError(f"The folder {readable(root)} is gone. Put it back first.")
@@ -103,15 +97,23 @@ def undo(
             def is_guarded(path: str, version: Version) -> bool:
                 return not configs and is_config(tree.roots, limits.protected if limits else (), path, version)
 
-            is_harmless = functools.partial(differ_plainly, history, is_plain, tree.roots)
-            plan = plan_reversal(Disk(history, tree, steps), steps, is_guarded, is_harmless)
-            _require_way(history, plan, chosen.changes, tree, rest)
+            disk = Disk(history, tree, every_step)
+            left = steps_to_leave(disk, steps, shared)
+            taken = [step for step in steps if step not in left]
+            plan = plan_reversal(disk, taken, is_guarded, functools.partial(differ_plainly, history, tree.roots))
+            _require_way(history, plan, changes, tree, rest)
+            skipped = set(every_step).difference(taken)
+            standing = still_standing(disk, [step for step in every_step if step in skipped])
+            sentences = _describe(plan, changes, tree, dry_run, is_partial=bool(standing))
+            if left:
+                sentences += _describe_left(standing, changes, tree)
+                if selection.is_last:
+                    sentences += _describe_previous(history, selection)
             names = listed(tree.shown(step.path) for step in plan.steps)
-            left = sorted(map(tree.shown, plan.configs))
-            undone = Undone("", _describe(plan, chosen, tree, dry_run), names, left, chosen.changes)
-            if dry_run:
+            undone = Undone("", " ".join(sentences), names, sorted(map(tree.shown, plan.configs)), changes, bool(left))
+            if dry_run or (left and not plan.steps):
                 return undone
-            pending = history.begin(agent, tree.roots, plan.steps, undoes=chosen.changes if is_whole else [])
+            pending = history.begin(agent, tree.roots, plan.steps, undoes=_finished(history, changes, standing))
             tree.close()
             carry_out(history, pending, Applier(tree, history.contents.chunks, plan.in_place, restoring=True))
     return undone._replace(undo_id=pending.id)
@@ -121,19 +123,17 @@ def _roots_of(changes: Sequence[Change]) -> list[str]:
     return [root for change in changes for root in change.roots]
 
 
-def _require_changes(chosen: Chosen, selection: Selection) -> None:
-    shared = [change for change in chosen.passed_over if change.kind == "command"]
-    # Whoever asks for the last change does not mean an older one.
-    if shared and selection.is_last:
-        raise ToolError(
-            f"Nothing was changed. The last change, {shared[0].id}, was made while another agent's command ran, "
-            "and may be partly that one's, so it is undone only by its id."
-        )
-    if not chosen.changes:
+def _finished(history: History, changes: list[Change], standing: Sequence[Step]) -> list[Change]:
+    """A change counts as undone once the last of its files has gone back."""
+    paths = {step.path for step in standing}
+    return [one for one in changes if not paths or paths.isdisjoint(step.path for step in history.steps([one]))]
+
+
+def _require_changes(changes: list[Change], selection: Selection) -> None:
+    if not changes:
         whose = f" by agent {readable(selection.agent)}" if selection.agent is not None else ""
         when = " since then" if selection.since is not None else ""
-        message = f"There is no change left to undo{whose}{when} in this folder's history. {_passed_over(chosen)}"
-        raise ToolError(message.strip())
+        raise ToolError(f"There is no change left to undo{whose}{when} in this folder's history.")
 
 
 def _require_way(history: History, plan: Plan, changes: list[Change], tree: Tree, rest: bool) -> None:
@@ -141,12 +141,9 @@ def _require_way(history: History, plan: Plan, changes: list[Change], tree: Tree
         paths = sorted(plan.conflicts)
         named = "; ".join(f"{tree.shown(path)} {plan.conflicts[path]}" for path in paths[:_CONFLICTS_NAMED])
         more = f"; and {len(paths) - _CONFLICTS_NAMED:,} more" if len(paths) > _CONFLICTS_NAMED else ""
-        harm = "lose files" if ONLY_COPY in plan.conflicts.values() else "overwrite later work"
-        message = f"Nothing was changed, as undoing {_name(changes)} would {harm}: {named}{more}."
+        message = f"Nothing was changed, as undoing {_name(changes)} would overwrite later work: {named}{more}."
         if later := history.later_changes(paths[:_CONFLICTS_NAMED], changes):
             message += f" The later work includes change {listed(change.id for change in later)}."
-        if not {ONLY_COPY, SAVED_TOO}.isdisjoint(plan.conflicts.values()):
-            message += " After a look at `diff`, the user can take such a file back too, with `undo --force`."
         raise ConflictError(message, [tree.shown(path) for path in paths])
     # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
     if not (plan.steps or plan.conflicts or plan.lost or plan.configs) and all(change.undone for change in changes):
@@ -160,34 +157,38 @@ def _name(changes: Sequence[Change]) -> str:
     return f"change {changes[0].id}" + (f" (`{command[:60]}{'…' if command[60:] else ''}`)" if command else "")
 
 
-def _describe(plan: Plan, chosen: Chosen, tree: Tree, dry_run: bool) -> str:
-    name = _name(chosen.changes)
-    if not plan.steps:
-        sentences = [f"{name[0].upper()}{name[1:]} left nothing that undo can take back."]
+def _sentence(start: str) -> str:
+    return start[0].upper() + start[1:]
+
+
+def _describe(plan: Plan, changes: list[Change], tree: Tree, dry_run: bool, *, is_partial: bool) -> list[str]:
+    name = _name(changes)
+    what = f"part of {name}" if is_partial else name
+    if not plan.steps and is_partial:
+        sentences = [f"Nothing of {name} {'would be' if dry_run else 'was'} taken back."]
+    elif not plan.steps:
+        sentences = [f"{_sentence(name)} left nothing that undo can take back."]
     elif dry_run:
-        sentences = [f"Take back {name}: {summarise(plan.steps, tree.shown, ('revert', 'restore', 'remove'))}."]
+        sentences = [f"Take back {what}: {summarise(plan.steps, tree.shown, ('revert', 'restore', 'remove'))}."]
     else:
-        sentences = [f"Took back {name}: {summarise(plan.steps, tree.shown, ('reverted', 'restored', 'removed'))}."]
-    only_copies = {path for path, reason in plan.conflicts.items() if reason == ONLY_COPY}
+        sentences = [f"Took back {what}: {summarise(plan.steps, tree.shown, ('reverted', 'restored', 'removed'))}."]
     for paths, reason in (
-        (plan.conflicts.keys() - only_copies, "for the sake of later work"),
-        (only_copies, "as it may be the only copy"),
+        (plan.conflicts.keys(), "for the sake of later work"),
         (plan.lost, "as the history has no copy"),
         (plan.configs, "as programs outside the sandbox obey such files"),
     ):
         if paths:
             sentences.append(f"Left as it is, {reason}: {listed(map(tree.shown, sorted(paths)))}.")
-    replaced = {step.path for step in plan.steps if step.before and not repositories.git_folder_of(step.path)}
-    if unsure := sorted(plan.unsure & replaced):
-        sentences.append(
-            f"It cannot be told whether the user saved {listed(map(tree.shown, unsure))} while the command ran. "
-            "If so, that work is kept in the history: undo this undo, for all or for one path."
-        )
-    return " ".join([*sentences, _passed_over(chosen)]).strip()
+    return sentences
 
 
-def _passed_over(chosen: Chosen) -> str:
-    if not chosen.passed_over:
-        return ""
-    ids = listed(change.id for change in chosen.passed_over)
-    return f"What may be the user's work, or another agent's, is undone only by its id: {ids}."
+def _describe_left(steps: Sequence[Step], changes: list[Change], tree: Tree) -> list[str]:
+    who = "the user or another agent" if any(change.overlapped for change in changes) else "the user"
+    files = summarise(steps, tree.shown, join=listed_in_full)
+    return [f"Left as it is, as {who} may have done some of this while the command ran: {files}."]
+
+
+def _describe_previous(history: History, selection: Selection) -> list[str]:
+    """A bare undo stops at a change that still stands, so whoever meant the one before it needs its id."""
+    previous = list(itertools.islice(last_changes(history, selection), 1, 2))
+    return [f"Before it came {_name(previous)}."] if previous else []

@@ -1,8 +1,8 @@
-"""Whose change a difference from the baseline is.
+"""Decides which entry of the history a difference from the baseline belongs to.
 
 Every start and end of a command, in any server, first brings the baseline up to date. So a difference was made while
-just the commands in the `runs` table were running. With none, it is the user's, and only moves the baseline. Where a
-command leaves a trail, only what that names is the command's.
+just the commands in the `runs` table were running, and it goes to the entry of one of them, whoever wrote the file.
+If none was running, the difference is the user's, and only moves the baseline.
 """
 
 import functools
@@ -12,19 +12,13 @@ import sqlite3
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tools.base.wording import USER
-from tools.workspace.changes import holders
-from tools.workspace.changes.history import journal
-from tools.workspace.changes.history.database import Database
+from tools.workspace.changes.history import records
 from tools.workspace.changes.history.quota import drop_changes
-from tools.workspace.changes.history.trail import Trail
 from tools.workspace.changes.history.versions import (
     BY_COMMAND,
     CACHE,
-    DOUBTS,
     GROWING,
-    MOVED_IN,
-    UNSURE,
+    RENAMED,
     Step,
     Version,
     pack,
@@ -32,31 +26,42 @@ from tools.workspace.changes.history.versions import (
     unpack,
 )
 
-# While a command runs, its server notes this often that it is alive.
-BEAT_SECONDS = 0.01
-# After the last beat of a killed server: until when a change is still its command's, and until when it might be.
-_DYING_NANOSECONDS = 15_000_000
-_DOUBT_NANOSECONDS = 2_000_000_000
+# A command that runs for longer than this leaves the user time to save files, so undo treats its entry like a job's.
+SLOW_SECONDS = 3.0
 
 
 class Run(NamedTuple):
-    """A command, from its start or its last input until a result shows it, or else a job in between.
+    """A time during which changes go to one entry.
 
-    A traced command that is only slow goes on past its results, until another command begins.
+    Its kind is "command" from a command's start, or from text typed into a job, until that call's result.
+    Between calls it is "job".
     """
 
     key: str
     agent: str
     roots: tuple[str, ...]
     command: str
-    kind: journal.Kind
+    kind: records.Kind
     owner: str = ""
-    # In nanoseconds.
+    # In nanoseconds since the epoch.
     began: int = 0
+
+
+class _LastStep(NamedTuple):
+    """The newest step that the history has for a path."""
+
+    number: int
+    change: int
+    run: str | None
+    before: Version | None
+    after: Version | None
 
 
 def add_run(sql: sqlite3.Connection, run: Run) -> None:
     sql.execute("INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?)", (*run[:2], json.dumps(run.roots), *run[3:]))
+    if run.kind == "job":
+        # A command that goes on as a job keeps its entry.
+        sql.execute("UPDATE changes SET kind = 'job' WHERE run = ?", (run.key,))
 
 
 def read_runs(sql: sqlite3.Connection) -> list[Run]:
@@ -76,117 +81,78 @@ def _prefixes(roots: tuple[str, ...]) -> tuple[str, ...]:
 
 
 class Attribution:
-    """For the length of one transaction. `ending` is the key of the run whose end is being recorded."""
+    """Adds steps to the entries of the running commands, for the length of one transaction.
 
-    def __init__(self, database: Database, sql: sqlite3.Connection, ending: str = "") -> None:
+    `seen_at` is when the look at the disk began, in nanoseconds. `ending` is the key of the run that has just ended.
+    """
+
+    def __init__(self, sql: sqlite3.Connection, seen_at: int, ending: str = "") -> None:
         self._sql = sql
+        self._seen_at = seen_at
         self.runs = sorted(read_runs(sql), key=lambda run: run.key == ending)
-        owners = {run.owner for run in self.runs}
-        self._died_at = {owner: database.last_beat(owner) for owner in owners if not database.is_alive(owner)}
-        self._trails = database.trails
-        for trail in set(self._trails.values()):
-            trail.catch_up()
-        self._changes: dict[tuple[str, str], int] = {}
+        self._changes: dict[str, int] = {}
         self._overlaps: set[tuple[int, str]] = set()
 
-    def record(
-        self,
-        step: Step,
-        changed_at: int = 0,
-        *,
-        is_linked: bool = False,
-        is_moved_in: Callable[[Run, Trail | None], bool] | None = None,
-    ) -> Version | None:
-        """Add `step` to the change of whoever made it. Returns its `after`, marked if a command was running.
+    def record(self, step: Step, existed_before: Callable[[str, int], bool] | None = None) -> Version | None:
+        """Returns the step's `after`, marked if a command was running.
 
-        `changed_at` is the file's change time, or its folder's if it is gone. `is_linked`: it has several hard links.
+        `existed_before` tells whether the file at a path was made before a given moment.
         """
         path, before, after, _ = step
-        runs = self._running(step, changed_at)
+        runs = [run for run in self.runs if path.startswith(_prefixes(run.roots))]
         if not runs or ((not before or before.flags & CACHE) and (not after or after.flags & CACHE)):
             return after
-        last = self._sql.execute(_LAST_STEP, (os.fsencode(path),)).fetchone()
-        run, doubts, others = self._author(runs, step, changed_at, is_linked, last[2] if last else None)
+        row = self._sql.execute(_LAST_STEP, (os.fsencode(path),)).fetchone()
+        last = _LastStep(row[0], row[1], row[2], unpack(row[3]), unpack(row[4])) if row else None
+        *others, run = _candidates(runs, after, last)
         change = self._change_of(run)
         for other in others:
             if other.agent != run.agent:
                 self._note_overlap(change, other.key)
-        is_repeat = last is not None and last[1] == change
         if after:
-            if is_moved_in and run.kind != "outside" and is_moved_in(run, self._trails.get(run.key)):
-                doubts |= MOVED_IN
-            if is_repeat and (earlier := unpack(last[4])):
-                doubts |= earlier.flags & (DOUBTS if earlier.inode == after.inode else DOUBTS & ~MOVED_IN)
             after = after.flagged(BY_COMMAND)
-            step = Step(path, before, after.flagged(doubts & ~UNSURE if after.is_folder else doubts))
-        if not is_repeat:
-            journal.add_steps(self._sql, change, [step])
-        elif not same(unpack(last[3]), after):
+            is_renamed = not before and existed_before and existed_before(path, run.began)
+            step = Step(path, before, after.flagged(RENAMED) if is_renamed else after)
+        if not last or last.change != change:
+            records.add_steps(self._sql, change, [step])
+        elif not same(last.before, after):
             # One step for each file, however often a job writes to it.
-            self._sql.execute("UPDATE steps SET after = ? WHERE number = ?", (pack(step.after), last[0]))
+            self._sql.execute("UPDATE steps SET after = ? WHERE number = ?", (pack(step.after), last.number))
         else:
-            self._sql.execute("DELETE FROM steps WHERE number = ?", (last[0],))
+            self._sql.execute("DELETE FROM steps WHERE number = ?", (last.number,))
             if not self._sql.execute("SELECT 1 FROM steps WHERE change = ?", (change,)).fetchone():
                 drop_changes(self._sql, [change])
-                del self._changes[run.key, run.kind]
+                del self._changes[run.key]
         return after
 
-    def _running(self, step: Step, changed_at: int) -> list[Run]:
-        """The runs that could have reached this path at that time."""
-        found = []
-        for run in self.runs:
-            if not step.path.startswith(_prefixes(run.roots)):
-                continue
-            # A killed server's command died with it, so what changed later is the user's.
-            late = changed_at - self._died_at[run.owner] if run.owner in self._died_at else 0
-            if late <= _DYING_NANOSECONDS or run.kind == "job":
-                found.append(run)
-            # A deletion has only its folder's time, which any later change there moves on.
-            elif late <= _DOUBT_NANOSECONDS or step.after is None:
-                found.append(run._replace(kind="job"))
-        return found
-
-    def _author(
-        self, runs: list[Run], step: Step, changed_at: int, is_linked: bool, last_run: str | None
-    ) -> tuple[Run, int, list[Run]]:
-        """The likeliest author, the doubts about it, and the other commands that are as likely."""
-        jobs: list[Run] = []
-        traced: list[tuple[Run, int]] = []
-        untraced: list[tuple[Run, int]] = []
-        for run in runs:
-            trail = self._trails.get(run.key)
-            if run.kind == "job":
-                jobs.append(run)
-            elif not (trail and trail.is_complete):
-                untraced.append((run, UNSURE))
-            elif (doubts := trail.doubts(step, changed_at, is_linked)) is not None:
-                traced.append((run, doubts))
-        commands = traced or untraced
-        if jobs:
-            # A command goes before a job, except for lines added to that job's log.
-            earlier = next((job for job in jobs if job.key == last_run), None)
-            is_append = step.after is not None and step.after.flags & GROWING
-            if not commands or (is_append and (earlier or holders.is_open_for_writing(step.path))):
-                return earlier or jobs[-1], 0, []
-        if not commands:
-            return runs[-1]._replace(agent=USER, command="", kind="outside"), 0, []
-        return *commands[-1], [run for run, _ in commands[:-1]]
-
     def _change_of(self, run: Run) -> int:
-        if (key := (run.key, run.kind)) not in self._changes:
-            row = self._sql.execute("SELECT number FROM changes WHERE run = ? AND kind = ?", key).fetchone()
-            self._changes[key] = (
-                row[0]
-                if row
-                else journal.add_change(self._sql, run.agent, run.kind, run.roots, command=run.command, run=run.key)
+        if run.key not in self._changes:
+            sql, is_slow = self._sql, run.kind == "command" and self._seen_at - run.began > SLOW_SECONDS * 1e9
+            kind = "slow" if is_slow else run.kind
+            if row := sql.execute("SELECT number FROM changes WHERE run = ? AND agent = ?", run[:2]).fetchone():
+                sql.execute("UPDATE changes SET kind = ? WHERE number = ? AND kind = 'command'", (kind, row[0]))
+            self._changes[run.key] = (
+                row[0] if row else records.add_change(sql, run.agent, kind, run.roots, command=run.command, run=run.key)
             )
-        return self._changes[key]
+        return self._changes[run.key]
 
     def _note_overlap(self, change: int, key: str) -> None:
         if (change, key) not in self._overlaps:
             self._overlaps.add((change, key))
             update = "UPDATE changes SET overlaps = overlaps || ?1 || ' ' WHERE number = ?2 AND NOT instr(overlaps, ?1)"
             self._sql.execute(update, (key, change))
+
+
+def _candidates(runs: list[Run], after: Version | None, last: _LastStep | None) -> list[Run]:
+    """The runs with an equal claim to a step. The last of them gets it. A command goes before a job."""
+    commands = [run for run in runs if run.kind != "job"]
+    same_job = [run for run in runs if run.kind == "job" and last and run.key == last.run]
+    # A log that keeps growing stays in its job's entry. Otherwise it would be in every command's entry, and its next
+    # line would stand in the way of undoing that command.
+    was_log = last and last.after and (last.after.flags & GROWING or not last.before)
+    if same_job and was_log and after and after.flags & GROWING:
+        return same_job
+    return commands or same_job or runs[-1:]
 
 
 _LAST_STEP = """

@@ -15,7 +15,6 @@ from typing import Any, ClassVar, Self
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
 from tools.base.locks import is_locked, locked, open_state_file
-from tools.workspace.changes.history.trail import Trail
 from tools.workspace.paths.disks import Disks
 
 FORMAT = 2
@@ -96,8 +95,6 @@ class Database:
         self.generation = 0
         # The ids of the changes that this process is making now.
         self.under_way: set[str] = set()
-        # The trail of each of this process's runs, by its key.
-        self.trails: dict[str, Trail] = {}
         self._file = str(self.folder / FILE_NAME)
         self._inode = 0
         self._unsaved_settings: dict[str, object] = {}
@@ -200,18 +197,6 @@ class Database:
     def is_alive(self, owner: str) -> bool:
         return owner == self.owner or is_locked(self.folder / "owners", owner)
 
-    def beat(self) -> None:
-        """Note that this process is alive now. If it is killed, `last_beat` tells when."""
-        now = time.time_ns()
-        with contextlib.suppress(OSError):
-            os.utime(os.path.join(self.folder, "owners", self.owner), ns=(now, now))
-
-    def last_beat(self, owner: str) -> int:
-        try:
-            return (self.folder / "owners" / owner).stat().st_mtime_ns
-        except OSError:
-            return 0
-
     def _connect(self) -> sqlite3.Connection:
         if self._connection and (self._depth > 1 or _inode_of(self._file) == self._inode):
             return self._connection
@@ -226,7 +211,7 @@ class Database:
                     self._set_aside()
                     self._connection = self._open()
             self._held.enter_context(locked(self.folder / "owners", self.owner))
-            self._forget_dead_owners(self._connection)
+            self._forget_dead_owners()
         except OSError as error:
             self._close()
             raise HistoryError(self.folder, cause_of(error)) from error
@@ -266,12 +251,12 @@ class Database:
             with contextlib.suppress(FileNotFoundError):
                 os.replace(self._file + suffix, f"{self.folder / 'damaged.sqlite'}{suffix}")
 
-    def _forget_dead_owners(self, sql: sqlite3.Connection) -> None:
-        needed = {owner for (owner,) in sql.execute("SELECT owner FROM runs")}
+    def _forget_dead_owners(self) -> None:
         for file in (self.folder / "owners").iterdir():
-            is_old = self.last_beat(file.name) / 1e9 < time.time() - _FORGOTTEN_OWNER_SECONDS
-            if is_old and file.name not in needed and not self.is_alive(file.name):
-                file.unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError):
+                is_old = file.stat().st_mtime < time.time() - _FORGOTTEN_OWNER_SECONDS
+                if is_old and not self.is_alive(file.name):
+                    file.unlink()
 
     def _close(self) -> None:
         if self._connection:

@@ -14,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tools.workspace.changes.history import journal
+from tools.workspace.changes.history import records
 from tools.workspace.changes.history.contents import Contents, splice
 from tools.workspace.changes.history.database import Database
 from tools.workspace.changes.history.quota import MAX_SECONDS
@@ -72,11 +72,11 @@ def _add(
     step, made = _step_of(fields), _folders_made(fields)
     if not sql.execute("INSERT OR IGNORE INTO imported VALUES (?, NULL)", (fields["id"],)).rowcount:
         return
-    kind: journal.Kind = "undo" if fields["undoes"] else "tool"
+    kind: records.Kind = "undo" if fields["undoes"] else "tool"
     # With no living owner, recovery looks at the file to see whether the change was made.
     owner = None if has_landed else ""
-    number = journal.add_change(sql, agent, kind, fields["roots"], owner=owner, change_id=fields["id"], at=at)
-    journal.add_steps(sql, number, [*made, step])
+    number = records.add_change(sql, agent, kind, fields["roots"], owner=owner, change_id=fields["id"], at=at)
+    records.add_steps(sql, number, [*made, step])
     if step.before and step.before.digest:
         removed = b""
         with contextlib.suppress(FileNotFoundError), index.with_suffix(".bytes").open("rb") as store:
@@ -89,7 +89,7 @@ def _add(
             contents.add(contents.stage(removed))
     sql.execute("INSERT INTO undoes SELECT ?, number FROM changes WHERE id = ?", (number, fields["undoes"]))
     if has_landed:
-        journal.mark_undone(sql, number)
+        records.mark_undone(sql, number)
 
 
 def _step_of(fields: dict[str, Any]) -> Step:

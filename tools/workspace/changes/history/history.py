@@ -5,6 +5,7 @@ import json
 import os
 import sqlite3
 import stat
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import NamedTuple, Self
 
 from tools.base.errors import ToolError
 from tools.base.wording import readable
-from tools.workspace.changes.history import format1, journal
+from tools.workspace.changes.history import format1, records
 from tools.workspace.changes.history.attribution import Attribution
 from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.contents import Contents, Staged
@@ -31,7 +32,7 @@ class Change(NamedTuple):
     # Seconds since the epoch.
     time: float
     agent: str
-    kind: journal.Kind
+    kind: records.Kind
     # The start of the command, if one made it.
     command: str
     roots: list[str]
@@ -41,7 +42,12 @@ class Change(NamedTuple):
 
     @property
     def is_shared(self) -> bool:
-        return self.overlapped or self.kind in ("job", "outside")
+        """Whether some of it may be the work of the user or of another agent."""
+        return self.overlapped or self.may_hold_users_work
+
+    @property
+    def may_hold_users_work(self) -> bool:
+        return self.kind in ("job", "slow")
 
     def shown(self, path: str) -> str:
         return shown_from(self.roots[0], path)
@@ -78,12 +84,17 @@ class History:
     def exists(self) -> bool:
         return self.database.exists() or format1.exists(self.database)
 
-    def changes(
-        self, *, agent: str | None = None, since: float = 0, below: int | None = None, limit: int = -1
-    ) -> list[Change]:
-        """Newest first. `below` is a change's number, for the next page."""
-        condition = "(?1 IS NULL OR agent = ?1) AND time >= ?2 AND number < ?3 ORDER BY number DESC LIMIT ?4"
-        return self._changes(condition, agent, since, 2**62 if below is None else below, limit)
+    def changes(self, *, agent: str | None = None, since: float = 0, limit: int = -1) -> list[Change]:
+        """Newest first."""
+        return self._changes(
+            "(?1 IS NULL OR agent = ?1) AND time >= ?2 ORDER BY number DESC LIMIT ?3", agent, since, limit
+        )
+
+    def standing(self, agent: str | None) -> list[Change]:
+        """The edits and commands that are not undone. A job's entry grows, so the one with the newest step is first."""
+        condition = """(?1 IS NULL OR agent = ?1) AND NOT undone AND kind NOT IN ('undo', 'outside')
+            ORDER BY (SELECT max(steps.number) FROM steps WHERE change = changes.number) DESC"""
+        return self._changes(condition, agent)
 
     def find(self, change_id: str) -> Change:
         if found := self._changes("id = ?", readable(change_id.strip().lower())):
@@ -103,9 +114,9 @@ class History:
 
     def steps(self, changes: Iterable[Change | Pending], limit: int = -1) -> list[Step]:
         """In the order in which they were made."""
-        query = f"SELECT {journal.STEP_COLUMNS}, number FROM steps WHERE change = ? ORDER BY number LIMIT ?"
+        query = f"SELECT {records.STEP_COLUMNS}, number FROM steps WHERE change = ? ORDER BY number LIMIT ?"
         rows = [row for change in changes for row in self.database.rows(query, change.number, limit)]
-        return [journal.step_of(row) for row in sorted(rows, key=lambda row: row[-1])]
+        return [records.step_of(row) for row in sorted(rows, key=lambda row: row[-1])]
 
     def taken_back_by(self, undo: Change) -> list[Change]:
         return self._changes("number IN (SELECT change FROM undoes WHERE undo = ?)", undo.number)
@@ -137,13 +148,13 @@ class History:
         undoes: Sequence[Change] | None = None,
     ) -> Pending:
         """Save a change before it is made. `land` or `discard` must follow."""
-        change_id, owner = journal.new_id(), self.database.owner
+        change_id, owner = records.new_id(), self.database.owner
         with self.database.writing() as sql:
             self.contents.add(*contents)
             self._account_for_commands(sql, steps)
-            kind: journal.Kind = "tool" if undoes is None else "undo"
-            number = journal.add_change(sql, agent, kind, roots, owner=owner, change_id=change_id)
-            journal.add_steps(sql, number, steps)
+            kind: records.Kind = "tool" if undoes is None else "undo"
+            number = records.add_change(sql, agent, kind, roots, owner=owner, change_id=change_id)
+            records.add_steps(sql, number, steps)
             sql.executemany("INSERT INTO undoes VALUES (?, ?)", ((number, change.number) for change in undoes or ()))
             self.database.under_way.add(change_id)
         return Pending(number, change_id, steps, roots)
@@ -156,7 +167,7 @@ class History:
                 rows = [(pack(step.after), number) for (number,), step in zip(numbers, change.steps, strict=False)]
                 sql.executemany("UPDATE steps SET after = ? WHERE number = ?", rows)
                 sql.execute("UPDATE changes SET owner = NULL WHERE number = ?", (change.number,))
-                journal.mark_undone(sql, change.number)
+                records.mark_undone(sql, change.number)
                 _move_baseline(Baseline(sql), change.steps)
             self.quota.enforce_after(sum(one.size for step in change.steps for one in (step.before, step.after) if one))
 
@@ -191,10 +202,8 @@ class History:
         """What a running command has done to these files so far is its own change, and comes before this one."""
         if not sql.execute("SELECT 1 FROM runs").fetchone():
             return
-        attribution, baseline = Attribution(self.database, sql), Baseline(sql)
+        attribution, baseline = Attribution(sql, time.time_ns()), Baseline(sql)
         seen: set[str] = set()
-        for trail in set(self.database.trails.values()):
-            trail.expect_saves(step.path for step in steps)
         for step in steps:
             path, found = (step.source, step.after) if step.source else (step.path, step.before)
             if path in seen or not _reach(baseline, attribution, os.path.dirname(path), seen):
@@ -203,7 +212,7 @@ class History:
             known = baseline.version(path)
             is_plain = not any(version and (version.is_opaque or version.is_folder) for version in (known, found))
             if is_plain and not same(known, found) and (found is None or self.contents.has(found.digest)):
-                baseline.put(path, attribution.record(Step(path, known, found), found.mtime if found else 0))
+                baseline.put(path, attribution.record(Step(path, known, found)))
 
 
 def _reach(baseline: Baseline, attribution: Attribution, folder: str, ours: set[str]) -> bool:
@@ -225,7 +234,7 @@ def _reach(baseline: Baseline, attribution: Attribution, folder: str, ours: set[
 
 
 def _move_baseline(baseline: Baseline, steps: list[Step]) -> None:
-    """So that no command that is running meanwhile is taken for the author."""
+    """Keeps a file tool's change out of the entry of a command that is running meanwhile."""
     for step in steps:
         if step.source:
             baseline.move(step.source, step.path)

@@ -15,14 +15,11 @@ OPAQUE = DENIED | SECRET_ALIAS | SKIPPED | CACHE | HOLDS_SECRET
 BY_COMMAND = 16
 # The last change only added to its end, as to a log.
 GROWING = 32
-# The doubts below are only on the `after` of a step.
-# A command moved it here from a place that the history does not cover.
-MOVED_IN = 64
-# Somebody else saved it too while the command ran.
-SAVED_BY_OTHER = 128
-# Nothing tells whether somebody else did.
-UNSURE = 256
-DOUBTS = MOVED_IN | SAVED_BY_OTHER | UNSURE
+# The flags below are only on the `after` of a step.
+# It is older than the command during which it appeared at this path, so it was renamed.
+RENAMED = 64
+# No longer recorded. Earlier releases set one of these two bits where the user saved the file too, or may have.
+MAYBE_SAVED_BY_USER = 128 | 256
 
 _DIGEST_BYTES = 16
 _FIELDS = struct.Struct("<IqqqH")

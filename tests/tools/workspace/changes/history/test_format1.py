@@ -8,7 +8,7 @@ import pytest
 
 from tests.in_process import invoke
 from tests.support import open_tools
-from tests.tools.workspace.changes.support import fill, history_of, tree, undo, undo_now
+from tests.tools.workspace.undo.support import fill, history_of, tree, undo, undo_now
 from tools.base.errors import ToolError
 from tools.base.state import state_folder
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.support import UNDER_WINE
-from tests.tools.workspace.changes.support import (
+from tests.tools.workspace.undo.support import (
     fill,
     git,
     open_tools,

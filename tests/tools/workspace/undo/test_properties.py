@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 
 from tests.support import StdioServer, open_tools
-from tests.tools.workspace.changes.support import during, fill, history_of, linux, posix, tree, undo, undo_now
+from tests.tools.workspace.undo.support import during, fill, history_of, posix, texts, tree, undo, undo_now
 from tools.base.errors import ToolError
+from tools.workspace.changes.history import attribution
 from tools.workspace.snapshots.tracker import catch_up
 
 pytestmark = [pytest.mark.anyio, posix]
@@ -95,22 +96,31 @@ async def test_undoing_an_agent_keeps_every_outside_edit(feed, tools, ws, seed):
         assert history.database.setting("covered") == saved
 
 
-@linux
 @pytest.mark.parametrize("seed", SEEDS[::3])
-async def test_so_it_does_when_the_user_edits_during_commands(feed, tools, ws, seed):
+async def test_after_slow_commands_no_file_is_touched_unnamed_and_all_can_be_undone(feed, tools, ws, seed, monkeypatch):
+    monkeypatch.setattr(attribution, "SLOW_SECONDS", 0)
     story = Story(ws, 50 + seed)
-    for _ in range(25):
+    for _ in range(30):
         name, arguments = story.call()
-        if name == "run_command":
-            async with during(tools, ws, f"({arguments['command']}) 2> /dev/null"):
-                story.edit_outside()
-        else:
-            await tools.agent.call(name, arguments)
-    await undo(ws, agent="default")
-    assert tree(ws) == tree(story.expected)
+        if name != "run_command":
+            continue
+        start = tree(ws)
+        async with during(tools, ws, f"({arguments['command']}) 2> /dev/null") as results:
+            story.edit_outside()
+        if change := results[0].undo_id:
+            end = tree(ws)
+            undos = [await undo(ws, change)]
+            assert tree(ws).items() >= end.items()
+            if undos[0].needs_paths:
+                undos.append(await undo(ws, change, paths=["."]))
+            assert tree(ws) == start
+            for undone in reversed(undos):
+                if undone.undo_id:
+                    await undo(ws, undone.undo_id)
+            assert tree(ws) == end
 
 
-async def test_so_it_does_with_two_servers(ws):
+async def test_so_it_does_with_two_servers(feed, ws):
     story = Story(ws, 100)
     async with open_tools(ws, agent="one") as tools:
         with StdioServer(ws, "--agent", "two") as server:
@@ -124,7 +134,7 @@ async def test_so_it_does_with_two_servers(ws):
                     server.call(name, **arguments)
             with history_of(ws) as history:
                 assert {change.agent for change in history.changes()} == {"one", "two"}
-            await undo(ws, since=0.0)
+            await undo(ws, since=0.0, force=True)
     assert tree(ws) == tree(story.expected)
 
 
@@ -138,6 +148,11 @@ from server.agent.catalog import TOOL_NAMES
 for name in TOOL_NAMES:
     __import__(f"tools.{name}")
 from tools.workspace.changes.applying import Applier
+from tools.workspace.changes.history import attribution
+from tools.workspace.tree import inotify
+attribution.SLOW_SECONDS = float("inf")
+if sys.argv[2] == "scans":
+    inotify.share_of_watches = lambda: 0
 
 async def serve(calls, fatal_step):
     steps, apply = iter(range(10**9)), Applier.apply
@@ -161,12 +176,12 @@ for line in sys.stdin:
 
 
 @pytest.fixture
-def victim(ws):
+def victim(feed, ws):
     """Makes calls in a new server, which dies after its `fatal_step`th step, or is killed when the block ends."""
     if sys.platform != "linux":
         pytest.skip("forks a running Python")
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
-    with subprocess.Popen([sys.executable, "-c", VICTIMS, ws], cwd=Path(__file__).parents[4], **pipes) as parent:
+    with subprocess.Popen([sys.executable, "-c", VICTIMS, ws, feed], cwd=Path(__file__).parents[4], **pipes) as parent:
 
         @contextlib.contextmanager
         def serve(calls, fatal_step=None):
@@ -207,24 +222,20 @@ def test_so_it_does_with_kills_at_random_moments(ws, victim):
         if rounds >= 8 and len(standing) > 2:
             break
     assert len(standing) > 2
-    # By id, since what a command did in the moment of its server's death counts as shared.
     for change in standing:
         undo_now(ws, change.id)
     assert tree(ws) == tree(story.expected)
 
 
-def test_what_a_killed_servers_command_did_is_undone_and_what_the_user_did_next_is_not(ws, victim):
+def test_what_a_killed_servers_command_deleted_comes_back_and_what_the_user_did_next_stays(ws, victim, monkeypatch):
+    monkeypatch.setattr(attribution, "SLOW_SECONDS", 0)
     fill(ws, {"d/a": "a", "b": "b"})
     with victim([("run_command", {"command": "rm d/a; echo x > c; sleep 100"})]):
-        owners = None
-        while not owners or max(file.stat().st_mtime for file in owners) < (ws / "c").stat().st_ctime + 0.05:
+        while not ((ws / "c").exists() and (ws / "c").read_text()):
             time.sleep(0.01)
-            with history_of(ws) as history:
-                owners = (ws / "c").exists() and list((history.database.folder / "owners").iterdir())
-    time.sleep(0.05)
     fill(ws, {"b": "the user's"})
-    undo_now(ws)
-    assert {name: content for name, (_, content) in tree(ws).items()} == {"d": None, "d/a": b"a", "b": b"the user's"}
+    assert "changed b; created c." in undo_now(ws).summary
+    assert texts(ws) == {"d/a": "a", "b": "the user's", "c": "x\n"}
 
 
 @pytest.mark.parametrize("fatal_step", range(3))

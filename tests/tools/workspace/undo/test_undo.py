@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.tools.workspace.changes.support import (
+from tests.tools.workspace.undo.support import (
     fill,
     posix,
     run,

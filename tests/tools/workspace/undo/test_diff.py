@@ -6,7 +6,7 @@ import pytest
 
 from tests.in_process import invoke
 from tests.support import cli
-from tests.tools.workspace.changes.support import fill, git, history_of, posix, run, tree
+from tests.tools.workspace.undo.support import fill, git, history_of, posix, run, tree
 from tools.workspace.undo import hunks
 from tools.workspace.undo.diff import diff_of, files_of
 from tools.workspace.undo.usage import describe
@@ -32,7 +32,7 @@ def test_the_replacements_turn_the_old_lines_into_the_new(seed):
 
 @posix
 @pytest.mark.skipif(not shutil.which("git"), reason="applies the diff with git")
-async def test_the_diff_applies(tools, ws):
+async def test_the_diff_applies(feed, tools, ws):
     long = "".join(f"line {number}\n" for number in range(40_000))
     fill(ws, {"long": long, "crlf": b"caf\xe9\r\nb\r\n", "no end": "a", "gone": "x\n", 'q"\n': "x\n", "old": "m\n"})
     twin = shutil.copytree(ws, ws.parent / "twin")
@@ -51,7 +51,7 @@ async def test_the_diff_applies(tools, ws):
     assert all(line in stat for line in ("modified long  +3 -3\n", "moved    new (from old)\n", "8 files, +7 -6\n"))
 
 
-async def test_large_binary_and_wide_files_are_cut_named_or_decoded(tools, ws):
+async def test_large_binary_and_wide_files_are_cut_named_or_decoded(feed, tools, ws):
     fill(ws, {"photo": b"\0" + os.urandom(100_000), "wide": "é\n".encode("utf-16")})
     await run(tools, "exec rm photo")
     await tools.edit_file(path="wide", old="é", new="e")
@@ -71,7 +71,7 @@ async def test_a_cut_diff_shows_no_change_that_was_not_made(tools, ws):
     assert (diff.is_cut, diff.added, diff.removed) == (True, 1, 1)
 
 
-async def test_doctor_is_told_what_is_covered(tools, ws):
+async def test_doctor_is_told_what_is_covered(feed, tools, ws):
     fill(ws, {"a": "12345", ".env": "x", "node_modules/p": "x"})
     await run(tools, "exec true")
     said = "\n".join(describe(tools.agent.workspace.state, ws.resolve(), 8e9))

@@ -10,7 +10,7 @@ import pytest
 from server.agent.dispatch import Caller
 from tests.in_process import invoke
 from tests.support import open_tools
-from tests.tools.workspace.changes.support import fill, history_of, tree, undo
+from tests.tools.workspace.undo.support import fill, history_of, tree, undo
 from tools.workspace.changes.history.quota import MAX_SECONDS
 from tools.workspace.transaction import transaction
 

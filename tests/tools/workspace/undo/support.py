@@ -11,13 +11,12 @@ import anyio.to_thread
 import pytest
 
 from tests import support
-from tests.tools.workspace.changes import utilities
+from tests.tools.workspace.undo import utilities
 from tools.base.state import state_folder
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo import undo as undoing
 from tools.workspace.undo.selection import Selection
 
-linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's sandboxes trace writes")
 posix = pytest.mark.skipif(sys.platform == "win32", reason="uses POSIX modes, links or signals")
 
 
@@ -44,6 +43,10 @@ def tree(folder):
                     content = file.read()
             found[os.path.relpath(path, folder).replace(os.sep, "/")] = (oct(mode), content)
     return found
+
+
+def texts(folder):
+    return {name: content.decode() for name, (_, content) in tree(folder).items() if isinstance(content, bytes)}
 
 
 def fill(folder, files):

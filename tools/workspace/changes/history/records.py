@@ -9,9 +9,9 @@ from typing import Literal
 
 from tools.workspace.changes.history.versions import Step, pack, unpack
 
-# "job" is what changed while a background job ran, which the user may as well have done. "outside" is what changed
-# while a command ran, by another hand.
-Kind = Literal["tool", "command", "job", "outside", "undo"]
+# "slow" is a command that ran for more than `attribution.SLOW_SECONDS`. "outside" is no longer recorded: earlier
+# releases used it for what the user changed while a command ran.
+Kind = Literal["tool", "command", "slow", "job", "undo", "outside"]
 STEP_COLUMNS = "path, before, after, source"
 
 

@@ -1,0 +1,1 @@
+from tests.tools.workspace.undo.fixtures import feed, repository, steady_timing, tools  # noqa: F401
