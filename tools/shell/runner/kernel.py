@@ -16,7 +16,6 @@ _NUMBERS = {
     "capset": (126, 91),
     "connect": (42, 203),
     "fcntl": (72, 25),
-    "fstatfs": (138, 44),
     "getxattr": (191, 8),
     "io_uring_setup": (425, 425),
     "ioctl": (16, 29),

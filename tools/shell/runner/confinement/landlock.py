@@ -1,7 +1,6 @@
 """Landlock: the kernel's allowlist of files, and its limits on TCP, signals and Unix sockets."""
 
 import contextlib
-import ctypes
 import errno
 import functools
 import os
@@ -36,7 +35,6 @@ _RIGHTS_SINCE = {
 _ABSTRACT_SOCKETS_AND_SIGNALS = 3
 _BIND_AND_CONNECT_TCP = 3
 _PATH_BENEATH = 1
-_V9FS_MAGIC = 0x01021997
 
 DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 
@@ -123,20 +121,21 @@ def confine_files(plan: Plan) -> None:
         rules.enforce()
 
 
-def _hold_open_on_9p(path: str) -> None:
+def _hold_open_on_9p(paths: list[str]) -> None:
     """A rule names an inode, and 9p makes a new inode at each lookup unless a descriptor holds on to the old one."""
     if sys.platform != "linux":
         raise NotImplementedError("only for Linux")
-    with contextlib.suppress(OSError), contextlib.ExitStack() as opened:
-        opened.callback(os.close, place := os.open(path, os.O_PATH | os.O_NOFOLLOW))
-        kernel.call("fstatfs", place, disk := ctypes.create_string_buffer(256))
-        if struct.unpack_from("l", disk)[0] == _V9FS_MAGIC:
-            opened.pop_all()
+    # Not by statfs, which gives the type of the disk at 9p's far end.
+    with open("/proc/self/mountinfo", "rb") as table:
+        devices = {os.makedev(*map(int, row.split()[2].split(b":"))) for row in table if b" - 9p " in row}
+    for path in paths if devices else ():
+        with contextlib.suppress(OSError):
+            if os.lstat(path).st_dev in devices:
+                os.open(path, os.O_PATH | os.O_NOFOLLOW)
 
 
 def _allow_alone(rules: _Ruleset, plan: Plan) -> None:
-    for path in (*plan["readable"], *plan["writable"]):
-        _hold_open_on_9p(path)
+    _hold_open_on_9p(plan["readable"] + plan["writable"])
     holes = plan["hidden"] + plan["secrets"]
     for path in (*plan["readable"], "/proc"):
         rules.allow_around(path, _READ, holes, plan["hidden"])
