@@ -50,7 +50,8 @@ def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
     from tools.workspace.undo import undo as undoing
     from tools.workspace.undo.selection import Selection
 
-    paths = arguments.paths if arguments.path == "." else [*arguments.paths, arguments.path]
+    # Models fill optional arguments with "", which must not name the whole workspace.
+    paths = [path for path in arguments.paths if path] + ([] if arguments.path == "." else [arguments.path])
     changes = workspace.changes
     try:
         return undoing.undo(

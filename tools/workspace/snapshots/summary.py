@@ -30,8 +30,14 @@ def listed(names: Iterable[str]) -> str:
 
 
 def listed_in_full(names: Iterable[str]) -> str:
-    """For names that the reader may have to pass back."""
-    return _first(list(dict.fromkeys(names)), _NAMES_SHOWN_IN_FULL)
+    """For names that the reader may have to pass back. Too many are counted by their top folder."""
+    every = list(dict.fromkeys(names))
+    if len(every) > _NAMES_SHOWN_IN_FULL:
+        by_top: dict[str, list[str]] = {}
+        for name in every:
+            by_top.setdefault(name if os.path.isabs(name) else name.partition("/")[0], []).append(name)
+        every = [within[0] if len(within) == 1 else f"{len(within):,} in {top}/" for top, within in by_top.items()]
+    return _first(every, _NAMES_SHOWN_IN_FULL)
 
 
 def _first(names: list[str], count: int) -> str:

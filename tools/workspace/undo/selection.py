@@ -71,13 +71,24 @@ def steps_of(history: History, changes: Sequence[Change], paths: Sequence[str] =
 
 def named_steps(steps: Sequence[Step], changes: Sequence[Change], paths: Sequence[str]) -> list[Step]:
     """The steps within `paths`, and those on the files that must go together with them."""
-    tops = {os.path.normpath(os.path.join(change.roots[0], path)) for change in changes for path in paths}
-    named = {
-        step for step in steps if any(is_within(path, top) for path in (step.path, step.source) if path for top in tops)
-    }
+    tops = _real_paths(changes, paths)
+    named = {step for step in steps if _is_within_any(step, tops)}
     groups = {group_of(step.path) for step in named if not repositories.is_setting(step.path)}
     return [
         step
         for step in steps
         if step in named or (group_of(step.path) in groups and not repositories.is_setting(step.path))
     ]
+
+
+def touches(steps: Sequence[Step], changes: Sequence[Change], path: str) -> bool:
+    tops = _real_paths(changes, [path])
+    return any(_is_within_any(step, tops) for step in steps)
+
+
+def _real_paths(changes: Sequence[Change], paths: Sequence[str]) -> set[str]:
+    return {os.path.normpath(os.path.join(change.roots[0], path)) for change in changes for path in paths}
+
+
+def _is_within_any(step: Step, tops: set[str]) -> bool:
+    return any(is_within(path, top) for path in (step.path, step.source) if path for top in tops)

@@ -20,7 +20,7 @@ from tools.workspace.snapshots.summary import listed, listed_in_full, summarise
 from tools.workspace.snapshots.tracker import catch_up
 from tools.workspace.tree.tree import Tree
 from tools.workspace.undo.configs import differ_plainly, is_config
-from tools.workspace.undo.selection import Selection, choose, last_changes, named_steps
+from tools.workspace.undo.selection import Selection, choose, last_changes, named_steps, touches
 from tools.workspace.undo.shared import shared_paths, steps_to_leave, still_standing
 
 _CONFLICTS_NAMED = 10
@@ -105,6 +105,8 @@ def undo(
             skipped = set(every_step).difference(taken)
             standing = still_standing(disk, [step for step in every_step if step in skipped])
             sentences = _describe(plan, changes, tree, dry_run, is_partial=bool(standing))
+            if missed := [path for path in selection.paths if not touches(steps, changes, path)]:
+                sentences.append(f"It did not change {listed(map(readable, missed))}.")
             if left:
                 sentences += _describe_left(standing, changes, tree)
                 if selection.is_last:

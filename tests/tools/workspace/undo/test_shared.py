@@ -49,6 +49,14 @@ async def test_deleted_files_come_back_and_the_change_stands_until_the_rest_is_n
     assert texts(ws) == {"a": "old", "saved": "old", "d/e": "old"}
 
 
+async def test_a_long_list_still_names_every_top_folder_and_only_real_names_count(slow, tools, ws):
+    fill(ws, dict.fromkeys([*(f"src/{number}" for number in range(50)), "z/notes"], "old"))
+    await run(tools, "for name in src/* z/notes; do echo new > $name; done")
+    assert (await tools.undo(paths=[""])).text.endswith("changed 50 in src/, z/notes.")
+    assert (await tools.undo(paths=["src", "typo"])).text.endswith("It did not change typo.")
+    assert [name for name, text in texts(ws).items() if text != "old"] == ["z/notes"]
+
+
 async def test_a_bare_undo_concerns_the_job_that_changed_a_file_last(tools, ws):
     fill(ws, {"a": "old", "__pycache__/a": ""})
     command = "echo x > log; echo ready; until [ -e __pycache__/go ]; do sleep .01; done; echo new > a"
