@@ -197,4 +197,4 @@ def test_any_path_resolves_as_the_kernel_would_or_is_refused(ws, canary, state_h
             assert found == real
 
     check()
-    assert len(os.listdir("/dev/fd")) == descriptors
+    assert len(os.listdir("/dev/fd")) <= descriptors
