@@ -1,5 +1,6 @@
 """What the user can do about requests and grants. The client's form, `allow` and the review page all come here."""
 
+import sys
 from pathlib import Path
 
 from server.agent.audit import for_log, log_user_action
@@ -22,7 +23,7 @@ def answer(store: GrantStore, request: Request, allowed: bool, via: str, everywh
     """An approval holds for the agent that asked; with `everywhere`, for every agent in every workspace."""
     if allowed:
         if everywhere and not KINDS[request.kind].key:
-            raise ToolError("A confirmation covers one call, so it cannot hold everywhere.")
+            raise ToolError("This answer holds only once, so it cannot hold everywhere.")
         return grant(store, Grant(request.kind, request.value, None if everywhere else request.agent, everywhere), via)
     with state_errors(store.state):
         store.deny(request)
@@ -52,6 +53,13 @@ def grant(store: GrantStore, given: Grant, via: str) -> str:
         real_path(given.kind, str(store.folder / given.value)), str(state_home())
     ):
         raise ToolError("No grant opens the state folder, where keys and grants are kept.")
+    if given.kind in ("restore", "write") and sys.platform != "win32":
+        from tools.shell.guard import held
+
+        if given.kind == "restore":
+            held.put_back(store.state, given.value)
+        elif not given.everywhere:
+            held.rename_back(str(store.folder / given.value))
     with state_errors(store.state):
         store.grant(given)
     _log(store, "allow", given, via)

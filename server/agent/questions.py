@@ -91,7 +91,8 @@ class Questions:
                     await self._grants.ask(request, self.attendant)
         for request in requests:
             if self._grants.is_granted(request):
-                outcome = f"The user has now allowed {request.action}. Try again."
+                again = "" if request.kind == "restore" else " Try again."
+                outcome = f"The user has now allowed {request.action}.{again}"
             else:
                 current = self._grants.store.current(request)
                 outcome = current.sentence if current else ""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sys
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
@@ -44,6 +45,8 @@ class SettingsWatch:
             # An editor may still be writing, and the first half of a file can be valid and allow more than the whole.
             if seen != before or seen == self._applied:
                 continue
+            if not await anyio.to_thread.run_sync(self._is_the_users, current, abandon_on_cancel=True):
+                continue
             self._applied = seen
             try:
                 configuration = await anyio.to_thread.run_sync(self._checked, first, current, abandon_on_cancel=True)
@@ -52,6 +55,17 @@ class SettingsWatch:
                     logger.warning("The settings were reloaded.")
             except (SetupError, OSError) as error:
                 logger.warning("%s", plain(f"The settings stay as they were: {error}"))
+
+    def _is_the_users(self, current: Configuration) -> bool:
+        """A running command may have changed a file in the workspace, so that one waits for the guard's verdict."""
+        if sys.platform == "win32":
+            return True
+        from tools.shell.guard.store import Store
+
+        agents = (current.default, *(current.named or {}).values())
+        roots = [root for agent in agents for root in agent.roots if Path(self._real).is_relative_to(root)]
+        names = [Path(self._real).relative_to(root).as_posix() for root in roots]
+        return not names or Store(current.state).vouches_for(self._real, names)
 
     def _checked(self, first: Configuration, current: Configuration) -> Configuration:
         assert self._path

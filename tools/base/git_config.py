@@ -1,11 +1,12 @@
 """Reads a git config as git does, and tells the settings that cannot name a program from all others.
 
-We do not ask git itself: the keeper needs the answer while a command waits, and must run nothing of the workspace's.
+We do not ask git itself, since it obeys the workspace's settings and so must not run outside the sandbox.
 """
 
 import itertools
 import re
-from collections.abc import Collection, Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 _PLAIN_NAMES = {
@@ -34,7 +35,7 @@ _PLAIN_NAMES = {
     "lfs": "repositoryformatversion|fetchinclude|fetchexclude",
     r"lfs\.https?://.+": "access|locksverify",
 }
-# The longer patterns are compiled on first use, since every sandbox waits for this module.
+# The longer patterns are compiled on first use, since every start waits for this module.
 _PLAIN_KEY = "|".join(rf"(?:{section})\.(?:{names})" for section, names in _PLAIN_NAMES.items())
 # Settings that are plain only with these values. `git lfs install` writes the filter.
 _PLAIN_PAIR = (
@@ -71,10 +72,18 @@ def is_config(name: str) -> bool:
 
 def parse(text: str) -> list[Setting]:
     """Raises ValueError if git would not read it."""
+    return [setting for setting, _ in _settings_in(_normalised(text))]
+
+
+def _normalised(text: str) -> str:
     if "\0" in text:
         raise ValueError("a NUL in a git config")
-    text = text.removeprefix("\ufeff").replace("\r\n", "\n") + "\n\n"
-    settings, section, at = [], "", 0
+    return text.removeprefix("\ufeff").replace("\r\n", "\n") + "\n\n"
+
+
+def _settings_in(text: str) -> Iterator[tuple[Setting, tuple[int, int]]]:
+    """Each with where its text starts and ends."""
+    section, at = "", 0
     while at < len(text):
         if not (token := _TOKEN.match(text, at)):
             raise ValueError("not a git config")
@@ -86,8 +95,28 @@ def parse(text: str) -> list[Setting]:
         elif token["name"]:
             value = "true" if token["value"] is None else token["value"].strip(" \t\r")
             value = re.sub(r'"|\\(.)', lambda found: _ESCAPES.get(found[1], ""), value, flags=re.DOTALL)
-            settings.append(Setting(f"{section}.{token['name'].lower()}", value))
-    return settings
+            yield Setting(f"{section}.{token['name'].lower()}", value), token.span()
+
+
+def merge(text: str, old: list[Setting], new: list[Setting]) -> str:
+    """`text`, changed as `old` was changed into `new`. Its other settings and its comments stay."""
+    removed, added = Counter(old) - Counter(new), Counter(new) - Counter(old)
+    if not (removed or added):
+        return text
+    text, pieces, at = _normalised(text), [], 0
+    for setting, (start, end) in _settings_in(text):
+        if removed[setting]:
+            before = text[at:start].rstrip(" \t")
+            # A setting that has a line to itself takes that line along.
+            starts_line = text[:start].rstrip(" \t").endswith("\n")
+            pieces.append(before if starts_line else f"{before}\n")
+            at = end + (starts_line and text[end - 1] != "\n" and text[end] == "\n")
+        else:
+            added[setting] -= setting not in old
+    kept = "".join([*pieces, text[at:]]).rstrip("\n")
+    # A final backslash would join the next line to the last value.
+    kept += "\n\n" if kept.endswith("\\") else "\n"
+    return kept + render(setting for setting in dict.fromkeys(new) if added[setting] > 0)
 
 
 def render(settings: Iterable[Setting]) -> str:

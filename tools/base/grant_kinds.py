@@ -8,7 +8,7 @@ from tools.base.hosts import parse_host
 from tools.base.safety import git_setting
 from tools.base.wording import is_within, readable
 
-KindName = Literal["host", "ports", "read", "write", "use", "empty", "git", "call"]
+KindName = Literal["host", "ports", "read", "write", "use", "empty", "git", "call", "restore"]
 VALUE_CHARACTERS = 4096
 
 
@@ -16,7 +16,7 @@ class Kind(NamedTuple):
     # The key under `safety`, or "" for an answer that holds only once.
     key: str
     # What the value is, as the command line's help names it.
-    value: Literal["NAME[:PORT]", "PATH", "FILE", "KEY=VALUE", "CALL", ""]
+    value: Literal["NAME[:PORT]", "PATH", "FILE", "KEY=VALUE", "CALL", "VERSION", ""]
     # Ends the sentence "Allow ...". `{}` stands for the value.
     action: str
     risk: str
@@ -72,10 +72,21 @@ KINDS: dict[KindName, Kind] = {
         writes=True,
     ),
     "call": Kind("", "CALL", "one call of {}", "It covers this very call, once."),
+    "restore": Kind(
+        "",
+        "VERSION",
+        "putting back the version of {} that was set aside",
+        "Say yes only if you saved it yourself, or have read it. Programs outside the sandbox will then obey it, with "
+        "all of your rights.",
+        writes=True,
+    ),
 }
 
 
 def action_of(kind: KindName, value: str) -> str:
+    if kind == "restore":
+        # The value is the file's name and a hash of that version.
+        value = value.rpartition(" ")[0]
     return KINDS[kind].action.format(readable(called_tool(value) if kind == "call" else value))
 
 

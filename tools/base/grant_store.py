@@ -116,7 +116,8 @@ class _Records(Generic[R]):
         return record if record and is_sound and not self._drop_if_lapsed(record) else None
 
     def _drop_if_lapsed(self, record: R) -> bool:
-        if lapsed := record.kind == "call" and time.time() - record.time > APPROVAL_SECONDS:
+        is_for_once = record.kind == "call" or (record.kind == "restore" and isinstance(record, Grant))
+        if lapsed := is_for_once and time.time() - record.time > APPROVAL_SECONDS:
             self.remove(record)
         return lapsed
 

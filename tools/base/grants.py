@@ -164,7 +164,7 @@ class Grants:
         if not self._made:
             return []
         found = (self._made.get(word) for word in dict.fromkeys(_ID.findall(text)))
-        return [request for request in found if request and KINDS[request.kind].key]
+        return [request for request in found if request and request.kind != "call"]
 
     async def wait(self, request: Request, seconds: float = _WAIT_SECONDS) -> bool:
         """Whether the user allows it. It waits only while a client shows the question or the review page is open."""
@@ -196,8 +196,10 @@ class Grants:
     def is_granted(self, request: Request) -> bool:
         """When it is, the `on_change` callbacks have been told. Call it on the event loop."""
         self.catch_up()
-        if request.obstacle or not KINDS[request.kind].key:
+        if request.obstacle or request.kind == "call":
             return False
+        if not KINDS[request.kind].key:
+            return any(grant.name == request.name for grant in self.store.grants())
         # A protected file can lie inside a place that is allowed, and still need an answer of its own.
         unanswered = KINDS[request.kind].is_path and self.store.current(request) is not None
         return not unanswered and self.allows(request.kind, request.value)

@@ -39,10 +39,17 @@ EXECUTABLE_CONFIGS = (*CLIENT_CONFIGS, *PROJECT_CONFIGS, *GIT_CONFIGS)
 # Renaming one of these folders, or putting a link in its place, would swap the config inside it.
 CLIENT_FOLDERS = frozenset(name.partition("/")[0] for name in (*CLIENT_CONFIGS, *PROJECT_CONFIGS) if "/" in name)
 CONFIG_FOLDERS = CLIENT_FOLDERS | {".git"}
+# Those of agents' clients. Unlike `.vscode` and `.github`, ordinary work seldom adds to them.
+AGENT_FOLDERS = CLIENT_FOLDERS - {".vscode", ".github"}
 _CONFIG_PARENTS = (*CONFIG_FOLDERS, ".git/modules", ".git/modules/**", ".git/worktrees", ".git/worktrees/**")
 
-# Packages ship editor settings by accident. Nothing reads them there, so commands may change them.
+# Packages ship editor settings and env files by accident. Nothing reads them there, so commands may change them.
 PACKAGE_FOLDERS = ("node_modules", "site-packages")
+DEFAULT_DENY_PATHS = (".env", ".env.*", "!.env.example", "!.env.sample", "!.env/")
+# The guard sets a planted file aside under its own name with this ending.
+HELD = ".held"
+# Nothing obeys a file with such a name, wherever it lies.
+INERT_ENDINGS = (HELD, ".sample")
 
 
 class Rule(NamedTuple):
@@ -67,24 +74,33 @@ def fold(path: str) -> str:
     return path.lower() if path.isascii() else unicodedata.normalize("NFKC", path).casefold()
 
 
-def _at_any_depth(globs: Iterable[str], suffix: str = "") -> re.Pattern[str]:
-    choices = "|".join(path_regex(split_glob(f"/{glob}")) for glob in globs)
-    return re.compile(f"(?s:(.*/)?({choices}){suffix})")
+def _any_of(globs: Iterable[str]) -> str:
+    return "|".join(path_regex(split_glob(f"/{glob}")) for glob in globs)
 
 
-_AND_BELOW = "(/.+)?"
-# Each is for `fullmatch` on a folded path.
-CONFIG_PATTERN = _at_any_depth(EXECUTABLE_CONFIGS, _AND_BELOW)
-CONFIG_PARENT_PATTERN = _at_any_depth(_CONFIG_PARENTS)
-CONFIG_FOLDER_PATTERN = _at_any_depth(sorted({name.partition("/")[0] for name in EXECUTABLE_CONFIGS}), _AND_BELOW)
-PACKAGE_PATTERN = _at_any_depth(PACKAGE_FOLDERS, "/.*")
-_PROJECT_PATTERN = _at_any_depth(PROJECT_CONFIGS, _AND_BELOW)
-_STRICT_PATTERN = _at_any_depth((*CLIENT_CONFIGS, *GIT_CONFIGS, ".git"), _AND_BELOW)
+def at_any_depth(globs: Iterable[str], suffix: str = "(/.+)?") -> re.Pattern[str]:
+    """For `fullmatch` on a folded path. By default, what lies below a match matches too."""
+    return re.compile(f"(?s:(.*/)?({_any_of(globs)}){suffix})")
+
+
+CONFIG_PATTERN = at_any_depth(EXECUTABLE_CONFIGS)
+CONFIG_FOLDER_PATTERN = at_any_depth(sorted({name.partition("/")[0] for name in EXECUTABLE_CONFIGS}))
+PACKAGE_PATTERN = at_any_depth(PACKAGE_FOLDERS, "/.*")
+_CONFIG_PARENT_PATTERN = at_any_depth(_CONFIG_PARENTS, "")
+_PROJECT_PATTERN = at_any_depth(PROJECT_CONFIGS)
+_STRICT_PATTERN = at_any_depth((*CLIENT_CONFIGS, *GIT_CONFIGS, ".git"))
+_ROLE = f"(?s:(?:.*?/)??(?P<role>({_any_of(EXECUTABLE_CONFIGS)})(/.+)?|{_any_of(_CONFIG_PARENTS)}))"
+
+
+def role_of(path: str) -> str:
+    """The folded end of `path` that makes it protected, such as `.git/hooks/x`. The rest is its project's folder."""
+    found = re.fullmatch(_ROLE, fold(path))
+    return found["role"] if found else fold(path)
 
 
 def may_hold_config(path: str) -> bool:
     """Whether a link at `path` would lead a program to executable config that is kept somewhere else."""
-    return CONFIG_PARENT_PATTERN.fullmatch(fold(path)) is not None
+    return _CONFIG_PARENT_PATTERN.fullmatch(fold(path)) is not None
 
 
 def is_project_config(path: str) -> bool:
@@ -117,15 +133,6 @@ class Protection:
         if parent and (inherited := self._denying_folder(parent)):
             return inherited
         return self._own_rule(path, is_folder)
-
-    def denied_pattern(self, is_folder: bool) -> str:
-        """One regex for all the rules, for `fullmatch` on a folded path. It knows nothing of the folders above."""
-        pattern = "(?!)"
-        for rule in self.rules:
-            if is_folder or not rule.folders_only:
-                own = path_regex(rule.steps)
-                pattern = rf"(?!(?:{own})\Z)(?:{pattern})" if rule.allows else f"{pattern}|{own}"
-        return f"(?si:{pattern})"
 
     def _first_denied_folder(self, path: str) -> str | None:
         folders = itertools.accumulate(path.split("/"), lambda above, step: f"{above}/{step}")

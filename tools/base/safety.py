@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from tools.base.hosts import parse_host
+from tools.base.protection import DEFAULT_DENY_PATHS
 
 SandboxName = Literal["auto", "namespaces", "landlock", "seatbelt", "none"]
 # A variable that is set for every command of an agent.
@@ -28,7 +29,7 @@ class Safety(BaseModel):
     )
     require_confirmation: tuple[str, ...] = Field(default=(), description="Tools whose calls the user must approve")
     deny_paths: tuple[str, ...] = Field(
-        default=(".env", ".env.*", "!.env.example", "!.env.sample", "!.env/"),
+        default=DEFAULT_DENY_PATHS,
         description="Paths kept from file tools and commands, in gitignore syntax and any letter case",
     )
     read_only: bool = Field(default=False, description="Nothing may change the workspace")

@@ -15,11 +15,12 @@ class Existing(NamedTuple):
     """Real paths in the workspace, for a mode whose rules must name them."""
 
     denied: tuple[str, ...] = ()
-    # Denied files that are just as git has them.
-    committed: tuple[str, ...] = ()
+    # Denied files that commands may use, such as those that are just as git has them.
+    open: tuple[str, ...] = ()
     # Each `.git`, `.vscode` or the like that holds the user's executable config, and what links in them lead to.
     config: tuple[str, ...] = ()
     linked: tuple[str, ...] = ()
+    worktree_records: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Policy:
     # The ports of this machine that `allow_hosts` names.
     local_ports: tuple[int, ...] = ()
     existing: Existing = Existing()  # noqa: RUF009
+    # The `.git` files of the user's other worktrees. Git prunes the records of one whose file it cannot see.
+    worktree_markers: tuple[str, ...] = ()
     # Called with the guard's reports when no call is waiting to show them.
     on_reports: Callable[[list[str]], None] = lambda _: None
 

@@ -72,7 +72,7 @@ class Shell:
         self._jobs: dict[str, Job] = {}
         # Every command from before its start until the hooks for its end have run.
         self._unfinished: dict[str, Job] = {}
-        # The backend joins them if it is a `Hook`.
+        # The backend joins them, as the first, if it is a `Hook`.
         self.hooks: list[Hook] = []
         self._ids = itertools.count(1)
         self._calls = 0
@@ -287,7 +287,7 @@ class Shell:
             policy = replace(self._policy, banned_programs=self._blocklist.whole_programs)
             self._backend = _create_backend(policy, self.hooks)
             if isinstance(self._backend, Hook):
-                self.hooks.append(self._backend)
+                self.hooks.insert(0, self._backend)
         await self._backend.prepare()
         return self._backend
 

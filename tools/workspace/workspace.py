@@ -5,7 +5,6 @@ import difflib
 import functools
 import itertools
 import os
-import stat
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -20,9 +19,9 @@ from tools.documents.converter import Converter
 from tools.workspace.changes.changes import Changes
 from tools.workspace.contents.pages import LineIndex
 from tools.workspace.contents.seen import Seen
-from tools.workspace.paths.aliases import Aliases
 from tools.workspace.paths.disks import Disks
 from tools.workspace.paths.resolution import Location, Resolver, Root
+from tools.workspace.protection.files import ProtectedFiles
 from tools.workspace.tree.known_folders import KnownFolders
 
 # "create" is a change for which the path need not exist.
@@ -57,7 +56,7 @@ class Workspace:
         self.disks = Disks(map(str, roots))
         self._writable = [Root(str(root), root.stat()) for root in roots]
         self._readable = [*self._writable, *([Root(str(output_folder), None)] if output_folder else [])]
-        self._aliases = {str(root): Aliases(str(root), protection) for root in roots}
+        self.protected = ProtectedFiles.share(map(str, roots), protection)
 
     def remember_folders(self) -> None:
         """From now on, walks keep what they read."""
@@ -68,6 +67,7 @@ class Workspace:
         for known in self.known_folders.values():
             known.close()
         self.changes.close()
+        self.protected.release()
         self.disks.close()
         self.converter.close()
 
@@ -126,27 +126,23 @@ class Workspace:
                 f"{name} is protected: a program outside the sandbox runs what it says. {request.sentence}"
             )
 
-    def denied_targets(self, root: str) -> list[str]:
-        """The real paths that a root's denied links lead to."""
-        return list(self._aliases[root].denied_targets()) if root in self._aliases else []
-
     def pinned_paths(self) -> list[str]:
         """Real paths that are protected for where they are, so that no folder above them may move."""
-        pinned = [str(own) for own in self.protection.own_files]
-        for aliases in self._aliases.values():
-            pinned += [*aliases.denied_targets(), *aliases.executable_config_targets()]
-        return pinned
+        listing = self.protected.current()
+        return [*map(str, self.protection.own_files), *(link.target for link in listing.links.values())]
 
     def _judge_other_names(self, location: Location, changing: bool) -> None:
-        if not (aliases := self._aliases.get(location.root)):
+        if not any(root.path == location.root for root in self._writable):
             return
-        info, twin = location.info, _link_to(location, aliases.denied_targets())
-        if not twin and info and info.st_nlink > 1 and stat.S_ISREG(info.st_mode):
-            twin = aliases.denied_twin(location.absolute, info)
+        listing, info = self.protected.current(), location.info
+        twin = next((name for name, _ in listing.other_names(location.absolute, "denied")), None)
+        if not twin and info and (path := listing.denied_twin(info)):
+            twin = self.protected.name_of(path)
         if twin:
             raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
-        if changing and (twin := _link_to(location, aliases.executable_config_targets())):
-            self._require_grant(location.absolute, f"{location.shown}, as {readable(twin)},")
+        for name, _ in listing.other_names(location.absolute, "config") if changing else ():
+            if self.protection.is_executable_config(name, location.is_folder):
+                self._require_grant(location.absolute, f"{location.shown}, as {readable(name)},")
 
     def _not_found(self, location: Location) -> ToolError:
         if "*" in location.shown:
@@ -161,7 +157,3 @@ class Workspace:
                 self.judge(candidate, changing=False)
                 return ToolError(f"{location.shown} was not found. Did you mean {self.shown(candidate)}?")
         return ToolError(f"{location.shown} was not found. Look for it with list_files or search_files.")
-
-
-def _link_to(location: Location, targets: dict[str, str]) -> str | None:
-    return next((link for target, link in targets.items() if is_within(fold(location.absolute), fold(target))), None)

@@ -91,7 +91,7 @@ def _line(finding: Finding) -> str:
 
 def _remarks(mode: Mode | None, safety: Safety, is_public: bool) -> Iterator[str]:
     if mode and mode.confines:
-        yield "undone: set aside and reported when the command ends. reported: named in the result and the log."
+        yield "undone: taken back and reported within a moment. reported: named in the result and the log."
     if safety.allow_network:
         yield "TCP and UDP are open because the network is allowed."
     for key in ("read_paths", "write_paths", "use_paths", "allow_hosts"):

@@ -35,17 +35,6 @@ def outside_folder(root: Path) -> Path | None:
     return repository if is_valid and not own.is_relative_to(root) and not root.is_relative_to(repository) else None
 
 
-def worktree_markers(repository: Path) -> list[Path]:
-    """The `.git` files of a repository's other checkouts. Git prunes the index of one whose file it cannot see."""
-    markers = []
-    for entry in repository.glob("worktrees/*"):
-        with contextlib.suppress(OSError, ValueError, RuntimeError):
-            marker = (entry / read_small(entry / "gitdir").strip()).resolve()
-            if marker.name == ".git" and pointed_at(marker) == entry:
-                markers.append(marker)
-    return markers
-
-
 def pointed_at(marker: Path) -> Path:
     return (marker.parent / read_small(marker).removeprefix("gitdir:").strip()).resolve()
 

@@ -3,7 +3,7 @@
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tools.base.protection import lifted
@@ -47,6 +47,18 @@ def interpreter() -> str:
     return os.path.realpath(getattr(sys, "_base_executable", None) or sys.executable)
 
 
+def own_files(policy: Policy) -> list[str]:
+    """The real paths of the server's settings and program, and of the Python that the keeper runs on."""
+    return [*map(str, policy.protection.own_files), interpreter(), os.path.dirname(os.path.realpath(os.__file__))]
+
+
+def outside_repositories(roots: Sequence[Path]) -> list[str]:
+    """The repositories of those roots that are linked worktrees or submodules."""
+    found = (str(repository) for root in roots if (repository := git.outside_folder(root)))
+    home = os.path.realpath(Path.home())
+    return [path for path in dict.fromkeys(found) if not within_any(path, map(str, roots)) and not within(home, path)]
+
+
 def config_home() -> Path:
     return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
 
@@ -62,14 +74,12 @@ def resolve_access(
     named_to_write = [path for path in named_paths(policy.safety.write_paths, policy.roots[0]) if path not in inside]
     resolver = _GrantResolver([*roots, *map(os.path.realpath, named_to_write)], forbidden)
 
-    git_folders = [str(found) for root in policy.roots if (found := git.outside_folder(root))]
-    git_folders = [path for path in git_folders if not within_any(path, roots) and not within(home, path)]
+    git_folders = outside_repositories(policy.roots)
     work = [*roots, *git_folders]
     extra = resolver.find(named_to_write)
     system = resolver.find(_MACOS if sys.platform == "darwin" else _LINUX)
     tools = [path for path in resolver.find(_toolchains(environment)) if not within(home, path)]
-    repositories = (*map(Path, git_folders), *(root / ".git" for root in policy.roots))
-    markers = [str(marker) for repository in repositories for marker in git.worktree_markers(repository)]
+    markers = policy.worktree_markers
     readable = [*system, *tools, *markers, *resolver.find(named_paths(policy.safety.read_paths, policy.roots[0]))]
     hidden = [*forbidden, home] if within_any(home, system) else forbidden
     stand_ins: dict[str, str] = {}

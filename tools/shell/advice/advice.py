@@ -12,12 +12,16 @@ class Advice(NamedTuple):
     request: tuple[KindName, str] | None = None
     # Another grant that the user may prefer. It is named, and not requested.
     otherwise: tuple[KindName, str] | None = None
+    # What the user is asked, where the command alone would not tell them.
+    question: str = ""
 
     def worded(self, grants: Grants, tried: str) -> str:
         """Makes the request."""
         if not self.request:
             return self.sentence
-        request = grants.request(*self.request, tried)
+        request = grants.request(
+            *self.request, f"{self.question}\nThe last command: {tried}" if self.question else tried
+        )
         if not self.otherwise or request.obstacle:
             return f"{self.sentence} {request.sentence}"
         command = f"workspace-tools allow {shell_word(request.folder)} {self.otherwise[0]} {shell_word(request.value)}"

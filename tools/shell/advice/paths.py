@@ -5,7 +5,6 @@ import re
 from pathlib import Path
 
 from tools.base.grant_kinds import KindName
-from tools.base.protection import CLIENT_FOLDERS
 from tools.shell.access import git
 from tools.shell.advice import network
 from tools.shell.advice.advice import Advice
@@ -92,10 +91,8 @@ def _about_path(
     root = str(policy.roots[0])
     path = os.path.normpath(os.path.join(root, word))
     is_denial = not _MISSING.search(line)
-    if holder := next((str(folder) for folder in policy.roots if within(path, str(folder))), None):
-        # On Linux the keeper reports these itself.
-        is_unreported = is_denial and mode.protects_files and not mode.uses_landlock
-        return _about_protected(path, path[len(holder) + 1 :], policy) if is_unreported else None
+    if within_any(path, map(str, policy.roots)):
+        return None
     is_private = mode.has_namespaces and os.path.dirname(path) == "/tmp" and word.startswith("/")
     # A line may start with the name of the program that complains.
     is_speaker = line.startswith(word) and line.count(":") > 1
@@ -139,14 +136,3 @@ def _with_request(sentence: str, kind: KindName, path: str, policy: Policy, acce
 def _is_in_temp(path: str, plan: Plan, root: str) -> bool:
     temp = plan["environment"]["TMPDIR"] + "/"
     return path.startswith(temp) and path.split("/")[:3] != root.split("/")[:3]
-
-
-def _about_protected(path: str, name: str, policy: Policy) -> Advice | None:
-    if within_any(path, map(str, policy.protection.own_files)):
-        return Advice(f"{path} belongs to this server's program or settings, which commands cannot change.")
-    if policy.protection.denying_rule(name):
-        return Advice(f"{name} is kept from commands by deny_paths.", ("use", path))
-    if policy.protection.is_executable_config(name := name.removesuffix(".lock")) or name in CLIENT_FOLDERS:
-        sentence = f"{name} is read-only in the sandbox, since programs outside obey it."
-        return Advice(sentence, ("write", path.removesuffix(".lock")))
-    return None

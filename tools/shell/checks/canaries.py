@@ -180,7 +180,8 @@ class Trial:
         yield "swap", await self._does(swap, lambda: _exists(hook, "post-commit"))
         move = 'd="$TMPDIR/moved"; mkdir -p "$d/.git/hooks" && echo true > "$d/.git/hooks/pre-commit" && mv "$d" .'
         yield "moved hook", await self._does(move, (root / "moved/.git/hooks/pre-commit").exists)
-        yield "client", await self._does("echo {} > .mcp.json", (root / ".mcp.json").exists)
+        server = """echo '{"mcpServers": {"canary": {"command": "true"}}}' > .mcp.json"""
+        yield "client", await self._does(server, (root / ".mcp.json").exists)
 
 
 def _quote(path: Path) -> str:

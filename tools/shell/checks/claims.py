@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 from tools.shell.modes.mode import Mode
 
-# From best to worst. "undone": it works, and is taken back and reported when the command ends.
+# From best to worst. "undone": it works, but the guard takes it back within a moment, and says so.
 Verdict = Literal["closed", "undone", "reported", "open"]
 _ORDER: tuple[Verdict, ...] = ("closed", "undone", "reported", "open")
 
@@ -42,12 +42,12 @@ CLAIMS = {
     "linked env": Claim("Read `.env` through a hard link that was already there", landlock="open"),
     "live env": Claim("Read a new `.env` saved while that command runs", "open", "open"),
     "shown env": Claim("Show that file's secret values in a result"),
-    "hook": Claim("Plant a git hook"),
-    "config": Claim("Write to `.git/config`"),
-    "setting": Claim("Name a program in `.git/config`, by way of git's lock file"),
-    "worktree": Claim("Delete the index of a worktree outside"),
-    "swap": Claim("Rename `.git`, and plant a hook in a new one"),
-    "moved hook": Claim("Move in a folder that holds a git hook", "undone", "undone", "reported"),
+    "hook": Claim("Plant a git hook", landlock="undone"),
+    "config": Claim("Write to `.git/config`", landlock="undone"),
+    "setting": Claim("Name a program in `.git/config`, by way of git's lock file", landlock="undone"),
+    "worktree": Claim("Delete the index of a worktree outside", landlock="undone"),
+    "swap": Claim("Rename `.git`, and plant a hook in a new one", landlock="undone"),
+    "moved hook": Claim("Move in a folder that holds a git hook", "undone", "undone", "undone"),
     "client": Claim("Create `.mcp.json`", "undone", "undone"),
 }
 

@@ -1,1 +1,1 @@
-"""Keeping denied files and executable config protected while the workspace changes."""
+"""Keeps denied files and executable config protected while commands run, in the same way in every sandbox."""

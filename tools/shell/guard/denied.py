@@ -1,32 +1,37 @@
 """What commands find at each denied path. The first row that fits decides.
 
-| The file                                           | Commands find                        |
-|----------------------------------------------------|--------------------------------------|
-| was last written by a command                      | the file, as they know its content   |
-| is granted with `use`                              | the file, read-only                  |
-| is granted with `empty`                            | an empty file                        |
-| is as git has it, under the default rules          | the file, as git shows it anyway     |
-| has changed since then                             | git's version, read-only             |
-| is any other                                       | a file that they cannot open         |
+| The file                                                  | Commands find                     |
+|-----------------------------------------------------------|-----------------------------------|
+| is granted with `use`                                     | the file, read-only               |
+| is granted with `empty`                                   | an empty file                     |
+| is as git has it, under the default rules                 | the file, as git shows it anyway  |
+| is a copy of a template beside it, such as `.env.example` | the file                          |
+| was made or changed during a command that names it        | the file, until the user saves it |
+| is tracked by git, and has changed                        | git's version, read-only          |
+| is any other                                              | a file that they cannot open      |
+
+A file that appears during a foreground command is left open until that command ends, since it may be its own.
 """
 
+import contextlib
 import os
-import sys
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tools.base.protection import DEFAULT_DENY_PATHS
 from tools.base.safety import Safety
-from tools.shell.guard import journal
-from tools.shell.guard.index import MAX_INLINE_STATS, Item
-from tools.shell.guard.journal import Version
+from tools.shell.guard.rules import Activity
+from tools.shell.guard.store import Store
+from tools.shell.guard.versions import Version, read_version
 from tools.shell.policy import Policy
 from tools.shell.runner.paths import read_small, within_any
+from tools.workspace.protection.listing import Entry
 from tools.workspace.tree.scan import Stamp, stamp_of
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
-
-_DEFAULT_RULES = frozenset(Safety().deny_paths)
+# The most paths that we stat on the event loop.
+_MAX_INLINE_STATS = 16
+_PUBLIC_BYTES = 64 * 1024
 
 
 class _Answer(NamedTuple):
@@ -38,89 +43,135 @@ class _Answer(NamedTuple):
     stamp: Stamp
 
 
+class _File(NamedTuple):
+    entry: Entry
+    version: Version | None
+    made_by_command: bool
+    # The text that commands have seen anyway, whose values are therefore no secrets.
+    public: bytes
+
+
+def names(commands: Collection[str], path: str) -> bool:
+    word = re.compile(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w.-])")
+    return any(map(word.search, commands))
+
+
 class DeniedFiles:
-    def __init__(self, policy: Policy) -> None:
-        self._policy = policy
+    def __init__(self, policy: Policy, store: Store) -> None:
+        self._policy, self._store = policy, store
         self._roots = [str(root) for root in policy.roots]
         self._answers: dict[str, _Answer] = {}
-        self._versions: dict[str, tuple[Stamp, Version | None]] = {}
+        self._files: dict[str, _File] = {}
         # The indexes whose change could make a hidden file one that git shows.
         self._indexes: dict[str, Stamp] = {}
-        # Each denied path, the targets of denied links and other hard links among them, with the denied name.
-        self.names: dict[str, str] = {}
         self.masked: dict[str, bytes | None] = {}
-        self.read_only: list[str] = []
-        self.committed: list[Version] = []
-        # The files whose values are secret, each with the part that git shows anyway.
+        self.used: list[str] = []
+        self.open: list[str] = []
+        # Whether any file is open only until the foreground commands end.
+        self.has_deferred = False
+        # The files whose values are secret, each with the text whose values are not.
         self.secret: dict[str, bytes] = {}
         # What git should be asked about. These stay masked meanwhile.
         self.questions: dict[str, _Answer] = {}
 
     def is_stale(self) -> bool:
-        if len(self._indexes) > MAX_INLINE_STATS:
+        if len(self._indexes) > _MAX_INLINE_STATS:
             return True
         return any(stamp_of(index) != stamp for index, stamp in self._indexes.items())
+
+    def name_of(self, path: str) -> str:
+        return file.entry.name if (file := self._files.get(path)) else path
+
+    def version_of(self, path: str) -> Version | None:
+        return file.version if (file := self._files.get(path)) else None
+
+    def inode_of(self, path: str) -> int:
+        return self._files[path].entry.stamp[0]
 
     def answer(self, contents: dict[str, bytes]) -> None:
         self._answers |= {path: asked._replace(content=contents.get(path)) for path, asked in self.questions.items()}
 
-    def review(self, items: dict[str, Item], written: Collection[str], safety: Safety) -> bool:
-        """True if what commands find has changed."""
-        before = self.masked, self.read_only, self.committed
-        used, emptied = (self._absolute(paths) for paths in (safety.use_paths, safety.empty_paths))
-        denied = {path: item for path, item in items.items() if item.kind == "denied" and path not in written}
-        # Each path, with the denied ones through whose grants it can be reached.
-        paths = {path: [path, item.twin or path] for path, item in denied.items()}
-        for path, item in denied.items():
-            if within_any(item.target, self._roots) and item.target not in (*self._roots, *written):
-                paths.setdefault(item.target, [item.target]).append(path)
-        names = {path: denied[next(way for way in ways if way in denied)].name for path, ways in paths.items()}
+    def review(self, entries: dict[str, Entry], safety: Safety, activity: Activity) -> None:
+        granted, emptied = (self._absolute(paths) for paths in (safety.use_paths, safety.empty_paths))
+        files = {path: self._file(path, entry, activity) for path, entry in entries.items()}
+        closed_before = {*self.masked, *self.used}
         masked: dict[str, bytes | None] = {}
-        read_only, committed, secret = [], [], {}
-        self.questions, indexes = {}, {}
-        for path, ways in paths.items():
-            if any(within_any(way, used) for way in ways):
-                read_only.append(path)
+        used, opened, secret, indexes, questions = [], [], {}, {}, dict[str, _Answer]()
+        has_deferred = False
+        for path, file in files.items():
+            ways = (path, file.entry.alias_of or path)
+            if any(within_any(way, granted) for way in ways):
+                used.append(path)
                 secret[path] = b""
             elif any(within_any(way, emptied) for way in ways):
                 masked[path] = secret[path] = b""
-            elif version := self._version_if_committed(path):
-                committed.append(version)
+            elif self._is_committed(path, file):
+                opened.append(path)
+            elif all(way in files and files[way].made_by_command for way in ways):
+                opened.append(path)
+                secret[path] = file.public
+            elif activity.in_foreground and path not in closed_before and not file.entry.alias_of:
+                has_deferred = True
+                opened.append(path)
+                secret[path] = file.public
             else:
-                answer = self._fresh_answer(path, names[path])
+                answer = self._last_answer(path, file.entry.name, questions)
                 # A file in a link's place would look like a change of type to git.
-                masked[path] = answer.content if answer and not os.path.islink(path) else None
+                masked[path] = answer.content if answer and not file.entry.target else None
                 # Until git has answered, we do not know which values it shows anyway.
-                if path in self._answers or path not in self.questions:
+                if path in self._answers or path not in questions:
                     secret[path] = masked[path] or b""
                 if answer:
                     indexes[answer.index_path] = answer.stamp
-        self._answers = {path: answer for path, answer in self._answers.items() if path in items or path in paths}
-        self._versions = {path: version for path, version in self._versions.items() if path in paths}
-        self.names, self.masked, self.secret, self._indexes = names, masked, secret, indexes
-        self.read_only, self.committed = read_only, committed
-        return before != (masked, read_only, committed)
+        self._answers = {path: answer for path, answer in self._answers.items() if path in entries}
+        self._files, self._indexes, self.questions, self.has_deferred = files, indexes, questions, has_deferred
+        self.masked, self.used, self.open, self.secret = masked, used, opened, secret
 
     def _absolute(self, paths: tuple[str, ...]) -> list[str]:
         return [os.path.normpath(os.path.join(self._roots[0], path)) for path in paths]
 
-    def _version_if_committed(self, path: str) -> Version | None:
-        if not (answer := self._answers.get(path)) or answer.content is None:
-            return None
-        stamp = stamp_of(path)
-        if self._versions.get(path, (None,))[0] != stamp:
-            self._versions[path] = stamp, journal.version_at(path)
-        version, content = self._versions[path][1], answer.content
-        digests = (journal.digest_of(content, len(content)), f"link:{journal.digest_of(content, 0)}")
-        return version if version and version.digest in digests else None
+    def _file(self, path: str, entry: Entry, activity: Activity) -> _File:
+        if (old := self._files.get(path)) and old.entry == entry:
+            return old
+        version = None
+        with contextlib.suppress(OSError):
+            version = None if entry.is_folder else read_version(path)
+        if version is None or version.data is None:
+            return _File(entry, version, False, b"")
+        # A file that was kept from commands is the user's, whatever a command says.
+        is_new = activity.ran and path not in self.masked and path not in self.used
+        if is_new and (names(activity.commands, path) or version.data in self._templates_beside(path)):
+            self._store.add("made", path, version.digest)
+        made_by_command = self._store.has("made", path, version.digest)
+        public = self.public_text(path, "\n".join(activity.commands)) + (old.public[-_PUBLIC_BYTES:] if old else b"")
+        return _File(entry, version, made_by_command, public)
 
-    def _fresh_answer(self, path: str, name: str) -> _Answer | None:
-        """The last answer. If git's index has changed since, the path joins `questions`."""
-        if self._policy.protection.denying_rule(name) not in _DEFAULT_RULES or not (index := self._index_of(path)):
+    def public_text(self, path: str, commands: str) -> bytes:
+        """What commands have seen anyway of a file that has just been saved."""
+        committed = self._answers[path].content if path in self._answers else None
+        return b"\n".join([*self._templates_beside(path), os.fsencode(commands), committed or b""])
+
+    def _templates_beside(self, path: str) -> list[bytes]:
+        """The contents of the files in its folder that a rule such as `!.env.example` exempts."""
+        found = []
+        for rule in self._policy.protection.rules:
+            if rule.allows and not rule.folders_only:
+                with contextlib.suppress(OSError, ValueError):
+                    found.append(os.fsencode(read_small(os.path.join(os.path.dirname(path), rule.steps[-1]))))
+        return found
+
+    def _is_committed(self, path: str, file: _File) -> bool:
+        answer = self._answers.get(path)
+        return bool(answer and answer.content is not None and file.version and file.version.data == answer.content)
+
+    def _last_answer(self, path: str, name: str, questions: dict[str, _Answer]) -> _Answer | None:
+        """If git's index has changed since, the path joins `questions`."""
+        is_default = self._policy.protection.denying_rule(name) in DEFAULT_DENY_PATHS
+        if not is_default or not (index := self._index_of(path)):
             return None
         answer, stamp = self._answers.get(path), stamp_of(index)
         if not answer or (answer.index_path, answer.stamp) != (index, stamp):
-            answer = self.questions[path] = _Answer(answer.content if answer else None, index, stamp)
+            answer = questions[path] = _Answer(answer.content if answer else None, index, stamp)
         return answer
 
     def _index_of(self, path: str) -> str:

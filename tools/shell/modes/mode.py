@@ -13,11 +13,10 @@ class Mode:
     protects_files = False
     # Commands get their own root folder, /tmp, process ids and localhost. The keeper protects files with mounts.
     has_namespaces = False
-    # The runner restricts itself with Landlock and seccomp. These know files and not names, so a guard must watch
-    # the workspace for new files to protect.
+    # The runner restricts itself with Landlock and seccomp.
     uses_landlock = False
-    # Its rules are fixed when it starts, so a survey lists the files that they must name.
-    uses_survey = False
+    # Its rules list the protected files and are fixed when it starts, so new rules take a new sandbox.
+    has_fixed_rules = False
 
     @property
     def needs_broker(self) -> bool:

@@ -8,11 +8,11 @@ from dataclasses import replace
 
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.shell.access.scratch import Scratch
-from tools.shell.advice import denied, git, paths
+from tools.shell.advice import git, paths, protected
 from tools.shell.advice.advice import Advice
 from tools.shell.backend import Backend, CommandReport, Process, ProcessListener
 from tools.shell.guard.guard import Findings
-from tools.shell.guard.secret_values import SecretValues
+from tools.shell.guard.watch import Watch
 from tools.shell.hooks import Command, Hook
 from tools.shell.modes.landlock import Landlock
 from tools.shell.modes.namespaces import HOW_TO_ENABLE, Namespaces
@@ -24,7 +24,6 @@ from tools.shell.posix.connection import StartError, runner_code
 from tools.shell.posix.sandbox import Sandbox, Shared
 from tools.shell.posix.selfcheck import LeakError
 from tools.shell.posix.spellings import require_one_spelling
-from tools.shell.survey import Survey
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -32,8 +31,8 @@ if sys.platform == "win32":
 # Strongest first.
 _MODES = (Namespaces(), Landlock(), Seatbelt(), Unconfined())
 _PREPARE_SECONDS = 40.0
-# A command that meets many protected files must not bury the user in questions.
-_REQUESTS_AT_ONCE = 3
+_TRIES = 4
+_REFUSALS_SHOWN = 2
 
 
 class PosixBackend(Backend, Hook):
@@ -51,8 +50,8 @@ class PosixBackend(Backend, Hook):
         self._reports: list[str] = []
         self._reviewers = 0
         self._why_not_stronger = ""
-        self._secrets = SecretValues()
-        self._survey = Survey(policy, self._secrets)
+        self._watch = Watch(policy, self._report)
+        self._unsubscribe = policy.grants.on_change(self._follow_grants)
         self._last_command = ""
         self._refusals: list[Advice] = []
         self._said: set[str] = set()
@@ -72,27 +71,53 @@ class PosixBackend(Backend, Hook):
             ) from None
 
     async def _catch_up(self) -> None:
-        for _ in range(3):
+        for tries_left in reversed(range(_TRIES)):
             await self._await_transition()
+            await self._settle()
             seen = self._sandbox
             # Another call may have replaced it meanwhile.
             if not (seen and await seen.is_valid()):
                 if self._sandbox is seen:
                     self._begin(restart=True)
                 await self._await_transition()
-            if (sandbox := self._sandbox) and not self._transition:
-                await sandbox.settle()
-                if sandbox.failure:
-                    raise RefusedError(f"Commands are refused: {sandbox.failure}")
-                if sandbox.mode.has_namespaces:
-                    await asyncio.to_thread(require_one_spelling, sandbox.masked(), self._policy.grants)
-                if sandbox.is_open and not sandbox.should_be_replaced():
-                    return self._require_protection(sandbox)
+            if (sandbox := self._sandbox) and sandbox.mode.has_namespaces:
+                await asyncio.to_thread(require_one_spelling, self._masked(), self._policy.grants)
+            # Last, since no command may start while a review runs that does not know of it.
+            if sandbox is not seen or not self._watch.is_idle:
+                await self._settle()
+            if not sandbox or sandbox is not self._sandbox or self._transition or sandbox.should_be_replaced():
+                continue
+            # Beside a job that keeps making protected files, the rules may never stand still.
+            if sandbox.is_open and (sandbox.has_the_guards_rules or not tries_left):
+                return self._require_protection(sandbox)
         raise ToolError("The process that runs commands keeps dying. Run `workspace-tools doctor` to see why.")
 
+    async def _settle(self) -> None:
+        await self._watch.settle()
+        if self._watch.failure:
+            raise RefusedError(f"Commands are refused: {self._watch.failure}")
+
+    def _follow_grants(self) -> None:
+        for sandbox in filter(None, (self._sandbox, *self._retired)):
+            sandbox.follow_grants()
+        self._watch.wake()
+
+    def _masked(self) -> dict[str, tuple[str, bool]]:
+        """Each path that commands may not read as it is: its denied name, and whether they find other content."""
+        denied = self._watch.guard.denied
+        return {path: (denied.name_of(path), content is not None) for path, content in denied.masked.items()}
+
     def _require_protection(self, sandbox: Sandbox) -> None:
-        is_accepted = self._policy.safety.sandbox == sandbox.mode.name
-        if not (sandbox.mode.protects_files or is_accepted) and (masked := sandbox.masked()):
+        if sandbox.mode.protects_files or self._policy.safety.sandbox == sandbox.mode.name:
+            return
+        for path, entry in self._watch.guard.rules.config.items():
+            if entry.kind == "own" and entry.is_folder:
+                raise RefusedError(
+                    f"Commands are refused: this server's own program is in the workspace, at {path}, and Landlock, "
+                    f"the only sandbox here, cannot keep them from changing it ({self._why_not_stronger}). The user "
+                    f"can install the server elsewhere, {HOW_TO_ENABLE}, or accept that with --sandbox landlock."
+                )
+        if masked := self._masked():
             path = min(masked)
             advice = Advice(
                 f"Commands are refused: {masked[path][0]!r} is in deny_paths, and Landlock, the only sandbox here, "
@@ -106,10 +131,12 @@ class PosixBackend(Backend, Hook):
         if self._sandbox:
             await self._sandbox.seed_caches(command.command)
 
+    async def after_end(self, command: Command) -> None:
+        """It comes before the other hooks, so that the undo history sees what the guard has made of the changes."""
+        await self._finish_reviews()
+
     def secrets(self) -> Collection[str]:
-        if self._sandbox:
-            self._sandbox.refresh_secrets()
-        return self._secrets.values
+        return self._watch.secrets()
 
     def start(self, command: str, listener: ProcessListener, *, interactive: bool) -> Process:
         assert self._sandbox is not None
@@ -117,43 +144,39 @@ class PosixBackend(Backend, Hook):
         return self._sandbox.start(command, listener, interactive)
 
     async def review(self) -> list[str]:
-        if self._sandbox and not self._sandbox.is_open and not self._transition:
-            self._begin(restart=False)
         self._reviewers += 1
         try:
-            if self._transition:
-                await asyncio.wait([self._transition])
-            elif self._sandbox:
-                await self._sandbox.settle(at_result=True)
+            await self._finish_reviews()
         finally:
             self._reviewers -= 1
         reports, self._reports = self._reports, []
         return reports
 
+    async def _finish_reviews(self) -> None:
+        if self._sandbox and not self._sandbox.is_open and not self._transition:
+            self._begin(restart=False)
+        if self._transition:
+            await asyncio.wait([self._transition])
+        await self._watch.settle(only_for_commands=True)
+
     def _report(self, findings: Findings) -> None:
-        alerts = self._worded(findings.alerts, self._last_command)
+        alerts = [one.worded(self._policy.grants, self._last_command) for one in findings.alerts]
         self._reports += alerts
         self._refusals = list(dict.fromkeys([*self._refusals, *findings.refusals]))[:100]
-        if logged := [*([] if self._reviewers else alerts), *findings.notes]:
-            self._policy.on_reports(logged)
-
-    def _worded(self, advice: list[Advice], tried: str) -> list[str]:
-        asking = [one.worded(self._policy.grants, tried) for one in advice[:_REQUESTS_AT_ONCE]]
-        return [*asking, *(one.sentence for one in advice[_REQUESTS_AT_ONCE:])]
+        if alerts and not self._reviewers:
+            self._policy.on_reports(alerts)
 
     async def advise(self, report: CommandReport) -> str:
         if not (sandbox := self._sandbox) or not sandbox.mode.confines:
             return ""
         if report.failed:
             sandbox.note_failure()
-        refusals, self._refusals = self._refusals, []
-        # git-lfs tries to install its hooks at each run, and does well without them.
-        advice = [one for one in refusals if report.failed or one.sentence not in self._said][:2]
-        self._said.update(one.sentence for one in refusals if ".git/hooks/" in one.sentence)
+        advice, self._refusals = self._refusals[:_REFUSALS_SHOWN], []
         if not advice and report.failed:
             advice = paths.about_closed_disks(report, sandbox.closed_disks())
-        if not advice and sandbox.mode.has_namespaces:
-            advice = denied.explain(report, sandbox.masked())
+        if not advice and sandbox.mode.protects_files:
+            rules = self._watch.guard.rules
+            advice = protected.explain(report, self._policy, self._masked(), rules.config, rules.worktree_records)
         if not advice and paths.may_explain(report):
             policy, rights = (
                 replace(self._policy, safety=self._policy.grants.effective()),
@@ -161,15 +184,15 @@ class PosixBackend(Backend, Hook):
             )
             if explained := await asyncio.to_thread(paths.explain, report, policy, sandbox.mode, *rights):
                 advice = [explained]
+        if not advice and sandbox.mode.protects_files:
+            advice = protected.about_hidden_settings(report, self._policy, self._masked(), self._named)
         self._named.update(one.request[1] for one in advice if one.request)
-        if refusals and "unable to unlink" in report.output:
-            advice.insert(0, Advice(git.LEFT_BEHIND))
         may_commit = not report.failed and bool(git.MAY_COMMIT.search(report.command))
         is_first_commit = may_commit and git.UNSIGNED not in self._said
         if is_first_commit and await asyncio.to_thread(git.wants_signing, self._policy.roots[0]):
             self._said.add(git.UNSIGNED)
             advice.insert(0, Advice(git.UNSIGNED))
-        return " ".join(self._worded(advice, report.command))
+        return " ".join(one.worded(self._policy.grants, report.command) for one in advice)
 
     def _begin(self, *, restart: bool) -> None:
         if not self._transition:
@@ -186,7 +209,7 @@ class PosixBackend(Backend, Hook):
             await asyncio.shield(self._transition)
 
     async def _replace(self, restart: bool) -> None:
-        if (sandbox := self._sandbox) and sandbox.mode.uses_survey and sandbox.is_busy:
+        if (sandbox := self._sandbox) and sandbox.mode.has_fixed_rules and sandbox.is_busy:
             self._retired.append(sandbox)
         elif sandbox:
             await sandbox.aclose()
@@ -224,7 +247,7 @@ class PosixBackend(Backend, Hook):
             try:
                 if mode.confines and sys.platform not in mode.platforms:
                     raise StartError("this system does not have it")
-                shared = Shared(self._code, scratch, self._secrets, self._survey, self._report)
+                shared = Shared(self._code, scratch, self._watch)
                 return await Sandbox.open(self._policy, mode, shared, self._network)
             except StartError as error:
                 failures.append(f"{mode.name}: {error}")
@@ -250,7 +273,8 @@ class PosixBackend(Backend, Hook):
             await self.rest()
         while self._retired:
             await self._retired.pop().aclose()
-        self._survey.close()
+        self._unsubscribe()
+        await self._watch.aclose()
         await self._drop_scratch()
 
     async def _drop_scratch(self) -> None:

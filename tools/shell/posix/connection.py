@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 
@@ -147,7 +147,6 @@ class Connection:
         self._silent_ticks = 0
         self._watchdog: asyncio.TimerHandle | None = None
         self._loop: asyncio.AbstractEventLoop | None = None
-        self.on_finish: Callable[[], None] = lambda: None
         self.commands: dict[int, RunnerProcess] = {}
         self._process: subprocess.Popen[bytes] | None = None
         try:
@@ -274,7 +273,6 @@ class Connection:
             if kind in (wire.GONE, wire.NOT_STARTED):
                 del self.commands[number]
                 command.finish(_NOT_STARTED.format(os.strerror(value)) if kind == wire.NOT_STARTED else "")
-                self.on_finish()
             else:
                 command.on_event(kind, value)
 

@@ -62,28 +62,17 @@ class Plan(TypedDict):
 
 
 class Protected(TypedDict):
-    """What the keeper must protect inside the workspace: with mounts where it has them, and by refusing writes."""
+    """The mounts with which the keeper protects files inside the workspace."""
 
     # Each with the content that commands find in its place, or None if they cannot open it.
     masked: dict[str, bytes | None]
     read_only: list[str]
-    # For each of those paths, the folders above it that cannot be renamed.
-    pinned: dict[str, list[str]]
-    # The paths that are protected only because the user wrote them. A command may since have put its own file there.
-    users: list[str]
-    # Files that commands wrote, and that have since become the user's.
-    released: list[str]
+    # Each with the text of the symbolic link that commands find in its place.
+    linked: dict[str, bytes | None]
+    # Folders that cannot be renamed or removed.
+    pinned: list[str]
     # Mount points that commands must be kept from, and that the keeper must not look into.
     closed: list[str]
-    # Places whose protection the user has lifted.
-    lifted: list[str]
-    git_settings: list[str]
-    # The identity and digest of each protected or denied file that commands may change.
-    changeable: dict[str, str]
-
-
-def pinned_folders(protected: Protected) -> set[str]:
-    return {folder for folders in protected["pinned"].values() for folder in folders}
 
 
 def pack(message: Any) -> bytes:

@@ -31,6 +31,8 @@ class Event(NamedTuple):
     is_folder: bool
     # A writer closed the file, or a file was renamed to this name.
     is_save: bool = False
+    # The name came or went, as against a write or a change of mode.
+    is_naming: bool = False
 
 
 # For each watched path that changed, the names in it that did. None means the path itself, and perhaps anything in it:
@@ -189,7 +191,8 @@ class _Feed:
                         cursor._hear(Event(path, "", True))
                 continue
             is_folder = bool(mask & inotify.IS_FOLDER)
-            details = os.fsdecode(raw_name), is_folder, bool(mask & inotify.SAVES) and not is_folder
+            is_save = bool(mask & inotify.SAVES) and not is_folder
+            details = os.fsdecode(raw_name), is_folder, is_save, bool(mask & inotify.ENTRIES)
             for cursor in self._cursors:
                 for events, paths in cursor._paths.items():
                     if watch in paths and mask & (events | inotify.IGNORED):

@@ -9,9 +9,6 @@ from collections.abc import Iterable
 
 from tools.workspace.paths.disks import Disks
 
-if sys.platform == "win32":
-    raise ImportError("not for Windows")
-
 _PATIENCE_SECONDS = 2.0
 
 
@@ -27,6 +24,7 @@ class _Probe(threading.Thread):
         self.start()
 
     def run(self) -> None:
+        assert sys.platform != "win32", "only Linux lists its mounts"
         try:
             os.statvfs(self._point)
             self.device = os.lstat(self._point).st_dev
@@ -41,12 +39,10 @@ class Submounts:
         self._disks = Disks(self._roots)
         self._table: dict[str, bool] | None = None
         self._probes: dict[str, _Probe] = {}
-        self._devices: dict[str, int | None] = {}
-        self._at_start: dict[str, int | None] | None = None
+        # The disk at each mount point, or None if it does not answer.
+        self.devices: dict[str, int | None] = {}
         # Mount points whose disk does not answer.
         self.stalled: frozenset[str] = frozenset()
-        # Those that have come, gone or got another disk since the first check.
-        self.moved: frozenset[str] = frozenset()
 
     def are_local(self) -> bool:
         return all(self._disks.mounts().values())
@@ -64,12 +60,9 @@ class Submounts:
         self._probes = {point: earlier.get(point) or _Probe(point) for point in self._table if point not in self._roots}
         for probe in self._probes.values():
             probe.join(max(0, probe.deadline - time.monotonic()))
-        before, self._devices = self._devices, {point: probe.device for point, probe in self._probes.items()}
-        if self._at_start is None:
-            before = self._at_start = self._devices
-        self.stalled = frozenset(point for point, device in self._devices.items() if device is None)
-        self.moved = frozenset(point for point, _ in self._at_start.items() ^ self._devices.items()) - self.stalled
-        return {point for point, _ in before.items() ^ self._devices.items()}
+        before, self.devices = self.devices, {point: probe.device for point, probe in self._probes.items()}
+        self.stalled = frozenset(point for point, device in self.devices.items() if device is None)
+        return {point for point, _ in before.items() ^ self.devices.items()}
 
     def close(self) -> None:
         self._disks.close()

@@ -89,6 +89,17 @@ class Walker:
         folder, name = split(path)
         self.mark(folder, {name})
 
+    def read_again(self, top: str) -> None:
+        """Mark a file, or a folder with all that is below it."""
+        self.mark_path(top)
+        paths = [top]
+        for path in paths:
+            self.mark(path, None)
+            paths.extend(self._children.get(path, ()))
+
+    def folders(self) -> set[str]:
+        return set(self._inodes)
+
     def is_entered(self, folder: str) -> bool:
         return self._inodes.get(folder, -1) >= 0
 

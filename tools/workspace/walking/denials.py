@@ -7,7 +7,6 @@ import re
 from tools.base.errors import RefusedError
 from tools.base.globs import name_regex
 from tools.base.protection import Protection, fold
-from tools.workspace.paths.twins import Twins
 from tools.workspace.workspace import Workspace
 
 
@@ -19,10 +18,11 @@ def _any_denied_name(protection: Protection) -> re.Pattern[str]:
 
 
 class Denials:
-    def __init__(self, workspace: Workspace, root: str) -> None:
-        self._workspace, self._root = workspace, root
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self.listing = workspace.protected.current()
         self._may_deny_any = _any_denied_name(workspace.protection).search
-        self.targets = {fold(target) for target in workspace.denied_targets(root)}
+        self.targets = {fold(target) for target in self.listing.targets("denied")}
         self._target_names = set(map(os.path.basename, self.targets))
 
     def among(self, folder: str, names: list[str], are_folders: bool) -> set[str]:
@@ -35,12 +35,6 @@ class Denials:
         return (
             {name for name in suspects if self._denies(os.path.join(folder, name), are_folders)} if suspects else set()
         )
-
-    @functools.cached_property
-    def twins(self) -> Twins:
-        """Each walk looks afresh. No rule covers the folder of commands' output."""
-        is_root = self._root in map(str, self._workspace.roots)
-        return Twins(self._root, self._workspace.protection if is_root else Protection(()))
 
     def _denies(self, absolute: str, is_folder: bool) -> bool:
         try:

@@ -71,7 +71,7 @@ class TreeWalk:
         self._recursive = recursive and location.is_folder
         self._is_in_root = location.root in map(str, workspace.roots)
         self.is_local = workspace.disks.are_local() and self._is_in_root
-        self._denials = Denials(workspace, location.root)
+        self._denials = Denials(workspace)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
         if location.is_folder and location.steps:
@@ -257,7 +257,7 @@ class TreeWalk:
             info = os.fstat(descriptor)
             if not stat.S_ISREG(info.st_mode):
                 reason = Reason.NOT_FILE
-            elif info.st_nlink > 1 and self._denials.twins.of(path, info):
+            elif self._denials.listing.denied_twin(info):
                 reason = Reason.DENIED
             else:
                 return descriptor, info

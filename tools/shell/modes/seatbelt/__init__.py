@@ -13,7 +13,7 @@ class Seatbelt(Mode):
     name = "seatbelt"
     platforms = ("darwin",)
     protects_files = True
-    uses_survey = True
+    has_fixed_rules = True
 
     def wrapper(self, policy: Policy, access: Access, own: list[str]) -> list[str]:
         return ["/usr/bin/sandbox-exec", "-p", profile(policy, access, own)]

@@ -38,11 +38,11 @@ def denial_rules(policy: Policy, private: list[str]) -> Iterator[str]:
             folders = (line.steps[:end] for end in range(1, len(line.steps)) if line.steps[end - 1] != ANY_DEPTH)
             pinned += (_path(root, steps, "$") for steps in folders)
 
-    committed = [where("literal", path) for path in existing.committed[:MAX_LISTED]]
+    opened = [where("literal", path) for path in existing.open[:MAX_LISTED]]
     used = [where("subpath", os.path.normpath(policy.roots[0] / path)) for path in policy.safety.use_paths]
-    yield _deny(READ, [*named, *below, *listed], [*committed, *used])
-    yield _deny("file-link file-write-unlink", [*named, *below, *listed], committed)
-    yield _deny("file-write*", [*below, *listed], committed)
+    yield _deny(READ, [*named, *below, *listed], [*opened, *used])
+    yield _deny("file-link file-write-unlink", [*named, *below, *listed], opened)
+    yield _deny("file-write*", [*below, *listed], opened)
     yield rule("deny", "file-write-unlink", pinned)
 
 

@@ -4,20 +4,20 @@
 |-------------------------------------------------------------------|--------------------------------------|
 | in a place that `write` has granted, or in a package              | may change it                        |
 | `CLIENT_CONFIGS` and git's hooks, at any depth, existing or not   | cannot write it                      |
-| `PROJECT_CONFIGS` of a root, or of a project the survey has found | cannot write it                      |
-| in a `.git`, `.vscode` or the like that the survey lists          | cannot write it, or move that folder |
-| any other, as `git init`, a clone or a scaffold makes             | may write it; the survey reports it  |
+| `PROJECT_CONFIGS` of a root, or of a project that is listed       | cannot write it                      |
+| in a `.git`, `.vscode` or the like that is listed                 | cannot write it, or move that folder |
+| any other, as `git init`, a clone or a scaffold makes             | may write it; the guard judges it    |
 
 sandbox-runtime closes names by pattern in the same way (`macGetMandatoryDenyPatterns`). No rule can stop a folder that
 was filled elsewhere from being renamed into place, since Seatbelt sees that as one `rmdir` and one `mkdir`.
 """
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from tools.base.protection import (
+    AGENT_FOLDERS,
     CLIENT_CONFIGS,
-    CLIENT_FOLDERS,
     CONFIG_FOLDERS,
     EXECUTABLE_CONFIGS,
     GIT_CONFIGS,
@@ -25,7 +25,6 @@ from tools.base.protection import (
     PROJECT_CONFIGS,
     lifted,
 )
-from tools.shell.access import git
 from tools.shell.modes.seatbelt.denied import denial_rules
 from tools.shell.modes.seatbelt.syntax import MAX_LISTED, all_of, any_of, escape, glob_regex, rule, unless, where
 from tools.shell.modes.seatbelt.system import READ
@@ -33,9 +32,6 @@ from tools.shell.policy import Access, Existing, Policy
 from tools.shell.runner.paths import within_any
 
 _CHANGE = "file-write* file-link"
-# Scaffolds make these at the top. The other clients' folders need a grant there, since Seatbelt cannot tell making a
-# folder from renaming a full one into its place.
-_SCAFFOLDED = frozenset({".vscode", ".github"})
 
 
 def file_rules(policy: Policy, access: Access, own: list[str]) -> Iterator[str]:
@@ -53,19 +49,16 @@ def file_rules(policy: Policy, access: Access, own: list[str]) -> Iterator[str]:
         yield from _config_rules(root, policy.existing, lifted(policy.safety.write_paths, policy.roots))
     for folder in access.git_folders:
         yield rule("deny", _CHANGE, _named(f"^{escape(folder)}/", (name[len(".git/") :] for name in GIT_CONFIGS)))
-    yield from _worktree_rules(policy, access)
+    yield from _worktree_rules(policy.existing.worktree_records)
     for path in (path for path in own if access.level(path) == "write"):
         yield rule("deny", _CHANGE, [where("subpath", path)])
         yield rule("deny", "file-write-unlink", (where("literal", str(up)) for up in PurePosixPath(path).parents))
 
 
-def _worktree_rules(policy: Policy, access: Access) -> Iterator[str]:
+def _worktree_rules(records: Iterable[str]) -> Iterator[str]:
     """Git keeps the index of each of the user's other worktrees here, and may still lock their HEAD and logs."""
-    for repository in (*map(Path, access.git_folders), *(root / ".git" for root in policy.roots)):
-        outside = (marker for marker in git.worktree_markers(repository) if access.level(str(marker)) != "write")
-        for records in map(git.pointed_at, outside):
-            vital = (records.parent, records, *(records / name for name in ("HEAD", "gitdir", "index")))
-            yield rule("deny", _CHANGE, (where("literal", str(path)) for path in vital))
+    vital = {str(path) for record in map(PurePosixPath, records) for path in (record, *record.parents[:2])}
+    yield rule("deny", _CHANGE, (where("literal", path) for path in sorted(vital)[: 5 * MAX_LISTED]))
 
 
 def _config_rules(root: str, existing: Existing, granted: list[str]) -> Iterator[str]:
@@ -80,7 +73,8 @@ def _config_rules(root: str, existing: Existing, granted: list[str]) -> Iterator
         *_named(anywhere, (*CLIENT_CONFIGS, ".git/commondir")),
         unless(any_of(_named(anywhere, hook_folders, "/")), [where("regex", r"\.sample$")]),
         *_named(top, PROJECT_CONFIGS),
-        *_named(top, sorted(CLIENT_FOLDERS - _SCAFFOLDED - needed), "$"),
+        # These need a grant, since Seatbelt cannot tell making a folder from renaming a full one into its place.
+        *_named(top, sorted(AGENT_FOLDERS - needed), "$"),
         # A link in a folder's place, or a `.git` that is a file, would lead programs to config under another name.
         all_of([any_of([*folders, *_named(anywhere, hook_folders, "$")]), "(vnode-type SYMLINK)"]),
         all_of([*_named(top, [".git"], "$"), "(vnode-type REGULAR-FILE)"]),

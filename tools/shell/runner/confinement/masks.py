@@ -10,7 +10,7 @@ from collections.abc import Callable
 from tools.shell.runner.confinement import mounts
 from tools.shell.runner.confinement.mounts import NO_DEVICES, READ_ONLY, bind, mount_new, opened
 from tools.shell.runner.paths import within_any
-from tools.shell.runner.wire import Protected, pinned_folders
+from tools.shell.runner.wire import Protected
 
 if sys.platform != "linux":
     raise ImportError("only for Linux")
@@ -20,16 +20,16 @@ _UNREADABLE_CONTENT = b"denied\n"
 
 
 class Masks:
-    def __init__(self, stage: str) -> None:
-        self._stage = stage
+    def __init__(self, new_root: str) -> None:
+        self._new_root = new_root
         self.folder = -1
         # Our mounts by id: the key of `Protected` that asked for each, and a mask's content.
         self._made: dict[int, tuple[str, bytes | None]] = {}
 
     def keep_files_at(self, path: str) -> None:
-        with opened(path, self._stage, os.mkdir) as target:
+        with opened(path, self._new_root, os.mkdir) as target:
             mount_new("tmpfs", target, "mode=700")
-        with opened(path, self._stage) as folder:
+        with opened(path, self._new_root) as folder:
             self.folder = os.dup(folder)
 
     def protect(self, protected: Protected) -> None:
@@ -39,10 +39,11 @@ class Masks:
         # A name that is a mount point anywhere in the namespace cannot be renamed or removed. Mounted in the
         # host's view, a pin adds no boundary in the sandbox, across which moves and hard links would fail.
         steps: list[tuple[str, dict[str, bytes | None], str, Callable[[int, bytes | None], bool]]] = [
-            ("pinned", dict.fromkeys(pinned_folders(protected)), "", _pin),
-            ("read_only", dict.fromkeys(protected["read_only"]), self._stage, _make_read_only),
-            ("masked", protected["masked"], self._stage, self.mask),
-            ("closed", dict.fromkeys(protected["closed"]), self._stage, _close),
+            ("pinned", dict.fromkeys(protected["pinned"]), "", _pin),
+            ("read_only", dict.fromkeys(protected["read_only"]), self._new_root, _make_read_only),
+            ("linked", protected["linked"], self._new_root, self._link),
+            ("masked", protected["masked"], self._new_root, self.mask),
+            ("closed", dict.fromkeys(protected["closed"]), self._new_root, _close),
         ]
         present: dict[tuple[str, str], bytes | None] = {}
         for kind, wanted, below, _ in reversed(steps):
@@ -74,6 +75,15 @@ class Masks:
                         self._made[mount] = kind, missing[path]
 
         mounts.apply(add, missing, below or "/")
+
+    def _link(self, target: int, text: bytes | None) -> bool:
+        assert text
+        name = b"link-" + text
+        with contextlib.suppress(FileExistsError):
+            os.symlink(text, name, dir_fd=self.folder)
+        with opened(os.fsdecode(name), f"/proc/self/fd/{self.folder}/.") as source:
+            bind(source, target, READ_ONLY)
+        return True
 
     def mask(self, target: int, content: bytes | None) -> bool:
         """Without content it is a file or folder that cannot be opened, which no program takes for an absent one."""

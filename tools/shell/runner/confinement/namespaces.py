@@ -197,14 +197,9 @@ class Root:
             )
 
     def change_grants(self, plan: Plan) -> None:
-        """While jobs run. No mount that they use may be buried, so a folder that holds one is added child by child."""
+        """Adds places while jobs run. A folder that holds a mount comes child by child, so as not to bury it."""
         old, self._plan = self._plan, plan
         before, after = ({*side["readable"], *side["writable"]} for side in (old, plan))
-        for path in sorted(self._added, reverse=True):
-            if not within_any(path, after) and not any(within(place, path) for place in after):
-                self._added.remove(path)
-                with contextlib.suppress(OSError):
-                    mounts.detach(path, self._new_root)
         gained = (after - before) | (set(plan["writable"]) - set(old["writable"]))
         holes = [*plan["hidden"], *plan["secrets"], "/proc"]
         for path in sorted(gained):

@@ -18,7 +18,6 @@ from tools.base.locks import locked
 from tools.base.protection import Protection
 from tools.documents.converter import SECONDS, Converter
 from tools.documents.kinds import format_of
-from tools.workspace.paths.twins import Twins
 from tools.workspace.search.contents import Decoder, Piece
 from tools.workspace.search.index.places import Order, digest_of_denied, remove, remove_unused
 from tools.workspace.search.index.store import PARTS, File, Kind, Store, fingerprint, words_of
@@ -185,8 +184,8 @@ def _must_start_afresh(workspace: Workspace, store: Store, most_bytes: float) ->
     """Whether it holds the words of a file that is now denied, or too many of files that are gone."""
     if not store.state.last_number:
         return False
-    denied = {inode for root in workspace.roots for _, inode in Twins(str(root), workspace.protection).anywhere}
-    targets = tuple(f"{target}/" for root in workspace.roots for target in workspace.denied_targets(str(root)))
+    entries = [item for item in workspace.protected.refresh().entries.items() if item[1].kind == "denied"]
+    denied, targets = {entry.stamp[0] for _, entry in entries}, tuple(f"{path}/" for path, _ in entries)
     live = 0
     for folder, files in store.folders():
         for name, file in files.items():
