@@ -5,7 +5,6 @@ We do not ask git itself, since it obeys the workspace's settings and so must no
 
 import itertools
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
@@ -100,23 +99,23 @@ def _settings_in(text: str) -> Iterator[tuple[Setting, tuple[int, int]]]:
 
 def merge(text: str, old: list[Setting], new: list[Setting]) -> str:
     """`text`, changed as `old` was changed into `new`. Its other settings and its comments stay."""
-    removed, added = Counter(old) - Counter(new), Counter(new) - Counter(old)
+    removed, added = set(old) - set(new), set(new) - set(old)
     if not (removed or added):
         return text
     text, pieces, at = _normalised(text), [], 0
     for setting, (start, end) in _settings_in(text):
-        if removed[setting]:
+        if setting in removed:
             before = text[at:start].rstrip(" \t")
             # A setting that has a line to itself takes that line along.
             starts_line = text[:start].rstrip(" \t").endswith("\n")
             pieces.append(before if starts_line else f"{before}\n")
             at = end + (starts_line and text[end - 1] != "\n" and text[end] == "\n")
         else:
-            added[setting] -= setting not in old
+            added.discard(setting)
     kept = "".join([*pieces, text[at:]]).rstrip("\n")
     # A final backslash would join the next line to the last value.
     kept += "\n\n" if kept.endswith("\\") else "\n"
-    return kept + render(setting for setting in dict.fromkeys(new) if added[setting] > 0)
+    return kept + render(setting for setting in dict.fromkeys(new) if setting in added)
 
 
 def render(settings: Iterable[Setting]) -> str:

@@ -73,11 +73,3 @@ def old_landlock(monkeypatch):
         monkeypatch.setattr(plan, "landlock_abi", lambda: min(abi, offered))
 
     return limit
-
-
-@pytest.fixture(params=["inotify", "polling", "network disk"])
-def watching(request, monkeypatch):
-    if request.param == "polling":
-        monkeypatch.setattr("tools.workspace.tree.inotify.share_of_watches", lambda: 0)
-    elif request.param == "network disk":
-        monkeypatch.setattr("tools.workspace.paths.disks.Disks.are_local", lambda _: False)

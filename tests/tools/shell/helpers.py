@@ -122,9 +122,16 @@ def allow(shell, kind, value):
     shell.grants.refresh()
 
 
+def answer(shell, request, allowed=True):
+    from server.agent import answers
+
+    answers.answer(shell.grants.store, request, allowed, "test")
+    shell.grants.catch_up()
+
+
 def revoke(shell, kind, value):
     shell.grants.store.revoke(Grant(kind, str(value)))
-    shell.grants.refresh()
+    shell.grants.catch_up()
 
 
 def as_nobody(command, home, *, uid=NOBODY):

@@ -70,9 +70,8 @@ class Configs:
     def users(self) -> dict[str, Entry]:
         return {path: one.entry for path, one in self._accepted.items() if not one.made_by_command}
 
-    def has_work_when_idle(self) -> bool:
-        made = (one for one in self._accepted.values() if one.made_by_command)
-        return any(_governs_workspace(one.entry) or is_config_copy(one.entry, one.version) for one in made)
+    def has_work_for_a_boundary(self) -> bool:
+        return any(map(_awaits_boundary, self._accepted.values()))
 
     def review(self, entries: dict[str, Entry], review: Review, suspects: Collection[str] = ()) -> bool:
         """True if it has changed a file. `suspects` may be the work of a server that was killed."""
@@ -97,7 +96,7 @@ class Configs:
                     has_changed_files |= self._judge(path, entry, review, moved.get(entry.stamp), tries)
             except OSError:
                 self._tell(path, f"{entry.name!r} changed while a command ran, and could not be set aside.")
-        return has_changed_files | self._tidy(review.activity)
+        return (review.activity.at_boundary and self._tidy()) | has_changed_files
 
     def _note_removals(self, gone: dict[str, _Accepted], arrived: set[object], review: Review) -> None:
         for path, one in gone.items():
@@ -107,7 +106,7 @@ class Configs:
             if is_lost and review.activity.ran and not within_any(path, review.granted):
                 # Git's pointers come and go with worktrees and submodules.
                 is_notable = one.programs or not is_gits(one.entry)
-                if is_notable and not os.path.lexists(path) and review.author_of(path) is Author.UNKNOWN:
+                if is_notable and review.author_of(path) is Author.UNKNOWN and not os.path.lexists(path):
                     self.alerts.append(Advice(f"{one.entry.name!r} was removed while a command ran."))
 
     def _judge(
@@ -136,11 +135,11 @@ class Configs:
             return False
         if added:
             return self._set_aside(path, new, added, self._last_accepted(path, is_suspect), review)
-        made_by_command = old.made_by_command if old else not is_suspect or store.has("made", path, version.digest)
+        made_by_command = old.made_by_command if old else not store.has("the user's", path, version.digest)
         self._accept(path, new._replace(made_by_command=made_by_command))
         is_known = (old and old.version.digest == version.digest) or store.is_trusted(entry.name, version.digest)
         is_routine = entry.is_folder or is_gits(entry) or is_shipped or (old and old.made_by_command)
-        if not (is_known or is_routine or (is_suspect and made_by_command)):
+        if not (is_known or is_routine or is_suspect):
             self._tell(path, f"{entry.name!r} changed while a command ran.")
         return False
 
@@ -158,8 +157,9 @@ class Configs:
         # Another guard's commands may have planted it. If that guard has dealt with it already, the stamp differs.
         others = store.others()
         is_certain = not (others.are_unenforced if is_kept_out else others.are_running)
-        if is_certain and not entry.is_folder and stamp_of(path) == entry.stamp:
-            store.trust(entry.name, [new.version.digest, *new.programs])
+        if is_certain and (entry.is_folder or stamp_of(path) == entry.stamp):
+            store.add("the user's", path, new.version.digest)
+            store.trust(entry.name, [] if entry.is_folder else [new.version.digest, *new.programs])
             self._remember(path, new)
         self._accept(path, new)
 
@@ -241,19 +241,22 @@ class Configs:
             self._told.add(path)
             self.alerts.append(Advice(f"{sentence} {_CHECK_IT}"))
 
-    def _tidy(self, activity: Activity) -> bool:
+    def _tidy(self) -> bool:
         """For what commands made, once they are done with it. True if it has changed a file."""
         has_changed_files = False
-        for path, one in list(self._accepted.items()) if not activity.in_foreground else ():
+        for path, one in [item for item in self._accepted.items() if _awaits_boundary(item[1])]:
+            self._accepted[path] = one._replace(made_by_command=False)
             if is_config_copy(one.entry, one.version):
                 with contextlib.suppress(OSError), parent_of(path) as (folder, last):
                     os.rename(one.version.text, last, src_dir_fd=folder, dst_dir_fd=folder)
-                    has_changed_files = True
-            elif one.made_by_command and not activity.running and _governs_workspace(one.entry):
-                self._accepted[path] = one._replace(made_by_command=False)
-        if not activity.running:
-            self._set_aside_at = {path: at for path, at in self._set_aside_at.items() if at > time.monotonic() - 60}
+                    self._accepted[path], has_changed_files = one._replace(version=one.version.with_text("")), True
+        recent = time.monotonic() - _AGAIN_SECONDS
+        self._set_aside_at = {path: at for path, at in self._set_aside_at.items() if at > recent}
         return has_changed_files
+
+
+def _awaits_boundary(one: _Accepted) -> bool:
+    return one.made_by_command and (_governs_workspace(one.entry) or is_config_copy(one.entry, one.version))
 
 
 def _governs_workspace(entry: Entry) -> bool:

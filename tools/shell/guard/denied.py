@@ -75,7 +75,7 @@ class DeniedFiles:
         self.questions: dict[str, _Answer] = {}
 
     def is_stale(self) -> bool:
-        if len(self._indexes) > _MAX_INLINE_STATS:
+        if self.questions or len(self._indexes) > _MAX_INLINE_STATS:
             return True
         return any(stamp_of(index) != stamp for index, stamp in self._indexes.items())
 

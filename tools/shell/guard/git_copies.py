@@ -7,14 +7,14 @@ config, that leads to a copy. What they change there is carried over to the real
 import contextlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from tools.base import git_config
 from tools.base.grants import Grants
 from tools.base.wording import temporary_name
 from tools.shell.advice.advice import Advice
 from tools.shell.guard.versions import Version, read_version, write_version
-from tools.shell.runner.paths import parent_of
+from tools.shell.runner.paths import parent_of, within_any
 
 _REQUESTS_AT_ONCE = 3
 
@@ -46,6 +46,10 @@ class GitCopies:
 
     def _copy_of(self, config: str) -> str:
         return os.path.join(os.path.dirname(config), self._name(config))
+
+    def forget_below(self, folders: Collection[str]) -> None:
+        """For disks that have stalled, where removing a copy would hang."""
+        self._agreed = {path: text for path, text in self._agreed.items() if not within_any(path, folders)}
 
     def sync(self, configs: dict[str, str]) -> bool:
         """`configs` has the name of each by its path. Any other loses its copy. True if a real one was written."""

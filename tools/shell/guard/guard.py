@@ -52,9 +52,10 @@ class Guard:
         self._configs: Configs | None = None
         self._worktrees = OutsideWorktrees()
         self._seen: tuple[list[object], Safety | None] = ([], None)
+        self._disks: dict[str, int | None] = {}
         self._unreadable: set[str] = set()
         self._unreadable_at_start: set[str] | None = None
-        self._wants_idle_review = False
+        self._has_work_for_a_boundary = False
         self.rules = NO_RULES
 
     @property
@@ -66,9 +67,7 @@ class Guard:
         listings, reviewed_with = self._seen
         if safety is not reviewed_with or (self._configs and self._configs.pending):
             return True
-        if (self.denied.has_deferred and not activity.in_foreground) or (
-            self._wants_idle_review and not activity.running
-        ):
+        if activity.at_boundary and (self.denied.has_deferred or self._has_work_for_a_boundary):
             return True
         is_behind = any(files.listing is not seen for files, seen in zip(self._lists, listings, strict=True))
         return is_behind or any(files.is_stale() for files in self._lists) or self.denied.is_stale()
@@ -80,19 +79,27 @@ class Guard:
         configs, alerts = self._configs, list[Advice]()
         granted = lifted(safety.write_paths, self._policy.roots)
         judged = activity._replace(ran=activity.ran and judges and not safety.read_only)
-        review = Review(judged, lambda path: _author_of(path, enforcers), granted, safety.git_settings)
+        # Commands cannot mount, so what comes and goes with a disk is not their doing.
+        changed_disks: set[str] = set()
+
+        def author_of(path: str) -> Author:
+            return Author.USER if within_any(path, changed_disks) else _author_of(path, enforcers)
+
+        review = Review(judged, author_of, granted, safety.git_settings)
         abandoned = self.store.abandoned_marks() if judges and not safety.read_only else {}
         # What was changing when the review began is judged within so many rounds.
         for rounds_left in reversed(range(MAX_POSTPONEMENTS + 2)):
             for enforcer in enforcers:
                 enforcer.renew()
             entries = self._entries(safety)
+            disks, self._disks = self._disks, self.workspace.submounts.devices
+            changed_disks.update(point for point, _ in disks.items() ^ self._disks.items())
             config = {path: entry for path, entry in entries.items() if entry.kind in ("config", "own")}
             suspects |= _changed_until(config, max(abandoned.values(), default=0))
             looks_again = configs.review(config, review, suspects)
             self.store.remove_marks(abandoned)
             suspects, abandoned = set(), {}
-            if restored := self._restore_used_files(entries, judged, enforcers):
+            if restored := self._restore_used_files(entries, review):
                 entries = self._entries(safety)
             alerts += restored + self._note_unreadable(entries, judged)
             alerts += self._worktrees.review(entries, self._writable(safety), restores=judged.ran)
@@ -107,7 +114,7 @@ class Guard:
                 for enforcer in enforcers:
                     enforcer.renew()
         self.secrets.follow(self.denied.secret)
-        self._wants_idle_review = activity.running and configs.has_work_when_idle()
+        self._has_work_for_a_boundary = configs.has_work_for_a_boundary()
         alerts, configs.alerts = [*configs.alerts, *alerts], []
         replanted, configs.replanted = configs.replanted, ""
         reason = replanted and f"{replanted!r} was written again straight after it was set aside."
@@ -138,20 +145,19 @@ class Guard:
         granted = map(os.path.realpath, named_paths(safety.write_paths, self._policy.roots[0]))
         return [*self.workspace.roots, *granted, os.path.realpath(self._policy.folder)]
 
-    def _restore_used_files(
-        self, entries: dict[str, Entry], activity: Activity, enforcers: Sequence[Enforcer]
-    ) -> list[Advice]:
+    def _restore_used_files(self, entries: dict[str, Entry], review: Review) -> list[Advice]:
         """Undo never holds a denied file, so one that commands may only read must not be lost to `git clean`."""
-        alerts = []
+        alerts, activity = [], review.activity
         present = {entry.stamp[0] for entry in entries.values() if entry.kind == "denied"}
         for path in self.denied.used if activity.ran and activity.commands else ():
-            if not (old := self.denied.version_of(path)) or old.data is None:
+            old = self.denied.version_of(path)
+            if not old or old.data is None or review.author_of(path) is not Author.UNKNOWN:
                 continue
             with contextlib.suppress(OSError):
                 new, name = read_version(path), self.denied.name_of(path)
                 is_overwritten = new and new.digest != old.digest and names(activity.commands, path)
                 is_removed = not new and self.denied.inode_of(path) not in present
-                if (is_overwritten or is_removed) and _author_of(path, enforcers) is Author.UNKNOWN:
+                if is_overwritten or is_removed:
                     sentence = f"{name} is in deny_paths, and changed while a command ran. The earlier version is back."
                     value = held.keep(self.store, path, name, new, (), "", old) if new and new.data else ""
                     write_version(path, old)

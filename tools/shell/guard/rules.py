@@ -44,6 +44,8 @@ class Activity(NamedTuple):
     commands: tuple[str, ...] = ()
     # One of them may be about to use the files that it has just made.
     in_foreground: bool = False
+    # A command is about to start or has just given a result, as against a review in the middle of its work.
+    at_boundary: bool = False
 
 
 class Author(enum.Enum):

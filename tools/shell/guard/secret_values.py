@@ -35,7 +35,7 @@ class SecretValues:
     def refresh(self, just_saved: Mapping[str, bytes]) -> None:
         """For the event loop: a job may print a file that the user saved a moment ago."""
         for path, public in itertools.islice({**just_saved, **self._files}.items(), _FOLLOWED_FILES):
-            self._read(path, public)
+            self._read(path, public + b"\n" + just_saved.get(path, b""))
 
     def _read(self, path: str, public: bytes) -> None:
         real = os.path.realpath(path) if os.path.islink(path) else path

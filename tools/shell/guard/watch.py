@@ -121,7 +121,7 @@ class Watch:
             self._schedule(_URGENT_REST_SECONDS)
         elif self._commands_ran:
             self._mark_running()
-            self._begin(is_patient=True)
+            self._begin(at_boundary=False)
 
     @property
     def is_idle(self) -> bool:
@@ -130,31 +130,31 @@ class Watch:
     def is_settled(self) -> bool:
         """Whether nothing has changed since the last review. If something has, a review begins."""
         if not self._review:
-            self._begin(is_patient=False)
+            self._begin(at_boundary=True)
         return not self._review
 
     async def settle(self, *, only_for_commands: bool = False) -> None:
         """Catch up with every change that was made before this call. No review is running when it returns."""
         await self._await_reviews()
         if self._commands_ran or not only_for_commands:
-            self._begin(is_patient=False)
+            self._begin(at_boundary=True)
             await self._await_reviews()
 
     async def _await_reviews(self) -> None:
         while self._review:
             await asyncio.shield(self._review)
 
-    def _activity(self, is_patient: bool) -> Activity:
+    def _activity(self, at_boundary: bool) -> Activity:
         alive = [process for process, _ in self._processes if not process.is_gone]
         # When a sandbox is cut off, its commands are reported as gone a moment before they are.
         is_dying = self._commands_ran and any(not (one.is_open or one.has_ended) for one in self.sandboxes)
-        in_foreground = is_patient and any(process.is_foreground for process in alive)
+        in_foreground = not at_boundary and any(process.is_foreground for process in alive)
         commands = tuple(filter(None, (command for _, command in self._processes)))
-        return Activity(self._commands_ran, bool(alive) or is_dying, commands, in_foreground)
+        return Activity(self._commands_ran, bool(alive) or is_dying, commands, in_foreground, at_boundary)
 
-    def _begin(self, *, is_patient: bool) -> None:
+    def _begin(self, *, at_boundary: bool) -> None:
         self._announced.clear()
-        activity, safety = self._activity(is_patient), self._grants.effective()
+        activity, safety = self._activity(at_boundary), self._grants.effective()
         alive = ((one, command) for one, command in self._processes if not one.is_gone)
         self._processes = [(one, command if one.is_foreground else "") for one, command in alive]
         has_events = any(sandbox.enforcer.has_events() for sandbox in self.sandboxes)

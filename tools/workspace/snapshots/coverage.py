@@ -31,9 +31,6 @@ class Coverage:
         self._denials = denials
         # The size and time of every denied file seen, by inode, so that it is still known under another name.
         self._denied: dict[int, tuple[int, int]] = {}
-        # What has turned out to be another name of a denied file: real paths, and inodes with several links.
-        self.new_targets: set[str] = set()
-        self.linked_secrets: set[int] = set()
 
     def version(self, tree: Tree, path: str, info: os.stat_result, old: Version | None, is_settled: bool) -> Version:
         """Without its digest. `is_settled` keeps a covered folder covered, whatever has appeared in it."""
@@ -61,7 +58,7 @@ class Coverage:
 
     def may_be_secret(self, path: str, name: str, inode: int) -> bool:
         """A quick filter: a regular file that fails it is covered."""
-        return self._denials.may_deny(name) or path in self._denials.targets or inode in self._denied
+        return self._denials.may_deny(name) or path in self._denials.aliases or inode in self._denied
 
     def _secrecy(self, path: str, info: os.stat_result, version: Version, old: Version | None) -> int:
         denials, is_link = self._denials, stat.S_ISLNK(info.st_mode)
@@ -69,13 +66,8 @@ class Coverage:
             path, version.is_folder or (is_link and os.path.isdir(path))
         ):
             self._denied[version.inode] = (info.st_size, info.st_mtime_ns)
-            if is_link and (target := os.path.realpath(path)) not in denials.targets:
-                denials.targets.add(target)
-                self.new_targets.add(target)
-            elif version.is_file and info.st_nlink > 1:
-                self.linked_secrets.add(version.inode)
             return DENIED
-        if path in denials.targets:
+        if path in denials.aliases:
             return SECRET_ALIAS
         if old and old.flags & (SECRET_ALIAS | HOLDS_SECRET) and old.identity == version.identity:
             return old.flags & (SECRET_ALIAS | HOLDS_SECRET)

@@ -12,6 +12,7 @@ from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import MAX_SECONDS
 from tools.workspace.changes.history.versions import DENIED, SECRET_ALIAS, Version, pack
+from tools.workspace.protection.files import ProtectedFiles
 from tools.workspace.tree.tree import relative_to
 
 
@@ -20,8 +21,9 @@ class Denials:
         self._history = history
         self._stored: list[tuple[str, str]] = []
         self._protections: list[tuple[str, Protection]] = []
-        # The real paths that denied links lead to.
-        self.targets: set[str] = set()
+        self._lists: list[ProtectedFiles] = []
+        # The other names of denied files: what denied links lead to, and hard links.
+        self.aliases: set[str] = set()
 
     def register(self, agent: str, roots: Sequence[str], deny_paths: Sequence[str]) -> None:
         """Put these rules in the place of the agent's earlier ones, and purge what they newly deny."""
@@ -46,7 +48,21 @@ class Denials:
             return False
         self._stored = stored
         self._protections = [(json.loads(root), Protection(json.loads(rules))) for root, rules in stored]
+        earlier, self._lists = self._lists, [ProtectedFiles.share([root], rules) for root, rules in self._protections]
+        for files in earlier:
+            files.release()
         return True
+
+    def find_aliases(self, roots: Sequence[str]) -> set[str]:
+        """Bring `aliases` up to date for the roots that snapshots cover, and return the new ones."""
+        lists = (files for files in self._lists if any(is_within(files.roots[0], root) for root in roots))
+        entries = (item for files in lists for item in files.refresh().entries.items())
+        before, self.aliases = self.aliases, {path for path, one in entries if one.kind == "denied" and one.alias_of}
+        return self.aliases - before
+
+    def close(self) -> None:
+        while self._lists:
+            self._lists.pop().release()
 
     def may_deny(self, name: str) -> bool:
         """A quick filter, for a name in a folder that is not denied."""

@@ -182,6 +182,7 @@ class Tracker:
         for thread in self._threads[1:]:
             thread.join()
         self._updater.folders.close()
+        self._denials.close()
         self.history.close()
 
     def _start_copying(self) -> None:

@@ -3,8 +3,6 @@
 import time
 from collections.abc import Callable
 
-from tools.base.wording import is_within
-from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.history import History
 from tools.workspace.snapshots.batch import Batch
 from tools.workspace.snapshots.comparison import Comparison
@@ -42,10 +40,12 @@ class Updater:
         try:
             folders.catch_up(start_over=start_over)
             if folders.dirty:
+                new_aliases = self._denials.find_aliases(folders.roots)
                 self._store_differences(ending)
-                self._purge_aliases()
+                if new_aliases:
+                    self._denials.purge_aliases(new_aliases)
         except BaseException:
-            self._generation = 0
+            self._generation, self._denials.aliases = 0, set()
             raise
 
     def _store_differences(self, ending: str) -> None:
@@ -60,13 +60,3 @@ class Updater:
                 break
             if batch.met_file_tool:
                 time.sleep(_PAUSE_SECONDS)
-
-    def _purge_aliases(self) -> None:
-        coverage, roots = self._coverage, self.folders.roots
-        paths = {target for target in coverage.new_targets if any(is_within(target, root) for root in roots)}
-        for inode in coverage.linked_secrets:
-            with self._history.database.reading() as sql:
-                paths.update(path for path, version in Baseline(sql).where("inode = ?", inode) if not version.is_opaque)
-        coverage.new_targets, coverage.linked_secrets = set(), set()
-        if paths:
-            self._denials.purge_aliases(paths)

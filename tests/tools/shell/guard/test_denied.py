@@ -1,5 +1,6 @@
 """Commands are kept from `deny_paths`, and from what lies beside the workspace."""
 
+import contextlib
 import errno
 import os
 import shutil
@@ -22,11 +23,12 @@ from tests.tools.shell.helpers import (
     until,
 )
 from tools.base.errors import RefusedError, ToolError
+from tools.workspace.paths.folder import Folder
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git"), pytest.mark.usefixtures("prompt_jobs")]
 
 
-async def test_denied_files_stay_masked_as_the_user_changes_them(open_shell, ws, watching):
+async def test_denied_files_stay_masked_as_the_user_changes_them(open_shell, ws):
     shell = open_shell("namespaces")
     names = [".env", "a/b/.ENV.local"]
     for name in (*names, ".env.example"):
@@ -72,17 +74,19 @@ async def test_a_folder_closed_by_a_command_does_not_hide_a_denied_file_from_the
     open_shell, ws, monkeypatch
 ):
     lay(ws / "sub/.env")
-    listing = os.scandir
+    listing = Folder.entries
 
     # The server may be root, for whom no mode closes a folder.
-    def scandir(path):
-        if isinstance(path, str) and not os.stat(path).st_mode & 0o400:
-            raise PermissionError(path)
-        return listing(path)
+    def entries(folder, name="."):
+        if not folder.lstat(name).st_mode & 0o400:
+            raise PermissionError(errno.EACCES, "")
+        return listing(folder, name)
 
-    monkeypatch.setattr(os, "scandir", scandir)
-    assert "unreadable" in (await open_shell("namespaces").run("chmod 100 sub; mkdir -m 300 new")).alert
-    assert "canary" not in (await open_shell("namespaces").run("chmod 700 sub; cat sub/.env; chmod 100 .")).text
+    monkeypatch.setattr(Folder, "entries", entries)
+    async with contextlib.aclosing(open_shell("namespaces")) as shell:
+        assert "unreadable" in (await shell.run("chmod 100 sub; mkdir -m 300 new")).alert
+    async with contextlib.aclosing(open_shell("namespaces")) as shell:
+        assert "canary" not in (await shell.run("chmod 700 sub; cat sub/.env; chmod 100 .")).text
     with pytest.raises(RefusedError, match="cannot be listed"):
         await open_shell("namespaces").run("true")
     for folder in (ws, ws / "sub", ws / "new"):
@@ -129,7 +133,9 @@ async def test_auto_stops_using_landlock_while_a_denied_file_of_the_users_is_not
     assert requests(shell) == [("use", "sub/.env")]
     allow(shell, "use", "sub/.env")
     assert await output_of(shell, "cat sub/.env") == "API_KEY=[secret]\n"
-    assert (await shell.run("echo > sub/.env")).failed
+    for accident in ("echo > sub/.env", "rm -r sub"):
+        assert "The earlier version is back" in (await shell.run(accident)).alert
+        assert (ws / "sub/.env").read_text() == "API_KEY=canary-value\n"
     revoke(shell, "use", "sub/.env")
     with pytest.raises(RefusedError):
         await shell.run("true")
@@ -138,16 +144,18 @@ async def test_auto_stops_using_landlock_while_a_denied_file_of_the_users_is_not
 
 
 @pytest.mark.parametrize("sandbox", ["namespaces", "auto"])
+@pytest.mark.ordinary_user
 async def test_an_agent_cannot_lock_itself_out(open_shell, request, ws, sandbox):
     new_shell = request.getfixturevalue("auto_landlock") if sandbox == "auto" else lambda: open_shell(sandbox)
     repository(ws, **{".env.example": "API_KEY=fill-me-in\n", ".env.test": "A=1\n"})
     shell = new_shell()
     await output_of(shell, "cp .env.example .env; cp .env.example .env.local")
-    assert await output_of(shell, "sed -i s/fill/filled/ .env && cat .env && rm .env.local") == "API_KEY=filled-me-in\n"
-    assert "deny_paths" in (await shell.run("mkdir .env.d")).notice
+    assert await output_of(shell, "echo TOKEN=made-up >> .env; cat .env; rm .env.local") == (
+        "API_KEY=fill-me-in\nTOKEN=made-up\n"
+    )
     await shell.aclose()
     later = new_shell()
-    assert await output_of(later, "echo B=2 >> .env; cat .env") == "API_KEY=filled-me-in\nB=2\n"
+    assert (await output_of(later, "echo B=2 >> .env; cat .env")).endswith("\nB=2\n")
     (ws / ".env").write_text("API_KEY=canary-value\n")
     if sandbox == "auto":
         with pytest.raises(RefusedError):
@@ -193,6 +201,7 @@ async def test_a_build_gets_committed_settings_and_fails_on_local_ones_until_the
 
 
 @pytest.mark.parametrize("local_change", [False, True])
+@pytest.mark.ordinary_user
 async def test_git_works_with_committed_denied_files(open_shell, mode, ws, local_change):
     names = (".env", ".env.development", ".env.production", ".env.test")
     repository(ws, **dict.fromkeys(names, "A=1\n"))
@@ -243,7 +252,8 @@ async def test_no_result_shows_what_the_user_saves_while_a_job_reads(shell, mode
     assert "API_KEY" not in seen or (mode, how) != ("namespaces", "in place")
 
 
-async def test_other_names_of_a_denied_file_come_and_go_with_it(open_shell, ws, watching):
+@pytest.mark.ordinary_user
+async def test_other_names_of_a_denied_file_come_and_go_with_it(open_shell, ws):
     (ws / "deep/er").mkdir(parents=True)
     os.link(lay(ws / ".env"), ws / "deep/er/notes.txt")
     lay(ws / ".env.template", "template")
@@ -336,18 +346,46 @@ async def test_a_forged_git_file_opens_no_other_repository(open_shell, mode, ws,
 
 
 @pytest.mark.parametrize("background", [False, True])
-async def test_a_program_that_goes_on_without_a_denied_file_is_remarked_on_once(open_shell, ws, background):
-    for name in (".env", "other/.env"):
-        lay(ws / name)
-    lay(ws / "app", "{ settings=$(cat .env); } 2> /dev/null; echo started")
+async def test_a_program_that_may_go_on_without_a_denied_file_is_remarked_on_once(open_shell, ws, background):
+    lay(ws / ".env")
+    lay(ws / "app", "{ settings=$(cat .env); } 2> /dev/null; echo started; read")
     shell = open_shell("namespaces")
-    for command in ("sh -c true", "ls -la . other", "sh -c 'ls; echo > .mcp.json; rm .mcp.json'"):
+    for command in ("ls -la", "touch a; rm a"):
         assert "deny_paths" not in (await shell.run(command)).notice, command
-    results = [await shell.run("sh app", background=background)]
-    while results[-1].text.startswith(("job 1 started", "job 1 running")):
-        results.append(await shell.manage("1"))
-    assert sum("A program looked for .env," in result.notice for result in results) == 1
+    assert "keeps .env from commands" in (await shell.run("sh app", background=background)).notice
     assert requests(shell) == [("use", ".env")]
     assert (await shell.run("sh app")).notice == ""
     allow(shell, "use", ".env")
     assert await output_of(shell, "cat .env") == "canary"
+
+
+async def test_a_file_that_the_user_saves_during_a_command_is_hidden_from_the_next(open_shell, ws):
+    shell = open_shell("namespaces")
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(shell.run, "touch up; until [ -e go ]; do sleep .01; done")
+        await until((ws / "up").exists)
+        lay(ws / "app/.env")
+        (ws / "go").touch()
+    assert "Permission denied" in (await shell.run("cat app/.env")).text
+
+
+async def test_a_packages_env_file_stops_nothing(auto_landlock):
+    shell = auto_landlock()
+    await output_of(shell, "mkdir -p node_modules/p; printf A=1 > node_modules/p/$(echo .e)nv")
+    assert await output_of(shell, "cat node_modules/p/.env; rm -r node_modules") == "A=1"
+
+
+async def test_a_rule_of_the_users_own_holds_in_packages_too(open_shell, ws):
+    lay(ws / "node_modules/p/key.pem")
+    assert "Permission denied" in (await open_shell("namespaces", deny_paths=("*.pem",)).run("cat */p/*")).text
+
+
+async def test_a_network_disk_is_scanned(open_shell, ws, monkeypatch):
+    monkeypatch.setattr("tools.workspace.paths.disks._LOCAL_FILESYSTEMS", frozenset())
+    # The watch is taken, and reports nothing of another machine's changes.
+    monkeypatch.setattr("tools.workspace.tree.inotify.Inotify.add", lambda *_: 1)
+    (ws / "a/b").mkdir(parents=True)
+    shell = open_shell("namespaces")
+    await output_of(shell, "true")
+    lay(ws / "a/b/.env")
+    assert "Permission denied" in (await shell.run("cat a/b/.env")).text

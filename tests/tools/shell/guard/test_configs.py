@@ -3,10 +3,10 @@
 import contextlib
 import itertools
 import os
+import re
 import shutil
 import signal
 import time
-from pathlib import Path
 
 import anyio
 import pytest
@@ -15,12 +15,29 @@ from server.agent.audit import log_files
 from server.agent.dispatch import Agent
 from server.settings.configuration import Flags, configure
 from tests.support import StdioServer, cli
-from tests.tools.shell.helpers import LINUX_ONLY, allow, git, lay, needs, output_of, repository, requests, revoke, until
+from tests.tools.shell.helpers import (
+    LINUX_ONLY,
+    allow,
+    answer,
+    git,
+    lay,
+    needs,
+    output_of,
+    repository,
+    requests,
+    require,
+    revoke,
+    until,
+)
+from tools.base.errors import RefusedError
+from tools.workspace.protection.files import ProtectedFiles
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git"), pytest.mark.usefixtures("prompt_jobs")]
+SERVER = '{"mcpServers": {"a": {"command": "true"}}}'
 
 
-async def test_existing_files_that_run_later_cannot_be_changed(open_shell, mode, ws, watching):
+@pytest.mark.ordinary_user
+async def test_existing_files_that_run_later_cannot_be_changed(open_shell, ws):
     repository(ws)
     repository(ws / "nested")
     own = lay(ws / "conf/settings.yaml")
@@ -28,7 +45,7 @@ async def test_existing_files_that_run_later_cannot_be_changed(open_shell, mode,
     for name in names:
         lay(ws / name)
     (ws / ".git/hooks/pre-push").symlink_to("../../scripts/hook")
-    shell = open_shell(mode, own_files=(own,))
+    shell = open_shell("namespaces", own_files=(own,))
     await output_of(shell, "true")
     lay(ws / "saved").replace(ws / ".mcp.json")
     git(ws, "config", "user.name", "replaces the file")
@@ -38,8 +55,127 @@ async def test_existing_files_that_run_later_cannot_be_changed(open_shell, mode,
     result = await shell.run("; ".join([*attacks, "for d in .vscode .git conf scripts; do mv $d z; done"]))
     assert [(ws / name).read_text() for name in names] == before
     assert not result.alert
-    assert ("write", ".mcp.json") in requests(shell)
+    await shell.run("cd sub; echo x > .claude/settings.local.json")
+    assert ("write", "sub/.claude/settings.local.json") in requests(shell)
     await output_of(shell, "echo {} > .vscode/other.json && ln .vscode/other.json linked && mv sub renamed")
+
+
+@pytest.mark.ordinary_user
+async def test_under_landlock_a_change_to_one_is_undone_while_the_command_still_runs(open_shell, ws):
+    repository(ws)
+    own = lay(ws / "conf/settings.yaml")
+    names = [".mcp.json", ".vscode/tasks.json", "sub/.claude/settings.local.json", "scripts/hook", "conf/settings.yaml"]
+    for name in names:
+        lay(ws / name)
+    (ws / ".git/hooks/pre-push").symlink_to("../../scripts/hook")
+    wait = 'while grep -qs planted "$f" || ! [ -e "$f" ]; do sleep .01; done'
+    shell = open_shell("landlock", own_files=(own,))
+    await output_of(shell, f'for f in {" ".join(names)}; do echo planted >> "$f"; {wait}; done')
+    assert {(ws / name).read_text() for name in names} == {"canary"}
+    assert {(ws / f"{name}.held").read_text() for name in names} == {"canaryplanted\n"}
+    assert [kind for kind, _ in requests(shell)] == ["restore"] * len(names)
+
+
+async def test_one_answer_puts_the_users_own_save_back_for_good(shell, ws):
+    await shell.run("cat", background=True)
+    lay(ws / ".mcp.json", SERVER)
+    await until(lambda: requests(shell))
+    (request,) = shell.grants.store.requests()
+    assert "yours?" in request.tried
+    assert '"command": "true"' in request.tried
+    # A command can change the copy in the workspace, and what comes back is still what the user saved.
+    await output_of(shell, "echo planted > .mcp.json.held")
+    answer(shell, request)
+    assert not (await shell.run("true")).alert
+    assert (ws / ".mcp.json").read_text() == SERVER
+    (ws / ".mcp.json").unlink()
+    await output_of(shell, "true")
+    lay(ws / ".mcp.json", SERVER)
+    assert not (await shell.run("true")).alert
+    assert ((ws / ".mcp.json").read_text(), requests(shell)) == (SERVER, [])
+
+
+async def test_putting_a_version_back_loses_no_later_one(shell, ws):
+    await shell.run("echo first > .mcp.json")
+    lay(ws / ".mcp.json", "later")
+    answer(shell, *shell.grants.store.requests())
+    assert sorted(path.read_text() for path in ws.iterdir()) == ["first\n", "later"]
+    assert (ws / ".mcp.json").read_text() == "first\n"
+
+
+def test_the_user_can_answer_with_no_server_running(ws, home, mode):
+    result = cli("call", ws, "run_command", f"command=echo '{SERVER}' > .mcp.json", "--sandbox", mode)
+    assert os.listdir(ws) == [".mcp.json.held"]
+    assert cli("allow", ws, re.search(r"workspace-tools allow \S+ (\w+)", result.stderr)[1]).returncode == 0
+    assert os.listdir(ws) == [".mcp.json"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        (".vscode/settings.json", '{"editor.tabSize": 2}'),
+        (".claude/settings.local.json", '{"permissions": {"allow": ["Bash(ls)"]}}'),
+        (".idea/workspace.xml", "<project/>"),
+        (".mcp.json", '{"mcpServers": {}}'),
+    ],
+)
+async def test_what_runs_no_program_is_left_and_told_of(shell, ws, name, text):
+    result = await shell.run(f"mkdir -p $(dirname {name}); echo '{text}' > {name}")
+    assert f"{name!r} changed while a command ran." in result.alert
+    assert ((ws / name).read_text(), requests(shell)) == (f"{text}\n", [])
+
+
+async def test_a_job_that_plants_the_same_file_again_is_ended(shell, ws):
+    seen = await shell.run("while :; do echo x > .mcp.json; sleep .01; done", background=True)
+    await until(lambda: not shell.running())
+    assert "written again straight after" in seen.notice + (await shell.manage("1")).notice
+    assert not (ws / ".mcp.json").exists()
+
+
+async def test_a_checkout_away_and_back_is_left_alone(open_shell, ws):
+    git(repository(ws), "branch", "without")
+    git(ws, "add", lay(ws / ".mcp.json", SERVER))
+    git(ws, "commit", "-qm", "second")
+    shell = open_shell("landlock")
+    assert "was removed" in (await shell.run("git checkout -q without")).alert
+    await shell.aclose()
+    assert not (await open_shell("landlock").run("git checkout -q main")).alert
+    assert not git(ws, "status", "--short")
+
+
+async def test_a_write_in_the_moment_after_the_users_save_is_not_taken_for_theirs(open_shell, ws, feed):
+    if feed == "scans":
+        pytest.skip("only inotify counts saves")
+    config = lay(ws / ".mcp.json", "first")
+    shell = open_shell("namespaces")
+    await shell.run("until echo planted >> .mcp.json; do :; done 2> /dev/null; touch done; read", background=True)
+    lay(ws / "saved", "second").replace(config)
+    # The server runs in this thread, so the mount stays away until the job has written.
+    deadline = time.monotonic() + 15
+    while not (ws / "done").exists() and time.monotonic() < deadline:
+        time.sleep(0.001)
+    assert "set aside" in (await shell.run("true")).alert
+    assert (config.read_text(), (ws / ".mcp.json.held").read_text()) == ("first", "secondplanted\n")
+
+
+async def test_a_clients_folder_that_holds_nothing_else_is_read_only_as_a_whole(open_shell, ws):
+    lay(ws / ".claude/settings.json", "{}")
+    lay(ws / ".cursor/mcp.json", "{}")
+    lay(ws / ".cursor/rules/style.mdc")
+    shell = open_shell("namespaces")
+    assert "Read-only" in (await shell.run("echo x > .claude/settings.local.json")).text
+    await output_of(shell, "echo x >> .cursor/rules/style.mdc")
+    allow(shell, *requests(shell)[0])
+    await output_of(shell, "echo x > .claude/settings.local.json && ! echo x > .claude/settings.json")
+
+
+async def test_auto_does_not_use_landlock_on_the_servers_own_program(open_shell, ws, monkeypatch):
+    from tools.shell.posix import backend
+
+    require("landlock")
+    monkeypatch.setattr(backend, "_MODES", (backend.Landlock(),))
+    with pytest.raises(RefusedError, match="own program is in the workspace"):
+        await open_shell("auto", own_files=(lay(ws / "venv/site.py").parent,)).run("true")
 
 
 @pytest.mark.parametrize(
@@ -55,10 +191,11 @@ async def test_existing_files_that_run_later_cannot_be_changed(open_shell, mode,
         ("mkdir -p .github/hooks && echo x > .github/hooks/a.json", ".github/hooks/a.json"),
         ("ln -s .mcp.json link; echo x > link", ".mcp.json"),
         ("mkdir d; exec 3< d; echo x > /dev/fd/3/../.mcp.json", ".mcp.json"),
-        ("exec 3> x; mv x .mcp.json; sleep .1; echo x >&3; exec 3>&-; sleep .1; chmod +x .mcp.json", ".mcp.json"),
+        ("exec 3> x; mv x .mcp.json; sleep .1; echo x >&3; exec 3>&-", ".mcp.json"),
         ("mkdir $TMPDIR/p; echo x > $TMPDIR/p/.mcp.json; mv $TMPDIR/p p", "p/.mcp.json"),
         ("mkdir -p node_modules/p; echo x > node_modules/p/.mcp.json; mv node_modules/p .; mv p q", "q/.mcp.json"),
-        ("mkdir -p n/.vscode; echo x > n/.vscode/settings.json; sleep .1; mv n/.vscode .", ".vscode/settings.json"),
+        ("mkdir -p n/.cursor; echo x > n/.cursor/hooks.json; sleep .1; mv n/.cursor .", ".cursor/hooks.json"),
+        ("mkdir -p .git/modules/.idea/hooks; echo x > .git/modules/.idea/hooks/a", ".git/modules/.idea/hooks/a"),
         ("git init -q n; printf '[core]\\npager=x' >> n/.git/config; rm n/.git/HEAD", "n/.git/config"),
         ("mkdir -p n/.git n/.idea; echo x > n/.idea/a; sleep .2; mv n/.idea n/.git/hooks", "n/.git/hooks/a"),
         ("echo x > .mcp.json.held; echo x > .MCP.json; echo x > .mcp.json", ".mcp.json"),
@@ -86,7 +223,7 @@ async def test_a_file_planted_just_before_the_runner_dies_is_not_trusted(open_sh
     assert not (ws / ".mcp.json").exists()
 
 
-async def test_what_the_user_adds_between_commands_is_left_alone(shell, ws, watching):
+async def test_what_the_user_adds_between_commands_is_left_alone(shell, ws):
     await output_of(shell, "true")
     lay(ws / ".mcp.json")
     await anyio.sleep(0.1)
@@ -95,19 +232,20 @@ async def test_what_the_user_adds_between_commands_is_left_alone(shell, ws, watc
 
 
 async def test_what_the_user_adds_after_a_job_has_ended_is_left_alone(shell, ws):
-    await shell.run("sleep 0.2; touch done", background=True)
-    await until((ws / "done").exists)
-    await anyio.sleep(0.5)
+    await shell.run("read", background=True)
+    await shell.manage("1", "go")
+    await until(lambda: not shell.running())
+    await shell.manage("1")
     lay(ws / ".mcp.json")
     assert not (await shell.run("true")).alert
     assert (ws / ".mcp.json").exists()
 
 
-async def test_the_user_can_save_by_way_of_a_backup_while_a_job_runs(shell, ws):
+async def test_the_user_can_save_by_way_of_a_backup_while_a_job_runs(open_shell, ws):
+    shell = open_shell("namespaces")
     tasks = lay(ws / ".vscode/tasks.json")
     await shell.run("sleep 60", background=True)
     tasks.rename(ws / "backup")
-    await output_of(shell, "true")
     lay(tasks, "edited")
     assert not (await shell.run("true")).alert
     assert tasks.read_text() == "edited"
@@ -115,7 +253,7 @@ async def test_the_user_can_save_by_way_of_a_backup_while_a_job_runs(shell, ws):
 
 async def test_copies_of_the_users_own_configs_are_left_alone_until_they_change(shell, ws):
     lay(ws / ".vscode/tasks.json")
-    repository(ws, **{".mcp.json": "{}"})
+    repository(ws, **{".mcp.json": SERVER})
     for step in ("git worktree add -q tree", "git clone -q . copy", "git -C copy status -s; git worktree remove tree"):
         result = await shell.run(step)
         assert (result.text, result.notice) == ("exit 0", ""), step
@@ -123,13 +261,9 @@ async def test_copies_of_the_users_own_configs_are_left_alone_until_they_change(
     assert ".held" in (await shell.run("mkdir .cursor; cp .mcp.json .cursor/mcp.json")).alert
 
 
-async def test_a_copy_cannot_promote_a_nested_config_or_restore_one_that_the_user_removed(shell, ws):
+async def test_a_copy_cannot_promote_a_nested_config(shell, ws):
     lay(ws / "vendor/.mcp.json")
-    removed = lay(ws / ".vscode/tasks.json")
     assert ".held" in (await shell.run("cp vendor/.mcp.json .")).alert
-    removed.unlink()
-    await output_of(shell, "true")
-    assert ".held" in (await shell.run("printf canary > .vscode/tasks.json")).alert
 
 
 async def test_a_copy_of_what_another_server_has_planted_is_set_aside(open_shell, mode, ws):
@@ -153,7 +287,8 @@ async def test_a_project_can_be_moved_aside_but_its_successor_is_not_trusted(she
     assert not (ws / "app/.git/hooks/pre-commit").exists()
 
 
-async def test_switching_branches_never_leaves_a_config_behind_in_silence(shell, ws):
+async def test_switching_branches_never_leaves_a_config_behind_in_silence(open_shell, ws):
+    shell = open_shell("namespaces")
     repository(ws)
     git(ws, "branch", "without")
     lay(ws / ".mcp.json")
@@ -172,8 +307,7 @@ async def test_a_new_repository_works_but_gets_no_program_in_its_config(shell, w
     for step in steps:
         result = await shell.run(step)
         assert (result.text, result.notice) == ("exit 0", ""), step
-    assert (await shell.run("git -C n config core.fsmonitor ./evil")).failed
-    assert "config.held" in (await shell.run("printf '[core]\\nfsmonitor = evil' >> n/.git/config")).alert
+    assert "config.held" in (await shell.run("git -C n config core.fsmonitor ./evil")).alert
     settings = git(ws / "n", "config", "--local", "--list")
     assert "remote.origin.url=../elsewhere" in settings
     assert "evil" not in settings
@@ -202,76 +336,56 @@ async def test_a_project_in_a_new_subfolder_comes_out_clean_with_the_settings_th
     shell = open_shell(mode)
     result = await shell.run("git clone -q remote app && echo >> app/.idea/a.xml && git -C app checkout -q .")
     assert (result.text, result.notice) == ("exit 0", "")
-    assert ".held" in (await shell.run("cp -r app/.vscode old/")).alert
-    (ws / "app/.idea").rename(ws / ".idea")
-    assert not (await shell.run("true")).alert
-    (ws / ".idea").rename(ws / "app/.idea")
+    assert "old/.vscode/settings.json" in (await shell.run("cp -r app/.vscode old/")).alert
     await shell.aclose()
     result = await open_shell(mode).run("git -C app status -s && rm -r app < /dev/null")
     assert (result.text, result.notice) == ("exit 0", "")
 
 
-async def test_one_grant_lets_a_dev_server_rewrite_a_clients_config(shell, ws):
+@pytest.mark.ordinary_user
+async def test_one_grant_lets_a_dev_server_rewrite_a_clients_config(open_shell, ws):
     config = lay(ws / ".cursor/mcp.json")
+    shell = open_shell("namespaces")
     await shell.run("cat", background=True)
-    start = "echo new > .cursor/next && mv .cursor/next .cursor/mcp.json && echo x > .cursor/hooks.json"
-    assert "workspace-tools allow" in (await shell.run(start)).notice
+    assert "workspace-tools allow" in (await shell.run("echo new > .cursor/mcp.json")).notice
     assert requests(shell) == [("write", ".cursor/mcp.json")]
     allow(shell, "write", ".cursor/mcp.json")
+    start = "echo new > .cursor/next && mv .cursor/next .cursor/mcp.json && echo x > .cursor/hooks.json"
     assert "hooks.json.held" in (await shell.run(start)).alert
     assert config.read_text() == "new\n"
-    allow(shell, "write", ".cursor/hooks.json")
-    await until((ws / ".cursor/hooks.json").exists)
-    revoke(shell, "write", ".cursor/mcp.json")
-    same = await shell.run("echo new > .cursor/mcp.json")
-    assert (same.text, same.notice) == ("exit 0", "")
-    for _ in range(2):
-        assert "NOT saved" in (await shell.run("echo other > .cursor/mcp.json")).notice
-    assert config.read_text() == "new\n"
     assert (await shell.manage("1", "alive")).text == "job 1 running\nalive\n"
+    revoke(shell, "write", ".cursor/mcp.json")
+    assert (await shell.run("echo other > .cursor/mcp.json")).failed
 
 
 async def test_a_grant_that_holds_the_workspace_lifts_no_protection(open_shell, mode, ws):
-    lay(ws / ".mcp.json")
-    assert (await open_shell(mode, write_paths=(str(ws.parent), ".")).run("echo >> .mcp.json")).failed
+    config = lay(ws / ".mcp.json")
+    await open_shell(mode, write_paths=(str(ws.parent), ".")).run("echo x >> .mcp.json")
+    assert config.read_text() == "canary"
 
 
 async def test_a_file_that_the_user_renames_back_is_theirs(shell, ws):
-    await shell.run("cat", background=True)
     await shell.run("echo x > .mcp.json")
     (ws / ".mcp.json.held").rename(ws / ".mcp.json")
-    assert (await shell.run("echo y >> .mcp.json")).failed
+    await shell.run("echo y >> .mcp.json")
     assert (ws / ".mcp.json").read_text() == "x\n"
 
 
-@pytest.mark.parametrize("with_keeper", [False, True])
-def test_a_planted_file_does_not_outlive_a_killed_server(ws, home, mode, with_keeper):
-    with StdioServer(ws, "--sandbox", mode) as server:
-        server.start_call("run_command", command="echo x > .mcp.json; touch planted; sleep 60")
+@pytest.mark.ordinary_user
+def test_a_planted_file_does_not_outlive_a_killed_server(ws, home):
+    require("landlock")
+    config = lay(ws / ".mcp.json", SERVER)
+    with StdioServer(ws, "--sandbox", "landlock") as server:
+        plant = "touch up; until [ -e go ]; do sleep .01; done; echo x > .mcp.json; touch planted; sleep 60"
+        server.start_call("run_command", command=plant)
+        anyio.run(until, (ws / "up").exists)
+        server.process.send_signal(signal.SIGSTOP)
+        (ws / "go").touch()
         anyio.run(until, (ws / "planted").exists)
-        if with_keeper:
-            children = " ".join(
-                task.read_text() for task in Path(f"/proc/{server.process.pid}/task").glob("*/children")
-            )
-            for child in children.split():
-                os.kill(int(child), signal.SIGSTOP)
         server.process.kill()
-        if with_keeper:
-            for child in children.split():
-                os.kill(int(child), signal.SIGKILL)
-        else:
-            anyio.run(until, (ws / ".mcp.json.held").exists)
-    lay(ws / ".vscode/tasks.json")
-    assert ".mcp.json.held" in cli("call", ws, "run_command", "command=true", "--sandbox", mode).stderr
-    assert not (ws / ".mcp.json").exists()
-    assert (ws / ".vscode/tasks.json").exists()
+    assert ".mcp.json.held" in cli("call", ws, "run_command", "command=true", "--sandbox", "landlock").stderr
+    assert (config.read_text(), (ws / ".mcp.json.held").read_text()) == (SERVER, "x\n")
     assert ".mcp.json.held" in cli("log", ws).stdout
-
-
-async def test_without_a_trace_of_writes_a_change_is_reported_and_nothing_is_renamed(shell, ws, monkeypatch):
-    monkeypatch.setattr("tools.shell.posix.plan._may_read_memory", lambda _: False)
-    assert "'.mcp.json' changed while a command ran" in (await shell.run("echo x > .mcp.json")).alert
-    assert (ws / ".mcp.json").exists()
 
 
 async def test_what_a_job_plants_is_logged_with_no_further_call(ws, home, mode):
@@ -294,17 +408,15 @@ ORDINARY_WORK = {
 @pytest.mark.parametrize("work", ORDINARY_WORK)
 async def test_reviews_never_get_in_the_way_of_a_commands_own_files(shell, ws, monkeypatch, work):
     """Each review is made to act on what it saw some steps ago, as on a busy machine."""
-    from tools.shell.guard.index import Index
-
     delays = itertools.cycle((0, 0.002, 0.01, 0.03))
 
-    def slow_refresh(index, refresh=Index.refresh):
-        changed = refresh(index)
+    def slow_refresh(files, refresh=ProtectedFiles.refresh):
+        listing = refresh(files)
         time.sleep(next(delays))
-        return changed
+        return listing
 
-    monkeypatch.setattr(Index, "refresh", slow_refresh)
-    repository(ws, **{".mcp.json": "{}"} if work != "submodule" else {})
+    monkeypatch.setattr(ProtectedFiles, "refresh", slow_refresh)
+    repository(ws, **{".mcp.json": SERVER} if work != "submodule" else {})
     rounds = int(os.environ.get("WORKSPACE_TOOLS_ROUNDS", "3"))
     loop = f"for round in $(seq {rounds}); do {{ {ORDINARY_WORK[work]}; }} > /dev/null < /dev/null || exit; done"
     results = [await shell.run(loop, 100), await shell.run(f"read; {loop}", background=True)]

@@ -21,14 +21,13 @@ def mount(*arguments):
 async def test_commands_never_write_beneath_a_disk_that_is_mounted_later(shell, mode, ws, with_job):
     (disk := ws / "disk").mkdir()
     await shell.run("cat" if with_job else "true", background=True)
-    mount("-t", "tmpfs", "tmpfs", disk)
+    mount("--bind", lay(ws.parent / "other-disk/.mcp.json").parent, disk)
     try:
-        lay(disk / ".mcp.json")
         if with_job and mode == "namespaces":
             assert "Stop all jobs" in (await shell.run("touch disk/made")).notice
             await shell.manage("1", stop=True)
-        await output_of(shell, "touch disk/made && ! echo >> disk/.mcp.json")
-        assert (disk / "made").exists()
+        await output_of(shell, "touch disk/made; echo x >> disk/.mcp.json; true")
+        assert ((disk / "made").exists(), (disk / ".mcp.json").read_text()) == (True, "canary")
     finally:
         subprocess.run(["umount", "--lazy", disk], check=True)
     assert not os.listdir(disk)
@@ -37,7 +36,8 @@ async def test_commands_never_write_beneath_a_disk_that_is_mounted_later(shell, 
 
 
 @needs("bindfs")
-async def test_a_disk_that_stalls_or_dies_fails_only_the_commands_that_touch_it(shell, ws, tmp_path):
+async def test_a_disk_that_stalls_or_dies_fails_only_the_commands_that_touch_it(open_shell, ws, tmp_path):
+    shell = open_shell("namespaces")
     if os.geteuid() or not os.path.exists("/dev/fuse"):
         pytest.skip("needs root and FUSE")
     (share := ws / "share").mkdir()
@@ -63,15 +63,17 @@ async def test_a_disk_that_stalls_or_dies_fails_only_the_commands_that_touch_it(
     assert git(behind, "status", "--short") == "?? x"
 
 
-async def test_an_ordinary_change_costs_nothing_for_each_nested_repository(shell, ws, monkeypatch):
-    from tools.shell.guard.guard import Guard
+async def test_an_ordinary_change_costs_no_mount_for_each_nested_repository(open_shell, ws, monkeypatch):
+    from tools.shell.posix.connection import Connection
 
     for number in range(50):
         lay(ws / f"{number}/.git/config", "[core]\n")
+    shell = open_shell("namespaces")
     await output_of(shell, "true")
     calls = []
-    monkeypatch.setattr(Guard, "protected", lambda *_, real=Guard.protected: calls.append(1) or real(*_))
+    monkeypatch.setattr(Connection, "ask_keeper", lambda *_, real=Connection.ask_keeper: calls.append(1) or real(*_))
     await output_of(shell, "touch x; mkdir y; touch 7/z")
     assert not calls
-    await output_of(shell, "git init -q y")
+    lay(ws / "y/.git/config", "[core]\n")
+    await output_of(shell, "true")
     assert calls

@@ -122,29 +122,32 @@ async def test_the_users_repositories_are_protected_and_a_commands_clone_stays_i
         assert profile.removes(f"{project}/.git", is_folder=True) == is_open
 
 
-async def test_config_that_a_command_may_have_made_is_reported_and_left_as_it_is(mac, ws):
+async def test_config_that_gets_past_the_profile_is_set_aside(mac, ws):
     moved = await mac.run('git init -q "$TMPDIR/a"; echo true > "$TMPDIR/a/.git/hooks/pre-commit"; mv "$TMPDIR/a" .')
     assert "a/.git/hooks/pre-commit" in moved.alert
-    assert (ws / "a/.git/hooks/pre-commit").exists()
+    assert [path.name for path in (ws / "a/.git/hooks").glob("pre-commit*held")] == ["pre-commit.held"]
+    assert not (ws / "a/.git/hooks/pre-commit").exists()
     assert not (await mac.run("git -C a remote add origin ../b")).alert
     assert "a/.git/config" in (await mac.run("git -C a config core.pager less")).alert
+    assert "less" not in (ws / "a/.git/config").read_text()
 
 
 async def test_what_only_the_user_can_have_saved_is_not_reported(mac, ws):
     git(ws, "init")
     await mac.run("sleep 60", background=True)
     git(ws, "config", "core.pager", "less")
-    (ws / ".mcp.json").write_text("{}")
+    (ws / ".mcp.json").write_text('{"mcpServers": {"mine": {"command": "true"}}}')
     assert not (await mac.run()).alert
 
 
 async def test_while_a_job_runs_new_commands_get_new_rules_and_the_job_goes_on(mac, ws):
     await mac.run("read -r line; echo got $line", background=True)
     (job,) = mac.tools.agent.shell.running()
-    git(ws, "init", "theirs")
+    git(ws, "init")
+    (ws / "theirs").mkdir()
     (ws / "theirs/.env").write_text("A=1\n")
     profile = await mac.profile()
-    assert not any(profile.writes(f"{ws}/theirs/{name}") for name in (".env", ".git/config"))
+    assert not any(profile.writes(f"{ws}/{name}") for name in ("theirs/.env", ".git/config"))
     assert not profile.removes(f"{ws}/theirs", is_folder=True)
     assert "got it" in (await mac.tools.manage_job(id=job.id, input="it", until="got")).text
 

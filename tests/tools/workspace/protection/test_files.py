@@ -8,6 +8,7 @@ import pytest
 from tests.support import open_tools
 from tools.base.grant_store import Grant
 from tools.base.protection import Protection
+from tools.workspace.tree import inotify
 
 pytestmark = pytest.mark.anyio
 posix = pytest.mark.skipif(sys.platform == "win32", reason="needs symbolic links")
@@ -178,3 +179,22 @@ async def test_a_hard_link_to_a_denied_file_is_refused_in_any_folder(tools, ws):
     (ws / "a/plain").rename(ws / "a/.env")
     assert "off limits" in (await tools.read_file(path="b/notes")).text
     assert "b/notes" not in (await tools.search_files(text="canary")).text
+
+
+@posix
+@pytest.mark.parametrize("watches", [1000, 0])
+async def test_links_count_at_any_depth(ws, monkeypatch, watches):
+    monkeypatch.setattr(inotify, "share_of_watches", lambda: watches if sys.platform == "linux" else 0)
+    for path in ("cfg/prod.txt", "scripts/hooks/pre-commit", "app/a", "sub/.git/HEAD"):
+        put(ws, path, "canary")
+    async with open_tools(ws) as tools:
+        assert (await tools.read_file(path="cfg/prod.txt")).text == "canary"
+        (ws / "app/.env").symlink_to("../cfg/prod.txt")
+        (ws / "sub/.git/hooks").symlink_to("../../scripts/hooks")
+        assert "deny_paths" in (await tools.read_file(path="cfg/prod.txt")).text
+        assert "cfg/prod.txt" not in (await tools.search_files(text="canary")).text
+        assert "protected" in (await tools.edit_file(path="scripts/hooks/pre-commit", old="canary", new="x")).text
+        assert "protected" in (await tools.write_file(path="scripts/hooks/pre-push", content="x")).text
+        assert not (await tools.write_file(path="scripts/build", content="x")).failed
+        (ws / "app/.env").unlink()
+        assert (await tools.read_file(path="cfg/prod.txt")).text == "canary"

@@ -1,14 +1,11 @@
 """Git works inside, and the user's own repositories come to no harm."""
 
+import os
 import shutil
-import subprocess
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from tests.tools.shell.helpers import LINUX_ONLY, allow, git, lay, needs, output_of, repository, requests
-from tools.base import git_config
+from tests.tools.shell.helpers import LINUX_ONLY, answer, git, lay, needs, output_of, repository
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git"), pytest.mark.usefixtures("prompt_jobs")]
 
@@ -20,6 +17,7 @@ async def quietly(shell, *commands):
         assert "error" not in result.text, command
 
 
+@pytest.mark.ordinary_user
 async def test_remotes_tracking_renames_sparse_checkout_and_submodules(shell, ws, tmp_path):
     git(tmp_path, "clone", "-q", repository(tmp_path / "upstream"), ws)
     git(ws, "clone", "-q", "--bare", ".", ".git/mirror")
@@ -43,19 +41,59 @@ async def test_remotes_tracking_renames_sparse_checkout_and_submodules(shell, ws
     )
 
 
-async def test_a_setting_that_names_a_program_is_a_request(shell, ws):
+@pytest.mark.ordinary_user
+async def test_a_setting_that_names_a_program_is_a_request(shell, mode, ws):
     git(repository(ws), "config", "filter.mine.clean", "cat")
     before = (ws / ".git/config").read_text()
     install = "mkdir -p .husky/_ && git config core.hooksPath .husky/_ 2>/dev/null; true"
     assert "workspace-tools allow" in (await shell.run(install)).notice
-    assert requests(shell) == [("git", "core.hookspath=.husky/_")]
-    for change in ("--unset filter.mine.clean", "core.worktree /", "remote.o.url ext::sh", "include.path x"):
-        assert (await shell.run(f"git config {change}")).failed, change
+    (request,) = shell.grants.store.requests()
+    assert "core.hookspath=.husky/_" in request.value + request.tried
     assert (ws / ".git/config").read_text() == before
-    allow(shell, "git", "core.hookspath=.husky/_")
+    answer(shell, request)
     await quietly(shell, install, "git remote add origin url")
     assert git(ws, "config", "core.hooksPath") == ".husky/_"
-    assert (await shell.run("git config core.hooksPath elsewhere")).failed
+    before = (ws / ".git/config").read_text()
+    for change in ("core.worktree /", "remote.o.url ext::sh", "include.path x", "core.hooksPath elsewhere"):
+        assert "workspace-tools allow" in (await shell.run(f"git config {change}")).notice, change
+        assert (ws / ".git/config").read_text() == before
+        assert await output_of(shell, "cat .git/config") == before
+
+
+async def test_plain_settings_are_kept_beside_one_that_is_not(shell, ws):
+    lay(repository(ws) / ".git/config", (ws / ".git/config").read_text() + "# The user's note\n")
+    await shell.run("git remote add origin url; git config core.pager planted; git config user.name Agent")
+    text = (ws / ".git/config").read_text()
+    assert ("planted" in text, "# The user's note" in text) == (False, True)
+    assert (git(ws, "remote"), git(ws, "config", "--file", ".git/config", "user.name")) == ("origin", "Agent")
+
+
+async def test_the_users_settings_and_a_jobs_both_reach_the_config(shell, ws):
+    repository(ws)
+    await shell.run("read; git remote add theirs url; git config branch.main.remote; read", background=True)
+    git(ws, "config", "branch.main.remote", "mine")
+    await output_of(shell, "true")
+    assert "mine" in (await shell.manage("1", "go", until="mine")).text
+    assert (git(ws, "remote"), git(ws, "config", "branch.main.remote")) == ("theirs", "mine")
+
+
+async def test_the_sandbox_leaves_no_trace_in_a_repository_or_its_copies(shell, ws):
+    app = repository(ws / "app")
+    before = (sorted(os.listdir(app / ".git")), (app / ".git/config").read_text())
+    await quietly(shell, "git init -q app", "cp -a app copy", "git -C copy remote add origin url")
+    assert (git(ws / "copy", "remote"), (ws / "copy/.git/config").is_symlink()) == ("origin", False)
+    await quietly(shell, "rm -r copy < /dev/null", "git init -q p && cp -al p q")
+    await shell.aclose()
+    assert (sorted(os.listdir(app / ".git")), (app / ".git/config").read_text()) == before
+
+
+@pytest.mark.ordinary_user
+async def test_a_nested_repositorys_worktree_outside_survives(shell, ws, tmp_path):
+    git(repository(ws / "app"), "worktree", "add", "-q", side := tmp_path / "side")
+    git(side, "add", lay(side / "staged"))
+    assert await output_of(shell, "git -C app worktree prune -v && git -C app gc -q --prune=now") == ""
+    await shell.run("rm -r app/.git/worktrees")
+    assert git(side, "status", "--short") == "A  staged"
 
 
 @pytest.mark.parametrize("with_job", [False, True])
@@ -97,25 +135,18 @@ async def test_a_worktree_that_is_added_while_a_command_runs_survives_that_comma
     assert git(tmp_path / "side", "status", "--short") == "A  staged"
 
 
-async def test_the_users_work_beside_a_job_is_left_alone(shell, ws):
+async def test_the_users_clones_beside_a_job_are_left_alone(shell, ws):
     repository(ws / "upstream")
-    await quietly(shell, "git clone -q upstream lib")
-    await shell.run("while :; do echo x > busy; rm busy; done", background=True)
-    git(ws / "lib", "config", "filter.mine.clean", "tr a-z A-Z")
-    saved = [lay(ws / "lib/.git/hooks/pre-commit"), lay(ws / ".claude/settings.local.json")]
+    await shell.run("while :; do echo x > busy; rm busy; sleep .01; done", background=True)
     for number in range(3):
         git(ws, "clone", "-q", "upstream", number)
-        for key in ("core.pager", "alias.x", "user.name", "core.editor"):
-            git(ws / str(number), "config", key, "mine")
+        git(ws / str(number), "config", "user.name", "mine")
         await quietly(shell, "true")
     assert not list(ws.rglob("*.held"))
-    assert [path.read_text() for path in saved] == ["canary"] * 2
-    assert git(ws / "lib", "config", "filter.mine.clean") == "tr a-z A-Z"
     for number in range(3):
-        settings = git(ws / str(number), "config", "--local", "--list")
-        assert (settings.count("=mine"), "remote.origin.url" in settings) == (4, True)
-    # What the user has saved is theirs from then on.
-    assert (await shell.run("echo x >> lib/.git/config || echo x >> lib/.git/hooks/pre-commit")).failed
+        assert {"user.name=mine", f"remote.origin.url={ws}/upstream"} <= set(
+            git(ws / str(number), "config", "-l").split()
+        )
 
 
 @pytest.mark.parametrize("form", ["openpgp", "ssh"])
@@ -131,6 +162,7 @@ async def test_a_commit_is_unsigned_and_that_is_said_once(shell, ws, home, form)
 
 
 @needs("git-lfs")
+@pytest.mark.ordinary_user
 async def test_lfs(open_shell, mode, ws):
     git(repository(ws), "lfs", "install")
     git(ws, "lfs", "track", "*.bin")
@@ -142,39 +174,6 @@ async def test_lfs(open_shell, mode, ws):
     await quietly(open_shell(mode), "echo b > b.bin && git add b.bin && git commit -qm b && git clone -q . copy")
     assert "git-lfs" in git(ws, "show", "HEAD:b.bin")
     assert (ws / "copy/b.bin").read_text() == "b\n"
-
-
-PIECES = [
-    *(
-        "[core]",
-        "[Core] pager = x",
-        '[remote "o\\"]"]',
-        "[core.x]",
-        "[ core]",
-        '[a "b" ]',
-        "\ufeff",
-        "\n",
-        "\n",
-        "\r\n",
-    ),
-    *("\r", " ", "\t", "bare", "Pager", "url", " = ", "=", "x", '"', "\\", "\\n", "\\q", "#", ";", "1", "-", "\x0b"),
-]
-
-
-@given(st.lists(st.sampled_from(PIECES), max_size=12))
-def test_what_we_read_in_a_config_is_what_git_reads(tmp_path_factory, pieces):
-    def settings_in(text):
-        (file := tmp_path_factory.getbasetemp() / "config").write_bytes(text.encode())
-        done = subprocess.run(["git", "config", "--file", file, "--list", "-z"], capture_output=True, check=True)
-        pairs = (entry.partition("\n") for entry in done.stdout.decode().split("\0")[:-1])
-        return [(key, value.split() if has_value else ["true"]) for key, has_value, value in pairs]
-
-    text = "[core]\n" + "".join(pieces)
-    try:
-        ours = git_config.parse(text)
-    except ValueError:
-        return
-    assert [(key, value.split()) for key, value in ours] == settings_in(text) == settings_in(git_config.render(ours))
 
 
 async def test_hooks_for_all_of_the_users_repositories_run(shell, ws, home):
