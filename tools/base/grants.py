@@ -102,6 +102,10 @@ class Grants:
     def catch_up(self) -> None:
         """Read the stored grants now, and tell the `on_change` callbacks of any change. Call it on the event loop."""
         self.refresh()
+        self.announce()
+
+    def announce(self) -> None:
+        """Tell the `on_change` callbacks of a change that `effective` already shows. Call it on the event loop."""
         if (current := self.effective()) is self._announced:
             return
         self._announced = current

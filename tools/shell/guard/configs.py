@@ -179,7 +179,9 @@ class Configs:
     def _last_accepted(self, path: str, is_suspect: bool) -> Version | None:
         if is_suspect:
             return saved[0] if (saved := self._store.load(path)) else None
-        return self._accepted[path].version if path in self._accepted else None
+        one = self._accepted.get(path)
+        # A shell makes the file before the program writes to it. That empty file is no version to go back to.
+        return one.version if one and not (one.made_by_command and one.version.data == b"") else None
 
     def _set_aside(self, path: str, new: _Accepted, added: list[str], old: Version | None, review: Review) -> bool:
         name = new.entry.name
@@ -200,9 +202,11 @@ class Configs:
                 outcome = "The earlier version could not be written back"
         elif old:
             outcome = "The earlier version was too large to keep"
+        settings = f" ({readable(cut_at(', '.join(added), 200))})" if git_config.is_config(name) else ""
         sentence = (
-            f"{name!r} changed while a command ran, and would make a program outside the sandbox run something. "
-            f"The new version was set aside as {held_name!r}. {outcome}."
+            f"{name!r} changed while a command ran, and would make a program outside the sandbox run something"
+            f"{settings if added != [new.version.digest] else ''}. "
+            f"The new version was set aside as {os.path.join(os.path.dirname(name), held_name)!r}. {outcome}."
         )
         self.alerts.append(self._ask(sentence, path, new._replace(version=version), added, held_name, left))
         if time.monotonic() - self._set_aside_at.get(path, -_AGAIN_SECONDS) < _AGAIN_SECONDS:
@@ -245,6 +249,8 @@ class Configs:
         """For what commands made, once they are done with it. True if it has changed a file."""
         has_changed_files = False
         for path, one in [item for item in self._accepted.items() if _awaits_boundary(item[1])]:
+            if path in self.pending:
+                continue
             self._accepted[path] = one._replace(made_by_command=False)
             if is_config_copy(one.entry, one.version):
                 with contextlib.suppress(OSError), parent_of(path) as (folder, last):

@@ -143,13 +143,14 @@ class DeniedFiles:
         if is_new and (names(activity.commands, path) or version.data in self._templates_beside(path)):
             self._store.add("made", path, version.digest)
         made_by_command = self._store.has("made", path, version.digest)
-        public = self.public_text(path, "\n".join(activity.commands)) + (old.public[-_PUBLIC_BYTES:] if old else b"")
+        earlier = old.public[-_PUBLIC_BYTES:] if old else b""
+        public = b"\n".join([self.public_text(path), *map(os.fsencode, activity.commands), earlier])
         return _File(entry, version, made_by_command, public)
 
-    def public_text(self, path: str, commands: str) -> bytes:
+    def public_text(self, path: str) -> bytes:
         """What commands have seen anyway of a file that has just been saved."""
         committed = self._answers[path].content if path in self._answers else None
-        return b"\n".join([*self._templates_beside(path), os.fsencode(commands), committed or b""])
+        return b"\n".join([*self._templates_beside(path), committed or b""])
 
     def _templates_beside(self, path: str) -> list[bytes]:
         """The contents of the files in its folder that a rule such as `!.env.example` exempts."""

@@ -137,10 +137,14 @@ class Mounts(Enforcer):
         self._clear_doubts(rules, pending)
         self._drop_unwanted(places, activity)
         new = {
-            path: _Mount(stamp_of(os.path.dirname(path))[0], is_folder, activity.running or _has_other_links(path))
+            path: _Mount(stamp_of(os.path.dirname(path))[0], is_folder)
             for path, is_folder in places.items()
             if path not in self._mounts
         }
+        for place, mount in new.items():
+            # A mount says nothing of who made a change from before it.
+            is_unjudged = any(within(path, place) for path in pending)
+            mount.is_doubtful = activity.running or is_unjudged or _has_other_links(place)
         with self._counting:
             self._mounts |= new
         self._watch(set(map(os.path.dirname, self._mounts)))

@@ -32,10 +32,13 @@ class SecretValues:
         for path, public in files.items():
             self._read(path, public)
 
-    def refresh(self, just_saved: Mapping[str, bytes]) -> None:
-        """For the event loop: a job may print a file that the user saved a moment ago."""
+    def refresh(self, just_saved: Mapping[str, bytes], commands: bytes) -> None:
+        """For the event loop: a job may print a file that the user saved a moment ago.
+
+        A value that the running `commands` spell out is the agent's own.
+        """
         for path, public in itertools.islice({**just_saved, **self._files}.items(), _FOLLOWED_FILES):
-            self._read(path, public + b"\n" + just_saved.get(path, b""))
+            self._read(path, b"\n".join([public, just_saved.get(path, b""), commands]))
 
     def _read(self, path: str, public: bytes) -> None:
         real = os.path.realpath(path) if os.path.islink(path) else path

@@ -59,6 +59,8 @@ class PosixBackend(Backend, Hook):
         self._named: set[str] = set()
 
     async def prepare(self) -> None:
+        # Each sandbox must know of a grant before a command can use it, or it would miss that it was taken back.
+        self._policy.grants.announce()
         if self._sandbox and not self._transition and self._sandbox.is_ready():
             return self._require_protection(self._sandbox)
         try:

@@ -8,6 +8,10 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+if sys.platform == "linux":
+    import fcntl
+    import termios
+
 MODIFY, ATTRIB, CLOSE_WRITE, MOVED_FROM, MOVED_TO, CREATE, DELETE = 0x2, 0x4, 0x8, 0x40, 0x80, 0x100, 0x200
 DELETE_SELF, MOVE_SELF, OVERFLOW, IGNORED, IS_FOLDER = 0x400, 0x800, 0x4000, 0x8000, 0x40000000
 ENTRIES = MOVED_FROM | MOVED_TO | CREATE | DELETE | DELETE_SELF | MOVE_SELF
@@ -16,7 +20,6 @@ SAVES = CLOSE_WRITE | MOVED_TO
 
 _DONT_FOLLOW, _SKIP_UNLINKED, _ADD_TO_MASK = 0x2000000, 0x4000000, 0x20000000
 _EVENT = struct.Struct("iIII")
-_READ_BYTES = 65536
 
 
 def share_of_watches() -> int:
@@ -48,20 +51,15 @@ class Inotify:
         _libc().inotify_rm_watch(self.descriptor, watch)
 
     def read(self) -> Iterator[tuple[int, int, bytes]]:
-        """The watch, mask and name of each queued event."""
-        while True:
-            try:
-                data = os.read(self.descriptor, _READ_BYTES)
-            except BlockingIOError:
-                return
-            at = 0
-            while at < len(data):
-                watch, mask, _, size = _EVENT.unpack_from(data, at)
-                at += _EVENT.size + size
-                yield watch, mask, data[at - size : at].rstrip(b"\0")
-            # A read that left room emptied the queue. Reading on would never end beside a busy writer.
-            if len(data) < _READ_BYTES - 512:
-                return
+        """The watch, mask and name of each event that is queued now. Beside a busy writer, more always follow."""
+        queued = ctypes.c_int()
+        if sys.platform == "linux":
+            fcntl.ioctl(self.descriptor, termios.FIONREAD, queued)
+        data, at = os.read(self.descriptor, queued.value) if queued.value else b"", 0
+        while at < len(data):
+            watch, mask, _, size = _EVENT.unpack_from(data, at)
+            at += _EVENT.size + size
+            yield watch, mask, data[at - size : at].rstrip(b"\0")
 
     def close(self) -> None:
         os.close(self.descriptor)

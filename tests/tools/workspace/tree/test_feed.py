@@ -85,7 +85,7 @@ def test_events_arrive_unasked_and_can_be_dropped(tmp_path):
     with contextlib.closing(Cursor(lambda event: heard.put(event) or event.is_folder)) as cursor:
         cursor.watch(str(tmp_path))
         (tmp_path / "file").touch()
-        assert heard.get(timeout=60) == Event(str(tmp_path), "file", False)
+        assert heard.get(timeout=60) == Event(str(tmp_path), "file", False, is_naming=True)
         assert not cursor.has_events()
         (tmp_path / "folder").mkdir()
         assert cursor.take() == {str(tmp_path): {"folder"}}
