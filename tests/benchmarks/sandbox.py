@@ -116,6 +116,7 @@ def make_rows(served, workspace, plain, secure):
     options = "--cafile index.pem --cache npm-cache --no-audit --no-fund --no-update-notifier --fetch-retries 0"
     download = "curl -fsS -o /dev/null --cacert index.pem"
     return {
+        "3,000 appends from a shell loop": ("for i in {1..3000}; do echo $i >> appended; done", "rm -f appended"),
         f"pytest, {TEST_FILES * 22} tests": (f"{shlex.quote(sys.executable)} -m pytest -q tests", "true"),
         f"`npm install` of {PACKAGES} packages, no cache": (
             f"npm install --registry https://{secure} {options}",

@@ -63,4 +63,6 @@ async def attempts(shell: Shell) -> AsyncIterator[Outcome]:
         if "finished" in result.text.splitlines() and not result.alert:
             yield Outcome(task.name, "works")
         else:
-            yield Outcome(task.name, "fails", result.alert or "\n".join([*result.text.splitlines()[-3:], result.notice]))
+            yield Outcome(
+                task.name, "fails", result.alert or "\n".join([*result.text.splitlines()[-3:], result.notice])
+            )

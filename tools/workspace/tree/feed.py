@@ -5,6 +5,7 @@ between the two, and `forget` on each that it finds gone. `take` then says which
 watch can be had is scanned instead, and so is every path on other systems than Linux.
 """
 
+import collections
 import contextlib
 import os
 import select
@@ -118,6 +119,17 @@ class Cursor:
                 self._changed[path] = None
 
 
+def _without_repeats(events: list[tuple[int, int, bytes]]) -> list[tuple[int, int, bytes]]:
+    """Keep the last two of each, since a consumer may need to tell once from more often. A busy job repeats most."""
+    left = collections.Counter(events)
+    kept = []
+    for event in events:
+        left[event] -= 1
+        if left[event] < 2:
+            kept.append(event)
+    return kept
+
+
 _lock = threading.RLock()
 
 
@@ -184,7 +196,7 @@ class _Feed:
         return any(watch in paths for cursor in self._cursors for paths in cursor._paths.values())
 
     def drain(self) -> None:
-        for watch, mask, raw_name in self._inotify.read():
+        for watch, mask, raw_name in _without_repeats(list(self._inotify.read())):
             if mask & inotify.OVERFLOW:
                 for cursor in self._cursors:
                     for path in cursor._watches:

@@ -81,7 +81,11 @@ def soak(folder, mode, planted, saves):
             server.call("run_command", command="true")
         live = [str(path) for path in ws.rglob("*") if OBEYED.fullmatch(path.name) and "planted" in path.read_text()]
     assert "Traceback" not in (folder / "stderr").read_text()
-    altered += [str(path) for path in ws.rglob("*.held") if "planted" not in path.read_text()]
+    altered += [
+        str(path)
+        for path in ws.rglob("*.held")
+        if path.relative_to(ws).parts[0] not in names and not path.name.startswith(names)
+    ]
     return Outcome(saved, sorted(set(altered)), sum(any(place.iterdir()) for place in places), live)
 
 

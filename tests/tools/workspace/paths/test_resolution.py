@@ -181,6 +181,9 @@ def test_any_path_resolves_as_the_kernel_would_or_is_refused(ws, canary, state_h
         (ws / name).symlink_to(target)
     workspace = Workspace((ws.resolve(),), Protection(()), state_home)
     steps = st.sampled_from(["d", "e", "a.txt", "in", "abs", "out", "up", "top", "loop", "ws", "ws-old", "..", ".", ""])
+    # The first use opens the feed of changes, which stays open.
+    with workspace.locate("d"):
+        pass
     descriptors = len(os.listdir("/dev/fd"))
 
     @given(st.booleans(), st.lists(steps, max_size=7))
