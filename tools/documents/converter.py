@@ -1,6 +1,7 @@
 """Converts documents and images in worker processes, and remembers the latest results."""
 
 import hashlib
+import io
 import threading
 import time
 from collections import OrderedDict
@@ -10,6 +11,7 @@ from typing import BinaryIO
 from tools.base.blocking import check_cancelled, leave_event_loop
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB, WHOLE_FILE_BYTES
+from tools.documents.kinds import kind_of
 from tools.documents.pool import UNCONFINED, Pool
 from tools.documents.wire import FAILED, Message, Request, UnreadableError
 
@@ -28,6 +30,10 @@ class Content:
         self.size = sum(size for _, size in parts)
         # Of the bytes that the last whole pass gave.
         self.digest = b""
+
+    @classmethod
+    def of(cls, *parts: bytes) -> "Content":
+        return cls(*((io.BytesIO(part), len(part)) for part in parts))
 
     def __iter__(self) -> Iterator[bytes]:
         digest = hashlib.sha256()
@@ -124,3 +130,17 @@ class Converter:
 
 def _weight(reply: Message) -> int:
     return len(reply.body) + len(reply.note) + KIB
+
+
+def document_text(converter: Converter, name: str, data: bytes) -> str | None:
+    """The text of a PDF or Office file, as `read_file` shows it. None for any other file, and for one that is damaged.
+
+    For comparing two versions of a document. It blocks, so call it in a thread.
+    """
+    kind = kind_of(name, data[:8192])
+    if kind not in ("pdf", "office"):
+        return None
+    try:
+        return converter.convert(Request("text", kind), Content.of(data), name).body.decode()
+    except ToolError:
+        return None

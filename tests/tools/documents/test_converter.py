@@ -15,7 +15,7 @@ import pytest
 from tests import samples
 from tests.tools.documents.helpers import BytesConverter
 from tools.base.errors import ToolError
-from tools.documents.converter import TooSlowError
+from tools.documents.converter import TooSlowError, document_text
 from tools.documents.kinds import kind_of
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -240,3 +240,9 @@ def test_any_damage_gives_a_result_or_a_sentence(converter, original):
             sentences.append(str(error))
     assert sentences
     assert all(sentence.startswith("Cannot read a: it is ") for sentence in sentences)
+
+
+def test_the_text_of_a_version_of_a_document(converter):
+    assert document_text(converter, "a.docx", samples.docx("Net 30")) == "Net 30\n"
+    assert document_text(converter, "a.docx", samples.docx("Net 30")[:200]) is None
+    assert document_text(converter, "a.txt", b"Net 30") is None
