@@ -95,23 +95,33 @@ class Questions:
                 outcome = f"The user has now allowed {request.action}.{again}"
             else:
                 current = self._grants.store.current(request)
-                outcome = current.sentence if current else ""
+                outcome = self._sentence_of(current) if current else ""
             result = _reworded(result, request.sentence, outcome)
         # Only a yes in the client shows that somebody still waits for this call.
         fresh = {request.name for request in requests} & self._accepted - self._acted_on
         self._acted_on |= fresh
         return result, bool(fresh)
 
+    @property
+    def _client_may_grant(self) -> bool:
+        return self._grants.effective().requests_answered_by == "client"
+
+    def _sentence_of(self, request: Request) -> str:
+        if self._client_may_grant or request.denied:
+            return request.sentence
+        return f"The request awaits the server's owner, who can allow {request.action} with: {request.command}"
+
     async def _ask_about(self, request: Request) -> None:
         async with self._one_at_a_time:
-            if not self._caller.confirm or not self._grants.is_open(request):
+            if not self._caller.confirm or not self._client_may_grant or not self._grants.is_open(request):
                 return
             tried = readable(cut_at(request.tried, _TRIED_CHARACTERS))
             answer = await self._caller.confirm(
                 f"Allow {request.action}?\n\nAgent {request.agent} tried: {tried}\n\n{request.risk}\n"
                 "Your answer is remembered for this agent and workspace."
             )
-        if answer in ("accepted", "declined") and self._grants.is_open(request):
+        # The settings may have changed while the question was open.
+        if answer in ("accepted", "declined") and self._client_may_grant and self._grants.is_open(request):
             # If it cannot be stored, the request stays open, and the result says how to answer it.
             with contextlib.suppress(ToolError):
                 answers.answer(self._grants.store, request, answer == "accepted", via="client")

@@ -40,7 +40,7 @@ def settings_options(command: Callable[..., None]) -> Callable[..., None]:
     def with_flags(**values: Any) -> None:
         if values["tools"] is not None:
             values["tools"] = tuple(values["tools"].replace(",", " ").split())
-        flags = Flags(**{name: values.pop(name) for name in Flags._fields})
+        flags = Flags(**{name: values.pop(name) for name in Flags._fields if name in values})
         command(flags=flags, **values)
 
     return with_flags

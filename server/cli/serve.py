@@ -36,7 +36,7 @@ from tools.base.wording import readable
 def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: Any) -> None:
     """Serve DIR over stdio, or over HTTP with --http. The first DIR is the working folder."""
     if http["http"] is not None:
-        _over_http(folders, flags, agent, http)
+        _over_http(folders, flags._replace(over_http=True), agent, http)
     elif given := [name for name, value in http.items() if value]:
         raise click.UsageError(f"--{given[0].replace('_', '-')} needs --http.")
     else:

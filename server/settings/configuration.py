@@ -17,6 +17,9 @@ from tools.base.state import state_folder, state_home
 from tools.base.wording import readable
 from tools.tool import SearchBackend
 
+# Over HTTP the client is whoever holds a key, and not the person who started the server.
+_HTTP_SAFETY = {"requests_answered_by": "owner"}
+
 
 class Flags(NamedTuple):
     config: Path | None = None
@@ -24,6 +27,7 @@ class Flags(NamedTuple):
     read_only: bool = False
     allow_network: bool = False
     sandbox: SandboxName | None = None
+    over_http: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,10 +110,11 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
     # Without a file, skip building its validators: start-up time is paid on every `call`.
     shared = file.agent if file else AgentSection.model_construct()
     search = SearchBackend(file.search.searxng_url if file else None, os.environ.get("BRAVE_API_KEY") or None)
+    shared_safety = shared.safety.model_copy(update=(_HTTP_SAFETY if flags.over_http else {}) | _given(shared.safety))
 
     def resolve(name: str, section: AgentSection, own_roots: tuple[Path, ...]) -> AgentSettings:
         merged = shared.model_copy(update=_given(section))
-        safety = _with_flags(shared.safety.model_copy(update=_given(section.safety)), flags, base, own_roots)
+        safety = _with_flags(shared_safety.model_copy(update=_given(section.safety)), flags, base, own_roots)
         tools = _chosen(merged.tools, flags.tools)
         return AgentSettings(name, own_roots, tools, safety, search, merged.model, merged.base_url, merged.max_steps)
 

@@ -28,6 +28,10 @@ class Safety(BaseModel):
         default=("rm -rf", "sudo", "mkfs"), description="Commands to refuse; see [the blocklist](blocklist.md)"
     )
     require_confirmation: tuple[str, ...] = Field(default=(), description="Tools whose calls the user must approve")
+    requests_answered_by: Literal["client", "owner"] = Field(
+        default="client",
+        description="Who may answer a [request](grants.md): `client` or `owner`. Over HTTP the default is `owner`",
+    )
     deny_paths: tuple[str, ...] = Field(
         default=DEFAULT_DENY_PATHS,
         description="Paths kept from file tools and commands, in gitignore syntax and any letter case",

@@ -242,8 +242,31 @@ def test_the_command_in_a_result_takes_effect_in_the_running_server(ws):
         assert server.call("write_file", **PROTECTED)["isError"]
 
 
+@needs_commands
+@pytest.mark.parametrize("wire", WIRES)
+async def test_over_http_only_the_owner_answers_requests_and_the_client_still_confirms(ws, tmp_path, site, wire):
+    (private := tmp_path / "private").mkdir()
+    (private / "note").write_text("canary")
+    answers = user(*[{"allow": True}] * 9)
+    calls = [
+        ("run_command", {"command": f"cat {private}/note"}),
+        ("run_command", {"command": f"curl -sS --noproxy '' http://localhost:{site}/"}),
+        ("write_file", PROTECTED),
+    ]
+    with HttpServer(ws, settings=CONFIRMED) as server:
+        async with official_client(server.url, wire, server.key(), elicitation_callback=answers) as client:
+            for call in calls:
+                said = text_of((await client.call_tool(*call)).model_dump())
+                assert "awaits the server's owner" in said
+            assert not (await client.call_tool("write_file", {"path": "a.txt", "content": "x"})).is_error
+            assert all(question.startswith("Allow agent tester to call write_file?") for question in answers.asked)
+            assert listed(ws)["grants"] == []
+            allow(ws, listed(ws)["requests"][0]["id"])
+            assert (await client.call_tool(*calls[0])).content[0].text == "exit 0\ncanary"
+
+
 async def test_the_client_asks_and_a_refused_call_then_goes_through(ws):
-    with HttpServer(ws) as server:
+    with HttpServer(ws, settings={"agent": {"safety": {"requests_answered_by": "client"}}}) as server:
         for wire in WIRES:
             answers = user("cancel", {}, {"allow": True})
             async with official_client(server.url, wire, server.key(wire), elicitation_callback=answers) as client:
