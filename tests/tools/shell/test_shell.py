@@ -171,7 +171,7 @@ async def test_colours_and_redrawn_lines_come_out_plain(shell):
     [
         ("cat ../outside", "To allow commands to read"),
         ("echo >> ../outside", "To allow changes to"),
-        ("echo > /dev/tcp/127.0.0.1/{port}", "refused a connection to localhost:"),
+        ("echo > /dev/tcp/127.0.0.1/{port}", "To allow commands to reach localhost:"),
     ],
 )
 async def test_a_failure_that_the_sandbox_caused_names_the_grant(shell, ws, command, advice):

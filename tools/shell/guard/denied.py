@@ -56,6 +56,12 @@ def names(commands: Collection[str], path: str) -> bool:
     return any(map(word.search, commands))
 
 
+def _may_be_a_commands(file: _File, activity: Activity) -> bool:
+    """An empty file holds no secret, and may be a job's copy of the template that is about to be filled."""
+    is_empty = file.version is not None and file.version.data == b""
+    return activity.in_foreground or (is_empty and activity.running and not activity.at_boundary)
+
+
 class DeniedFiles:
     def __init__(self, policy: Policy, store: Store) -> None:
         self._policy, self._store = policy, store
@@ -110,7 +116,7 @@ class DeniedFiles:
             elif all(way in files and files[way].made_by_command for way in ways):
                 opened.append(path)
                 secret[path] = file.public
-            elif activity.in_foreground and path not in closed_before and not file.entry.alias_of:
+            elif _may_be_a_commands(file, activity) and path not in closed_before and not file.entry.alias_of:
                 has_deferred = True
                 opened.append(path)
                 secret[path] = file.public

@@ -21,8 +21,6 @@ _SCAN_SECONDS, _LONGEST_SECONDS = 0.1, 1.0
 # Reviews that nothing urgent asks for take about this share of the time.
 _SHARE = 0.2
 _URGENT_REST_SECONDS = 0.002
-# A job may begin by writing its own `.env`. One that appears later is likelier to be the user's, even if it is named.
-_JOB_SET_UP_SECONDS = 2.0
 _MAX_JUST_MADE, _MAX_INLINE_ENTRIES = 64, 500
 
 
@@ -56,8 +54,9 @@ class Watch:
         self._policy, self._grants, self._report = policy, policy.grants, report
         self._loop = asyncio.get_running_loop()
         self.sandboxes: list[Guarded] = []
-        # The commands since the last review began, each with its text for as long as that explains new files.
-        self._processes: list[tuple[_Process, str, float]] = []
+        # The commands since the last review began, each with its text for as long as it is in the foreground.
+        # A job that names `.env` is likelier to be waiting for the user's than to write its own.
+        self._processes: list[tuple[_Process, str]] = []
         self._review: asyncio.Task[None] | None = None
         self._timer: asyncio.TimerHandle | None = None
         self._due = self._reviewed_at = self._review_seconds = 0.0
@@ -77,7 +76,7 @@ class Watch:
         self._commands_ran, self._is_enforced = True, is_enforced
         self._mark_running()
         process = start()
-        self._processes.append((process, command, time.monotonic()))
+        self._processes.append((process, command if process.is_foreground else ""))
         self._schedule_tick()
         return process
 
@@ -147,22 +146,18 @@ class Watch:
             await asyncio.shield(self._review)
 
     def _activity(self, at_boundary: bool) -> Activity:
-        alive = [process for process, _, _ in self._processes if not process.is_gone]
+        alive = [process for process, _ in self._processes if not process.is_gone]
         # When a sandbox is cut off, its commands are reported as gone a moment before they are.
         is_dying = self._commands_ran and any(not (one.is_open or one.has_ended) for one in self.sandboxes)
         in_foreground = not at_boundary and any(process.is_foreground for process in alive)
-        commands = tuple(filter(None, (command for _, command, _ in self._processes)))
+        commands = tuple(filter(None, (command for _, command in self._processes)))
         return Activity(self._commands_ran, bool(alive) or is_dying, commands, in_foreground, at_boundary)
 
     def _begin(self, *, at_boundary: bool) -> None:
         self._announced.clear()
         activity, safety = self._activity(at_boundary), self._grants.effective()
-        recent = time.monotonic() - _JOB_SET_UP_SECONDS
-        self._processes = [
-            (one, command if one.is_foreground or began > recent else "", began)
-            for one, command, began in self._processes
-            if not one.is_gone
-        ]
+        alive = ((one, command) for one, command in self._processes if not one.is_gone)
+        self._processes = [(one, command if one.is_foreground else "") for one, command in alive]
         has_events = any(sandbox.enforcer.has_events() for sandbox in self.sandboxes)
         if self.failure or has_events or self.guard.is_stale(safety, activity):
             self._review = asyncio.create_task(self._run(activity))
@@ -213,9 +208,11 @@ class Watch:
     def secrets(self) -> Collection[str]:
         """The values to blank in output. A job may print a file that the user saved a moment ago."""
         guard = self.guard
+        if self._policy.safety.sandbox == "none":
+            return ()
         if guard.workspace.is_local:
             guard.workspace.has_events()
-            commands = "\n".join(command for _, command, _ in self._processes)
+            commands = "\n".join(command for _, command in self._processes)
             just_saved = {path: guard.denied.public_text(path) for path in self._just_denied()}
             guard.secrets.refresh(just_saved, os.fsencode(commands))
         return guard.secrets.values

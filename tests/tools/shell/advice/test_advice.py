@@ -31,10 +31,10 @@ async def test_a_refused_path_becomes_a_request_and_its_grant_loses_no_job(shell
         await output_of(shell, command)
     assert (await shell.run(f"echo x > {data}")).failed
     assert ("write", str(data)) in requests(shell)
-    revoke(shell, "write", sink)
-    assert (await shell.run(f"cat {sink}/f")).failed
     if with_job:
         assert (await shell.manage("1", "alive")).text == "job 1 running\nalive\n"
+    revoke(shell, "write", sink)
+    assert (await shell.run(f"cat {sink}/f")).failed
 
 
 async def test_a_grant_around_the_workspace_uncovers_nothing_while_a_job_runs(open_shell, mode, ws, tmp_path):
@@ -45,7 +45,8 @@ async def test_a_grant_around_the_workspace_uncovers_nothing_while_a_job_runs(op
     await shell.run("cat", background=True)
     allow(shell, "read", tmp_path)
     assert await output_of(shell, "touch made && cat ../beside/file") == "beside"
-    assert (await shell.run("cat ../beside/other-agent/file || echo >> .mcp.json")).failed
+    assert (await shell.run("cat ../beside/other-agent/file")).failed
+    assert (await shell.run("echo >> .mcp.json")).failed == (mode == "namespaces")
 
 
 async def test_no_request_is_made_for_keys(shell, home):

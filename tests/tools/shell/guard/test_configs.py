@@ -401,7 +401,8 @@ ORDINARY_WORK = {
     "clone": "git clone -q . copy && rm -r copy",
     "init": "git init -q a && mv a b && git init -q a && rm -r a b",
     "submodule": "git init -q a && git -C a -c protocol.file.allow=always submodule add -q $PWD part && rm -r a",
-    "denied": "mkdir a && for i in {1..8}; do echo $i > a/.env && cat a/.env && rm a/.env || exit; done; rmdir a",
+    "denied": "mkdir a && echo A=1 > a/.env.example && for i in {1..8}; do cp a/.env{.example,} && cat a/.env "
+    "&& rm a/.env || exit; done; rm -r a",
 }
 
 
@@ -427,3 +428,9 @@ async def test_reviews_never_get_in_the_way_of_a_commands_own_files(shell, ws, m
     assert "exit 0" in results[-1].text
     assert [result.alert for result in results if result.alert] == []
     assert requests(shell) == []
+
+
+async def test_a_file_that_is_filled_as_its_command_ends_is_set_aside_whole(shell, ws):
+    result = await shell.run(f"{{ sleep 0.3; echo '{SERVER}'; }} > .mcp.json")
+    assert "set aside" in result.alert
+    assert [path.name for path in ws.glob(".mcp.json*")] == [".mcp.json.held"]
