@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from tools.base.errors import RefusedError, ToolError
+from tools.base.errors import RefusedError
 from tools.base.result import Result
 from tools.base.wording import is_within
 from tools.move_file import check_move
@@ -24,6 +24,7 @@ class Undo(Arguments):
     id: str | None = None
     paths: list[str] = Field(default_factory=list)
     rest: bool = False
+    force: bool = False
     # One more path. Its default names no file, and makes this call wait for all the changes sent before it.
     path: str = "."
 
@@ -59,11 +60,12 @@ def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
             Selection(arguments.id, changes.agent, only_last=True, paths=paths),
             agent=changes.agent,
             rest=arguments.rest,
+            overwrite=arguments.force and not arguments.rest,
             dry_run=dry_run,
             limits=undoing.Limits(functools.partial(_check, workspace), workspace.pinned_paths()),
         )
     except undoing.ConflictError as conflict:
-        raise ToolError(f"{conflict} Undo that work first, or pass rest=true to take back only the rest.") from None
+        raise conflict.with_advice("pass force=true", "pass rest=true") from None
 
 
 def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
@@ -109,6 +111,6 @@ TOOL = Tool(
     preview,
     paths=("paths", "path"),
     logged=("id",),
-    unlisted=("rest", "path"),
+    unlisted=("rest", "force", "path"),
     adapt=lambda tool, setup: replace(tool, acts_as=lambda arguments: setup.confirmed_changes),
 )

@@ -12,6 +12,7 @@ from server.settings.configuration import recorded_folder
 from tools.base.state import state_folder
 from tools.base.wording import counted, plain
 from tools.workspace.changes.history.history import History
+from tools.workspace.snapshots.summary import listed
 from tools.workspace.snapshots.tracker import catch_up
 from tools.workspace.undo.diff import FileChange, FileDiff, diff_of, files_of, has_header, header_of
 from tools.workspace.undo.selection import Selection, choose
@@ -25,9 +26,13 @@ def command(folder: Path, selection: Selection, stat: bool) -> None:
     refuse_inside_sandbox("diff")
     with History(state_folder(recorded_folder(folder))) as history:
         catch_up(history)
-        files = files_of(history, choose(history, selection), selection.paths)
+        changes = choose(history, selection)
+        files = files_of(history, changes, selection.paths, undone_too=bool(selection.id))
+        if undone := [file.shown for file in files if file.undone]:
+            warn("This change is undone." if changes[0].undone else f"Undone, and so left out: {listed(undone)}.")
+            files = [file for file in files if file.undone == changes[0].undone]
         (_show_stat if stat else _show_diff)(history, files)
-    if not files:
+    if not (files or undone):
         warn("There are no such changes in this folder's history.")
 
 

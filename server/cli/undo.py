@@ -20,7 +20,7 @@ from tools.workspace.undo.undo import ConflictError, undo
 @selection_options
 @click.option("--rest", is_flag=True, help="Where later work is in the way, leave that file and undo the others.")
 @click.option("--configs", is_flag=True, help="Also git hooks and configs that a command wrote. Read the diff first.")
-@click.option("--force", is_flag=True, help="Also files that you may have saved while a job or slow command ran.")
+@click.option("--force", is_flag=True, help="Restore anyway: also over later work, and what you may have saved.")
 @click.option("--dry-run", is_flag=True, help="Say what would be done.")
 def command(folder: Path, selection: Selection, rest: bool, configs: bool, force: bool, dry_run: bool) -> None:
     """Take back the last change in DIR, a command's too, or the change ID. Repeat it to go further back."""
@@ -28,9 +28,17 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, force
     state = state_folder(served_folder(folder))
     with History(state) as history:
         try:
-            undone = undo(history, selection, rest=rest, configs=configs, force=force, dry_run=dry_run)
+            undone = undo(
+                history,
+                selection,
+                rest=rest,
+                configs=configs,
+                force=force,
+                overwrite=force and not rest,
+                dry_run=dry_run,
+            )
         except ConflictError as conflict:
-            raise ToolError(f"{conflict} Undo that work first, or add --rest to take back only the rest.") from None
+            raise conflict.with_advice("add --force", "add --rest") from None
     again = f"workspace-tools undo {shell_word(str(folder))}"
     summary = undone.summary
     if undone.needs_paths:

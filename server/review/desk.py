@@ -52,6 +52,7 @@ class Query(BaseModel):
     rest: bool = False
     configs: bool = False
     force: bool = False
+    overwrite: bool = False
 
     @property
     def selection(self) -> Selection:
@@ -101,7 +102,7 @@ class Desk:
         }
 
     def files(self, query: Query) -> Reply:
-        files = files_of(self._history, choose(self._history, query.selection))
+        files = self._files(query)
         page, earlier = [], [file.path for file in files[: query.offset]]
         for file in files[query.offset : query.offset + _FILES_PER_PAGE]:
             # A file is listed again if somebody else changed it in between.
@@ -112,11 +113,7 @@ class Desk:
     def diff(self, query: Query) -> Reply:
         if not (paths := query.selection.paths):
             raise ToolError("Name the file whose diff to show.")
-        alike = [
-            file
-            for file in files_of(self._history, choose(self._history, query.selection), paths)
-            if file.path == paths[0]
-        ]
+        alike = [file for file in self._files(query) if file.path == paths[0]]
         if query.nth >= len(alike):
             raise ToolError("This file no longer differs.")
         diff = diff_of(self._history, alike[query.nth], _DIFF_BYTES)
@@ -131,9 +128,10 @@ class Desk:
                 configs=query.configs,
                 dry_run=query.dry_run,
                 force=query.force,
+                overwrite=query.overwrite,
             )
         except ConflictError as conflict:
-            return {"conflict": str(conflict)}
+            return {"conflict": str(conflict), "canOverwrite": conflict.can_overwrite, "hasRest": conflict.has_rest}
         if undone.undo_id:
             log_user_action(self._state, "undo", path=for_log(undone.path), undo=undone.undo_id, via=_VIA)
         return {
@@ -156,6 +154,11 @@ class Desk:
     def stop(self, query: Query) -> Reply:
         return {"message": f"Stopped agent {stop_command(self._state, query.id or '').agent}'s command."}
 
+    def _files(self, query: Query) -> list[FileChange]:
+        """One change lists all that it did. A list of many has only what still stands."""
+        selection = query.selection
+        return files_of(self._history, choose(self._history, selection), selection.paths, undone_too=bool(query.id))
+
     def _agent(self, name: str, totals: Totals | None) -> Reply:
         has_changes = bool(self._history.changes(agent=name, limit=1))
         counts = {"calls": totals.calls, "tokens": totals.tokens} if totals else {}
@@ -174,4 +177,5 @@ def _request(request: Request) -> Reply:
 def _file(file: FileChange) -> Reply:
     name = f"{file.shown_source} → {file.shown}" if file.status == "moved" else file.shown
     # A name need not be UTF-8, so it travels as escaped bytes.
-    return {"path": quote(os.fsencode(file.path)), "name": name, "status": file.status, "isFolder": file.is_folder}
+    path = quote(os.fsencode(file.path))
+    return {"path": path, "name": name, "status": file.status, "isFolder": file.is_folder, "undone": file.undone}

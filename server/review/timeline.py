@@ -77,7 +77,8 @@ def _change(history: History, change: Change) -> Item:
         summary = summarise(history.steps([change]), change.shown) or "changed nothing"
     else:
         summary = f"changed {count:,} files and folders"
-    return {"id": change.id, "summary": summary, "count": count, "undone": change.undone, "shared": change.is_shared}
+    undone = {"undone": change.undone, "undoneCount": history.count(change, only_undone=True)}
+    return {"id": change.id, "summary": summary, "count": count, "shared": change.is_shared, **undone}
 
 
 def _subject(text: str) -> str:

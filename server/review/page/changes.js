@@ -10,8 +10,11 @@ export async function undo(selection, title) {
   // One change is taken back at once, since that can itself be undone. For many, say first what will happen.
   let reply = await api("undo", { ...query, dry_run: !selection.id });
   if (reply.conflict) {
-    if (!(await confirmed("Later work is in the way", reply.conflict, "Undo only the rest"))) return;
-    query = { ...query, rest: true };
+    const ways = [reply.hasRest && ["Undo only the rest", "rest"], reply.canOverwrite && ["Restore anyway", "overwrite"]].filter(Boolean);
+    if (!ways.length) throw new Error(reply.conflict);
+    const answer = await confirmed("Later work is in the way", reply.conflict, ways[0][0], ways[1]?.[0]);
+    if (!answer) return;
+    query = { ...query, [ways[answer === "yes" ? 0 : 1][1]]: true };
     reply = await api("undo", query);
   } else if (!selection.id) {
     if (!(await confirmed(title, reply.message, "Undo"))) return;
@@ -60,7 +63,7 @@ export function fileList(selection, whenEmpty) {
     if (mine !== round) return;
     files = loaded;
     const open = reply.total <= OPEN_AT_FIRST;
-    showList(list, files, (file) => `${file.nth} ${file.status} ${file.path}`, (file) => fileRow(selection, file, open));
+    showList(list, files, (file) => `${file.nth} ${file.undone} ${file.status} ${file.path}`, (file) => fileRow(selection, file, open));
     more.hidden = files.length >= reply.total;
     status.textContent = files.length ? `${files.length} of ${counted(reply.total, "file")}` : whenEmpty;
     status.parentElement.hidden = more.hidden && files.length > 0;
@@ -75,9 +78,11 @@ function fileRow(selection, file, open) {
   const sizes = element("span.sizes.code");
   const body = element("div.diff-body");
   const summary = element("summary", element(`span.tag.${file.status}`, file.status), element("span.code.name", file.name), sizes);
+  if (file.undone) summary.append(element("span.tag", "undone"));
   const details = element("details", summary, body);
   const takeBack = button("Undo file", () => undo(query, `Undo the changes to ${file.name}?`), { style: "quiet", about: file.name });
   const row = element("li", details, takeBack);
+  takeBack.hidden = file.undone;
   let shown;
 
   async function show() {

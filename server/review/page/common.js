@@ -69,15 +69,18 @@ export function toast(message, { failed = false, action } = {}) {
   if (!failed) toastTimer = setTimeout(() => box.matches(":hover, :focus-within") || close(), action ? 15000 : 6000);
 }
 
-export function confirmed(title, text, label) {
+// Resolves to "yes" for the button with `label`, to "other" for the one with `otherLabel`, or else to false.
+export function confirmed(title, text, label, otherLabel = "") {
   const dialog = $("dialog");
   setText($("h2", dialog), title);
   setText($("p", dialog), text);
   setText($(".primary", dialog), label);
+  setText($("[value=other]", dialog), otherLabel);
+  $("[value=other]", dialog).hidden = !otherLabel;
   dialog.returnValue = "";
   dialog.onclick = (event) => event.target.value && dialog.close(event.target.value);
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "yes")));
+  return new Promise((resolve) => (dialog.onclose = () => resolve(["yes", "other"].includes(dialog.returnValue) && dialog.returnValue)));
 }
 
 // Brings a list in line with `items`. A row is made once and then only updated, so that focus, selected text and

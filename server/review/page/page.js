@@ -97,7 +97,8 @@ function changeBox({ id, shared }) {
   details.addEventListener("toggle", () => details.open && files.load());
   box.update = (change) => {
     setText(text, change.summary[0].toUpperCase() + change.summary.slice(1));
-    undone.hidden = !change.undone;
+    undone.hidden = !change.undoneCount;
+    undone.textContent = change.undone ? "undone" : "partly undone";
     takeBack.hidden = change.undone;
     if (details.open && count !== change.count) files.load();
     count = change.count;

@@ -17,7 +17,8 @@ from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import History, Pending
 from tools.workspace.changes.history.versions import Step, Version, same_content, version_of
 from tools.workspace.changes.locks import lock_paths
-from tools.workspace.changes.reversal import NEW_FOLDER, InPlace, Plan, plan_reversal
+from tools.workspace.changes.plans import InPlace, Plan
+from tools.workspace.changes.reversal import NEW_FOLDER, plan_reversal
 from tools.workspace.paths.resolution import Location
 from tools.workspace.tree.tree import Tree
 

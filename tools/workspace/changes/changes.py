@@ -18,7 +18,8 @@ from tools.workspace.changes.history.contents import Staged, digest_of_file
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, digest_of, version_of
 from tools.workspace.changes.locks import lock_paths
-from tools.workspace.changes.reversal import NEW_FOLDER, InPlace
+from tools.workspace.changes.plans import InPlace
+from tools.workspace.changes.reversal import NEW_FOLDER
 from tools.workspace.contents import files
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.paths.resolution import Location

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tools.base.limits import WHOLE_FILE_BYTES
 from tools.base.protection import fold
 from tools.workspace.changes import repositories, writes
+from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.contents import DamagedError, digest_of_file
 from tools.workspace.changes.history.database import SMALL_BYTES
 from tools.workspace.changes.history.history import History
@@ -23,6 +24,7 @@ class Disk:
         self.tree = tree
         self._versions: dict[str, Version | None] = {}
         self._compared: set[str] = set()
+        self._intact: set[bytes] = set()
         self.holders = Holders()
         paths = {path for step in steps for path in (step.path, step.source) if path}
         spellings = Counter(map(fold, paths))
@@ -79,9 +81,11 @@ class Disk:
     def save(self, path: str, version: Version) -> Version | None:
         """Make sure that the file's content is in the history. None if it cannot be, or is no longer `version`."""
         contents = self._history.contents
-        if version.is_entered or contents.has(version.digest):
+        if version.is_entered or self._is_intact(version.digest):
             return version
-        if version.is_opaque:
+        with self._history.database.reading() as sql:
+            known = Baseline(sql).version(path)
+        if version.is_opaque or (known and known.is_opaque):
             return None
         try:
             if stat.S_ISLNK(version.mode):
@@ -95,11 +99,20 @@ class Disk:
                     staged = contents.stage_file(descriptor, version.size)
         except OSError:
             return None
-        contents.add(staged)
+        if contents.has(staged.digest) and not self._is_intact(staged.digest):
+            contents.replace_damaged(staged)
+        else:
+            contents.add(staged)
         return version._replace(digest=staged.digest) if version.digest in (None, staged.digest) else None
 
     def has_content(self, version: Version) -> bool:
-        return version.is_entered or self._history.has_content(version.digest)
+        return version.is_entered or (self._history.has_content(version.digest) and self._is_intact(version.digest))
+
+    def _is_intact(self, digest: bytes | None) -> bool:
+        """Damage that showed only while the files were being written would fail the whole undo."""
+        if digest and digest not in self._intact and self._history.contents.is_intact(digest):
+            self._intact.add(digest)
+        return digest in self._intact
 
     def can_change_end(self, path: str, now: Version, wanted: Version) -> bool:
         """Whether the file was only added to, or cut, in place, so that this can be taken back in place too."""

@@ -1,13 +1,12 @@
 """Plans how to take steps back, by playing them in reverse on a model of the disk. It changes no file.
 
-A step is taken back only where the file is as the step left it. Anything else there is later work, and a conflict.
+Where a file is not as a step left it, there is later work, which is either merged or a conflict.
 """
 
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from tools.base.errors import cause_of
@@ -18,65 +17,44 @@ from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.groups import group_of
 from tools.workspace.changes.history.format1 import UNKNOWN
 from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, same, same_content
+from tools.workspace.changes.plans import Plan, Rules
 
 NEW_FOLDER = Version(stat.S_IFDIR | 0o777)
 
 T = TypeVar("T")
-# A step that only cuts or extends its file: the path, and the digests before and after. A path may have other steps.
-InPlace = tuple[str, bytes | None, bytes | None]
 
 
-@dataclass
-class Plan:
-    steps: list[Step] = field(default_factory=list)
-    in_place: set[InPlace] = field(default_factory=set)
-    # Later work that is in the way, with the end of a sentence about each path.
-    conflicts: dict[str, str] = field(default_factory=dict)
-    # What no undo can bring back or remove, since the history has no copy of it.
-    lost: set[str] = field(default_factory=set)
-    # Hooks and configs that a command may have planted, which stay as they are.
-    configs: set[str] = field(default_factory=set)
-    # How many steps were found taken back already.
-    already: int = 0
-
-
-# Whether a file of this kind, at this path, would be executable config.
-IsConfig = Callable[[str, Version], bool]
-# Whether a config may go from the one version to the other, whoever wrote them.
-IsHarmless = Callable[[str, Version | None, Version | None], bool]
-
-
-def plan_reversal(
-    disk: Disk,
-    steps: Sequence[Step],
-    is_config: IsConfig = lambda path, version: False,
-    is_harmless: IsHarmless = lambda path, old, new: False,
-) -> Plan:
-    """The plan leaves out each conflict, and the files that only make sense together with it."""
-    conflicts: dict[str, str] = {}
-    held: set[str] = set()
+def plan_reversal(disk: Disk, steps: Sequence[Step], rules: Rules | None = None) -> Plan:
+    """The plan leaves out each file that has a conflict, and the files that only make sense together with it."""
+    earlier = Plan()
     while True:
-        model = _Model(disk, is_config, is_harmless)
-        plan = model.reverse([step for step in steps if not held or group_of(step.path) not in held])
-        conflicts |= plan.conflicts
-        groups = set(map(group_of, plan.conflicts))
-        torn = {group for step in plan.steps if (group := group_of(step.path)) in groups and _has_group(step.path)}
-        torn |= {group_of(path) for path in plan.conflicts if _has_group(path)}
-        if torn <= held:
-            plan.conflicts = conflicts
+        plan = _Model(disk, rules or Rules()).reverse(steps)
+        earlier.conflicts |= plan.conflicts
+        earlier.overlaps |= plan.overlaps
+        blocked = set(map(group_of, plan.blocked))
+        # A database is of no use with another version's log. A repository that lacks one file can be mended.
+        lost = {group_of(path) for path in plan.lost if not repositories.git_folder_of(path)}
+        lost &= {group_of(step.path) for step in plan.steps if step.path not in plan.lost}
+        free = []
+        for step in steps if blocked or lost else ():
+            if group_of(step.path) in blocked or (step.source and group_of(step.source) in blocked):
+                earlier.blocked.add(step.path)
+            elif group_of(step.path) in lost:
+                earlier.lost.add(step.path)
+            else:
+                free.append(step)
+        if not (blocked or lost) or len(free) == len(steps):
+            plan.conflicts, plan.overlaps = earlier.conflicts, earlier.overlaps
+            plan.blocked |= earlier.blocked
+            plan.lost |= earlier.lost
             return plan
-        held |= torn
-
-
-def _has_group(path: str) -> bool:
-    return group_of(path) != path
+        steps = free
 
 
 class _Model:
-    def __init__(self, disk: Disk, is_config: IsConfig, is_harmless: IsHarmless) -> None:
+    def __init__(self, disk: Disk, rules: Rules) -> None:
         self._disk = disk
-        self._is_config = is_config
-        self._is_harmless = is_harmless
+        self._rules = rules
         self._plan = Plan()
         # What the planned steps leave at each path that they touch.
         self._planned: dict[str, Version | None] = {}
@@ -95,7 +73,7 @@ class _Model:
                 else:
                     self._take_back(step)
             except OSError as error:
-                self._plan.conflicts[step.path] = f"cannot be used: {cause_of(error)}"
+                self._conflict(step.path, f"cannot be used: {cause_of(error)}")
         self._settle()
         return self._plan
 
@@ -124,32 +102,59 @@ class _Model:
         found = self._then(path, step)
         if after and after.flags & BY_COMMAND:
             self._by_command.add(path)
-        if not self._disk.matches(path, found, after):
-            if self._disk.matches(path, found, before):
-                self._plan.already += 1
-            elif any(version and version.is_opaque for version in (before, after)):
-                self._plan.lost.add(path)
-            elif not repositories.is_object(path):
-                self._plan.conflicts[path] = "exists again" if after is None else "has changed since"
-        elif not (found and before and after) or stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
-            self._wanted[path] = before
+        if self._disk.matches(path, found, after):
+            self._want(step, found, before)
+        elif self._disk.matches(path, found, before):
+            self._plan.already += 1
+        elif any(version and version.is_opaque for version in (before, after)):
+            self._plan.lost.add(path)
+        elif not repositories.is_object(path):
+            merged = self._rules.merge(self._on_disk(path) or path, step, found) if found else ""
+            if isinstance(merged, Version):
+                self._plan.merged.add(path)
+                self._want(step, found, merged)
+            elif self._may_overwrite(path, "exists again" if after is None else "has changed since", merged):
+                self._wanted[path] = before
+
+    def _want(self, step: Step, found: Version | None, content: Version | None) -> None:
+        """Permissions are taken back apart from the content."""
+        path, before, after, _ = step
+        if not (found and content and before and after) or stat.S_IFMT(before.mode) != stat.S_IFMT(after.mode):
+            self._wanted[path] = content
         elif before.mode == after.mode:
-            self._wanted[path] = before._replace(mode=found.mode)
+            self._wanted[path] = content._replace(mode=found.mode)
         elif found.mode in (before.mode, after.mode):
             self._plan.already += found.mode == before.mode
+            self._wanted[path] = content._replace(mode=before.mode)
+        elif self._may_overwrite(path, "has had its permissions changed since"):
             self._wanted[path] = before
-        else:
-            self._plan.conflicts[path] = "has had its permissions changed since"
+
+    def _may_overwrite(self, path: str, reason: str, lines: str = "") -> bool:
+        if self._rules.overwrite:
+            self._plan.overwritten.add(path)
+            self._plan.merged.discard(path)
+        elif path not in self._plan.conflicts:
+            self._plan.overlaps[path] = lines
+            self._conflict(path, reason)
+        return self._rules.overwrite
+
+    def _conflict(self, path: str, reason: str) -> None:
+        self._plan.conflicts.setdefault(path, reason)
+        self._plan.blocked.add(path)
 
     def _move_back(self, step: Step, source: str) -> None:
         self._settle()
         moved, origin = self._now(step.path, step), self._now(source)
+        # A file can take its later edits along, but only one that merged is known to be the file that was moved.
+        is_same = step.after == UNKNOWN or same_content(moved, step.after) or step.path in self._plan.merged
         if not moved and origin:
             self._plan.already += 1
-        elif not moved or not (step.after == UNKNOWN or same_content(moved, step.after)):
-            self._plan.conflicts[step.path] = "has changed since"
+        elif not moved:
+            self._conflict(step.path, "has changed since")
         elif origin:
-            self._plan.conflicts[source] = "exists again"
+            self._conflict(source, "exists again")
+        elif not (is_same or self._rules.overwrite):
+            self._may_overwrite(step.path, "has changed since")
         elif self._make_room(source):
             self._settle()
             self._move(step.path, source, moved)
@@ -193,12 +198,12 @@ class _Model:
             return True
         # The sandbox's guard sets a planted file aside under this name.
         is_planted = bool(
-            wanted and self._is_config(path, wanted) and (wanted.flags & BY_COMMAND or self._now(f"{path}.held"))
+            wanted and self._rules.is_config(path, wanted) and (wanted.flags & BY_COMMAND or self._now(f"{path}.held"))
         )
         # What changed during a command may as well have been saved by the user's client.
-        may_be_users = bool(now and path in self._by_command and self._is_config(path, now))
+        may_be_users = bool(now and path in self._by_command and self._rules.is_config(path, now))
         if is_planted or (may_be_users and not any(map(self._is_removed, self._holders_of_config(path)))):
-            if self._is_harmless(path, now, wanted):
+            if self._rules.is_harmless(path, now, wanted):
                 return True
             self._plan.configs.add(path)
             return False
@@ -254,10 +259,10 @@ class _Model:
             if wanted and wanted.is_file and self._disk.can_change_end(real, now, wanted):
                 plan.in_place.add((path, now.digest, wanted.digest))
             elif self._disk.holders.has_writer(real):
-                plan.conflicts[path] = "is open for writing in a running program, which must be stopped first"
+                self._conflict(path, "is open for writing in a running program, which must be stopped first")
                 return False
             if wanted and self._has_newer_log(path, now):
-                plan.conflicts[f"{path}-wal"] = "has changed since"
+                self._conflict(f"{path}-wal", "has changed since")
                 return False
         return True
 
@@ -281,6 +286,7 @@ class _Model:
                 break
             else:
                 self._plan.conflicts[folder] = "is no longer a folder"
+                self._plan.blocked.add(path)
                 return False
         for folder in missing:
             now = self._now(folder)
@@ -304,6 +310,9 @@ class _Model:
             # Half a repository is of no use, and a file cannot take the place of a folder that stays.
             if wanted.pop(folder) or self._is_removed(repositories.git_folder_of(kept) or "") or _is_git(folder):
                 self._plan.conflicts.setdefault(kept, "was added since")
+                self._plan.blocked.add(folder)
+            else:
+                self._plan.in_use.add(folder)
 
     def _add_steps(self, renames: dict[str, str]) -> None:
         """In an order that works: permissions, removals, new folders, renames, files, and permissions again."""

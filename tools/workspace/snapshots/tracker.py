@@ -143,7 +143,7 @@ class Tracker:
                 add_run(sql, starting._replace(owner=database.owner, began=time.time_ns()))
 
     def catch_up(self) -> None:
-        """End the runs of killed servers. All that has changed since their last update goes to their entries."""
+        """Record what running commands have done so far, and end the runs of killed servers."""
         with self.history.database.reading() as sql:
             runs = read_runs(sql)
         self._updater.folders.add_roots(root for run in runs for root in run.roots)
@@ -212,10 +212,10 @@ class Tracker:
 
 
 def catch_up(history: History) -> list[str]:
-    """Make good what killed servers left, before the history is read. Returns the ids of changes found complete."""
+    """Bring the history up to date before it is read. Returns the ids of interrupted changes found complete."""
     kept = recover(history)
     database = history.database
-    if database.exists() and not all(database.is_alive(owner) for (owner,) in database.rows("SELECT owner FROM runs")):
+    if database.exists() and database.value("SELECT 1 FROM runs"):
         tracker = Tracker.share(database.state)
         try:
             tracker.submit(tracker.catch_up).result()

@@ -13,6 +13,7 @@ from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.contents import DamagedError, shared_ends
 from tools.workspace.changes.history.history import Change, History
+from tools.workspace.changes.history.states import State
 from tools.workspace.changes.history.versions import (
     DENIED,
     HOLDS_SECRET,
@@ -24,7 +25,7 @@ from tools.workspace.changes.history.versions import (
 )
 from tools.workspace.tree.tree import Tree, relative_to, shown_from
 from tools.workspace.undo import hunks
-from tools.workspace.undo.selection import steps_of
+from tools.workspace.undo.selection import named_steps
 
 Status = Literal["added", "deleted", "modified", "moved"]
 
@@ -35,6 +36,8 @@ _ESCAPES = {'"': '\\"', "\\": "\\\\"}
 class FileChange(NamedTuple):
     root: str
     step: Step
+    # It has been taken back.
+    undone: bool = False
 
     @property
     def path(self) -> str:
@@ -77,11 +80,25 @@ class FileDiff(NamedTuple):
     removed: int = 0
 
 
-def files_of(history: History, changes: Sequence[Change], paths: Sequence[str] = ()) -> list[FileChange]:
-    """One for each file, unless somebody else changed it in between. Git's objects are left out."""
+def files_of(
+    history: History, changes: Sequence[Change], paths: Sequence[str] = (), *, undone_too: bool = False
+) -> list[FileChange]:
+    """One for each file, unless somebody else changed it in between. Git's objects are left out.
+
+    So are the files that have gone back, unless `undone_too` is set or the changes are wholly undone.
+    """
+    recorded, files = history.recorded(changes), list[FileChange]()
+    for undone in (False, True) if undone_too or all(change.undone for change in changes) else (False,):
+        steps = [one.step for one in recorded if (one.state == State.UNDONE) == undone]
+        steps = named_steps(steps, changes, paths) if paths else steps
+        files += [FileChange(changes[-1].roots[0], step, undone) for step in _folded(steps)]
+    return sorted(files, key=lambda file: (file.is_git, file.path))
+
+
+def _folded(steps: Sequence[Step]) -> list[Step]:
     folded: list[Step] = []
     last: dict[str, int] = {}
-    for step in steps_of(history, changes, paths):
+    for step in steps:
         at = last.get(step.path)
         if step.source:
             last.pop(step.source, None)
@@ -92,8 +109,7 @@ def files_of(history: History, changes: Sequence[Change], paths: Sequence[str] =
         elif not repositories.is_object(step.path):
             last[step.path] = len(folded)
             folded.append(step)
-    files = [FileChange(changes[-1].roots[0], step) for step in folded if not same(step.before, step.after)]
-    return sorted(files, key=lambda file: (file.is_git, file.path))
+    return [step for step in folded if not same(step.before, step.after)]
 
 
 def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *, exact: bool = False) -> FileDiff:

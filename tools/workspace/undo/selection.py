@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tools.base.errors import ToolError
@@ -10,6 +11,7 @@ from tools.base.wording import is_within, readable
 from tools.workspace.changes import repositories
 from tools.workspace.changes.groups import group_of
 from tools.workspace.changes.history.history import Change, History
+from tools.workspace.changes.history.states import State
 from tools.workspace.changes.history.versions import Step
 
 
@@ -41,32 +43,21 @@ def choose(history: History, selection: Selection) -> list[Change]:
         return list(itertools.islice(last_changes(history, selection), 1))
     first = history.find(selection.since).number if isinstance(selection.since, str) else 0
     since = selection.since if isinstance(selection.since, float | int) else 0
-    within = [change for change in history.changes(agent=selection.agent, since=since) if change.number >= first]
-    numbers, chosen = {change.number for change in within}, []
-    for change in within:
-        # An undo and what it took back cancel out. Undoing all of an agent's changes never redoes anything.
-        is_void = change.kind == "undo" and (
-            selection.since is None or any(one.number in numbers for one in history.taken_back_by(change))
-        )
-        if not (change.undone or is_void or change.kind == "outside"):
-            chosen.append(change)
-    return chosen
+    # Undos are left out, so that taking back many changes never redoes one.
+    return [
+        change
+        for change in history.changes(agent=selection.agent, since=since)
+        if change.number >= first and not change.undone and change.kind not in ("undo", "outside")
+    ]
 
 
 def last_changes(history: History, selection: Selection) -> Iterator[Change]:
     """The changes that a bare undo would take back, one after another."""
     for change in history.standing(selection.agent):
-        # An undo of some paths leaves the change standing, so its steps are looked at.
-        if not selection.paths or not all(
-            repositories.is_object(step.path) or history.is_taken_back(change, step)
-            for step in steps_of(history, [change], selection.paths)
-        ):
+        recorded = history.recorded([change]) if selection.paths else []
+        steps = [one.step for one in recorded if one.state == State.STANDING]
+        if not selection.paths or named_steps(steps, [change], selection.paths):
             yield change
-
-
-def steps_of(history: History, changes: Sequence[Change], paths: Sequence[str] = ()) -> list[Step]:
-    steps = history.steps(changes)
-    return named_steps(steps, changes, paths) if paths else steps
 
 
 def named_steps(steps: Sequence[Step], changes: Sequence[Change], paths: Sequence[str]) -> list[Step]:
@@ -79,6 +70,13 @@ def named_steps(steps: Sequence[Step], changes: Sequence[Change], paths: Sequenc
         for step in steps
         if step in named or (group_of(step.path) in groups and not repositories.is_setting(step.path))
     ]
+
+
+def with_parents(named: Sequence[Step], steps: Sequence[Step]) -> list[Step]:
+    """The `named` steps, and the deletions of the folders that their files need in order to come back."""
+    needed = {str(folder) for step in named if step.before for folder in PurePath(step.path).parents}
+    chosen = set(named)
+    return [step for step in steps if step in chosen or (step.path in needed and not step.after)]
 
 
 def touches(steps: Sequence[Step], changes: Sequence[Change], path: str) -> bool:

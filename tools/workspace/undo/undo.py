@@ -1,37 +1,47 @@
 """Taking changes back. An undo is itself a change, with an id of its own."""
 
 import functools
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tools.base.errors import ToolError
 from tools.base.state import state_home
-from tools.base.wording import USER, counted, readable
+from tools.base.wording import USER, readable
 from tools.workspace.changes.applying import Applier, carry_out, paths_of
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.history import Change, History
+from tools.workspace.changes.history.states import State
 from tools.workspace.changes.history.versions import Step, Version
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.moves import with_folder_moves
-from tools.workspace.changes.reversal import Plan, plan_reversal
-from tools.workspace.snapshots.summary import listed, listed_in_full, summarise
+from tools.workspace.changes.plans import Plan, Rules
+from tools.workspace.changes.reversal import plan_reversal
+from tools.workspace.snapshots.summary import listed
 from tools.workspace.snapshots.tracker import catch_up
 from tools.workspace.tree.tree import Tree
+from tools.workspace.undo import wording
 from tools.workspace.undo.configs import differ_plainly, is_config
-from tools.workspace.undo.selection import Selection, choose, last_changes, named_steps, touches
+from tools.workspace.undo.merge import merge_file
+from tools.workspace.undo.outcome import new_states
+from tools.workspace.undo.selection import Selection, choose, named_steps, touches, with_parents
 from tools.workspace.undo.shared import shared_paths, steps_to_leave, still_standing
-
-_CONFLICTS_NAMED = 10
 
 
 class ConflictError(ToolError):
-    """Later work is in the way, so nothing was changed. The caller adds how to ask for the rest."""
+    """Later work is in the way, so nothing was changed. The caller adds the ways on."""
 
-    def __init__(self, message: str, paths: list[str]) -> None:
+    def __init__(self, message: str, paths: list[str], *, can_overwrite: bool, has_rest: bool) -> None:
         super().__init__(message)
         self.paths = paths
+        # Whether `overwrite` would settle a conflict, and whether `rest` would take anything back.
+        self.can_overwrite, self.has_rest = can_overwrite, has_rest
+
+    def with_advice(self, overwrite: str, rest: str) -> ToolError:
+        """The arguments say how this caller asks for each."""
+        ways = [f"To restore it anyway, which can be redone, {overwrite}."] * self.can_overwrite
+        ways += [f"To take back only the rest, {rest}."] * self.has_rest
+        return ToolError("\n".join([str(self), " ".join(ways)]).rstrip())
 
 
 class Undone(NamedTuple):
@@ -65,10 +75,12 @@ def undo(
     rest: bool = False,
     configs: bool = False,
     force: bool = False,
+    overwrite: bool = False,
     dry_run: bool = False,
     limits: Limits | None = None,
 ) -> Undone:
-    """`rest` goes on despite conflicts, which it leaves. `configs` includes hooks and configs that commands wrote.
+    """Later edits to other lines of a text file are kept. Other later work is a conflict: `overwrite` restores such a
+    file anyway, and `rest` leaves it and goes on. `configs` includes hooks and configs that commands wrote.
 
     Files that may be somebody else's work go back only if the selection's `paths` name them, or with `force`.
     """
@@ -82,10 +94,11 @@ def undo(
     with history.quota.paused():
         changes = choose(history, selection)
         _require_changes(changes, selection)
-        every_step = with_folder_moves(history.steps(changes))
-        steps = named_steps(every_step, changes, selection.paths) if selection.paths else every_step
-        if not steps and selection.paths:
-            raise ToolError(f"{_sentence(_name(changes))} did not change {listed(map(readable, selection.paths))}.")
+        # A change that is named again is looked at afresh: earlier releases counted it undone despite a conflict.
+        is_repeat = all(change.undone for change in changes)
+        recorded = [one for one in history.recorded(changes) if is_repeat or one.state != State.UNDONE]
+        every_step = with_folder_moves([one.step for one in recorded])
+        steps = _named(history, every_step, changes, selection.paths) if selection.paths else every_step
         shared = set() if force or selection.paths else shared_paths(history, changes, selection)
         if limits:
             limits.check(steps)
@@ -100,35 +113,54 @@ def undo(
             disk = Disk(history, tree, every_step)
             left = steps_to_leave(disk, steps, shared)
             taken = [step for step in steps if step not in left]
-            plan = plan_reversal(disk, taken, is_guarded, functools.partial(differ_plainly, history, tree.roots))
-            _require_way(history, plan, changes, tree, rest)
-            skipped = set(every_step).difference(taken)
-            standing = still_standing(disk, [step for step in every_step if step in skipped])
-            sentences = _describe(plan, changes, tree, dry_run, is_partial=bool(standing))
-            if missed := [path for path in selection.paths if not touches(steps, changes, path)]:
+            rules = Rules(is_guarded, functools.partial(differ_plainly, history, tree.roots), overwrite=overwrite)
+            if not is_repeat:
+                rules = rules._replace(merge=functools.partial(merge_file, history, disk))
+            plan = plan_reversal(disk, taken, rules)
+            if is_repeat and not plan.steps:
+                raise ToolError(wording.describe_repeat(plan, changes, tree))
+            if plan.conflicts and not rest:
+                raise _conflict(history, plan, changes, tree, selection)
+            states = new_states(history, changes, recorded, every_step, taken, plan)
+            is_partial = any(states.get(one.number) != State.UNDONE for one in recorded)
+            sentences = wording.describe(history, plan, changes, tree, dry_run=dry_run, is_partial=is_partial)
+            if missed := [path for path in selection.paths if not touches(history.steps(changes), changes, path)]:
                 sentences.append(f"It did not change {listed(map(readable, missed))}.")
             if left:
-                sentences += _describe_left(standing, changes, tree)
-                if selection.is_last:
-                    sentences += _describe_previous(history, selection)
+                standing = still_standing(disk, [step for step in steps if step in left])
+                sentences += wording.describe_left(standing, changes, tree)
+                sentences += wording.describe_previous(history, selection)
             names = listed(tree.shown(step.path) for step in plan.steps)
             undone = Undone("", " ".join(sentences), names, sorted(map(tree.shown, plan.configs)), changes, bool(left))
-            if dry_run or (left and not plan.steps):
+            # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
+            if dry_run or ((left or plan.conflicts) and not plan.steps):
                 return undone
-            pending = history.begin(agent, tree.roots, plan.steps, undoes=_finished(history, changes, standing))
+            pending = history.begin(agent, tree.roots, plan.steps, undoes=changes, new_states=states)
             tree.close()
             carry_out(history, pending, Applier(tree, history.contents.chunks, plan.in_place, restoring=True))
     return undone._replace(undo_id=pending.id)
 
 
+def _named(history: History, steps: list[Step], changes: list[Change], paths: Sequence[str]) -> list[Step]:
+    if named := named_steps(steps, changes, paths):
+        return with_parents(named, steps)
+    name, files = wording.name(changes), listed(map(readable, paths))
+    if named_steps(history.steps(changes), changes, paths):
+        raise ToolError(f"What {name} did to {files} is already undone.")
+    raise ToolError(f"{wording.sentence(name)} did not change {files}.")
+
+
+def _conflict(history: History, plan: Plan, changes: list[Change], tree: Tree, selection: Selection) -> ConflictError:
+    return ConflictError(
+        wording.describe_conflicts(history, plan, changes, tree, selection),
+        sorted(map(tree.shown, plan.conflicts)),
+        can_overwrite=bool(plan.overlaps),
+        has_rest=bool(plan.steps),
+    )
+
+
 def _roots_of(changes: Sequence[Change]) -> list[str]:
     return [root for change in changes for root in change.roots]
-
-
-def _finished(history: History, changes: list[Change], standing: Sequence[Step]) -> list[Change]:
-    """A change counts as undone once the last of its files has gone back."""
-    paths = {step.path for step in standing}
-    return [one for one in changes if not paths or paths.isdisjoint(step.path for step in history.steps([one]))]
 
 
 def _require_changes(changes: list[Change], selection: Selection) -> None:
@@ -136,61 +168,3 @@ def _require_changes(changes: list[Change], selection: Selection) -> None:
         whose = f" by agent {readable(selection.agent)}" if selection.agent is not None else ""
         when = " since then" if selection.since is not None else ""
         raise ToolError(f"There is no change left to undo{whose}{when} in this folder's history.")
-
-
-def _require_way(history: History, plan: Plan, changes: list[Change], tree: Tree, rest: bool) -> None:
-    if plan.conflicts and not rest:
-        paths = sorted(plan.conflicts)
-        named = "; ".join(f"{tree.shown(path)} {plan.conflicts[path]}" for path in paths[:_CONFLICTS_NAMED])
-        more = f"; and {len(paths) - _CONFLICTS_NAMED:,} more" if len(paths) > _CONFLICTS_NAMED else ""
-        message = f"Nothing was changed, as undoing {_name(changes)} would overwrite later work: {named}{more}."
-        if later := history.later_changes(paths[:_CONFLICTS_NAMED], changes):
-            message += f" The later work includes change {listed(change.id for change in later)}."
-        raise ConflictError(message, [tree.shown(path) for path in paths])
-    # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
-    if not (plan.steps or plan.conflicts or plan.lost or plan.configs) and all(change.undone for change in changes):
-        raise ToolError(f"Everything is already as it was before {_name(changes)}.")
-
-
-def _name(changes: Sequence[Change]) -> str:
-    if len(changes) > 1:
-        return counted(len(changes), "change")
-    command = readable(changes[0].command)
-    return f"change {changes[0].id}" + (f" (`{command[:60]}{'…' if command[60:] else ''}`)" if command else "")
-
-
-def _sentence(start: str) -> str:
-    return start[0].upper() + start[1:]
-
-
-def _describe(plan: Plan, changes: list[Change], tree: Tree, dry_run: bool, *, is_partial: bool) -> list[str]:
-    name = _name(changes)
-    what = f"part of {name}" if is_partial else name
-    if not plan.steps and is_partial:
-        sentences = [f"Nothing of {name} {'would be' if dry_run else 'was'} taken back."]
-    elif not plan.steps:
-        sentences = [f"{_sentence(name)} left nothing that undo can take back."]
-    elif dry_run:
-        sentences = [f"Take back {what}: {summarise(plan.steps, tree.shown, ('revert', 'restore', 'remove'))}."]
-    else:
-        sentences = [f"Took back {what}: {summarise(plan.steps, tree.shown, ('reverted', 'restored', 'removed'))}."]
-    for paths, reason in (
-        (plan.conflicts.keys(), "for the sake of later work"),
-        (plan.lost, "as the history has no copy"),
-        (plan.configs, "as programs outside the sandbox obey such files"),
-    ):
-        if paths:
-            sentences.append(f"Left as it is, {reason}: {listed(map(tree.shown, sorted(paths)))}.")
-    return sentences
-
-
-def _describe_left(steps: Sequence[Step], changes: list[Change], tree: Tree) -> list[str]:
-    who = "the user or another agent" if any(change.overlapped for change in changes) else "the user"
-    files = summarise(steps, tree.shown, join=listed_in_full)
-    return [f"Left as it is, as {who} may have done some of this while the command ran: {files}."]
-
-
-def _describe_previous(history: History, selection: Selection) -> list[str]:
-    """A bare undo stops at a change that still stands, so whoever meant the one before it needs its id."""
-    previous = list(itertools.islice(last_changes(history, selection), 1, 2))
-    return [f"Before it came {_name(previous)}."] if previous else []

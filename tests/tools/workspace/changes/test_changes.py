@@ -110,14 +110,14 @@ async def test_entries_go_after_thirty_days(tools, ws, monkeypatch, age, kept):
         assert len(history.changes()) == kept
 
 
-async def test_a_damaged_copy_is_never_restored_nor_is_half_of_its_change(tools, ws):
+async def test_a_damaged_copy_is_never_restored_and_costs_only_its_file(tools, ws):
     fill(ws, {"a": "old a", "b": "old b"})
     await tools.edit_file(edits=[{"path": name, "old": "old", "new": "new"} for name in "ab"])
     with history_of(ws) as history, history.database.writing() as sql:
         damaged = (history.contents.stage(b"other").data, history.contents.stage(b"old b").digest)
         sql.execute("UPDATE contents SET data = ? WHERE digest = ?", damaged)
-    assert "Cannot restore b: its saved copy is damaged" in (await tools.undo()).text
-    assert [(ws / name).read_text() for name in "ab"] == ["new a", "new b"]
+    assert "reverted a. Left as it is, as the history has no copy: b." in (await tools.undo()).text
+    assert [(ws / name).read_text() for name in "ab"] == ["old a", "new b"]
 
 
 async def test_a_damaged_database_is_set_aside_and_a_newer_one_left_alone(ws):
@@ -127,7 +127,7 @@ async def test_a_damaged_database_is_set_aside_and_a_newer_one_left_alone(ws):
     async with open_tools(ws) as tools:
         assert not (await tools.write_file(path="a", content="one")).failed
     connection = sqlite3.connect(file)
-    connection.execute("PRAGMA user_version = 3")
+    connection.execute("PRAGMA user_version = 99")
     connection.close()
     assert "newer release" in invoke("undo", ws).stderr
 

@@ -55,6 +55,7 @@ class _LastStep(NamedTuple):
     run: str | None
     before: Version | None
     after: Version | None
+    state: int
 
 
 def add_run(sql: sqlite3.Connection, run: Run) -> None:
@@ -103,7 +104,7 @@ class Attribution:
         if not runs or ((not before or before.flags & CACHE) and (not after or after.flags & CACHE)):
             return after
         row = self._sql.execute(_LAST_STEP, (os.fsencode(path),)).fetchone()
-        last = _LastStep(row[0], row[1], row[2], unpack(row[3]), unpack(row[4])) if row else None
+        last = _LastStep(row[0], row[1], row[2], unpack(row[3]), unpack(row[4]), row[5]) if row else None
         *others, run = _candidates(runs, after, last)
         change = self._change_of(run)
         for other in others:
@@ -113,11 +114,15 @@ class Attribution:
             after = after.flagged(BY_COMMAND)
             is_renamed = not before and existed_before and existed_before(path, run.began)
             step = Step(path, before, after.flagged(RENAMED) if is_renamed else after)
-        if not last or last.change != change:
+        if not last or last.change != change or last.state:
             records.add_steps(self._sql, change, [step])
         elif not same(last.before, after):
             # One step for each file, however often a job writes to it.
             self._sql.execute("UPDATE steps SET after = ? WHERE number = ?", (pack(step.after), last.number))
+            if after and after.is_file and not after.flags & GROWING:
+                # It is now the newest step, which a bare undo looks for. One more line in a log does not count.
+                self._sql.execute("DELETE FROM steps WHERE number = ?", (last.number,))
+                records.add_steps(self._sql, change, [Step(path, last.before, step.after)])
         else:
             self._sql.execute("DELETE FROM steps WHERE number = ?", (last.number,))
             if not self._sql.execute("SELECT 1 FROM steps WHERE change = ?", (change,)).fetchone():
@@ -156,6 +161,6 @@ def _candidates(runs: list[Run], after: Version | None, last: _LastStep | None) 
 
 
 _LAST_STEP = """
-SELECT steps.number, change, run, before, after FROM steps JOIN changes ON changes.number = change
+SELECT steps.number, change, run, before, after, state FROM steps JOIN changes ON changes.number = change
 WHERE path = ? ORDER BY steps.number DESC LIMIT 1
 """

@@ -88,6 +88,19 @@ class Contents:
     def has(self, digest: bytes | None) -> bool:
         return bool(self._database.value(_HAS, digest))
 
+    def is_intact(self, digest: bytes) -> bool:
+        try:
+            for _ in self.chunks(digest):
+                pass
+        except DamagedError:
+            return False
+        return True
+
+    def replace_damaged(self, staged: Staged) -> None:
+        with self._database.writing() as sql:
+            sql.execute("DELETE FROM contents WHERE digest = ?", (staged.digest,))
+            self.add(staged)
+
     def stage(self, data: bytes, digest: bytes | None = None) -> Staged:
         digest = digest or digest_of(data)
         if len(data) <= SMALL_BYTES:

@@ -15,9 +15,10 @@ from typing import Any, ClassVar, Self
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
 from tools.base.locks import is_locked, locked, open_state_file
+from tools.workspace.changes.history import format2
 from tools.workspace.paths.disks import Disks
 
-FORMAT = 2
+FORMAT = 3
 FILE_NAME = "history.sqlite"
 # Larger contents are files beside the database.
 SMALL_BYTES = MIB
@@ -25,13 +26,14 @@ SMALL_BYTES = MIB
 _BUSY_SECONDS = 15
 _FORGOTTEN_OWNER_SECONDS = 3600
 
-# Paths are real ones, as bytes. A packed version is explained in versions.py.
+# Paths are real ones, as bytes. A packed version is explained in versions.py. format2.py adds to these tables.
 _SCHEMA = f"""
 -- `covered` is the size of the baseline's saved files, and `large` that of the files beside the database.
 CREATE TABLE settings (name TEXT PRIMARY KEY, value) WITHOUT ROWID;
 INSERT INTO settings VALUES ('covered', 0), ('large', 0), ('swept', 0), ('swept at', 0 + strftime('%s'));
 
 -- `owner` is set until a change that we make ourselves has landed. `run` is the command that made it, if one did.
+-- `undone` says that all of its steps are.
 CREATE TABLE changes (
     number INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT NOT NULL UNIQUE, time REAL NOT NULL, agent TEXT NOT NULL,
     kind TEXT NOT NULL, command TEXT NOT NULL DEFAULT '', roots TEXT NOT NULL, owner TEXT, run TEXT,
@@ -70,7 +72,7 @@ CREATE TABLE used_files (path BLOB PRIMARY KEY, time REAL) WITHOUT ROWID;
 CREATE TABLE imported (name TEXT PRIMARY KEY, version TEXT) WITHOUT ROWID;
 CREATE TABLE patches (change INTEGER PRIMARY KEY, digest BLOB, base BLOB, head INTEGER, tail INTEGER, data BLOB);
 
-PRAGMA user_version = {FORMAT};
+PRAGMA user_version = 2;
 """
 
 
@@ -234,6 +236,8 @@ class Database:
                 # A write-ahead log needs shared memory, which replicas on two machines do not have.
                 sql.execute(f"PRAGMA journal_mode = {'WAL' if _is_local(self.folder) else 'TRUNCATE'}")
                 sql.executescript(f"BEGIN IMMEDIATE; {_SCHEMA} COMMIT;")
+            if found < FORMAT:
+                format2.upgrade(sql)
             # With a write-ahead log, NORMAL flushes only at checkpoints, and a power cut cannot damage the file.
             sql.executescript(
                 "PRAGMA synchronous = NORMAL; PRAGMA temp_store = MEMORY; PRAGMA secure_delete = ON;"

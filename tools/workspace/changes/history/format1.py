@@ -14,7 +14,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from tools.workspace.changes.history import records
+from tools.workspace.changes.history import records, states
 from tools.workspace.changes.history.contents import Contents, splice
 from tools.workspace.changes.history.database import Database
 from tools.workspace.changes.history.quota import MAX_SECONDS
@@ -88,8 +88,10 @@ def _add(
         elif digest_of(removed) == step.before.digest:
             contents.add(contents.stage(removed))
     sql.execute("INSERT INTO undoes SELECT ?, number FROM changes WHERE id = ?", (number, fields["undoes"]))
+    if fields["undoes"]:
+        states.infer(sql, number)
     if has_landed:
-        records.mark_undone(sql, number)
+        states.apply(sql, number)
 
 
 def _step_of(fields: dict[str, Any]) -> Step:

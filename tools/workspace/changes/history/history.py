@@ -6,20 +6,21 @@ import os
 import sqlite3
 import stat
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, Self
 
 from tools.base.errors import ToolError
 from tools.base.wording import readable
-from tools.workspace.changes.history import format1, records
+from tools.workspace.changes.history import format1, records, states
 from tools.workspace.changes.history.attribution import Attribution
 from tools.workspace.changes.history.baseline import Baseline
 from tools.workspace.changes.history.contents import Contents, Staged
 from tools.workspace.changes.history.database import Database, HistoryError
 from tools.workspace.changes.history.quota import Quota, drop_changes
-from tools.workspace.changes.history.versions import Step, pack, same, unpack, version_of
+from tools.workspace.changes.history.states import State
+from tools.workspace.changes.history.versions import Step, pack, same, version_of
 from tools.workspace.tree.tree import shown_from
 
 _CHANGE = "SELECT number, id, time, agent, kind, command, roots, overlaps != '', undone FROM changes"
@@ -38,6 +39,7 @@ class Change(NamedTuple):
     roots: list[str]
     # Another agent's command ran at the same time, so the change may be partly that one's.
     overlapped: bool
+    # All of its files have gone back. `History.count` tells whether some have.
     undone: bool
 
     @property
@@ -51,6 +53,15 @@ class Change(NamedTuple):
 
     def shown(self, path: str) -> str:
         return shown_from(self.roots[0], path)
+
+
+class Recorded(NamedTuple):
+    """A step as the history has it."""
+
+    number: int
+    change: int
+    state: State
+    step: Step
 
 
 @dataclass
@@ -92,7 +103,8 @@ class History:
 
     def standing(self, agent: str | None) -> list[Change]:
         """The edits and commands that are not undone. A job's entry grows, so the one with the newest step is first."""
-        condition = """(?1 IS NULL OR agent = ?1) AND NOT undone AND kind NOT IN ('undo', 'outside')
+        condition = f"""(?1 IS NULL OR agent = ?1) AND NOT undone AND kind NOT IN ('undo', 'outside')
+            AND EXISTS (SELECT 1 FROM steps WHERE change = changes.number AND state = {State.STANDING})
             ORDER BY (SELECT max(steps.number) FROM steps WHERE change = changes.number) DESC"""
         return self._changes(condition, agent)
 
@@ -108,31 +120,37 @@ class History:
         rows = self.database.rows(f"{_CHANGE} WHERE owner IS NULL AND {condition}", *values)
         return [Change._make([*row[:6], json.loads(row[6]), bool(row[7]), bool(row[8])]) for row in rows]
 
-    def count(self, change: Change) -> int:
-        """How many files and folders it changed."""
-        return int(self.database.value("SELECT count(*) FROM steps WHERE change = ?", change.number))
+    def count(self, change: Change, *, only_undone: bool = False) -> int:
+        """How many files and folders it changed, or how many of those have gone back."""
+        query = f"SELECT count(*) FROM steps WHERE change = ? {f'AND state = {State.UNDONE}' if only_undone else ''}"
+        return int(self.database.value(query, change.number))
 
-    def steps(self, changes: Iterable[Change | Pending], limit: int = -1) -> list[Step]:
-        """In the order in which they were made."""
-        query = f"SELECT {records.STEP_COLUMNS}, number FROM steps WHERE change = ? ORDER BY number LIMIT ?"
-        rows = [row for change in changes for row in self.database.rows(query, change.number, limit)]
-        return [records.step_of(row) for row in sorted(rows, key=lambda row: row[-1])]
+    def steps(self, changes: Iterable[Change | Pending]) -> list[Step]:
+        """In the order in which they were made, the undone ones too."""
+        return [one.step for one in self.recorded(changes)]
+
+    def recorded(self, changes: Iterable[Change | Pending]) -> list[Recorded]:
+        """As `steps`, with the state of each."""
+        return sorted(one for change in changes for one in self._recorded("change = ?", change.number))
+
+    def recorded_after(self, number: int, path: str) -> list[Recorded]:
+        """The steps on `path`, of any change, that came after the step with this number."""
+        return self._recorded("path = ? AND number > ? ORDER BY number", os.fsencode(path), number)
+
+    def _recorded(self, condition: str, *values: object) -> list[Recorded]:
+        query = f"SELECT {records.STEP_COLUMNS}, number, change, state FROM steps WHERE {condition}"
+        rows = self.database.rows(query, *values)
+        return [Recorded(row[4], row[5], State(row[6]), records.step_of(row)) for row in rows]
 
     def taken_back_by(self, undo: Change) -> list[Change]:
+        """Wholly or in part."""
         return self._changes("number IN (SELECT change FROM undoes WHERE undo = ?)", undo.number)
-
-    def is_taken_back(self, change: Change, step: Step) -> bool:
-        """Whether an undo that still stands has since put this path back as the step found it."""
-        query = """SELECT after FROM steps CROSS JOIN changes ON change = changes.number
-            WHERE path = ? AND kind = 'undo' AND NOT undone AND change > ?"""
-        rows = self.database.rows(query, os.fsencode(step.source or step.path), change.number)
-        return any(same(unpack(after), step.after if step.source else step.before) for (after,) in rows)
 
     def later_changes(self, paths: Iterable[str], changes: Sequence[Change]) -> list[Change]:
         """The others that still stand and have touched `paths` since the first of `changes`. Newest first."""
         numbers = {change.number for change in changes}
-        condition = """NOT undone AND kind != 'undo' AND number IN (SELECT change FROM steps WHERE path = ?1
-            AND number > (SELECT min(number) FROM steps WHERE change = ?2))"""
+        condition = f"""kind != 'undo' AND number IN (SELECT change FROM steps WHERE path = ?1
+            AND state != {State.UNDONE} AND number > (SELECT min(number) FROM steps WHERE change = ?2))"""
         found = {one.number: one for path in paths for one in self._changes(condition, os.fsencode(path), min(numbers))}
         return [found[number] for number in sorted(found.keys() - numbers, reverse=True)]
 
@@ -146,8 +164,12 @@ class History:
         steps: list[Step],
         contents: Iterable[Staged] = (),
         undoes: Sequence[Change] | None = None,
+        new_states: Mapping[int, State] | None = None,
     ) -> Pending:
-        """Save a change before it is made. `land` or `discard` must follow."""
+        """Save a change before it is made. `land` or `discard` must follow.
+
+        An undo names the changes that it `undoes`, wholly or in part, and the `new_states` of steps by their numbers.
+        """
         change_id, owner = records.new_id(), self.database.owner
         with self.database.writing() as sql:
             self.contents.add(*contents)
@@ -156,6 +178,8 @@ class History:
             number = records.add_change(sql, agent, kind, roots, owner=owner, change_id=change_id)
             records.add_steps(sql, number, steps)
             sql.executemany("INSERT INTO undoes VALUES (?, ?)", ((number, change.number) for change in undoes or ()))
+            if new_states:
+                states.note(sql, number, new_states)
             self.database.under_way.add(change_id)
         return Pending(number, change_id, steps, roots)
 
@@ -167,7 +191,7 @@ class History:
                 rows = [(pack(step.after), number) for (number,), step in zip(numbers, change.steps, strict=False)]
                 sql.executemany("UPDATE steps SET after = ? WHERE number = ?", rows)
                 sql.execute("UPDATE changes SET owner = NULL WHERE number = ?", (change.number,))
-                records.mark_undone(sql, change.number)
+                states.apply(sql, change.number)
                 _move_baseline(Baseline(sql), change.steps)
             self.quota.enforce_after(sum(one.size for step in change.steps for one in (step.before, step.after) if one))
 

@@ -166,7 +166,13 @@ def drop_changes(sql: sqlite3.Connection, numbers: list[int]) -> None:
         sql.executemany(f"DELETE FROM {table} WHERE {column} = ?", rows)
 
 
-_OF_A_CHANGE = (("steps", "change"), ("patches", "change"), ("undoes", "undo"), ("changes", "number"))
+_OF_A_CHANGE = (
+    ("steps", "change"),
+    ("patches", "change"),
+    ("undoes", "undo"),
+    ("marks", "undo"),
+    ("changes", "number"),
+)
 _DROPPABLE = "SELECT number FROM changes WHERE owner IS NULL AND number < (SELECT max(number) FROM changes)"
 _FREED = f"""
 SELECT total({_ROW_BYTES} + coalesce(stored, 0)) FROM steps LEFT JOIN contents ON digest = substr(before, {DIGEST_AT})

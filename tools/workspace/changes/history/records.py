@@ -47,13 +47,3 @@ def add_steps(sql: sqlite3.Connection, change: int, steps: Iterable[Step]) -> No
 def step_of(row: Sequence[bytes]) -> Step:
     """From `STEP_COLUMNS`."""
     return Step(os.fsdecode(row[0]), unpack(row[1]), unpack(row[2]), os.fsdecode(row[3]) if row[3] else None)
-
-
-def mark_undone(sql: sqlite3.Connection, undo: int) -> None:
-    """Mark what `undo` took back. If that was an undo, its own changes stand again, and so on down."""
-    waiting = [undo]
-    for number in waiting:
-        for (change,) in sql.execute("SELECT change FROM undoes WHERE undo = ?", (number,)).fetchall():
-            standing = "SELECT 1 FROM undoes JOIN changes ON number = undo WHERE change = ?1 AND NOT undone"
-            sql.execute(f"UPDATE changes SET undone = EXISTS ({standing}), run = NULL WHERE number = ?1", (change,))
-            waiting.append(change)
