@@ -5,7 +5,7 @@ from tools.base.limits import KIB
 from tools.base.result import Result
 from tools.base.wording import clipped
 from tools.tool import READ_ONLY, Arguments, Context, Tool
-from tools.workspace.walking.listing import list_walk, sentences
+from tools.workspace.walking.listing import list_by_date, list_walk, sentences
 from tools.workspace.walking.walk import TreeWalk
 from tools.workspace.workspace import Workspace
 
@@ -14,6 +14,7 @@ class ListFiles(Arguments):
     path: str | None = None
     recursive: bool = False
     include_hidden: bool = False
+    by_date: bool = False
 
 
 def list_files(arguments: ListFiles, context: Context) -> Result:
@@ -21,9 +22,11 @@ def list_files(arguments: ListFiles, context: Context) -> Result:
     other_folders = _other_folders(workspace) if arguments.path in (None, ".") else ""
     with workspace.locate(arguments.path or ".") as location:
         walk = TreeWalk(workspace, location, recursive=arguments.recursive, hidden=arguments.include_hidden)
-        listing = list_walk(walk, reserved=len(other_folders.encode()))
+        listing = (list_by_date if arguments.by_date else list_walk)(walk, reserved=len(other_folders.encode()))
     left_out = walk.omissions.sentence(in_full=not listing.shown)
-    if listing.more:
+    if listing.more and arguments.by_date:
+        extent = f"{listing.more} older ones are not shown."
+    elif listing.more:
         extent = f"{listing.more} more not shown. List a subfolder, or use search_files with a pattern."
     elif listing.shown or walk.timed_out:
         extent = ""

@@ -49,7 +49,7 @@ def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
 
 TOOL = Tool(
     name="run_command",
-    description="Run bash in a new shell. timeout: seconds, default 30.",
+    description="Run bash in a new shell. timeout: seconds.",
     arguments=RunCommand,
     run=run,
     hints=DESTRUCTIVE,

@@ -95,7 +95,8 @@ async def _searxng(address: str, query: str) -> _Hits:
         401: "SearXNG wants a login. Ask the user to put it in search.searxng_url, as user:password@host.",
         403: "SearXNG refuses to answer in JSON. Ask the user to add json to search.formats in its settings.yml.",
         404: "There is no SearXNG at that address. Ask the user to check search.searxng_url.",
-        429: "SearXNG's rate limiter turned the search away. Wait, or ask the user to add this machine to its pass_ip.",
+        429: "SearXNG's limiter turns programs away, so waiting will not help. Ask the user to add this machine's "
+        "address to pass_ip, under [botdetection.ip_lists] in its limiter.toml.",
     }
     raise ToolError(advice.get(status) or f"SearXNG failed with HTTP {status}. Try again, or with other words.")
 

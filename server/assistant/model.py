@@ -1,10 +1,11 @@
 """A chat model behind an OpenAI-compatible endpoint."""
 
 import os
+import time
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from server.terminal import show
 from token_budget.text import counted, hide, shorten
@@ -48,6 +49,15 @@ class Reply(_Part):
     refusal: str | None = None
     tool_calls: list[ToolCall] | None = None
 
+    @field_validator("content", mode="before")
+    @classmethod
+    def _join_parts(cls, content: object) -> object:
+        """Some endpoints send a list of parts, of which only the text is the answer."""
+        if not isinstance(content, list):
+            return content
+        texts = (part.get("text") for part in content if isinstance(part, dict) and part.get("type", "text") == "text")
+        return "".join(text for text in texts if isinstance(text, str))
+
     @property
     def reasoning(self) -> Message:
         extra = self.model_extra or {}
@@ -68,6 +78,12 @@ class _Usage(_Part):
 class _Completion(_Part):
     choices: list[_Choice] = Field(min_length=1)
     usage: _Usage | None = None
+
+
+class _Failure(_Part):
+    """What a gateway sends with status 200 when the model fails after the response has begun."""
+
+    error: dict[str, Any] | str
 
 
 def api_for(model: str, base_url: str | None) -> ModelApi:
@@ -112,12 +128,12 @@ class Model:
 
         request: dict[str, Any] = {"model": self._name, "messages": messages, **({"tools": tools} if tools else {})}
         server = f"The model server at {urlsplit(self._endpoint.url).netloc.rpartition('@')[2]}"
+        began = time.monotonic()
         try:
-            # Checked here, as the library passes on whatever shape it is sent.
             body = self._client.chat.completions.with_raw_response.create(**request, **self._options).content
-            completion = _Completion.model_validate_json(body)
         except openai.APITimeoutError:
-            raise ToolError(f"{server} did not answer in {_TIMEOUT_SECONDS} s.") from None
+            tries, seconds = self._client.max_retries + 1, time.monotonic() - began
+            raise ToolError(f"{server} did not answer in {seconds:.0f} s, over {tries} tries.") from None
         except openai.APIConnectionError:
             raise ToolError(f"{server} could not be reached. Check that it runs, and the network.") from None
         except openai.APIStatusError as error:
@@ -130,14 +146,25 @@ class Model:
             said = shorten(hide(str(said), filter(None, [self._endpoint.key])), 400)
             advice = self._advice(error.status_code, bool(tools))
             raise ToolError(f"{server} answered HTTP {error.status_code}: {said}\n{advice}".strip()) from None
+        try:
+            # Checked here, as the library passes on whatever shape it is sent.
+            completion = _Completion.model_validate_json(body)
         except ValidationError:
-            raise ToolError(f"{server} sent something other than a chat completion. Check --base-url.") from None
+            raise ToolError(f"{server} {self._what_came_instead(body)}") from None
         self._usages.append(completion.usage)
         choice = completion.choices[0]
         if choice.finish_reason in ("length", "content_filter"):
             cut = f"The model's reply was cut off ({choice.finish_reason}), so none of it was acted on."
             raise ToolError(f"{cut}\n{choice.message.content or ''}")
         return choice.message
+
+    def _what_came_instead(self, body: bytes) -> str:
+        try:
+            error = _Failure.model_validate_json(body).error
+        except ValidationError:
+            return "sent something other than a chat completion. Check --base-url."
+        said = error.get("message", error) if isinstance(error, dict) else error
+        return f"answered with an error: {shorten(hide(str(said), filter(None, [self._endpoint.key])), 400)}"
 
     def _advice(self, status: int, with_tools: bool) -> str:
         if status in (401, 403):

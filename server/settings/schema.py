@@ -113,6 +113,9 @@ def read_settings(path: Path) -> SettingsFile:
         raise SetupError(f"Cannot read the settings file {path}: {reason}.") from None
     if len(data) > MAX_BYTES:
         raise SetupError(f"The settings file {path} is over the limit of {MAX_BYTES // MIB} MiB.")
+    if not decode(data).strip():
+        # A save that was cut short leaves such a file, and the defaults may allow more than it did.
+        raise SetupError(f"The settings file {path} is empty. Save its settings again, or write {{}} for the defaults.")
     from server.settings.strict_yaml import load_yaml
 
     try:

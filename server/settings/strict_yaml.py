@@ -1,6 +1,7 @@
 """YAML in which a repeated key is an error: the second `safety:` would silently drop the first one's rules."""
 
 import re
+import unicodedata
 
 import yaml
 
@@ -8,6 +9,8 @@ from tools.base.encoding import decode
 from tools.base.wording import readable
 
 MAX_DEPTH = 32
+# In the indentation, or after a list's dash or a key's colon. Inside a value or a comment, one may be meant.
+_ODD_SPACE = re.compile(r"(?m)^[ -]*+(?:[\w.-]++(?:: *+)?)?(?<![\w.])[\xa0\u2000-\u200b\u202f\u205f\u3000]")
 
 
 class _Loader(yaml.SafeLoader):
@@ -32,10 +35,20 @@ class _Loader(yaml.SafeLoader):
         return node
 
 
+def _refuse_odd_spaces(text: str) -> None:
+    """Text copied from a web page has these. YAML takes one for a letter, so a key is not what it seems."""
+    if found := _ODD_SPACE.search(text):
+        character, line = found[0][-1], text.count("\n", 0, found.end()) + 1
+        name = f"U+{ord(character):04X} {unicodedata.name(character)}"
+        raise ValueError(f"line {line}: it has the character {name} where YAML needs a plain space")
+
+
 def load_yaml(data: bytes) -> object:
     """Raises ValueError with the place and cause."""
+    text = decode(data)
     try:
-        return yaml.load(decode(data), _Loader)
+        _refuse_odd_spaces(text)
+        return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
         hint = '. Put a value that starts with * or ! in "quotes"' if re.search("alias|tag", str(error)) else ""

@@ -1,4 +1,5 @@
 import os
+import time
 
 import pytest
 
@@ -111,3 +112,14 @@ async def test_odd_names_are_listed_readably_and_can_be_used(tools, ws):
 async def test_folder_is_found_under_another_normal_form(tools, ws):
     plant(ws, ["cafe\u0301/a.txt"])
     assert names(await tools.list_files(path="caf\u00e9")) == ["a.txt"]
+
+
+async def test_by_date_gives_the_newest_first_however_many_there_are(tools, ws):
+    plant(ws, [f"old/{number}.jpg" for number in range(500)] + ["old/zebra.jpg", "a.txt"])
+    noon = time.mktime((2024, 3, 9, 12, 0, 0, 0, 0, -1))
+    for path in ws.rglob("*"):
+        os.utime(path, (0, noon + {"zebra.jpg": 120, "a.txt": 60}.get(path.name, 0)))
+    result = await tools.list_files(recursive=True, by_date=True)
+    first, second = (line.split()[:3] for line in result.text.splitlines()[:2])
+    assert (first, second) == (["2024-03-09", "12:02", "old/zebra.jpg"], ["2024-03-09", "12:01", "a.txt"])
+    assert result.notice == f"{503 - len(result.text.splitlines())} older ones are not shown."

@@ -76,7 +76,7 @@ async def test_no_results_differ_from_failed_engines(service, searxng):
     ("status", "body", "cause"),
     [
         (403, b"<html>Forbidden", "search.formats"),
-        (429, b"Too Many Requests", "rate limiter"),
+        (429, b"Too Many Requests", "address to pass_ip"),
         (404, b"", "searxng_url"),
         (500, {"error": "search error"}, "HTTP 500"),
         (200, b"<html>A login page", "not SearXNG's JSON"),

@@ -66,9 +66,9 @@ else:
         with to_session, incoming:
             with anyio.CancelScope(shield=True):
                 process = await anyio.open_process(
-                    endpoint.command,
-                    env=_environment(endpoint),
-                    cwd=endpoint.cwd,
+                    [*map(_as_utf8, endpoint.command)],
+                    env={name: _as_utf8(value) for name, value in _environment(endpoint).items()},
+                    cwd=endpoint.cwd and _as_utf8(str(endpoint.cwd)),
                     stderr=subprocess.PIPE,
                     start_new_session=True,
                 )
@@ -101,6 +101,11 @@ else:
     def _signal_group(process: Process, number: int) -> None:
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, number)
+
+
+def _as_utf8(text: str) -> str:
+    """Clients pass a config's text on as UTF-8, even where the locale has no such characters."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _environment(endpoint: Endpoint) -> dict[str, str]:

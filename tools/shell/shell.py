@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from tools.shell.blocklist import Blocklist
 
 COMMAND_BYTES = 100_000
-DEFAULT_TIMEOUT = 30.0
+# A command with no timeout becomes a job after the first of these, and is ended after the second.
+DEFAULT_TIMEOUT, SLOW_COMMAND_SECONDS = 30.0, 600.0
 MAX_JOBS = 32
 IDLE_SECONDS = 600.0
 
@@ -43,6 +44,8 @@ _INLINE_CHARACTERS = 500
 _LAST_STOP_SECONDS = 8.0
 _NOT_TEXT = re.compile(r"[\ud800-\udfff]")
 _PATH_CHARACTERS = 4096
+# The continuation prompt of Python and Node.
+_OPEN_BLOCK = re.compile(r"(?:^|\n|>>> )(?:\.\.\. *)+\Z")
 
 
 class Shell:
@@ -144,6 +147,9 @@ class Shell:
                 if job.is_gone:
                     raise ToolError("The user stopped the command before it started.")
                 job.start(backend)
+                if not job.interactive and not timeout and self._has_jobs and self._has_room():
+                    wait = Wait(job, DEFAULT_TIMEOUT, progress, called_at)
+                    return await self._run_foreground(job, SLOW_COMMAND_SECONDS, wait)
                 wait = Wait(job, None, progress, called_at)
                 if not job.interactive:
                     return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, wait)
@@ -190,7 +196,7 @@ class Shell:
         if self._has_jobs and self._has_room():
             self._register(job)
             if job.code is None:
-                note = f"It goes on until its timeout of {timeout:g} s. Follow it with manage_job."
+                note = f"It goes on for up to {timeout:g} s in all. Follow it with manage_job."
                 return await self._report(job, f"job {job.id} running", note)
             await wait.for_leftovers()
             note = f"What it left running is now job {job.id}. Follow or stop it with manage_job."
@@ -271,6 +277,10 @@ class Shell:
     async def _report_job(self, job: Job, note: str = "", heading: str = "") -> Result:
         if job.ending:
             await self._await_end(job)
+        elif job.is_prompting and _OPEN_BLOCK.search(job.recent_output()):
+            note = (
+                f'{note} The statement is still open, and has not run. Finish it; in Python, with input="\\n".'.strip()
+            )
         elif job.wants_input and not job.ports and not (job.is_prompting and job.output.has_news()):
             note = f"{note} It is waiting for input.".strip()
         result = await self._report(job, f"job {job.id} {heading or job.status}", note, job.status.failed)

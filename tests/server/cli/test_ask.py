@@ -1,5 +1,6 @@
 import json
 import signal
+import socket
 import subprocess
 import sys
 
@@ -160,6 +161,7 @@ def test_a_reply_that_was_cut_off_is_not_acted_on(ws, model):
         (401, {"error": {"message": "Bad key sk-test\x1b[2J"}}, "Bad key ***\\x1b[2J\nCheck OPENAI_API_KEY"),
         (400, {"error": {"message": "m does not support tools"}}, "--shell"),
         (200, b"<html>", "other than a chat completion"),
+        (200, {"error": {"message": "Out of credit, sk-test", "code": 402}}, "an error: Out of credit, ***"),
         (200, {"choices": []}, "other than a chat completion"),
         (200, {"choices": [{"message": {}}]}, "empty"),
     ],
@@ -171,6 +173,19 @@ def test_a_failing_server_gets_a_sentence(ws, model, monkeypatch, status, body, 
     assert done.returncode == 1
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_content_may_be_a_list_of_parts(ws, model):
+    thought = {"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}
+    model.says([thought, {"type": "text", "text": "All "}, {"type": "text", "text": "done"}])
+    assert invoke("ask", ws, "go", *model.flags).stdout == "All done\n"
+
+
+def test_an_endpoint_that_hangs_is_reported_with_every_try(ws, model, monkeypatch):
+    monkeypatch.setattr("server.assistant.model._TIMEOUT_SECONDS", 0.05)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        done = invoke("ask", ws, "go", "--model", "m", "--base-url", f"http://127.0.0.1:{silent.getsockname()[1]}/v1")
+    assert "over 3 tries" in done.stderr
 
 
 def test_shell_mode_sends_no_tools_and_takes_both_forms(ws, model):

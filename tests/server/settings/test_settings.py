@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from server.agent.catalog import publish
 from server.settings.configuration import Flags, configure
+from server.settings.schema import read_settings
 from tests.in_process import invoke
 from tests.support import StdioServer, cli, open_tools
 from tools.base.errors import SetupError
@@ -169,3 +170,20 @@ async def test_the_servers_own_program_is_protected():
             result = await tools.edit_file(path=name, old="\0", new="x")
             assert "is protected" in result.text
         assert "is protected" not in (await tools.edit_file(path="README.md", old="\0", new="x")).text
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (" \n", "is empty"),
+        ("agent:\n\xa0\xa0tools: [read_file]\n", "line 2.*NO-BREAK SPACE"),
+        ("agent:\n  safety:\n    read_only:\xa0true\n", "line 3.*NO-BREAK SPACE"),
+        ("agent:\n  tools:\n    -\xa0read_file\n", "line 3.*NO-BREAK SPACE"),
+    ],
+)
+def test_a_file_that_is_not_what_it_looks_like_is_refused(tmp_path, text, message):
+    (path := tmp_path / "settings.yaml").write_text(text, encoding="utf-8")
+    with pytest.raises(SetupError, match=message):
+        read_settings(path)
+    path.write_text("# a\xa0note\nagent: {safety: {deny_paths: ['my\xa0keys']}}\n", encoding="utf-8")
+    assert read_settings(path).agent.safety.deny_paths == ("my\xa0keys",)

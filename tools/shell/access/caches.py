@@ -41,6 +41,7 @@ class Home(NamedTuple):
 _SHARED = (
     *("pip", "uv", "pypoetry/cache", "pypoetry/artifacts", "pre-commit", "composer/files", "composer/repo"),
     *("pnpm", "yarn", "node/corepack", "node-gyp", "deno/npm", "ms-playwright", "Cypress", "puppeteer"),
+    "go-build",
 )
 SHARED = Home("XDG_CACHE_HOME", "Library/Caches" if _IS_MAC else ".cache", "", _SHARED)
 CARGO = Home("CARGO_HOME", ".cargo", "cargo", ("registry", "git"), ("config.toml", "config"))

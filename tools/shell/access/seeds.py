@@ -40,6 +40,7 @@ SEEDS = (
     Seed(MAVEN, "repository", _JAVA, _FILES, r".*(\.repositories|\.lastUpdated|\.properties|metadata.*|SNAPSHOT.*)"),
     Seed(MAVEN, "wrapper/dists", _JAVA, 2),
     Seed(GO, "pkg/mod/cache/download", ("go", "go.mod"), _FILES, r"list|.*\.lock"),
+    Seed(SHARED, "go-build", ("go", "go.mod"), 2, r".*(-a|\.txt)"),
     Seed(SHARED, "pre-commit", ("pre-commit", ".pre-commit-config.yaml"), 1, r"db\.db|\.lock|.*\.log"),
     Seed(SHARED, "ms-playwright", ("playwright", "pytest", *_NODE), 1),
     Seed(SHARED, "Cypress", ("cypress", *_NODE), 1),

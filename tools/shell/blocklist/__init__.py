@@ -57,7 +57,7 @@ class Blocklist:
             if "\0" in text:
                 judge.script(text.partition("\0")[0])
         except ViolationError as violation:
-            raise _refusal(violation) from None
+            raise _refusal(violation, self._rules) from None
         return judge.unparsed
 
     def _rule_mentioned_in(self, text: str) -> Rule | None:
@@ -65,12 +65,14 @@ class Blocklist:
         return self._rules[found.lastindex - 1] if found and found.lastindex else None
 
 
-def _refusal(violation: ViolationError) -> RefusedError:
+def _refusal(violation: ViolationError, rules: Iterable[Rule]) -> RefusedError:
     rule = violation.rule
     if not violation.is_name_known:
         advice = "The program's name is computed and may be that one. If it is another, write its name out"
     elif rule.bans_whole_program:
         advice = f"Do the work without {rule.program}, or ask the user to run it"
+    elif rule.program == "rm" and "-f" in rule.flags and not any(one.is_broken_by("rm", ["-r", "x"]) for one in rules):
+        advice = "`rm -r` without -f works, and can be undone unless its result says otherwise"
     elif rule.program == "rm":
         advice = "Name the files to remove, or ask the user to run it"
     else:

@@ -12,8 +12,8 @@ if sys.platform == "win32":
 
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 _DIRECT = "localhost,.localhost,127.0.0.1,::1,0.0.0.0"
-# Node's own `fetch` and `http` use a proxy only when asked to, and Node 22 then prints a warning at every start.
-_QUIET_NODE = 24
+# Node's own `fetch` and `http` use a proxy only when asked to. These versions then print a warning at every start.
+_NOISY_NODES = (22, 23)
 
 
 def with_proxy(variables: Mapping[str, str], port: int) -> dict[str, str]:
@@ -31,7 +31,7 @@ def with_proxy(variables: Mapping[str, str], port: int) -> dict[str, str]:
     maven = "-Daether.connector.http.useSystemProperties=true -Daether.transport.apache.useSystemProperties=true"
     for name, options in {"MAVEN_OPTS": f"{java} {maven}", "GRADLE_OPTS": java}.items():
         added[name] = f"{variables.get(name, '')} {options}".lstrip()
-    if _node_version(variables.get("PATH", "")) >= _QUIET_NODE:
+    if _node_version(variables.get("PATH", "")) not in _NOISY_NODES:
         added["NODE_USE_ENV_PROXY"] = "1"
     return {**variables, **added}
 

@@ -1,7 +1,10 @@
 """Visited names as lines with sizes. When not all fit, the shallowest are the ones shown."""
 
+import heapq
+import math
 import os
 import stat
+import time
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -18,6 +21,8 @@ TEXT_BYTES = RESULT_BYTES - 800
 MAX_LINES = 2000
 _CUT_NOTICE_BYTES = 200
 _NAMES_AT_ONCE = 200
+# More lines with dates do not fit in a result.
+_MAX_DATED = 400
 
 _Order = tuple[tuple[str, str], ...]
 
@@ -46,13 +51,44 @@ def list_walk(walk: TreeWalk, prefix: str = "", most: int = MAX_LINES, reserved:
     for group in groups:
         for at in range(0, len(group.names), _NAMES_AT_ONCE):
             if size < room:
-                described += (more := _lines(walk, group, group.names[at : at + _NAMES_AT_ONCE], prefix))
+                described += (more := _lines(walk, group.folder, group.names[at : at + _NAMES_AT_ONCE], prefix))
                 size += sum(map(len, more))
     lines = described if len("\n".join(described).encode()) < room else fitting(described, room)
     if len(groups) > 1:
         orders = ((*group.order, alphabetical(name)) for group in groups for name in group.names)
         lines = [line for _, line in sorted(zip(orders, lines, strict=False))]
     return Listing("\n".join(lines), len(lines), total - len(lines))
+
+
+def list_by_date(walk: TreeWalk, reserved: int = 0) -> Listing:
+    """The newest first, each with the local time of its last change. Every name is looked at."""
+    newest: list[tuple[float, str, str]] = []
+    total = 0
+    for folder, files, folders, others, _ in walk.visits():
+        for name in (*files, *folders, *others):
+            total += 1
+            push = heapq.heappush if len(newest) < _MAX_DATED else heapq.heappushpop
+            push(newest, (_changed_at(walk, folder, name), folder, name))
+    described = (
+        f"{_date(seconds)} {_lines(walk, folder, [name], '')[0]}"
+        for seconds, folder, name in sorted(newest, reverse=True)
+    )
+    lines = fitting(described, RESULT_BYTES - _CUT_NOTICE_BYTES - len(walk.omissions.sentence().encode()) - reserved)
+    return Listing("\n".join(lines), len(lines), total - len(lines))
+
+
+def _changed_at(walk: TreeWalk, folder: str, name: str) -> float:
+    try:
+        return info.st_mtime if (info := walk.folder(folder).lstat(name)) else -math.inf
+    except OSError:
+        return -math.inf
+
+
+def _date(seconds: float) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+    except (OverflowError, OSError, ValueError):
+        return "(no date)"
 
 
 def fitting(lines: Iterable[str], room: int) -> list[str]:
@@ -89,12 +125,12 @@ def _shallowest(walk: TreeWalk, most: int) -> tuple[list[_Group], int]:
     return groups, counts.total()
 
 
-def _lines(walk: TreeWalk, group: _Group, names: list[str], prefix: str) -> list[str]:
+def _lines(walk: TreeWalk, absolute: str, names: list[str], prefix: str) -> list[str]:
     """Sizes are looked up only now, for the few names that are shown."""
-    path = readable(prefix + "".join(f"{step}/" for _, step in group.order))
+    path = readable(prefix + "".join(f"{step}/" for step in walk.steps(absolute)))
     shown = names if "".join(names).isprintable() else list(map(readable, names))
     try:
-        folder = walk.folder(group.folder)
+        folder = walk.folder(absolute)
     except OSError:
         return [f"{path}{name} (gone)" for name in shown]
     return [f"{path}{as_shown}{_description(folder, name)}" for as_shown, name in zip(shown, names, strict=True)]

@@ -133,6 +133,9 @@ class TreeWalk:
         while stack and not self._is_late():
             folder, inherited, wanted = stack.pop()
             kept, entries = known.get(folder), None
+            # A walk from above obeyed the folder's own `*`, which does not hold for a walk that starts here.
+            if folder == self.start and self._start_steps and kept and kept.rules_stamp:
+                kept = None
             if kept and not (kept.inherited == inherited and (not kept.rules_stamp or _has_same_rules(kept, folder))):
                 kept = None
             try:

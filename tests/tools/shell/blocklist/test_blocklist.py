@@ -152,7 +152,7 @@ def test_allows(command):
 @pytest.mark.parametrize(
     ("command", "advice"),
     [
-        ("rm -fr x", '"rm -rf".*Name the files'),
+        ("rm -fr x", '"rm -rf".*`rm -r` without -f works'),
         ("sudo ls", '"sudo".*ask the user'),
         ("$x -rf y", '"rm -rf".*write its name out'),
         ('echo "mkfs', '"mkfs".*Close its quotes'),

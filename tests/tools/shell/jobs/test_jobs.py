@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import sys
 from pathlib import Path
 
 import anyio
@@ -66,6 +67,29 @@ async def test_a_command_that_outlives_the_wait_goes_on_until_its_timeout(shell,
     result = await shell.run("echo early; sleep 60", timeout=1)
     assert (result.text, result.failed) == ("job 1 running\nearly\n", False)
     await follow(shell, "1", "job 1 timed out after 1 s")
+
+
+async def test_a_slow_command_with_no_timeout_becomes_a_job_for_a_bounded_time(
+    shell, open_shell, mode, ws, monkeypatch
+):
+    monkeypatch.setattr("tools.shell.shell.DEFAULT_TIMEOUT", 0.2)
+    assert (await shell.run("until [ -e go ]; do sleep .02; done; echo built")).text == "job 1 running"
+    (ws / "go").touch()
+    await follow(shell, "1", "built")
+    monkeypatch.setattr("tools.shell.shell.SLOW_COMMAND_SECONDS", 0.6)
+    if "job 2" in (ending := (await shell.run("sleep 60")).text):
+        ending = await follow(shell, "2", "timed out")
+    assert "timed out after 0.6 s" in ending
+    assert (await shell.run("sleep 60", timeout=0.3)).text == "timed out after 0.3 s"
+    assert (await open_shell(mode, jobs=False).run("sleep 60")).text == "timed out after 0.2 s"
+
+
+async def test_a_block_typed_into_python_is_said_to_be_open(shell):
+    await shell.run(f"{os.path.realpath(sys.executable)} -q", background=True)
+    assert "still open" in (await shell.manage("1", "for x in range(3):\n    print(x * 111)")).notice
+    result = await shell.manage("1", "\n")
+    assert "222" in result.text
+    assert "still open" not in result.notice
 
 
 async def test_without_jobs_nothing_outlives_a_call(open_shell, mode, sleepers, monkeypatch):

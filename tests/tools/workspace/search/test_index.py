@@ -12,6 +12,7 @@ import sys
 import time
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -275,6 +276,32 @@ async def test_a_damaged_index_costs_no_result_and_is_rebuilt(ws, damage):
         assert hit_paths(await tools.search_files(text="needle")) == ["a"]
         build(tools)
         assert holds(database, "needle")
+
+
+async def test_damage_that_sqlite_cannot_see_costs_no_result(ws):
+    plant(ws, {f"{number}.txt": f"needle{number} " + "hay" * number for number in range(60)})
+    rng = random.Random(26)
+    async with indexed(ws) as tools:
+        database = Path(order_of(tools).database)
+        for _ in range(12):
+            build(tools)
+            assert holds(database, "needle")
+            time.sleep(TICK)
+            data = bytearray(database.read_bytes())
+            at = rng.choice([at for at in range(0, len(data) - 60, 60) if any(data[at : at + 60])])
+            data[at : at + 60] = rng.randbytes(60)
+            database.write_bytes(data)
+            assert len(hit_paths(await tools.search_files(text="needle", max_results=99))) == 60
+
+
+async def test_a_folder_that_ignores_all_it_holds_is_searched_when_named(ws):
+    plant(ws, {".venv/.gitignore": "*\n", ".venv/lib/a.py": "needle"})
+    # The rules of a .gitignore that has only just been saved are not kept.
+    with mock.patch("tools.workspace.walking.walk.is_recent", return_value=False):
+        async with indexed(ws) as tools:
+            for _ in range(2):
+                assert hit_paths(await tools.search_files(text="needle", include_hidden=True)) == []
+                assert hit_paths(await tools.search_files(text="needle", path=".venv")) == [".venv/lib/a.py"]
 
 
 async def test_it_counts_toward_the_cap(ws):

@@ -19,7 +19,7 @@ from tools.base.protection import Protection
 from tools.documents.converter import SECONDS, Converter
 from tools.documents.kinds import format_of
 from tools.workspace.search.contents import Decoder, Piece
-from tools.workspace.search.index.places import Order, digest_of_denied, remove, remove_unused
+from tools.workspace.search.index.places import Order, break_seal, digest_of_denied, remove, remove_unused, seal
 from tools.workspace.search.index.store import PARTS, File, Kind, Store, fingerprint, words_of
 from tools.workspace.search.prefilter import SETTLED_SECONDS
 from tools.workspace.search.reader import Reader
@@ -206,12 +206,19 @@ def build(order: Order) -> None:
         remove_unused(database)
         others = sum(file.stat().st_size for file in database.parent.glob("*.db") if file != database)
         most_bytes = min(order.room - others, _MAX_INDEX_BYTES)
+        break_seal(database)
+        is_whole = None
         with contextlib.suppress(sqlite3.DatabaseError), contextlib.closing(Store(database, writing=True)) as store:
             if not order.is_damaged and not _must_start_afresh(workspace, store, most_bytes):
-                return _Run(workspace, store, most_bytes).update()
-        remove(database)
-        with contextlib.closing(Store(database, writing=True)) as store:
-            return _Run(workspace, store, most_bytes).update()
+                _Run(workspace, store, most_bytes).update()
+                is_whole = store.checkpoint()
+        if is_whole is None:
+            remove(database)
+            with contextlib.closing(Store(database, writing=True)) as store:
+                _Run(workspace, store, most_bytes).update()
+                is_whole = store.checkpoint()
+        if is_whole:
+            seal(database)
 
 
 def _end_with_server() -> None:

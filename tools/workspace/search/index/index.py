@@ -17,7 +17,14 @@ from tools.base.limits import KIB
 from tools.base.locks import BusyError
 from tools.workspace.paths.disks import Disks
 from tools.workspace.search.index.lookup import Lookup, current_records
-from tools.workspace.search.index.places import Order, database_for, digest_of_denied, in_use, remove_unused
+from tools.workspace.search.index.places import (
+    Order,
+    database_for,
+    digest_of_denied,
+    has_changed_since_sealed,
+    in_use,
+    remove_unused,
+)
 from tools.workspace.search.index.store import FORMAT, Store, query_for
 from tools.workspace.search.needle import Needles
 from tools.workspace.walking.walk import TreeWalk, Visit
@@ -99,7 +106,7 @@ class Index:
         store = None
         # The next builder finds the same fault, and starts afresh.
         with contextlib.suppress(sqlite3.Error, OSError):
-            if self._is_usable() and os.path.exists(self._database):
+            if self._is_usable() and os.path.exists(self._database) and not has_changed_since_sealed(self._database):
                 store = Store(self._database)
         with contextlib.closing(store) if store else contextlib.nullcontext():
             yield store

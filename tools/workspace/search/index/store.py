@@ -172,6 +172,12 @@ class Store:
         self._sql.execute("COMMIT")
         self._sql.execute("BEGIN")
 
+    def checkpoint(self) -> bool:
+        """Move all that is committed into the database's own file. False if a running search kept some back."""
+        self._sql.execute("COMMIT")
+        _, logged, moved = self._sql.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+        return bool(logged == moved)
+
     def _value(self, query: str) -> int:
         return int(self._sql.execute(query).fetchone()[0])
 
