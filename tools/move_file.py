@@ -29,7 +29,7 @@ def move_file(arguments: MoveFile, context: Context) -> Result:
         workspace.locate(arguments.path, "change", follow=False) as source,
         workspace.locate(arguments.to, "create", follow=False) as target,
     ):
-        if any(is_within(str(root), source.absolute) for root in workspace.roots):
+        if not source.steps or any(is_within(str(root), source.absolute) for root in workspace.roots):
             raise RefusedError(f"{source.shown} is or holds a served folder, which must stay where it is.")
         if source.is_folder and target.info is None and is_within(target.absolute, source.absolute):
             raise ToolError(f"{source.shown} cannot be moved into itself.")
@@ -53,6 +53,9 @@ def check_move(workspace: Workspace, source: Location, target: Location) -> None
 def _check_link(workspace: Workspace, source: Location, target: Location) -> None:
     """A link may stand in for a folder of configs, or be the way from a protected name to its file."""
     leads_to = os.path.realpath(source.absolute)
+    # In the place of a granted file, it would carry that grant to wherever it leads.
+    if not workspace.is_served(target.absolute):
+        raise RefusedError(f"{source.shown} is a link, which cannot be moved outside the workspace.")
     if CLIENT_FOLDERS & {fold(source.name), fold(target.name)} or any(
         is_within(path, leads_to) for path in workspace.pinned_paths()
     ):
@@ -62,7 +65,8 @@ def _check_link(workspace: Workspace, source: Location, target: Location) -> Non
 def _check_contents(workspace: Workspace, source: Location, target: Location) -> None:
     """A folder's new name must neither uncover a protected file nor turn a plain one into a hook or config."""
     old_folder, new_folder = source.absolute, target.absolute
-    if any(is_within(path, old_folder) for path in workspace.pinned_paths()):
+    pinned = [*workspace.pinned_paths(), *workspace.granted.closed()]
+    if any(is_within(fold(path), fold(old_folder)) for path in pinned):
         raise _changes_protection(source.shown)
     deadline = time.monotonic() + _CHECK_SECONDS
     for below, is_folder in _contents(source):

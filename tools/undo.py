@@ -70,10 +70,17 @@ def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
 
 def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
     """The agent's rights may have shrunk since the change, and a moved folder may have gained files."""
-    roots = [str(root) for root in workspace.roots]
+    granted = list(workspace.granted.places(changing=True).values())
     for step in steps:
-        if not all(any(is_within(path, root) for root in roots) for path in (step.path, step.source) if path):
-            raise RefusedError("That change is not all within this agent's workspace. The user can undo it.")
+        # A write to a granted place also makes the folders on the way there.
+        if step.after and step.after.is_folder and not step.source and any(is_within(to, step.path) for to in granted):
+            continue
+        for path in filter(None, (step.path, step.source)):
+            is_granted = any(is_within(path, place) for place in granted) and not workspace.granted.is_closed(
+                path, True
+            )
+            if not (workspace.is_served(path) or is_granted):
+                raise RefusedError("That change is not all within this agent's workspace. The user can undo it.")
     # A clone comes back whole, with its config.
     clones = [os.path.dirname(step.path) for step in steps if not step.after and os.path.basename(step.path) == ".git"]
     for step in steps:

@@ -64,12 +64,17 @@ class Agent:
         for published in self.catalog.tools.values():
             published.tool.prepare(self._runtime.context)
 
-    def is_brief(self, name: str, can_ask: bool) -> bool:
+    def is_brief(self, name: str, can_ask: bool, sent: object = None) -> bool:
         """Whether a call of this tool ends soon, and never asks anything of a client that `can_ask` its user."""
         published = self.catalog.tools.get(name)
         if not published or not published.tool.brief or name in self.settings.safety.require_confirmation:
             return False
-        return published.tool.hints.read_only or not can_ask
+        if not can_ask or not published.tool.hints.read_only:
+            return not can_ask
+        # Reading outside the workspace may raise a request.
+        values = sent.values() if isinstance(sent, dict) else ()
+        paths = (one for value in values for one in (value if isinstance(value, list) else [value]))
+        return not any(self.workspace.looks_outside(path) for path in paths if isinstance(path, str))
 
     async def reconfigure(self, configuration: Configuration, settings: AgentSettings) -> None:
         """Take on new settings. If they need another sandbox, the commands in the old one end."""

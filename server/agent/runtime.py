@@ -60,6 +60,8 @@ class Runtime:
         self.workspace = Workspace(
             settings.roots, protection, state, self.shell.output_folder, self.grants, converter, readers.confine_thread
         )
+        if setup.has_commands:
+            self.workspace.granted.find_temp = self.shell.find_temp
         index = Index(self.workspace, safety.deny_paths, readers.worker_command(), configuration.history_bytes, VERSION)
         self.context = Context(self.workspace, self.shell, settings.search, index)
         self.scheduler = Scheduler(self.workspace)

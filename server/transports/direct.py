@@ -22,8 +22,8 @@ from pydantic_core import to_json
 
 from server.transports.framing import encode
 
-# Takes a tool's name, and whether the server could put a question to this client.
-IsBrief = Callable[[str, bool], bool]
+# Takes a tool's name, whether the server could put a question to this client, and the call's arguments.
+IsBrief = Callable[[str, bool, object], bool]
 
 
 def may_be_asked(initialize: types.JSONRPCRequest) -> bool:
@@ -39,8 +39,8 @@ class DirectCalls:
         self._last: tuple[InboundModernRoute, ServerRunner[Any]] | None = None
 
     def takes(self, request: types.JSONRPCRequest, may_be_asked: bool = False) -> bool:
-        name = request.params.get("name") if request.params else None
-        return request.method == "tools/call" and isinstance(name, str) and self._is_brief(name, may_be_asked)
+        name, sent = map((request.params or {}).get, ("name", "arguments"))
+        return request.method == "tools/call" and isinstance(name, str) and self._is_brief(name, may_be_asked, sent)
 
     def runner(self, version: str, client: object = None, capabilities: object = None) -> ServerRunner[Any]:
         return ServerRunner(self._server, Connection.from_envelope(version, client, capabilities), {})

@@ -23,7 +23,7 @@ _GRACE_SECONDS = 2
 
 async def serve_stdio(
     server: Server[Any],
-    is_brief: direct.IsBrief = lambda name, may_be_asked: False,
+    is_brief: direct.IsBrief = lambda name, may_be_asked, sent: False,
     on_tools_changed: list[Callable[[], Awaitable[None]]] | None = None,
 ) -> None:
     """`on_tools_changed` gains a callback that tells the client."""

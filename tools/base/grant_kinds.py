@@ -42,7 +42,7 @@ KINDS: dict[KindName, Kind] = {
         "Any program or web page on this machine can then connect to them, and your browser runs the pages they serve.",
     ),
     "read": Kind(
-        "read_paths", "PATH", "commands to read {}", "The agent can then see all of it, with any secrets that it holds."
+        "read_paths", "PATH", "the agent to read {}", "It can then see all of that, with any secrets that it holds."
     ),
     "write": Kind(
         "write_paths",

@@ -58,7 +58,7 @@ class Grants:
         self.agent = agent
         self.store = GrantStore(folder or roots[0])
         self._settings = self._effective = self._announced = safety
-        self._roots, self._hidden, self._own_files = roots, hidden, own_files
+        self._roots, self.hidden, self._own_files = roots, hidden, own_files
         self._on_request = on_request
         self._fresh_until = 0.0
         self._lock = threading.RLock()
@@ -264,7 +264,7 @@ class Grants:
             return "a link in the workspace now leads elsewhere"
         if is_within(real, str(state_home())):
             return "it is in the state folder"
-        if any(is_within(real, str(other)) for other in self._hidden):
+        if any(is_within(real, str(other)) for other in self.hidden):
             return "it is in another agent's workspace"
         if KINDS[kind].writes and any(is_within(real, str(own)) for own in self._own_files):
             return "it is this server's own settings or program"

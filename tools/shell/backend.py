@@ -8,6 +8,7 @@ from tools.base.errors import ToolError
 from tools.base.limits import MIB
 from tools.shell.modes.mode import Mode
 from tools.shell.runner.terminal.relay_wire import Activity
+from tools.workspace.granted import TempFolder
 
 _UNREAD_INPUT_BYTES = MIB
 
@@ -102,6 +103,8 @@ class Backend(Launcher):
     mode: Mode | None = None
     # One line on what is enforced.
     summary = ""
+    # None until a sandbox has started, and where commands use the user's own temp folder.
+    temp: TempFolder | None = None
 
     @abstractmethod
     async def prepare(self) -> None:

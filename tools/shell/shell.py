@@ -13,8 +13,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import anyio
+import anyio.from_thread
 
 from tools.base import limits
+from tools.base.blocking import leave_event_loop
 from tools.base.errors import ToolError
 from tools.base.grants import Grants
 from tools.base.protection import Protection
@@ -28,6 +30,7 @@ from tools.shell.jobs.result import join_reports, result_of
 from tools.shell.jobs.waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Policy
+from tools.workspace.granted import TempFolder
 
 if TYPE_CHECKING:
     from tools.shell.blocklist import Blocklist
@@ -93,6 +96,13 @@ class Shell:
     def mode(self) -> Mode | None:
         """The sandbox in use, or None before one has started."""
         return self._backend.mode if self._backend else None
+
+    def find_temp(self, start: bool) -> TempFolder | None:
+        """For the file tools. Only a sandbox knows its temp folder's name, so `start` starts one if none has run."""
+        if start and not self.mode and sys.platform != "win32":
+            leave_event_loop()
+            anyio.from_thread.run(self.enforcement)
+        return self._backend.temp if self._backend else None
 
     def running(self) -> list[Command]:
         """The commands and jobs that have not ended, oldest first."""

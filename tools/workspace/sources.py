@@ -71,7 +71,7 @@ def locate_outer(workspace: Workspace, path: str) -> Iterator[tuple[Location, st
 
 def _is_file(workspace: Workspace, path: str) -> bool:
     # An absolute path starts with folders that are outside the workspace.
-    with contextlib.suppress(ToolError), workspace.locate(path) as location:
+    with contextlib.suppress(ToolError), workspace.locate(path, ask=False) as location:
         return not location.is_folder
     return False
 

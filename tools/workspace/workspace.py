@@ -19,8 +19,9 @@ from tools.documents.converter import Converter
 from tools.workspace.changes.changes import Changes
 from tools.workspace.contents.pages import LineIndex
 from tools.workspace.contents.seen import Seen
+from tools.workspace.granted import GrantedPlaces
 from tools.workspace.paths.disks import Disks
-from tools.workspace.paths.resolution import Location, Resolver, Root
+from tools.workspace.paths.resolution import Location, OutsideError, Resolver, Root
 from tools.workspace.protection.files import ProtectedFiles
 from tools.workspace.tree.known_folders import KnownFolders
 
@@ -44,7 +45,8 @@ class Workspace:
         self.protection = protection
         self.state = state
         self.grants = grants or Grants(Safety(), roots)
-        self.changes = Changes(state, roots, self.grants.agent)
+        self.granted = GrantedPlaces(roots, protection, self.grants, output_folder)
+        self.changes = Changes(state, roots, self.grants.agent, self.granted.temp_holding)
         self.converter = converter or Converter()
         # Lets a search have ripgrep walk the tree: see `search.prefilter`.
         self.confine_thread = confine_thread
@@ -54,8 +56,7 @@ class Workspace:
         # By root. Empty in a process that will not live long enough to gain from it.
         self.known_folders: dict[str, KnownFolders[Any]] = {}
         self.disks = Disks(map(str, roots))
-        self._writable = [Root(str(root), root.stat()) for root in roots]
-        self._readable = [*self._writable, *([Root(str(output_folder), None)] if output_folder else [])]
+        self._served = [Root(str(root), root.stat()) for root in roots]
         self.protected = ProtectedFiles.share(map(str, roots), protection)
 
     def remember_folders(self) -> None:
@@ -72,14 +73,17 @@ class Workspace:
         self.converter.close()
 
     @contextlib.contextmanager
-    def locate(self, path: str, purpose: Purpose = "read", *, follow: bool = True) -> Iterator[Location]:
-        """Resolve and judge `path`. A system error inside the block becomes a sentence about the path."""
+    def locate(
+        self, path: str, purpose: Purpose = "read", *, follow: bool = True, ask: bool = True
+    ) -> Iterator[Location]:
+        """Resolve and judge `path`. A system error inside the block becomes a sentence about the path.
+
+        With `ask`, a path outside the workspace that no grant covers raises a request.
+        """
         changing = purpose != "read"
         if changing:
             leave_event_loop()
-        resolver = Resolver(
-            self._writable if changing else self._readable, path, lambda name: self.judge(name, changing)
-        )
+        resolver = self._resolver(self.granted.expand(path), changing)
         try:
             with contextlib.closing(resolver.resolve(follow=follow, creating=purpose == "create")) as location:
                 location.shown = self.shown(location.absolute)
@@ -88,19 +92,44 @@ class Workspace:
                 if location.info is None and purpose != "create":
                     raise self._not_found(location)
                 yield location
+        except OutsideError as outside:
+            if not ask:
+                raise
+            # No grant would open a denied file, so the user is not asked for one.
+            self._require_not_denied(outside.absolute, is_folder=False)
+            raise self.granted.refusal(path, outside.absolute, changing) from None
         except OSError as error:
             raise ToolError(f"Cannot use {readable(path) or '.'}: {cause_of(error)}.") from error
 
+    def _resolver(self, path: str, changing: bool) -> Resolver:
+        return Resolver(
+            self._served,
+            path,
+            lambda name: self.judge(name, changing),
+            lambda absolute: self.granted.roots_for(absolute, changing),
+        )
+
     def shown(self, absolute: str) -> str:
         """A real path as results give it: relative if it is in the working folder."""
-        working = self._writable[0].path
+        working = self._served[0].path
         if is_within(absolute, working):
             absolute = absolute[len(working) :].lstrip(os.sep) or "."
+        else:
+            absolute = self.granted.shown(absolute)
         return readable(absolute.replace(os.sep, "/"))
+
+    def is_served(self, absolute: str) -> bool:
+        return any(is_within(absolute, root.path) for root in self._served)
+
+    def looks_outside(self, path: str) -> bool:
+        """By its text alone, so it misses a link that leads out."""
+        return path.startswith("~") or not self.is_served(os.path.normpath(os.path.join(self._served[0].path, path)))
 
     def relative_paths(self, absolute: str) -> list[str]:
         """A real path as `Protection` takes it, from each root that holds it."""
-        holders = (root.path for root in self._writable if absolute != root.path and is_within(absolute, root.path))
+        if not self.is_served(absolute):
+            return self.granted.rule_paths(absolute)
+        holders = (root.path for root in self._served if absolute != root.path and is_within(absolute, root.path))
         return [absolute[len(holder) :].lstrip(os.sep).replace(os.sep, "/") for holder in holders]
 
     def judge(self, absolute: str, changing: bool, is_folder: bool = False) -> None:
@@ -110,17 +139,32 @@ class Workspace:
                 f"{self.shown(absolute)} is protected: it is this server's own settings or program. "
                 "Ask the user to make this change."
             )
+        if not self.is_served(absolute) and self.granted.is_closed(absolute, changing):
+            raise RefusedError(
+                f"{self.shown(absolute)} is off limits: no grant opens the state folder, another agent's workspace "
+                "or the system's own files."
+            )
+        self._require_not_denied(absolute, is_folder)
+        paths = self.relative_paths(absolute) if changing and not self.granted.temp_holding(absolute) else ()
+        if any(self.protection.is_executable_config(path, is_folder) for path in paths):
+            self._require_grant(absolute, self.shown(absolute))
+
+    def _require_not_denied(self, absolute: str, is_folder: bool) -> None:
         for path in self.relative_paths(absolute):
             if rule := self.protection.denying_rule(path, is_folder):
                 raise RefusedError(
                     f"{self.shown(absolute)} is off limits: it matches {rule!r} in deny_paths. "
                     "Ask the user for what you need from it."
                 )
-            if changing and self.protection.is_executable_config(path, is_folder):
-                self._require_grant(absolute, self.shown(absolute))
 
     def _require_grant(self, absolute: str, name: str) -> None:
-        if not any(is_within(absolute, place) for place in lifted(self.grants.effective().write_paths, self.roots)):
+        if self.is_served(absolute):
+            places = lifted(self.grants.effective().write_paths, self.roots)
+        else:
+            # A granted folder is like a second workspace: its hooks and configs need a grant that names them.
+            granted, is_config = self.granted.places(changing=True).values(), self.protection.is_executable_config
+            places = [place for place in granted if any(map(is_config, self.relative_paths(place)))]
+        if not any(is_within(absolute, place) for place in places):
             request = self.grants.request("write", absolute, f"Change {self.shown(absolute)} with a file tool")
             raise RefusedError(
                 f"{name} is protected: a program outside the sandbox runs what it says. {request.sentence}"
@@ -132,10 +176,13 @@ class Workspace:
         return [*map(str, self.protection.own_files), *(link.target for link in listing.links.values())]
 
     def _judge_other_names(self, location: Location, changing: bool) -> None:
-        if not any(root.path == location.root for root in self._writable):
+        if self.granted.is_output(location.absolute):
             return
         listing, info = self.protected.current(), location.info
         twin = next((name for name, _ in listing.other_names(location.absolute, "denied")), None)
+        if not twin and not self.is_served(location.absolute):
+            links = listing.denied_links()
+            twin = next((link.name for link in links if is_within(fold(location.absolute), fold(link.target))), None)
         if not twin and info and (path := listing.denied_twin(info)):
             twin = self.protected.name_of(path)
         if twin:
@@ -154,6 +201,9 @@ class Workspace:
         for near in difflib.get_close_matches(location.steps[len(found)].lower(), names, cutoff=0.7):
             candidate = os.path.join(location.root, *found, names[near], *location.steps[len(found) + 1 :])
             with contextlib.suppress(RefusedError):
+                # Beside a granted file lie others, whose names are not for the agent to learn.
+                if not self.is_served(candidate):
+                    self._resolver(candidate, changing=False).resolve(follow=False, creating=False).close()
                 self.judge(candidate, changing=False)
                 return ToolError(f"{location.shown} was not found. Did you mean {self.shown(candidate)}?")
         return ToolError(f"{location.shown} was not found. Look for it with list_files or search_files.")

@@ -169,7 +169,7 @@ async def test_colours_and_redrawn_lines_come_out_plain(shell):
 @pytest.mark.parametrize(
     ("command", "advice"),
     [
-        ("cat ../outside", "To allow commands to read"),
+        ("cat ../outside", "allow the agent to read"),
         ("echo >> ../outside", "To allow changes to"),
         ("echo > /dev/tcp/127.0.0.1/{port}", "To allow commands to reach localhost:"),
     ],

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from tools.base.outside import resolve_links
 from tools.base.protection import lifted
 from tools.base.state import state_home
 from tools.shell.access import caches, git
@@ -39,7 +40,6 @@ _IN_HOME = (
 # System folders in which people also keep projects.
 _SHARED = ("/opt", "/usr/src", "/usr/local/src")
 _PROGRAM_FOLDERS = ("bin", "sbin", ".bin", "shims", "condabin")
-_MAX_LINKS = 40
 
 
 def interpreter() -> str:
@@ -198,24 +198,9 @@ class _GrantResolver:
 
     def real(self, path: str) -> str:
         """Empty if it cannot be granted."""
-        real, links = _resolve(path) if os.path.isabs(path) else ("", {})
+        real, links = resolve_links(path) if os.path.isabs(path) else ("", {})
         # A command could have pointed a link in the workspace anywhere.
         if any(within_any(link, self._changeable) for link in links) or within_any(real, [*self._forbidden, "/proc"]):
             return ""
         self.links |= links
         return real
-
-
-def _resolve(path: str) -> tuple[str, dict[str, str]]:
-    real, links, steps = "/", {}, path.split("/")
-    followed = 0
-    while steps and followed < _MAX_LINKS:
-        step = os.path.normpath(os.path.join(real, steps.pop(0)))
-        if os.path.islink(step):
-            followed += 1
-            links[step] = text = os.readlink(step)
-            steps[:0] = text.split("/")
-            real = "/" if text.startswith("/") else real
-        else:
-            real = step
-    return ("" if followed == _MAX_LINKS else real), links

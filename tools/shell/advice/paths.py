@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from tools.base.grant_kinds import KindName
+from tools.base.outside import is_private
 from tools.shell.access import git
 from tools.shell.advice import network
 from tools.shell.advice.advice import Advice
@@ -26,13 +27,6 @@ _WORD = re.compile(r"""[^\s'"‘’`:,()\[\]<>]+""")
 _SURE_SIGNS = re.compile(
     "Could not resolve host|failure in name resolution|getaddrinfo EAI_AGAIN|from versions: none"
     "|: Read-only file system|unable to unlink"
-)
-# In home. We ask for no grant to these: they hold credentials, or run at each login.
-_PRIVATE = (
-    *(".ssh", ".gnupg", ".aws", ".azure", ".kube", ".docker", ".netrc", ".npmrc", ".pypirc", ".git-credentials"),
-    *(".config/gh", ".config/gcloud", ".config/git", ".gitconfig", ".cargo/credentials.toml", ".password-store"),
-    *(".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile", "Library/Keychains"),
-    *(".claude", ".claude.json", ".codex", ".gemini", ".cursor", ".config/autostart", ".config/systemd", ".local/bin"),
 )
 
 
@@ -93,10 +87,10 @@ def _about_path(
     is_denial = not _MISSING.search(line)
     if within_any(path, map(str, policy.roots)):
         return None
-    is_private = mode.has_namespaces and os.path.dirname(path) == "/tmp" and word.startswith("/")
+    is_in_own_tmp = mode.has_namespaces and os.path.dirname(path) == "/tmp" and word.startswith("/")
     # A line may start with the name of the program that complains.
     is_speaker = line.startswith(word) and line.count(":") > 1
-    if is_private or is_speaker or word.startswith("//") or path.startswith(("/proc/", "/dev/")):
+    if is_in_own_tmp or is_speaker or word.startswith("//") or path.startswith(("/proc/", "/dev/")):
         return None
     level = access.level(path)
     if level == "read" and is_denial:
@@ -127,8 +121,7 @@ def _with_request(sentence: str, kind: KindName, path: str, policy: Policy, acce
         # Only what exists can be granted.
         if (path := os.path.dirname(path)) == str(home):
             return Advice(f"{sentence} It is granted, but does not exist: ask the user to create it.")
-    private = [*(str(home / name) for name in _PRIVATE), *access.secrets]
-    if within_any(path, private) or any(within(place, path) for place in private):
+    if is_private(path, access.secrets):
         return Advice(f"{sentence} It is private to the user: do without it.")
     return Advice(sentence, (kind, path))
 

@@ -24,6 +24,7 @@ from tools.shell.posix.connection import StartError, runner_code
 from tools.shell.posix.sandbox import Sandbox, Shared
 from tools.shell.posix.selfcheck import LeakError
 from tools.shell.posix.spellings import require_one_spelling
+from tools.workspace.granted import TempFolder
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -234,6 +235,7 @@ class PosixBackend(Backend, Hook):
         except OSError as error:
             raise ToolError(f"Cannot use {error.filename or 'a sandbox'} for commands: {cause_of(error)}.") from None
         self.mode, self.summary = self._sandbox.mode, self._sandbox.summary
+        self.temp = TempFolder(self._sandbox.plan["temp"], self._sandbox.plan["environment"]["TMPDIR"])
 
     async def _open_first_that_works(self, scratch: Scratch) -> Sandbox:
         wanted = self._policy.safety.sandbox

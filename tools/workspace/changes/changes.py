@@ -5,7 +5,7 @@ import os
 import stat
 import sys
 import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from tools.workspace.changes import holders, writes
 from tools.workspace.changes.applying import NEW_FILE_MODE, Applier, carry_out, is_respelling, recover
 from tools.workspace.changes.history.contents import Staged, digest_of_file
 from tools.workspace.changes.history.history import History
+from tools.workspace.changes.history.records import new_id
 from tools.workspace.changes.history.versions import Step, Version, digest_of, version_of
 from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.plans import InPlace
@@ -35,6 +36,8 @@ class Write(NamedTuple):
     old: LoadedFile | None
     data: bytes
     in_place: bool
+    # The workspace's folder, or the granted one, that holds it.
+    root: str
 
 
 class Stored(NamedTuple):
@@ -45,7 +48,9 @@ class Stored(NamedTuple):
 
 
 class Changes:
-    def __init__(self, state: Path, roots: tuple[Path, ...], agent: str) -> None:
+    def __init__(self, state: Path, roots: tuple[Path, ...], agent: str, in_temp: Callable[[str], object]) -> None:
+        """`in_temp` says whether a path is in the agent's temp folder, which no history outlasts."""
+        self._in_temp = in_temp
         self.history = History(state)
         self.agent = agent
         self._roots = [str(root) for root in roots]
@@ -81,7 +86,7 @@ class Changes:
                 f"{location.shown} is in use: a running program has it open for writing, and all that it wrote after "
                 "this change would be lost. Stop that program first, or add to the file with write_file's append."
             )
-        return Write(location.absolute, _missing_parents(location), old, data, in_place)
+        return Write(location.absolute, _missing_parents(location), old, data, in_place, location.root)
 
     def _is_held(self, location: Location) -> bool:
         # Asking costs macOS a look at every process, so there it is done only beside a command or job.
@@ -93,6 +98,9 @@ class Changes:
         """One change with one id, of which all lands or nothing."""
         parents = dict.fromkeys(folder for write in changed for folder in write.parents)
         steps = [Step(folder, None, NEW_FOLDER) for folder in parents]
+        if any(self._in_temp(write.path) for write in changed):
+            return [self._store_in_temp(steps, changed)]
+        roots = self._roots_with(write.root for write in changed)
         staged: list[Staged] = []
         content, in_place = {}, set[InPlace]()
         try:
@@ -101,15 +109,30 @@ class Changes:
                 content[step.after and step.after.digest] = write.data
                 if write.in_place and step.before and step.after:
                     in_place.add((write.path, step.before.digest, step.after.digest))
-            change = self.history.begin(self.agent, self._roots, steps, staged)
+            change = self.history.begin(self.agent, roots, steps, staged)
         finally:
             for one in staged:
                 one.discard()
-        with Tree(self._roots) as tree:
+        with Tree(roots) as tree:
             applier = Applier(tree, lambda digest: [content[digest]], in_place)
             carry_out(self.history, change, applier)
         infos = [applier.infos[write.path] for write in changed]
         return [Stored(change.id, info, _remark(write.old, info)) for write, info in zip(changed, infos, strict=True)]
+
+    def _roots_with(self, others: Iterable[str]) -> list[str]:
+        return list(dict.fromkeys([*self._roots, *others]))
+
+    def _store_in_temp(self, parents: list[Step], changed: Sequence[Write]) -> Stored:
+        if len(changed) > 1:
+            raise ToolError("Nothing was changed: a file in the temp folder needs a call of its own.")
+        (write,) = changed
+        after = Version(NEW_FILE_MODE, len(write.data), digest=digest_of(write.data))
+        step = Step(write.path, write.old and version_of(write.old.info), after)
+        with Tree([write.root]) as tree:
+            applier = Applier(tree, lambda digest: [write.data])
+            for one in (*parents, step):
+                applier.apply(one, new_id())
+        return Stored("", applier.infos[write.path], " It is in the temp folder, so it has no undo and will not last.")
 
     def _stage(self, write: Write, staged: list[Staged]) -> Step:
         contents, old, digest = self.history.contents, write.old, digest_of(write.data)
@@ -127,8 +150,10 @@ class Changes:
             raise ToolError(f"{source.shown} was moved or deleted just now. Look for it with search_files.")
         if target.refresh() and not is_respelling(source, target):
             raise ToolError(f"{target.shown} already exists. Give `to` a new name, file name included.")
-        moved = version_of(info)
-        with Tree(self._roots) as tree:
+        if self._in_temp(source.absolute) or self._in_temp(target.absolute):
+            raise ToolError("A move into or out of the temp folder could not be undone. Use cp through run_command.")
+        moved, roots = version_of(info), self._roots_with([source.root, target.root])
+        with Tree(roots) as tree:
             if stat.S_ISLNK(info.st_mode) and sys.platform != "win32":
                 moved = moved._replace(digest=digest_of(tree.link_target(source.absolute)))
             elif moved.is_file and moved.size <= WHOLE_FILE_BYTES and not is_placeholder(info):
@@ -137,7 +162,7 @@ class Changes:
                     moved = moved._replace(digest=digest_of_file(descriptor, moved.size))
             steps = [Step(folder, None, NEW_FOLDER) for folder in _missing_parents(target)]
             steps.append(Step(target.absolute, None, moved, source.absolute))
-            change = self.history.begin(self.agent, self._roots, steps)
+            change = self.history.begin(self.agent, roots, steps)
             carry_out(self.history, change, Applier(tree, lambda digest: ()))
         return change.id
 

@@ -10,8 +10,9 @@ import itertools
 import os
 import stat
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import NamedTuple
 
 from tools.base.blocking import leave_event_loop
@@ -28,6 +29,18 @@ class Root(NamedTuple):
     path: str
     # As it was at start. None for a folder that did not exist then.
     info: os.stat_result | None
+    # Another name that leads to the same place, such as the one under which it was granted.
+    alias: str = ""
+    # If set, only this real path below `path` is in reach, with all that it holds.
+    only: str = ""
+
+
+class OutsideError(RefusedError):
+    """The path leads to `absolute`, which is under no root."""
+
+    def __init__(self, path: str, absolute: str) -> None:
+        super().__init__(f"{readable(path)} leads outside the workspace.")
+        self.absolute = absolute
 
 
 @dataclass(slots=True)
@@ -91,10 +104,22 @@ class Location:
 
 
 class Resolver:
-    """Resolves one path. `judge` gets the path as it reads before each link is followed, and may refuse it."""
+    """Resolves one path. `judge` gets the path as it reads before each link is followed, and may refuse it.
 
-    def __init__(self, roots: Sequence[Root], path: str, judge: Callable[[str], None]) -> None:
+    `further_roots` is asked only about an absolute path that is under none of `roots`.
+    """
+
+    def __init__(
+        self,
+        roots: Sequence[Root],
+        path: str,
+        judge: Callable[[str], None],
+        further_roots: Callable[[str], Iterable[Root]] = lambda path: (),
+    ) -> None:
         self._roots = roots
+        self._further_roots = further_roots
+        # How many steps lead from the open root to its `only`.
+        self._steps_to_only = 0
         self._path = path
         self._judge = judge
         self._at = Location(roots[0].path, [], [], None)
@@ -135,13 +160,18 @@ class Resolver:
             info = None
             if len(at.folders) > len(at.steps):
                 is_new_name = creating and not follow and not self._pending
-                step, info = (step, at.folder.lstat(step)) if is_new_name else _find(at.folder, step, creating)
+                # A name that only looks like the granted one belongs to another file.
+                is_exact = is_new_name or len(at.steps) < self._steps_to_only
+                step, info = (step, at.folder.lstat(step)) if is_exact else _find(at.folder, step, creating)
                 if info:
                     step = _true_name(at.folder, step, is_new_name=is_new_name)
             if info and stat.S_ISLNK(info.st_mode) and (follow or self._pending):
                 if (links := links + 1) > _MAX_LINKS:
                     raise ToolError(f"{readable(self._path)} is a loop of symbolic links. Repair or remove the link.")
                 self._judge(os.path.normpath(os.path.join(at.absolute, step, *reversed(self._pending))))
+                # The way to `only` had no link a moment ago, so this one must not count as part of it.
+                if len(at.steps) < self._steps_to_only:
+                    raise ToolError(f"{readable(self._path)} became a symbolic link during this call. Try again.")
                 self._follow(at.folder.link_target(step))
                 continue
             if in_link and not info:
@@ -163,8 +193,8 @@ class Resolver:
 
     def _go_up(self) -> None:
         at = self._at
-        if not at.steps:
-            self._push_path(os.path.dirname(at.root))
+        if len(at.steps) <= self._steps_to_only:
+            self._push_path(os.path.dirname(at.absolute))
             return
         at.steps.pop()
         while len(at.folders) > max(len(at.steps), 1):
@@ -181,23 +211,28 @@ class Resolver:
 
     def _find_root(self, anchor: str) -> Root:
         """Take the steps of an absolute path until they reach a root, by its real name or by any other."""
+        places = list(itertools.accumulate(reversed(self._pending), _take_step, initial=anchor))
+        for taken, root in self._matches(places):
+            del self._pending[len(self._pending) - taken :]
+            return root
+        raise OutsideError(self._path, places[-1])
+
+    def _matches(self, places: list[str]) -> Iterator[tuple[int, Root]]:
+        """Each root that is among `places`, with its index there. The best comes first."""
         for is_root in (_has_name, _is_same_folder):
-            for taken, place in enumerate(itertools.accumulate(reversed(self._pending), _take_step, initial=anchor)):
-                for root in self._roots:
-                    if is_root(root, place):
-                        del self._pending[len(self._pending) - taken :]
-                        return root
-        message = (
-            f"{readable(self._path)} leads outside the workspace. Use a path inside {readable(self._roots[0].path)}."
-        )
-        if self._path.startswith("/tmp/"):
-            message += " Only commands can read their own temp folder."
-        raise RefusedError(message)
+            yield from ((at, root) for at, place in enumerate(places) for root in self._roots if is_root(root, place))
+        for root in self._further_roots(places[-1]):
+            yield from ((at, root) for at, place in enumerate(places) if _has_name(root, place))
+            if may_stat(places[0], root.path):
+                yield from ((at, root) for at, place in enumerate(places) if _has_name(root, os.path.realpath(place)))
 
     def _open(self, root: Root) -> None:
         at = self._at
         at.close()
         at.root, at.steps, at.info = root.path, [], None
+        way = PurePath(root.only).relative_to(root.path).parts if root.only else ()
+        self._pending.extend(reversed(way))
+        self._steps_to_only = len(way)
         try:
             at.folders.append(Folder.open_root(root.path, root.info))
         except (FileNotFoundError, NotADirectoryError):
@@ -211,7 +246,7 @@ def _take_step(place: str, step: str) -> str:
 
 
 def _has_name(root: Root, place: str) -> bool:
-    return os.path.normcase(place) == os.path.normcase(root.path)
+    return os.path.normcase(place) in (os.path.normcase(root.only or root.path), os.path.normcase(root.alias))
 
 
 def _is_same_folder(root: Root, place: str) -> bool:

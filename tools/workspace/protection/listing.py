@@ -38,6 +38,10 @@ class Listing(NamedTuple):
     def targets(self, kind: Kind) -> list[str]:
         return [link.target for link in self.links.values() if link.kind == kind]
 
+    def denied_links(self) -> list[Entry]:
+        """Also those that lead out of the workspace, which `links` lacks."""
+        return [entry for entry in self.entries.values() if entry.kind == "denied" and entry.target]
+
     def other_names(self, path: str, kind: Kind) -> Iterator[tuple[str, str]]:
         """Each name that `path` has through a protected link, with the path of that link."""
         for link_path, link in self.links.items():

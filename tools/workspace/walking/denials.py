@@ -18,11 +18,14 @@ def _any_denied_name(protection: Protection) -> re.Pattern[str]:
 
 
 class Denials:
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, is_in_root: bool) -> None:
         self._workspace = workspace
         self.listing = workspace.protected.current()
         self._may_deny_any = _any_denied_name(workspace.protection).search
         self.targets = {fold(target) for target in self.listing.targets("denied")}
+        if not is_in_root:
+            self.targets |= {fold(link.target) for link in self.listing.denied_links()}
+            self.targets |= set(map(fold, workspace.granted.closed()))
         self._target_names = set(map(os.path.basename, self.targets))
 
     def among(self, folder: str, names: list[str], are_folders: bool) -> set[str]:

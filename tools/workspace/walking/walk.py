@@ -71,7 +71,7 @@ class TreeWalk:
         self._recursive = recursive and location.is_folder
         self._is_in_root = location.root in map(str, workspace.roots)
         self.is_local = workspace.disks.are_local() and self._is_in_root
-        self._denials = Denials(workspace)
+        self._denials = Denials(workspace, self._is_in_root)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
         if location.is_folder and location.steps:
