@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from server.agent.catalog import publish
 from server.settings.configuration import Flags, configure
-from server.settings.schema import AgentSection, HistorySection, NamedAgentSection, SearchSection
+from server.settings.schema import AgentSection, HistorySection, NamedAgentSection, SearchSection, SettingsFile
 from tools.tool import SearchBackend
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -51,6 +51,7 @@ def main() -> int:
         *setting_rows(NamedAgentSection, "agents.NAME.", AgentSection.model_fields),
         *setting_rows(SearchSection, "search."),
         *setting_rows(HistorySection, "history."),
+        *setting_rows(SettingsFile, "", ("agent", "agents", "search", "history")),
     ]
     tables = {
         "tools.md": table(["Tool", "Arguments", "What the model is told", "Hints that are true"], tool_rows()),

@@ -2,11 +2,13 @@
 
 import os
 import sys
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import anyio
 import anyio.to_thread
 
+from tools.base.grant_kinds import CHOICES, Choice
 from tools.base.wording import plain
 
 if TYPE_CHECKING:
@@ -26,12 +28,13 @@ def show(text: str, *, err: bool = False, exact: bool = False) -> None:
     stream.buffer.flush()
 
 
-async def confirm(question: str) -> "Answer":
+async def confirm(question: str, further: Sequence[Choice] = ()) -> "Answer":
     """Only a terminal can approve: the one on stdin or, where stdin is a pipe, the one on stderr."""
     terminal = next(filter(os.isatty, (0, 2)), None)
     if terminal is None:
         return "unanswerable"
-    prompt = f"{question}\n\nAllow? [y/N] "
+    others = "".join(f"Type `{choice}` to {CHOICES[choice].lower()}.\n" for choice in further)
+    prompt = f"{question}\n\n{others}Allow? [y/N] "
     try:
         _discard_typed_ahead(terminal)
         if sys.stderr.isatty():
@@ -44,7 +47,10 @@ async def confirm(question: str) -> "Answer":
         return "unanswerable"
     if not line:
         return "cancelled"
-    return "accepted" if line.decode(errors="replace").strip().lower() in _YES else "declined"
+    typed = line.decode(errors="replace").strip().lower()
+    if typed in further:
+        return further[further.index(typed)]
+    return "accepted" if typed in _YES else "declined"
 
 
 # A "y" that was typed before the question appeared is no answer to it.

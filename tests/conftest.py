@@ -15,9 +15,10 @@ def anyio_backend():
 
 @pytest.fixture(autouse=True)
 def state_home(tmp_path_factory, monkeypatch):
-    """Keeps every test, and the servers that it starts, away from the user's own state."""
+    """Keeps every test, and the servers that it starts, away from the user's own state and screen."""
     folder = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(folder))
+    monkeypatch.setenv("WORKSPACE_TOOLS_NO_DIALOGS", "1")
     return folder
 
 

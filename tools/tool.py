@@ -55,6 +55,10 @@ class Context(NamedTuple):
     search: SearchBackend
     search_index: "Index"
     progress: Progress | None = None
+    # Opens the review page on the user's screen and says so, or raises ToolError. None if the server may not.
+    show_page: Callable[[], Awaitable[str]] | None = None
+    # When the client's wait for this call began, by `time.monotonic`. Questions may have used up some of it.
+    called_at: float | None = None
 
 
 class Setup(NamedTuple):

@@ -1,12 +1,12 @@
-"""What the user can do about requests and grants. The client's form, `allow` and the review page all come here."""
+"""What the user can do about requests and grants. The client, a dialog, the page and `allow` all come here."""
 
 import sys
 from pathlib import Path
 
 from server.agent.audit import for_log, log_user_action
 from tools.base.errors import ToolError, state_errors
-from tools.base.grant_kinds import KINDS, KindName, action_of, normal_value, real_path
-from tools.base.grant_store import Grant, GrantStore, Request
+from tools.base.grant_kinds import KINDS, Choice, KindName, action_of, normal_value, real_path
+from tools.base.grant_store import Grant, GrantStore, Request, one_run
 from tools.base.state import state_home
 from tools.base.wording import is_within
 
@@ -19,11 +19,23 @@ def find_request(store: GrantStore, request_id: str) -> Request:
     return found[0]
 
 
-def answer(store: GrantStore, request: Request, allowed: bool, via: str, everywhere: bool = False) -> str:
+def answer(store: GrantStore, request: Request, allowed: bool | Choice, via: str, everywhere: bool = False) -> str:
     """An approval holds for the agent that asked; with `everywhere`, for every agent in every workspace."""
     if allowed:
-        if everywhere and not KINDS[request.kind].key:
-            raise ToolError("This answer holds only once, so it cannot hold everywhere.")
+        choice = request.choices[0] if allowed is True else allowed
+        if choice not in request.choices:
+            raise ToolError(f"This request cannot be allowed with `{choice}`, only with: {', '.join(request.choices)}.")
+        if everywhere and choice != "always":
+            raise ToolError("This answer lapses, so it cannot hold everywhere.")
+        if choice == "hour":
+            if request.denied:
+                answer(store, request, "once", via)
+            return grant(store, Grant("commands", "", request.agent), via)
+        if choice == "once" and request.kind == "unsandboxed":
+            with state_errors(store.state):
+                store.grant(one_run(request.value, request.agent))
+            _log(store, "allow", Grant(request.kind, request.value, request.agent), via, only="once")
+            return f"Allowed {request.action} once, for agent {request.agent}."
         return grant(store, Grant(request.kind, request.value, None if everywhere else request.agent, everywhere), via)
     with state_errors(store.state):
         store.deny(request)
@@ -95,6 +107,6 @@ def scope_of(given: Grant) -> str:
     return f"for {who} in every workspace" if given.everywhere else f"for {who}"
 
 
-def _log(store: GrantStore, what: str, given: Grant, via: str) -> None:
+def _log(store: GrantStore, what: str, given: Grant, via: str, **more: str) -> None:
     scope = {"of": given.agent or "", "where": "everywhere" if given.everywhere else ""}
-    log_user_action(store.state, what, kind=given.kind, value=for_log(given.value), **scope, via=via)
+    log_user_action(store.state, what, kind=given.kind, value=for_log(given.value), **scope, **more, via=via)

@@ -26,6 +26,7 @@ TOOL_NAMES = (
     "run_command",
     "manage_job",
     "undo",
+    "list_changes",
     "current_time",
     "search_web",
 )

@@ -8,7 +8,7 @@ from typing import Any
 from server.agent.catalog import Published, known_tool, publish
 from server.agent.instructions import instructions_for
 from server.agent.journal import Journal
-from server.agent.questions import Answer, Caller, Questions
+from server.agent.questions import Answer, Caller, Questions, Screen
 from server.agent.runtime import Runtime, sandbox_settings
 from server.agent.validation import translate, validate
 from server.settings.configuration import AgentSettings, Configuration
@@ -43,6 +43,8 @@ class Agent:
         # For the next result.
         self._news = ""
         self._closed = self._is_prepared = False
+        # Set by a server that may use the user's desktop.
+        self.screen: Screen | None = None
         # Called when new settings have changed the tools or the instructions.
         self.on_tools_changed: list[Callable[[], Awaitable[None]]] = []
 
@@ -126,9 +128,9 @@ class Agent:
 
     async def _run_and_ask(self, name: str, sent: Mapping[str, Any], caller: Caller) -> tuple[Result, str]:
         """Run the call, and put to the user the requests that come of it."""
-        tool, questions = self._published(name).tool, Questions(self.grants, caller)
+        tool, questions = self._published(name).tool, Questions(self.grants, caller, self.screen)
         # While a command runs, one of its connections can wait for an answer.
-        at_once = caller.confirm is not None and (tool.runs_commands or tool.manages_jobs)
+        at_once = bool(caller.confirm or self.screen) and (tool.runs_commands or tool.manages_jobs)
         with self.grants.attended(questions.attendant, at_once):
             while True:
                 try:
@@ -153,7 +155,6 @@ class Agent:
     async def _run(self, name: str, sent: Mapping[str, Any], caller: Caller, questions: Questions) -> Result:
         if self._in_flight - self._waiting > CALLS_IN_FLIGHT:
             raise RefusedError(f"Over the limit of {CALLS_IN_FLIGHT} calls in flight per agent. Wait for some to end.")
-        approved = None
         # Nothing is locked while the user thinks. So an approval counts only if, afterwards, the settings still
         # allow the call and the question would still be the same.
         while True:
@@ -161,14 +162,20 @@ class Agent:
             tool, arguments = published.tool, validate(published, sent)
             if not self._needs_confirmation(tool, arguments):
                 break
-            if (details := await self._preview(tool, arguments)) == approved:
+            if (details := await self._preview(tool, arguments)) == questions.confirmed:
                 break
             await self._confirm(name, sent, details, questions)
-            approved = details
+            questions.confirmed = details
         if not tool.hints.read_only:
             # A call that follows the user's `allow` at once must find the grant in force.
             runtime.grants.catch_up()
-        context = runtime.context._replace(progress=caller.progress) if caller.progress else runtime.context
+        context = runtime.context
+        if caller.progress or not tool.brief:
+            context = context._replace(
+                progress=caller.progress,
+                show_page=self.screen.show_page if self.screen else None,
+                called_at=questions.called_at if caller.times_out else None,
+            )
         return await runtime.scheduler.run(tool, tool.run, arguments, context)
 
     def _needs_confirmation(self, tool: AnyTool, arguments: Arguments) -> bool:

@@ -20,7 +20,9 @@ from tools.workspace.search.index.index import Index
 from tools.workspace.workspace import Workspace
 
 # These keys of `safety` are read afresh at each use. A change of any other needs a new sandbox.
-_LIVE_KEYS = frozenset(["require_confirmation", "requests_answered_by", *(kind.key for kind in KINDS.values())])
+_LIVE_KEYS = frozenset(
+    ["require_confirmation", "requests_answered_by", "unsandboxed", *(kind.key for kind in KINDS.values())]
+)
 
 
 def sandbox_settings(configuration: Configuration, settings: AgentSettings, setup: Setup) -> object:

@@ -13,13 +13,12 @@ from server.cli.options import PATH, agent_name, refuse_inside_sandbox
 from server.settings.configuration import recorded_folder
 from server.terminal import show
 from tools.base.errors import state_errors
-from tools.base.grant_kinds import KINDS
-from tools.base.grant_store import Grant, GrantStore, shell_word
+from tools.base.grant_kinds import KINDS, STANDING, Choice
+from tools.base.grant_store import Grant, GrantStore, own_program, shell_word
 from tools.base.wording import cut_at, readable
 
-_STANDING = {name: kind for name, kind in KINDS.items() if kind.key}
 _KINDS_HELP = "\b\nKINDs:\n" + "\n".join(
-    f"  {f'{name} {kind.value}':18}Allow {kind.action.format(kind.value)}" for name, kind in _STANDING.items()
+    f"  {f'{name} {kind.value}':21}Allow {kind.action.format(kind.value)}" for name, kind in STANDING.items()
 )
 _TRIED_CHARACTERS = 300
 _REQUEST_FIELDS = ("id", "agent", "kind", "value", "tried", "risk", "time")
@@ -31,6 +30,10 @@ _GRANT_FIELDS = ("kind", "value", "agent", "everywhere", "time")
 @click.argument("what", metavar="[ID | KIND", required=False)
 @click.argument("value", metavar="[VALUE]]", default="")
 @click.option("--deny", is_flag=True, help="Say no to the request ID.")
+@click.option(
+    "--always", "choice", flag_value="always", help="Let the command of request ID run from now on, not once."
+)
+@click.option("--hour", "choice", flag_value="hour", help="With no sandbox: allow ID, and all commands for an hour.")
 @click.option("--revoke", is_flag=True, help="End the grant.")
 @click.option("--agent", metavar="NAME", callback=agent_name, help="For this agent only.")
 @click.option("--everywhere", is_flag=True, help="For every workspace.")
@@ -40,6 +43,7 @@ def command(
     what: str | None,
     value: str,
     deny: bool,
+    choice: Choice | None,
     revoke: bool,
     agent: str | None,
     everywhere: bool,
@@ -51,7 +55,9 @@ def command(
     """
     refuse_inside_sandbox("allow")
     store = GrantStore(recorded_folder(folder))
-    kind = next((name for name in _STANDING if name == what), None)
+    kind = next((name for name in STANDING if name == what), None)
+    if choice and (deny or kind or what is None):
+        raise click.UsageError(f"--{choice} goes with a request's ID, and not with --deny.")
     if what is None:
         if deny or revoke or everywhere:
             raise click.UsageError("Name a request's ID, or a KIND.")
@@ -70,14 +76,15 @@ def command(
         if not revoke:
             show("\n".join(_remarks(named, store.folder)))
     elif value or not re.fullmatch(r"[0-9a-f]+", what):
-        raise click.UsageError(f"{what[:80]!r} is neither a request's ID nor one of {', '.join(_STANDING)}.")
+        raise click.UsageError(f"{what[:80]!r} is neither a request's ID nor one of {', '.join(STANDING)}.")
     elif revoke or agent or (deny and everywhere):
         raise click.UsageError("A request's ID takes only --deny or --everywhere. --revoke and --agent go with a KIND.")
     else:
         request = answers.find_request(store, what)
-        show(answers.answer(store, request, not deny, "allow", everywhere))
+        show(answers.answer(store, request, choice or not deny, "allow", everywhere))
         if not deny:
-            show(f"{request.tried}\n{request.risk}" if request.kind == "call" else request.risk)
+            is_whole = KINDS[request.kind].approves_what_was_tried
+            show(f"{request.tried}\n{request.risk}" if is_whole else request.risk)
 
 
 def _remarks(given: Grant, folder: Path) -> Iterator[str]:
@@ -101,12 +108,12 @@ def _list(store: GrantStore, agent: str | None, as_json: bool) -> None:
         lists = {"requests": _as_json(waiting, _REQUEST_FIELDS), "denied": _as_json(denied, _REQUEST_FIELDS)}
         show(json.dumps(lists | {"grants": _as_json(grants, _GRANT_FIELDS)}))
         return
-    allow = f"workspace-tools allow {shell_word(str(store.folder))}"
+    allow = f"{own_program()} allow {shell_word(str(store.folder))}"
     lines = ["Waiting for you:" if waiting else "No request is waiting."]
     for request in waiting:
         # A confirmation is about exactly what is shown, so none of it may be left out.
-        is_call = request.kind == "call"
-        tried = request.tried.split("\n") if is_call else [f"Tried: {cut_at(request.tried, _TRIED_CHARACTERS)}"]
+        is_whole = KINDS[request.kind].approves_what_was_tried
+        tried = request.tried.split("\n") if is_whole else [f"Tried: {cut_at(request.tried, _TRIED_CHARACTERS)}"]
         lines += [f"  {request.id}  Allow {request.action}, for agent {request.agent}?"]
         lines += [f"            {readable(line)}" for line in (*tried, request.risk)]
     if waiting:

@@ -51,12 +51,16 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
         served = Agent(configuration, settings)
         warn(*served.catalog.left_out)
         _warn_of_reach(configuration, settings)
+        from server.desktop.desktop import Desktop
         from server.protocol.adapter import build_server
         from server.transports.stdio import serve_stdio
 
         server = build_server(served, configuration.has_file)
+        desktop = Desktop(lambda: served.grants, lambda: served.settings.roots)
+        served.screen = desktop if configuration.dialogs else None
 
     async def reconfigure(new: Configuration) -> None:
+        served.screen = desktop if new.dialogs else None
         try:
             await served.reconfigure(new, new.agent(agent))
         except RefusedError as error:
@@ -70,7 +74,7 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
             tasks.cancel_scope.cancel()
 
     async def main() -> None:
-        async with contextlib.aclosing(served):
+        async with contextlib.aclosing(served), contextlib.aclosing(desktop):
             if sys.stdin.isatty():
                 entry = launch_entry(configuration.roots, flags, agent)
                 warn(

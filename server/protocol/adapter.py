@@ -67,7 +67,7 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
             raise MCPError(code=types.INVALID_PARAMS, message=(await run()).text)
         result: Result | types.InputRequiredResult
         if not can_ask(request.session.client_capabilities):
-            result = await run(Caller(None, progress))
+            result = await run(Caller(None, progress, times_out=True))
         elif request.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS:
             result = await run(Caller(functools.partial(ask_in_session, request), progress, times_out=True))
         elif suspended.has_forgotten(params) and params.name not in agent.settings.safety.require_confirmation:

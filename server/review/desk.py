@@ -15,6 +15,7 @@ from server.agent.running import running_commands, stop_command
 from server.review.activity import KEPT_CALLS, Activity, Totals
 from server.review.timeline import timeline
 from tools.base.errors import ToolError
+from tools.base.grant_kinds import CHOICES, Choice
 from tools.base.grant_store import GrantStore, Request, shell_word
 from tools.base.wording import USER, plain, readable
 from tools.workspace.changes.history.history import History
@@ -47,7 +48,8 @@ class Query(BaseModel):
     changes_only: bool = False
     # The page is on the screen, so somebody can answer.
     visible: bool = False
-    allow: bool = False
+    # True for a plain yes, or one of the request's `further` choices.
+    allow: bool | Choice = False
     dry_run: bool = False
     rest: bool = False
     configs: bool = False
@@ -171,7 +173,8 @@ def _grant_id(name: str, everywhere: bool) -> str:
 
 def _request(request: Request) -> Reply:
     fields = {name: getattr(request, name) for name in ("id", "agent", "kind", "action", "risk", "time")}
-    return fields | {"tried": plain(request.tried)}
+    further = [{"allow": choice, "label": CHOICES[choice]} for choice in request.choices[1:]]
+    return fields | {"tried": plain(request.tried), "further": further}
 
 
 def _file(file: FileChange) -> Reply:

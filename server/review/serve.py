@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import anyio
@@ -23,6 +23,7 @@ from tools.workspace.changes.history.history import History
 from tools.workspace.snapshots.tracker import catch_up
 
 _COUNT_SECONDS = 0.5
+_OPEN = "import sys, webbrowser; sys.exit(not webbrowser.open_new_tab(sys.argv[1]))"
 
 
 def serve_review(folder: Path, port: int, open_browser: bool, announce: Callable[[str], None]) -> None:
@@ -32,17 +33,13 @@ def serve_review(folder: Path, port: int, open_browser: bool, announce: Callable
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:
         raise SetupError(f"Cannot listen on port {port}: {os.strerror(error.errno or 0)}. Leave --port out.") from None
-    with listener, History(state) as history, contextlib.ExitStack() as stack:
-        catch_up(history)
-        desk = Desk(folder, history)
-        app = ReviewApp(desk, listener.getsockname()[1])
-        stack.enter_context(_counting(desk.activity))
+    with listener, review_app(folder, listener) as app, contextlib.ExitStack() as stack:
         server = QuietServer(app)
 
         async def announce_and_wait() -> None:
             announce(app.url)
             if open_browser:
-                stack.enter_context(_opened(app.url, state))
+                stack.enter_context(opened(app.url, state, os.environ))
             await anyio.sleep_forever()
 
         async def main() -> None:
@@ -53,6 +50,15 @@ def serve_review(folder: Path, port: int, open_browser: bool, announce: Callable
                 await server.drop_stragglers()
 
         event_loop.run(main)
+
+
+@contextlib.contextmanager
+def review_app(folder: Path, listener: socket.socket) -> Iterator[ReviewApp]:
+    with History(state_folder(folder)) as history:
+        catch_up(history)
+        desk = Desk(folder, history)
+        with _counting(desk.activity):
+            yield ReviewApp(desk, listener.getsockname()[1])
 
 
 @contextlib.contextmanager
@@ -75,7 +81,7 @@ def _counting(activity: Activity) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _opened(url: str, state: Path) -> Iterator[None]:
+def opened(url: str, state: Path, environment: Mapping[str, str]) -> Iterator[subprocess.Popen[bytes]]:
     """The browser is given a private file that leads to `url`, since any process may read its command line."""
     with state_errors(state):
         descriptor, name = tempfile.mkstemp(".html", "review-", make_private(state))
@@ -83,14 +89,16 @@ def _opened(url: str, state: Path) -> Iterator[None]:
             file.write(f'<!doctype html><meta http-equiv="refresh" content="0;url={url}"><a href="{url}">Open</a>')
     # In a process of its own, because a browser may print to stdout, or stay in the foreground.
     opener = subprocess.Popen(
-        [sys.executable, "-I", "-m", "webbrowser", "-t", Path(name).as_uri()],
+        [sys.executable, "-I", "-c", _OPEN, Path(name).as_uri()],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
+        cwd=state.anchor,
+        env=environment,
         start_new_session=True,
     )
     threading.Thread(target=opener.wait, daemon=True).start()
     try:
-        yield
+        yield opener
     finally:
         Path(name).unlink(missing_ok=True)

@@ -18,7 +18,7 @@ from tools.base.wording import readable
 from tools.tool import SearchBackend
 
 # Over HTTP the client is whoever holds a key, and not the person who started the server.
-_HTTP_SAFETY = {"requests_answered_by": "owner"}
+_HTTP_SAFETY = {"requests_answered_by": "owner", "unsandboxed": "never"}
 
 
 class Flags(NamedTuple):
@@ -62,6 +62,7 @@ class Configuration:
     warnings: tuple[str, ...]
     has_file: bool = False
     history_bytes: float = HISTORY_BYTES
+    dialogs: bool = True
 
     @property
     def state(self) -> Path:
@@ -135,7 +136,8 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
     size = file.history.max_size if file else HISTORY_BYTES
     history_bytes = math.inf if size == "unlimited" else int(size)
     own_files = _own_files(config, every_root)
-    return Configuration(served, default, named, own_files, tuple(warnings), config is not None, history_bytes)
+    dialogs = (file.dialogs if file else True) and not os.environ.get("WORKSPACE_TOOLS_NO_DIALOGS")
+    return Configuration(served, default, named, own_files, tuple(warnings), config is not None, history_bytes, dialogs)
 
 
 def served_folder(folder: Path) -> Path:

@@ -102,6 +102,11 @@ class SettingsFile(_Section):
     ) = None
     search: Annotated[SearchSection, BeforeValidator(_or_empty)] = Field(default_factory=SearchSection)
     history: Annotated[HistorySection, BeforeValidator(_or_empty)] = Field(default_factory=HistorySection)
+    dialogs: bool = Field(
+        default=True,
+        description="Whether a stdio server may [show a dialog or open the review page](grants.md#how-you-are-asked). "
+        "The variable `WORKSPACE_TOOLS_NO_DIALOGS=1` also turns that off",
+    )
 
 
 def read_settings(path: Path) -> SettingsFile:

@@ -6,17 +6,29 @@ from typing import Literal, NamedTuple
 
 from tools.base.hosts import parse_host
 from tools.base.safety import git_setting
-from tools.base.wording import is_within, readable
+from tools.base.wording import cut_at, is_within, readable
 
-KindName = Literal["host", "ports", "read", "write", "use", "empty", "git", "call", "restore"]
+KindName = Literal[
+    "host", "ports", "read", "write", "use", "empty", "git", "call", "restore", "unsandboxed", "commands"
+]
 VALUE_CHARACTERS = 4096
+# Room for the longest command and its input.
+COMMAND_CHARACTERS = 210_000
+
+# The ways of saying yes to a request, and their labels where it offers several.
+Choice = Literal["once", "hour", "always"]
+CHOICES: dict[Choice, str] = {
+    "once": "Allow once",
+    "hour": "Allow all commands for an hour",
+    "always": "Always allow this command",
+}
 
 
 class Kind(NamedTuple):
-    # The key under `safety`, or "" for an answer that holds only once.
+    # The key under `safety`, or "" for an answer that lapses.
     key: str
     # What the value is, as the command line's help names it.
-    value: Literal["NAME[:PORT]", "PATH", "FILE", "KEY=VALUE", "CALL", "VERSION", ""]
+    value: Literal["NAME[:PORT]", "PATH", "FILE", "KEY=VALUE", "CALL", "VERSION", "COMMAND", ""]
     # Ends the sentence "Allow ...". `{}` stands for the value.
     action: str
     risk: str
@@ -26,6 +38,11 @@ class Kind(NamedTuple):
     @property
     def is_path(self) -> bool:
         return self.value in ("PATH", "FILE")
+
+    @property
+    def approves_what_was_tried(self) -> bool:
+        """Then a question must show all of it. For the other kinds it is only background."""
+        return self.value in ("CALL", "COMMAND")
 
 
 KINDS: dict[KindName, Kind] = {
@@ -80,13 +97,32 @@ KINDS: dict[KindName, Kind] = {
         "all of your rights.",
         writes=True,
     ),
+    "unsandboxed": Kind(
+        "unsandboxed_commands",
+        "COMMAND",
+        "`{}` to run outside the sandbox",
+        "The command, and any script of the project that it runs, gets all of your rights: your files, your passwords "
+        "and the network. The agent can edit those scripts. Undo covers only the workspace.",
+        writes=True,
+    ),
+    "commands": Kind(
+        "",
+        "",
+        "all commands for an hour, where there is no sandbox",
+        "Until then, every command that the agent chooses gets all of your rights, unasked.",
+        writes=True,
+    ),
 }
+# The kinds that hold for more than one call, and so can be listed, given ahead of time and revoked.
+STANDING = {name: kind for name, kind in KINDS.items() if kind.key or name == "commands"}
 
 
 def action_of(kind: KindName, value: str) -> str:
     if kind == "restore":
         # The value is the file's name and a hash of that version.
         value = value.rpartition(" ")[0]
+    if kind == "unsandboxed":
+        value = cut_at(value, 60)
     return KINDS[kind].action.format(readable(called_tool(value) if kind == "call" else value))
 
 
@@ -100,8 +136,9 @@ def normal_value(kind: KindName, value: str, folder: Path) -> str:
     expected = KINDS[kind].value
     if bool(value) != bool(expected):
         raise ValueError(f"{kind} needs a {expected}" if expected else f"{kind} takes no value")
-    if "\0" in value or len(value) > VALUE_CHARACTERS:
-        raise ValueError(f"a value cannot hold NUL or be over {VALUE_CHARACTERS} characters long")
+    longest = COMMAND_CHARACTERS if kind == "unsandboxed" else VALUE_CHARACTERS
+    if "\0" in value or len(value) > longest:
+        raise ValueError(f"a value cannot hold NUL or be over {longest} characters long")
     if kind == "host":
         return str(parse_host(value))
     if kind == "git":

@@ -5,8 +5,10 @@ command line and the review page need no lock between them.
 """
 
 import contextlib
+import functools
 import json
 import os
+import re
 import shlex
 import sys
 import time
@@ -15,7 +17,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from tools.base.grant_kinds import KINDS, KindName, action_of, covers
+from tools.base.grant_kinds import KINDS, STANDING, Choice, KindName, action_of, covers
 from tools.base.state import make_private, state_folder, state_home
 from tools.base.storage import digest, write_private
 from tools.base.wording import readable
@@ -25,6 +27,7 @@ FORMAT = 1
 OPEN_REQUESTS = 50
 # After this long, the approval of one call lapses, and so does the request for it.
 APPROVAL_SECONDS = 600.0
+HOUR_SECONDS = 3600.0
 # The review page renews its mark more often than this.
 PRESENCE_SECONDS = 5.0
 
@@ -58,6 +61,8 @@ class Request:
     denied: bool = False
     # Why no answer could allow it. Such a request is not stored.
     obstacle: str = ""
+    # False where no command can run without an answer, as on Windows.
+    has_sandbox: bool = True
 
     @property
     def name(self) -> str:
@@ -72,8 +77,15 @@ class Request:
         return KINDS[self.kind].risk
 
     @property
+    def choices(self) -> tuple[Choice, ...]:
+        """The ways of saying yes. A plain yes means the first."""
+        if self.kind == "unsandboxed":
+            return ("once", "always") if self.has_sandbox else ("once", "hour", "always")
+        return ("always",) if KINDS[self.kind].key else ("once",)
+
+    @property
     def command(self) -> str:
-        return f"workspace-tools allow {shell_word(self.folder)} {self.id}"
+        return f"{own_program()} allow {shell_word(self.folder)} {self.id}"
 
     @property
     def sentence(self) -> str:
@@ -81,8 +93,13 @@ class Request:
         if self.obstacle:
             return f"No grant can allow {self.action}: {self.obstacle}."
         if self.denied:
-            return f"The user said no to allowing {self.action}. Only they can change that, with: {self.command}"
-        return f"To allow {self.action}, ask the user to run in their own terminal: {self.command}"
+            return f"The user said no to allowing {self.action}. Only they can change that, with `{self.command}`."
+        return f"To allow {self.action}, ask the user to run `{self.command}` in their own terminal."
+
+
+def one_run(command: str, agent: str) -> Grant:
+    """The approval of one run of a command outside the sandbox."""
+    return Grant("call", f"unsandboxed {digest(command)}", agent)
 
 
 R = TypeVar("R", Grant, Request)
@@ -117,7 +134,8 @@ class _Records(Generic[R]):
 
     def _drop_if_lapsed(self, record: R) -> bool:
         is_for_once = record.kind == "call" or (record.kind == "restore" and isinstance(record, Grant))
-        if lapsed := is_for_once and time.time() - record.time > APPROVAL_SECONDS:
+        seconds = APPROVAL_SECONDS if is_for_once else HOUR_SECONDS if record.kind == "commands" else None
+        if lapsed := seconds is not None and time.time() - record.time > seconds:
             self.remove(record)
         return lapsed
 
@@ -157,8 +175,8 @@ class GrantStore:
         return [*self._everywhere.all(), *self._here.all()]
 
     def standing(self) -> list[Grant]:
-        """The grants that hold until they are revoked."""
-        return [grant for grant in self.grants() if KINDS[grant.kind].key]
+        """The grants that hold for more than one call."""
+        return [grant for grant in self.grants() if grant.kind in STANDING]
 
     def use_up(self, approval: Grant) -> bool:
         """Whether the user has approved this one call. Only the first to ask is told yes."""
@@ -191,7 +209,8 @@ class GrantStore:
             # A denied file is either used or found empty, so one answer settles both requests.
             kinds = ("use", "empty") if grant.kind in ("use", "empty") else (grant.kind,)
             alike = request.kind in kinds and grant.agent in (None, request.agent)
-            if alike and covers(grant.kind, grant.value, request.value, self.folder):
+            is_covered = alike and covers(grant.kind, grant.value, request.value, self.folder)
+            if is_covered or _lets_it_run(grant, request):
                 self._requests.remove(request)
 
     def revoke(self, grant: Grant) -> bool:
@@ -209,6 +228,25 @@ class GrantStore:
 
     def _records_of(self, grant: Grant) -> _Records[Grant]:
         return self._everywhere if grant.everywhere else self._here
+
+
+def _lets_it_run(grant: Grant, request: Request) -> bool:
+    if request.kind != "unsandboxed":
+        return False
+    if grant.kind == "commands":
+        return grant.agent in (None, request.agent) and not request.has_sandbox and not request.denied
+    return grant.name == one_run(request.value, request.agent).name
+
+
+@functools.cache
+def own_program() -> str:
+    """How the user's shell can start `workspace-tools`, which is often not on their PATH."""
+    script = Path(sys.executable).with_name("workspace-tools.exe" if sys.platform == "win32" else "workspace-tools")
+    program, *arguments = [str(script)] if script.is_file() else [sys.executable, "-I", "-m", "server"]
+    if sys.platform != "win32":
+        return shlex.join([program, *arguments])
+    # A bare path works in both of Windows' shells. PowerShell, the default one, runs a quoted path only after `&`.
+    return " ".join([program if re.fullmatch(r"[\w:\\.-]+", program) else f"& {shell_word(program)}", *arguments])
 
 
 def shell_word(text: str) -> str:

@@ -12,9 +12,9 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from tools.base.errors import cause_of
-from tools.base.grant_kinds import KINDS, KindName, covers, normal_value, real_path
-from tools.base.grant_store import Grant, GrantStore, Request
+from tools.base.errors import RefusedError, cause_of
+from tools.base.grant_kinds import COMMAND_CHARACTERS, KINDS, KindName, covers, normal_value, real_path
+from tools.base.grant_store import Grant, GrantStore, Request, one_run
 from tools.base.safety import Safety
 from tools.base.state import state_home
 from tools.base.wording import cut_at, is_within
@@ -26,8 +26,6 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 # How long `wait` waits for a user who is there but does not answer.
 _WAIT_SECONDS = 120.0
-# Room for the longest command, since a confirmation must show all of it.
-_TRIED_CHARACTERS = 110_000
 _REMEMBERED = 256
 _ID = re.compile(r"\b[0-9a-f]{8}\b")
 
@@ -133,10 +131,13 @@ class Grants:
 
         return unsubscribe
 
-    def request(self, kind: KindName, value: str, tried: str, denied: bool = False) -> Request:
+    def request(
+        self, kind: KindName, value: str, tried: str, denied: bool = False, has_sandbox: bool = True
+    ) -> Request:
         """Ask for something, from any thread. It never raises: the request's `sentence` says what stands in the way."""
-        folder, tried = self.store.folder, cut_at(tried, _TRIED_CHARACTERS)
+        folder, tried = self.store.folder, cut_at(tried, COMMAND_CHARACTERS)
         request = Request(secrets.token_hex(4), self.agent, kind, value[:200], tried, str(folder), time.time(), denied)
+        request = replace(request, has_sandbox=has_sandbox)
         try:
             whole = str(self._roots[0] / value) if value and KINDS[kind].is_path else value
             request = replace(request, value=normal_value(kind, whole, folder))
@@ -163,6 +164,31 @@ class Grants:
             )
         return request
 
+    def require_unsandboxed(self, command: str, has_sandbox: bool) -> None:
+        """Return if `command` may run outside the sandbox now, and else raise RefusedError with a request."""
+        self.refresh()
+        if obstacle := self._obstacle("unsandboxed", ""):
+            raise RefusedError(f"No command may run outside the sandbox: {obstacle}. Nothing was run.")
+        if not (self.store.use_up(one_run(command, self.agent)) or self._may_run_unasked(command, has_sandbox)):
+            request = self.request("unsandboxed", command, command, has_sandbox=has_sandbox)
+            why = "" if has_sandbox else ": this machine has no sandbox, so commands need the user's approval"
+            raise RefusedError(f"Nothing was run{why}. {request.sentence}")
+
+    @property
+    def may_ask_for_unsandboxed(self) -> bool:
+        return not self._obstacle("unsandboxed", "")
+
+    def _may_run_unasked(self, command: str, has_sandbox: bool) -> bool:
+        if self.allows("unsandboxed", command):
+            return True
+        if has_sandbox or not any(
+            one.kind == "commands" and one.agent in (None, self.agent) for one in self.store.grants()
+        ):
+            return False
+        # The hour does not overrule a no to this very command.
+        same = Grant("unsandboxed", command, self.agent).name
+        return not any(request.denied and request.name == same for request in self.store.requests())
+
     def mentioned_in(self, text: str) -> list[Request]:
         """This agent's recent requests for a grant whose sentence is in `text`."""
         if not self._made:
@@ -171,15 +197,14 @@ class Grants:
         return [request for request in found if request and request.kind != "call"]
 
     async def wait(self, request: Request, seconds: float = _WAIT_SECONDS) -> bool:
-        """Whether the user allows it. It waits only while a client shows the question or the review page is open."""
+        """Whether the user allows it. It waits only while the question is in the client or on the screen."""
         deadline = time.monotonic() + seconds
         if self._attendants and KINDS[request.kind].key:
             self._start_question(request, self._attendants[-1])
         while self.is_open(request) and time.monotonic() < deadline:
             if question := self._questions.get(request.id):
                 await asyncio.wait([question], timeout=POLL_SECONDS)
-            # A request that the user has left open for long must not hold up every further try.
-            elif self.store.user_is_present() and time.time() - request.time < _WAIT_SECONDS:
+            elif self.is_on_the_page(request):
                 await asyncio.sleep(POLL_SECONDS)
             else:
                 break
@@ -190,6 +215,10 @@ class Grants:
         self._start_question(request, attendant)
         while (question := self._questions.get(request.id)) and self.is_open(request):
             await asyncio.wait([question], timeout=POLL_SECONDS)
+
+    def is_on_the_page(self, request: Request) -> bool:
+        """Whether an answer there is worth waiting for. One that has been left open must not hold up every try."""
+        return self.store.user_is_present() and time.time() - request.time < _WAIT_SECONDS
 
     def is_open(self, request: Request) -> bool:
         if request.obstacle:
@@ -202,6 +231,9 @@ class Grants:
         self.catch_up()
         if request.obstacle or request.kind == "call":
             return False
+        if request.kind == "unsandboxed":
+            has_one_run = any(one.name == one_run(request.value, self.agent).name for one in self.store.grants())
+            return has_one_run or self._may_run_unasked(request.value, request.has_sandbox)
         if not KINDS[request.kind].key:
             return any(grant.name == request.name for grant in self.store.grants())
         # A protected file can lie inside a place that is allowed, and still need an answer of its own.
@@ -256,6 +288,8 @@ class Grants:
         """What no grant overrides. `path` is absolute, and counts only for a kind that names one."""
         if KINDS[kind].writes and self._settings.read_only:
             return "the agent is read-only"
+        if kind == "unsandboxed" and self._settings.unsandboxed == "never":
+            return "the settings have `unsandboxed: never`, which is the default over HTTP"
         if not KINDS[kind].is_path:
             return ""
         real = real_path(kind, path)

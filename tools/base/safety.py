@@ -55,6 +55,14 @@ class Safety(BaseModel):
     git_settings: tuple[str, ...] = Field(
         default=(), description="Git settings that name a program and that commands may set, as `KEY=VALUE`"
     )
+    unsandboxed: Literal["ask", "never"] = Field(
+        default="ask",
+        description="Whether an agent may ask to run a command [outside the sandbox](commands.md#outside-the-sandbox): "
+        "`ask` or `never`. Over HTTP the default is `never`",
+    )
+    unsandboxed_commands: tuple[str, ...] = Field(
+        default=(), description="Exact commands that need no answer to run there, unless `unsandboxed` is `never`"
+    )
     pass_env: tuple[str, ...] = Field(default=(), description="More variables that commands inherit")
     memory_limit_mb: int | None = Field(
         default=None,

@@ -36,11 +36,13 @@ function scrollable(text, label) {
 
 function requestCard(request) {
   const answer = (label, allow, style) => button(label, act("answer", { id: request.id, allow }), { style, about: request.action });
+  const further = request.further.map(({ label, allow }) => answer(label, allow));
+  const actions = element("div.actions", answer("Deny", false), ...further, answer(further.length ? "Allow once" : "Allow", true, "primary"));
   return element(
     "li.card.request",
     element("div.bar", element("h3", `Allow ${request.action}?`), agentName(request.agent)),
     scrollable(request.tried, "What was tried"),
-    element("div.bar", element("p.muted", request.risk), element("div.actions", answer("Deny", false), answer("Allow", true, "primary"))),
+    element("div.bar", element("p.muted", request.risk), actions),
   );
 }
 

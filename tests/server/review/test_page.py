@@ -34,16 +34,18 @@ def test_requests_confirmations_and_grants_by_keyboard(ws, page):
     (config := ws.parent / "settings.yaml").write_text("agent: {safety: {require_confirmation: [move_file]}}")
     protected = {"path": ".mcp.json", "content": "{}"}
     with StdioServer(ws, "--config", config) as server:
-        assert server.call("write_file", **protected)["isError"]
+        eventually(GrantStore(ws.resolve()).user_is_present)
+        server.start_call("write_file", **protected)
         expect(page.locator("#waiting")).to_contain_text("Allow changes to .mcp.json?")
         for key in ("Tab", "Tab", "Tab", "Enter"):
             page.keyboard.press(key)
         expect(page.locator("#grants")).to_contain_text("write .mcp.json")
-        assert not server.call("write_file", **protected)["isError"]
+        assert not server.receive()["result"]["isError"]
         press(page, "Revoke")
         expect(page.locator("#grants li")).to_have_count(0)
-        assert server.call("write_file", **protected)["isError"]
+        server.start_call("write_file", **protected)
         press(page, "Deny")
+        assert server.receive()["result"]["isError"]
         expect(page.locator("#denied")).to_contain_text(".mcp.json")
 
         (ws / "a.txt").write_text("a")

@@ -27,7 +27,7 @@ async def test_a_refused_host_becomes_one_request_and_works_once_granted(shell, 
         result = await shell.run(fetch)
         (request,) = user.grants.store.requests()
         assert (result.failed, request.value, request.tried) == (True, f"site.test:{site.port}", fetch)
-        assert result.notice.endswith(request.command)
+        assert result.notice.endswith(request.sentence)
     assert names.asked == []
 
     user.allow(request.value)
