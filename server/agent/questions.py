@@ -219,9 +219,12 @@ class Questions:
                 f"{_WAITING[place]} whether to allow this call of {called_tool(request.value)}. Nothing was done yet. "
                 "Tell them, and repeat the call unchanged once they answer."
             )
+        why = "there is no way to ask here: no terminal, and no client that shows questions"
+        if self._screen and self._screen.can_show:
+            why = "no answer came. list_changes with show=true opens a page where they can give it"
         return (
-            "This call needs the user's confirmation, and there is no way to ask here, or nobody answered. Nothing was "
-            f"done. Ask the user to run `{request.command}` in their own terminal, then repeat the call unchanged."
+            f"This call needs the user's confirmation, and {why}. Nothing was done. "
+            f"Ask the user to run `{request.command}` in their own terminal, then repeat the call unchanged."
         )
 
 

@@ -33,7 +33,7 @@ def test_the_folder_alone_lists_one_line_a_tool_and_no_jobs(ws):
     assert "read_file path= [offset=] [limit=] [outline=]  # Read" in done.stdout
     assert "run_command command= [timeout=]  #" in done.stdout
     assert "manage_job" not in done.stdout
-    assert len(done.stdout.splitlines()) <= 10
+    assert len(done.stdout.splitlines()) <= 11
     assert "write_file" not in invoke("call", ws, "--read-only").stdout
 
 

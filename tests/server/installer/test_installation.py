@@ -66,7 +66,7 @@ def test_the_entry_starts_bare_beside_a_server_py(project, monkeypatch):
 
 def test_install_twice_then_remove_gives_back_every_byte(ws, request):
     config = config_of("cursor", OTHERS)
-    assert "listed 11 tools" in invoke("install", "cursor", ws).stdout
+    assert "listed 12 tools" in invoke("install", "cursor", ws).stdout
     installed = config.read_bytes()
     assert installed.startswith(OTHERS[: OTHERS.index(b"}") + 1] + b',\r\n\t\t"workspace-tools": {\r\n\t\t\t"type"')
     request.getfixturevalue("no_trial")

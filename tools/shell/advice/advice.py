@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tools.base.grant_kinds import KindName
-from tools.base.grant_store import shell_word
+from tools.base.grant_store import own_program, shell_word
 from tools.base.grants import Grants
 
 
@@ -24,5 +24,5 @@ class Advice(NamedTuple):
         )
         if not self.otherwise or request.obstacle:
             return f"{self.sentence} {request.sentence}"
-        command = f"workspace-tools allow {shell_word(request.folder)} {self.otherwise[0]} {shell_word(request.value)}"
+        command = f"{own_program()} allow {shell_word(request.folder)} {self.otherwise[0]} {shell_word(request.value)}"
         return f"{self.sentence} If programs can do without it, the user can run `{command}`. {request.sentence}"

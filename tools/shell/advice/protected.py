@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from tools.base.grant_store import shell_word
+from tools.base.grant_store import own_program, shell_word
 from tools.base.protection import AGENT_FOLDERS, DEFAULT_DENY_PATHS
 from tools.shell.advice import git
 from tools.shell.advice.advice import Advice
@@ -93,7 +93,7 @@ def about_hidden_settings(report: CommandReport, policy: Policy, masked: Masked,
     if report.failed or report.status.state is State.RUNNING:
         return [Advice(sentence, ("use", path), otherwise=("empty", path))]
     folder = policy.grants.store.folder
-    grant = f"workspace-tools allow {shell_word(str(folder))} use {shell_word(os.path.relpath(path, folder))}"
+    grant = f"{own_program()} allow {shell_word(str(folder))} use {shell_word(os.path.relpath(path, folder))}"
     return [Advice(f"{sentence} If one needs it, ask the user to run `{grant}`.")]
 
 
