@@ -41,7 +41,7 @@ def edit_file(arguments: EditFile, context: Context) -> Result:
     edits = _edits_of(arguments)
     with transaction(context.workspace, (path for path, _ in edits)) as change:
         made = _make(edits, change, arguments)
-    if not change.undo_id:
+    if not any(file.is_changed for file in change.files):
         raise ToolError("The text would be the same afterwards, so nothing was changed.")
     lines = [_line_about(file, edits) for file, edits in list(made.items())[:_FILES_NAMED]]
     if len(made) > _FILES_NAMED:
