@@ -3,7 +3,6 @@
 import os
 import stat
 import time
-from collections.abc import Iterator
 
 from tools import aliases
 from tools.base.errors import RefusedError, ToolError
@@ -69,24 +68,15 @@ def _check_contents(workspace: Workspace, source: Location, target: Location) ->
     if any(is_within(fold(path), fold(old_folder)) for path in pinned):
         raise _changes_protection(source.shown)
     deadline = time.monotonic() + _CHECK_SECONDS
-    for below, is_folder in _contents(source):
-        before, after = (_protection_of(workspace, folder + below, is_folder) for folder in (old_folder, new_folder))
-        if before != after:
-            raise _changes_protection(workspace.shown(old_folder + below))
-        if time.monotonic() > deadline:
-            raise ToolError(f"{source.shown} is too large to check in {_CHECK_SECONDS} s. Use mv through run_command.")
-
-
-def _contents(source: Location) -> Iterator[tuple[str, bool]]:
-    """The path below `source` of all that it holds, and whether it is a folder. A search's walk leaves some out."""
     with Tree([source.root]) as tree:
-        pending = [""]
-        while pending:
-            below = pending.pop()
-            with tree.folder(source.absolute + below).entries() as entries:
-                found = [(below + os.sep + entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
-            yield from found
-            pending += [path for path, is_folder in found if is_folder]
+        for path, is_folder in tree.below(old_folder):
+            new_path = new_folder + path.removeprefix(old_folder)
+            if _protection_of(workspace, path, is_folder) != _protection_of(workspace, new_path, is_folder):
+                raise _changes_protection(workspace.shown(path))
+            if time.monotonic() > deadline:
+                raise ToolError(
+                    f"{source.shown} is too large to check in {_CHECK_SECONDS} s. Use mv through run_command."
+                )
 
 
 def _protection_of(workspace: Workspace, absolute: str, is_folder: bool) -> tuple[bool, bool]:

@@ -71,7 +71,7 @@ def grant(store: GrantStore, given: Grant, via: str) -> str:
         if given.kind == "restore":
             held.put_back(store.state, given.value)
         elif not given.everywhere:
-            held.rename_back(str(store.folder / given.value))
+            held.rename_back(store.state, str(store.folder / given.value))
     with state_errors(store.state):
         store.grant(given)
     _log(store, "allow", given, via)

@@ -4,6 +4,7 @@ We do not ask git itself, since it obeys the workspace's settings and so must no
 """
 
 import itertools
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
@@ -152,3 +153,10 @@ def needing_grants(old: list[Setting], new: list[Setting], name: str, granted: C
     replaced = {setting.key for setting in added}
     removed = [Setting(setting.key, "") for setting in before if setting not in after and setting.key not in replaced]
     return [setting for setting in dict.fromkeys([*added, *removed]) if str(setting) not in granted]
+
+
+def pointer_target(path: str, text: str) -> str:
+    """The real path of the repository that the `.git` file at `path` names, or "" if git would not follow it."""
+    if not text.startswith("gitdir: ") or "\0" in text:
+        return ""
+    return os.path.realpath(os.path.join(os.path.dirname(path), text.removeprefix("gitdir: ").rstrip("\r\n")))

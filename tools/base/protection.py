@@ -49,7 +49,7 @@ DEFAULT_DENY_PATHS = (".env", ".env.*", "!.env.example", "!.env.sample", "!.env/
 # The guard sets a planted file aside under its own name with this ending.
 HELD = ".held"
 # Nothing obeys a file with such a name, wherever it lies.
-INERT_ENDINGS = (HELD, ".sample")
+_INERT_ENDINGS = (HELD, ".sample")
 
 
 class Rule(NamedTuple):
@@ -67,6 +67,13 @@ def _parse_rule(text: str) -> Rule:
     body = fold(text.strip().removeprefix("!").removeprefix("./"))
     steps = split_glob(body.rstrip("/"))
     return Rule(text, steps, text.strip().startswith("!"), body.endswith("/"), any_of([path_regex(steps)], True))
+
+
+def _with_held_versions(rule: Rule) -> list[Rule]:
+    """Setting a denied file aside must not uncover it."""
+    if rule.allows or rule.folders_only or rule.text in DEFAULT_DENY_PATHS or rule.steps[-1].endswith("*"):
+        return [rule]
+    return [rule, _parse_rule(f"{rule.text.strip()}.*{HELD[1:]}")._replace(text=rule.text)]
 
 
 def fold(path: str) -> str:
@@ -107,7 +114,7 @@ def is_project_config(path: str) -> bool:
     return _PROJECT_PATTERN.fullmatch(fold(path)) is not None and not _STRICT_PATTERN.fullmatch(fold(path))
 
 
-def lifted(write_paths: Iterable[str], roots: Sequence[Path]) -> list[str]:
+def unprotected_places(write_paths: Iterable[str], roots: Sequence[Path]) -> list[str]:
     """The places whose protection `write_paths` lifts: those in the workspace. One that holds it lifts nothing."""
     paths = (Path(os.path.normpath(roots[0] / os.path.expanduser(path))) for path in write_paths)
     return [str(path) for path in paths if path not in roots and any(map(path.is_relative_to, roots))]
@@ -118,7 +125,8 @@ class Protection:
 
     def __init__(self, deny_paths: Iterable[str], own_files: Iterable[Path] = ()) -> None:
         lines = (line for rule in deny_paths for line in bracex.expand(rule, keep_escapes=True))
-        self.rules = tuple(_parse_rule(line) for line in lines if line.strip(" \t!/") and line[0] != "#")
+        rules = (_parse_rule(line) for line in lines if line.strip(" \t!/") and line[0] != "#")
+        self.rules = tuple(itertools.chain.from_iterable(map(_with_held_versions, rules)))
         # Real paths of the server's own settings and program, which must stay as they are.
         self.own_files = tuple(own_files)
         self._denying_folder = functools.lru_cache(maxsize=4096)(self._first_denied_folder)
@@ -148,7 +156,7 @@ class Protection:
     def is_executable_config(self, path: str, is_folder: bool = False) -> bool:
         """Whether `path` can make a program outside the sandbox run something."""
         folded = fold(path)
-        if not folded.startswith(".") and "/." not in folded:
+        if (not folded.startswith(".") and "/." not in folded) or (not is_folder and folded.endswith(_INERT_ENDINGS)):
             return False
         if not is_folder and folded.rpartition("/")[2] == ".git":
             return True

@@ -12,7 +12,7 @@ from typing import Any, Literal
 from tools.base.blocking import leave_event_loop
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.base.grants import Grants
-from tools.base.protection import Protection, fold, lifted
+from tools.base.protection import Protection, fold, unprotected_places
 from tools.base.safety import Safety
 from tools.base.wording import is_within, readable
 from tools.documents.converter import Converter
@@ -159,7 +159,7 @@ class Workspace:
 
     def _require_grant(self, absolute: str, name: str) -> None:
         if self.is_served(absolute):
-            places = lifted(self.grants.effective().write_paths, self.roots)
+            places = unprotected_places(self.grants.effective().write_paths, self.roots)
         else:
             # A granted folder is like a second workspace: its hooks and configs need a grant that names them.
             granted, is_config = self.granted.places(changing=True).values(), self.protection.is_executable_config

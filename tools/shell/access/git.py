@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from tools.base.git_config import pointer_target
 from tools.shell.runner.paths import read_small
 
 if sys.platform == "win32":
@@ -22,7 +23,7 @@ def outside_folder(root: Path) -> Path | None:
     Anything in the workspace can write a `.git` file, so the repository must point back before it is believed.
     """
     try:
-        own = pointed_at(root / ".git")
+        own = Path(pointer_target(str(root / ".git"), read_small(root / ".git")) or root)
         if own.parent.name == "worktrees" and (own / "gitdir").exists():
             repository = own.parent.parent
             back = [(own / read_small(own / "gitdir").strip()).parent]
@@ -33,10 +34,6 @@ def outside_folder(root: Path) -> Path | None:
     except (OSError, ValueError, RuntimeError):
         return None
     return repository if is_valid and not own.is_relative_to(root) and not root.is_relative_to(repository) else None
-
-
-def pointed_at(marker: Path) -> Path:
-    return (marker.parent / read_small(marker).removeprefix("gitdir:").strip()).resolve()
 
 
 def enclosing_repository(root: Path) -> Path | None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tools.base.outside import resolve_links
-from tools.base.protection import lifted
+from tools.base.protection import unprotected_places
 from tools.base.state import state_home
 from tools.shell.access import caches, git
 from tools.shell.access.environment import CERTIFICATE_VARIABLES, TOOLCHAIN_VARIABLES
@@ -70,7 +70,7 @@ def resolve_access(
     home = os.path.realpath(Path.home())
     forbidden = [str(state_home()), *(str(path) for path in policy.hidden if str(path) not in roots)]
     # One inside the workspace only lifts a file's protection, except where nothing else there can be written.
-    inside = [] if policy.safety.read_only else lifted(policy.safety.write_paths, policy.roots)
+    inside = [] if policy.safety.read_only else unprotected_places(policy.safety.write_paths, policy.roots)
     named_to_write = [path for path in named_paths(policy.safety.write_paths, policy.roots[0]) if path not in inside]
     resolver = _GrantResolver([*roots, *map(os.path.realpath, named_to_write)], forbidden)
 

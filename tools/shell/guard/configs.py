@@ -55,10 +55,14 @@ class Review(NamedTuple):
 
 
 class Configs:
-    def __init__(self, store: Store, roots: list[str], old_folders: Collection[str]) -> None:
-        """`old_folders` are those that were there before any command."""
-        self._store, self._roots, self._old_folders = store, roots, old_folders
+    def __init__(self, store: Store, roots: list[str]) -> None:
+        self._store, self._roots = store, roots
+        self._folders: set[str] = set()
+        # Those of the folders that appeared while commands ran.
+        self._new_folders: set[str] = set()
         self._accepted: dict[str, _Accepted] = {}
+        # What was there before a command emptied or removed the file, which is how most writes begin.
+        self._displaced: dict[str, _Accepted] = {}
         # How many rounds in a row have put off each file.
         self.pending: dict[str, int] = {}
         self._set_aside_at: dict[str, float] = {}
@@ -66,6 +70,12 @@ class Configs:
         self.alerts: list[Advice] = []
         # The name of a file that came back straight after it was set aside.
         self.replanted = ""
+
+    def note_folders(self, folders: set[str], *, are_the_users: bool) -> None:
+        self._new_folders &= folders
+        if not are_the_users:
+            self._new_folders |= folders - self._folders
+        self._folders = folders
 
     def users(self) -> dict[str, Entry]:
         return {path: one.entry for path, one in self._accepted.items() if not one.made_by_command}
@@ -87,7 +97,7 @@ class Configs:
         # Links come first. What a planted link leads to is an ordinary file again once the link is set aside.
         for path in sorted(changed, key=lambda path: (not entries[path].target, path)):
             entry, tries = entries[path], waited.get(path, 0)
-            if has_changed_files and entry.alias_of and not os.path.islink(entry.alias_of):
+            if entry.alias_of in self.pending or (entry.alias_of and not os.path.islink(entry.alias_of)):
                 continue
             try:
                 if path in suspects:
@@ -96,12 +106,19 @@ class Configs:
                     has_changed_files |= self._judge(path, entry, review, moved.get(entry.stamp), tries)
             except OSError:
                 self._tell(path, f"{entry.name!r} changed while a command ran, and could not be set aside.")
+        if review.activity.at_boundary:
+            for path in self._displaced.keys() - entries.keys():
+                del self._displaced[path]
+                self._store.discard(path)
         return (review.activity.at_boundary and self._tidy()) | has_changed_files
 
     def _note_removals(self, gone: dict[str, _Accepted], arrived: set[object], review: Review) -> None:
         for path, one in gone.items():
             del self._accepted[path]
-            self._store.discard(path)
+            if review.activity.ran and one.programs and not one.made_by_command:
+                self._displaced[path] = one
+            else:
+                self._store.discard(path)
             is_lost = not (one.made_by_command or one.entry.is_folder or one.entry.stamp in arrived)
             if is_lost and review.activity.ran and not within_any(path, review.granted):
                 # Git's pointers come and go with worktrees and submodules.
@@ -115,7 +132,7 @@ class Configs:
         """True if the file was set aside."""
         if (version := read_version(path)) is None:
             return False
-        old, store = self._accepted.get(path), self._store
+        old, store = self._displaced.get(path) or self._accepted.get(path), self._store
         new = _Accepted(entry, version, programs_in(path, entry, version, self._roots))
         if within_any(path, review.granted):
             self._accept(path, new)
@@ -137,17 +154,23 @@ class Configs:
             return self._set_aside(path, new, added, self._last_accepted(path, is_suspect), review)
         made_by_command = old.made_by_command if old else not store.has("the user's", path, version.digest)
         self._accept(path, new._replace(made_by_command=made_by_command))
+        if is_emptied := bool(old and old.version.data and version.data == b""):
+            assert old
+            self._displaced[path] = old
         is_known = (old and old.version.digest == version.digest) or store.is_trusted(entry.name, version.digest)
-        is_routine = entry.is_folder or is_gits(entry) or is_shipped or (old and old.made_by_command)
+        is_routine = (
+            entry.is_folder or (is_gits(entry) and not is_emptied) or is_shipped or (old and old.made_by_command)
+        )
         if not (is_known or is_routine or is_suspect):
             self._tell(path, f"{entry.name!r} changed while a command ran.")
         return False
 
     def _is_shipped(self, path: str, entry: Entry) -> bool:
         """By a clone or a scaffold in a new subfolder."""
-        project = os.path.normpath(os.path.join(path, *[".."] * len(role_of(entry.name).split("/"))))
-        is_new = project not in self._old_folders and not entry.alias_of and within_any(project, self._roots)
-        return is_new and is_project_config(entry.name)
+        steps = entry.name.split("/")[: -len(role_of(entry.name).split("/"))]
+        projects = self._new_folders.intersection(os.path.join(root, *steps) for root in self._roots)
+        # A link out of the project would make hooks of the user's other files.
+        return is_project_config(entry.name) and all(within_any(one, projects) for one in (path, entry.target or path))
 
     def _accept_from_user(self, path: str, new: _Accepted, *, is_kept_out: bool) -> None:
         store, entry = self._store, new.entry
@@ -164,6 +187,7 @@ class Configs:
         self._accept(path, new)
 
     def _accept(self, path: str, new: _Accepted) -> None:
+        self._displaced.pop(path, None)
         if new.made_by_command:
             self._store.add("made", path, new.version.digest)
         # Only what can be planted is ever restored, so no other content is kept in memory.
@@ -179,7 +203,7 @@ class Configs:
     def _last_accepted(self, path: str, is_suspect: bool) -> Version | None:
         if is_suspect:
             return saved[0] if (saved := self._store.load(path)) else None
-        one = self._accepted.get(path)
+        one = self._displaced.get(path) or self._accepted.get(path)
         # A shell makes the file before the program writes to it. That empty file is no version to go back to.
         return one.version if one and not (one.made_by_command and one.version.data == b"") else None
 
@@ -189,13 +213,15 @@ class Configs:
             held_name = held.rename_aside(path)
         except (FileNotFoundError, NotADirectoryError):
             return False
+        self._store.add("set aside", path)
         # It may have been saved again since it was read. What the user is asked about is what was really set aside.
         version = read_version(os.path.join(os.path.dirname(path), held_name)) or new.version
         left = self._with_plain_settings(name, version, old) if git_config.is_config(name) else old
         outcome = "The earlier version is back" if old else "Do not commit the rename"
         if left and left.data is not None:
             # Other servers' guards must take the earlier version for the user's.
-            self._store.trust(name, self._accepted[path].programs if path in self._accepted else ())
+            earlier = self._displaced.get(path) or self._accepted.get(path)
+            self._store.trust(name, earlier.programs if earlier else ())
             try:
                 write_version(path, left)
             except OSError:

@@ -19,6 +19,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tools.base.git_config import pointer_target
 from tools.base.protection import DEFAULT_DENY_PATHS
 from tools.base.safety import Safety
 from tools.shell.guard.rules import Activity
@@ -186,7 +187,7 @@ class DeniedFiles:
             if os.path.isdir(marker := f"{path}/.git"):
                 return f"{marker}/index"
             try:
-                return os.path.join(path, read_small(marker).removeprefix("gitdir:").strip().replace("\0", ""), "index")
+                return (repository := pointer_target(marker, read_small(marker))) and f"{repository}/index"
             except OSError:
                 continue
         return ""

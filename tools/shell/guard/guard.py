@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from tools.base.protection import lifted
+from tools.base.protection import DEFAULT_DENY_PATHS, Protection, unprotected_places
 from tools.base.safety import Safety
 from tools.shell.access.places import named_paths, outside_repositories, own_files
 from tools.shell.advice.advice import Advice
@@ -26,6 +26,7 @@ from tools.workspace.protection.listing import Entry
 # A killed server's commands end with it, and its mark is renewed every second.
 _DYING_SECONDS = 3
 _PAUSES = 4
+_DEFAULT_RULES = Protection(DEFAULT_DENY_PATHS)
 
 
 class Findings(NamedTuple):
@@ -77,12 +78,15 @@ class Guard:
         suspects = set() if self._configs else self._start()
         assert self._configs
         configs, alerts = self._configs, list[Advice]()
-        granted = lifted(safety.write_paths, self._policy.roots)
+        granted = unprotected_places(safety.write_paths, self._policy.roots)
         judged = activity._replace(ran=activity.ran and judges and not safety.read_only)
         # Commands cannot mount, so what comes and goes with a disk is not their doing.
         changed_disks: set[str] = set()
 
         def author_of(path: str) -> Author:
+            # A long review must not leave a file that the user has just saved without its mount.
+            for enforcer in enforcers:
+                enforcer.renew()
             return Author.USER if within_any(path, changed_disks) else _author_of(path, enforcers)
 
         review = Review(judged, author_of, granted, safety.git_settings)
@@ -94,7 +98,8 @@ class Guard:
             entries = self._entries(safety)
             disks, self._disks = self._disks, self.workspace.submounts.devices
             changed_disks.update(point for point, _ in disks.items() ^ self._disks.items())
-            config = {path: entry for path, entry in entries.items() if entry.kind in ("config", "own")}
+            config = {path: one for path, entry in entries.items() if (one := _to_judge(entry))}
+            configs.note_folders(self.workspace.folders(), are_the_users=not activity.ran)
             suspects |= _changed_until(config, max(abandoned.values(), default=0))
             looks_again = configs.review(config, review, suspects)
             self.store.remove_marks(abandoned)
@@ -128,9 +133,7 @@ class Guard:
         for repository in outside_repositories(policy.roots):
             self._lists.append(ProtectedFiles.share([repository], policy.protection, ".git/"))
             self._lists[-1].listeners.append(self._listener)
-        self.workspace.refresh()
-        roots = [root for files in self._lists for root in files.roots]
-        self._configs = Configs(self.store, roots, self.workspace.folders())
+        self._configs = Configs(self.store, [root for files in self._lists for root in files.roots])
         return journal1.take_in(policy.folder, self.store)
 
     def _entries(self, safety: Safety) -> dict[str, Entry]:
@@ -160,6 +163,8 @@ class Guard:
                 if is_overwritten or is_removed:
                     sentence = f"{name} is in deny_paths, and changed while a command ran. The earlier version is back."
                     value = held.keep(self.store, path, name, new, (), "", old) if new and new.data else ""
+                    if new and new.data is None:
+                        sentence += f" The new one was set aside as {held.rename_aside(path)!r}."
                     write_version(path, old)
                     question = f"Was this change to {name} yours?"
                     alerts.append(Advice(sentence, ("restore", value) if value else None, question=question))
@@ -191,6 +196,7 @@ class Guard:
             path: entry
             for path, entry in self._configs.users().items()
             if entry.kind == "own" or not any(within(path, place) or within(place, path) for place in granted)
+            if not within_any(path, masked)
         }
         return Rules(
             config={} if safety.read_only else config,
@@ -211,6 +217,12 @@ class Guard:
         self._lists = []
         self._worktrees.close()
         self.store.close()
+
+
+def _to_judge(entry: Entry) -> Entry | None:
+    """An env file beside a client's hooks is for `DeniedFiles` alone."""
+    is_env_file = entry.kind == "denied" and not entry.alias_of and _DEFAULT_RULES.denying_rule(entry.name)
+    return None if is_env_file else entry.as_config
 
 
 def _author_of(path: str, enforcers: Sequence[Enforcer]) -> Author:

@@ -72,8 +72,10 @@ def _keeping_later_work(path: str, record: dict[str, object], version: Version, 
     return version
 
 
-def rename_back(path: str) -> None:
-    """For a grant to write `path`: what was set aside there gets its name back, unless another file has taken it."""
+def rename_back(state: Path, path: str) -> None:
+    """For a file that an earlier release set aside. It kept no copy, and its request was for `write`."""
+    if Store(state).has("set aside", path):
+        return
     with contextlib.suppress(OSError), parent_of(path) as (folder, last):
         os.link(last + HELD, last, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
         os.unlink(last + HELD, dir_fd=folder)

@@ -1,7 +1,6 @@
 """What a version of a protected file would make a program outside the sandbox run, with no further click."""
 
 import json
-import os
 import re
 import stat
 import tomllib
@@ -123,9 +122,9 @@ def _is_gits_own_work(path: str, name: str, text: str, roots: Collection[str]) -
     *above, last = name.split("/")
     if last == "commondir" and above[-2:-1] == ["worktrees"]:
         return text.strip() == "../.."
-    if last == ".git" and "\0" not in text:
+    if last == ".git":
         # A pointer to a folder whose own hooks and config are protected.
-        target = os.path.realpath(os.path.join(os.path.dirname(path), text.removeprefix("gitdir: ").rstrip("\r\n")))
+        target = git_config.pointer_target(path, text)
         is_protected = re.search(r"/\.git/(modules/.+|worktrees/[^/]+)\Z", target)
         return bool(is_protected and within_any(target, roots) and not PACKAGE_PATTERN.fullmatch(f"{target}/"))
     return "hooks" in above and _LFS_HOOK.fullmatch(text) is not None

@@ -8,11 +8,13 @@ import time
 from collections.abc import Callable, Collection
 from typing import Protocol, TypeVar
 
+from tools.base.errors import ToolError
 from tools.shell.backend import Launcher
 from tools.shell.guard import committed
 from tools.shell.guard.guard import Findings, Guard
 from tools.shell.guard.rules import Activity, Enforcer
 from tools.shell.policy import Policy
+from tools.workspace.tree.tree import Tree
 
 # How long new folders may wait to be read. A protected name does not wait.
 _FOLDER_SECONDS = 0.05
@@ -220,13 +222,12 @@ class Watch:
     def _just_denied(self) -> list[str]:
         """It looks at few enough names for the event loop."""
         protection, paths = self._policy.protection, list(self._just_made)
-        for path in paths:
-            if len(paths) < _MAX_INLINE_ENTRIES:
-                with contextlib.suppress(OSError), os.scandir(path) as entries:
-                    some = itertools.islice(entries, _MAX_INLINE_ENTRIES)
-                    paths += (
-                        one.path for one in some if protection.may_deny(one.name) or one.is_dir(follow_symlinks=False)
-                    )
+        with Tree(self.guard.workspace.roots) as tree:
+            for top in list(paths):
+                with contextlib.suppress(OSError, ToolError):
+                    paths += (path for path, _ in itertools.islice(tree.below(top), _MAX_INLINE_ENTRIES))
+                if len(paths) > _MAX_INLINE_ENTRIES:
+                    break
         named = (path for path in paths if protection.may_deny(os.path.basename(path)))
         return [path for path in named if protection.denying_rule(self.guard.workspace.name_of(path))]
 

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection
 from typing import NamedTuple
 
+from tools.base.git_config import pointer_target
 from tools.shell.advice.advice import Advice
 from tools.shell.runner.paths import parent_of, read_small, within_any
 from tools.workspace.protection.listing import Entry
@@ -90,7 +91,6 @@ def _marker_of(folder: str) -> str:
 
 def _points_at(marker: str, folder: str) -> bool:
     try:
-        text = read_small(marker).removeprefix("gitdir:").strip()
-        return os.path.realpath(os.path.join(os.path.dirname(marker), text)) == folder
+        return pointer_target(marker, read_small(marker)) == folder
     except (OSError, ValueError):
         return False

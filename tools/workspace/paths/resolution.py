@@ -4,7 +4,6 @@ The kernel is never handed more than one step, nor allowed to follow a link. Lin
 a swapped link can make a call fail but cannot lead it out, and the true name of each file is known.
 """
 
-import contextlib
 import errno
 import itertools
 import os
@@ -84,19 +83,6 @@ class Location:
             self.folders.append(self.folder.child(step))
         self.info = self.folder.lstat(self.name)
         return self.info
-
-    def make_parents(self) -> None:
-        for step in self.missing_parents:
-            with contextlib.suppress(FileExistsError):
-                self.folder.make_folder(step)
-            self.folders.append(self.folder.child(step))
-
-    def remove_parents(self, count: int) -> None:
-        """Remove the deepest `count` parents, as long as they are empty. The location is then of no more use."""
-        with contextlib.suppress(OSError):
-            for _ in range(count - len(self.missing_parents)):
-                self.folders.pop().close()
-                self.folder.remove_folder(self.steps[len(self.folders) - 1])
 
     def close(self) -> None:
         while self.folders:

@@ -14,7 +14,6 @@ from tools.base.blocking import give_way, leave_event_loop
 from tools.base.protection import (
     CONFIG_FOLDER_PATTERN,
     DEFAULT_DENY_PATHS,
-    INERT_ENDINGS,
     PACKAGE_FOLDERS,
     PACKAGE_PATTERN,
     Protection,
@@ -34,6 +33,8 @@ from tools.workspace.tree.walker import Walker
 
 # Hears of a path that has changed, and whether it is a protected one and not just a folder that may hold some.
 Listener = Callable[[str, bool], None]
+# The `kind`, `name` and `alias_of` of a protected path.
+_Verdict = tuple[Kind, str, str]
 
 _WORKTREE_RECORD = at_any_depth([f".git/worktrees/*/{name}" for name in ("head", "gitdir", "index")], "")
 _OUT_OF_RESOURCES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
@@ -190,7 +191,8 @@ class ProtectedFiles:
             is_protected = path in self.listing.entries or path in self._on_the_way
             if not (is_protected or self._is_plain(event.name, self._is_plain_folder(event.watched))):
                 # The event does not say whether it is a link, so we take it for one.
-                is_protected = self._classify(path, event.is_folder, is_link=not event.is_folder) is not None
+                kind = event.is_folder, not event.is_folder
+                is_protected = bool(self._as_denied(path, *kind) or self._as_config(path, *kind))
             # With links about, any name may be a step on the way to a target.
             if not (is_protected or event.is_folder or self.listing.links):
                 return False
@@ -258,7 +260,8 @@ class ProtectedFiles:
                     subfolders[child.name] = child.inode()
 
     def _enters(self, path: str, name: str, entry: Entry | None) -> bool:
-        if path in self.roots or (entry and entry.kind in ("denied", "own")):
+        # A folder that is denied only for a link's sake may hold executable config.
+        if path in self.roots or (entry and entry.kind in ("denied", "own") and not entry.alias_of):
             return False
         if name in PACKAGE_FOLDERS and not (self._has_own_rules or self.listing.hard_links):
             return path in self._on_the_way
@@ -268,32 +271,40 @@ class ProtectedFiles:
         is_folder = child.is_dir(follow_symlinks=False)
         info = None if is_folder or child.is_file(follow_symlinks=False) else folder.lstat(child.name)
         is_link = info is not None and stat.S_ISLNK(info.st_mode)
-        if not (verdict := self._classify(path, is_folder, is_link=is_link)) and self.listing.hard_links:
+        denied, config = self._as_denied(path, is_folder, is_link), self._as_config(path, is_folder, is_link)
+        if not denied and self.listing.hard_links:
             twin = (info := folder.lstat(child.name)) and self.listing.denied_twin(info)
-            verdict = ("denied", self.name_of(twin), twin) if twin and twin != path else None
-        if not verdict:
+            denied = ("denied", self.name_of(twin), twin) if twin and twin != path else None
+        if not (denied or config):
             return None
         if not is_folder and self._files:
             self._files.watch(path, contents=True)
         if not (info := folder.lstat(child.name)):
             return None
         stamp = (info.st_ino, 0, 0) if is_folder else (info.st_ino, changed_at(info), info.st_size)
-        return Entry(verdict[0], verdict[1], is_folder, stamp, os.path.realpath(path) if is_link else "", verdict[2])
+        target, entry = os.path.realpath(path) if is_link else "", None
+        for kind, name, alias_of in filter(None, (config, denied)):
+            entry = Entry(kind, name, is_folder, stamp, target, alias_of, entry.as_config if entry else None)
+        return entry
 
-    def _classify(self, path: str, is_folder: bool, *, is_link: bool) -> tuple[Kind, str, str] | None:
-        """The `kind`, `name` and `alias_of` of a protected path."""
-        protection, name = self._protection, self.name_of(path)
-        is_packaged = PACKAGE_PATTERN.fullmatch(name) is not None
-        rule = protection.denying_rule(name, is_folder or (is_link and os.path.isdir(path)))
-        if rule and not (is_packaged and rule in DEFAULT_DENY_PATHS):
+    def _as_denied(self, path: str, is_folder: bool, is_link: bool) -> _Verdict | None:
+        name, folder = self.name_of(path), split(path)[0]
+        rule = self._protection.denying_rule(name, is_folder or (is_link and os.path.isdir(path)))
+        if rule and not (rule in DEFAULT_DENY_PATHS and PACKAGE_PATTERN.fullmatch(name)):
             return "denied", name, ""
-        for other, link in self.listing.other_names(path, "denied"):
-            return "denied", other, link
+        # One entry stands for all that a denied folder holds.
+        if folder in self.roots or not any(self.listing.other_names(folder, "denied")):
+            for other, link in self.listing.other_names(path, "denied"):
+                return "denied", other, link
+        return None
+
+    def _as_config(self, path: str, is_folder: bool, is_link: bool) -> _Verdict | None:
+        name = self.name_of(path)
         if path in self._own:
             return "own", name, ""
-        for other, link in [*([] if is_packaged else [(name, "")]), *self.listing.other_names(path, "config")]:
-            is_config = protection.is_executable_config(other, is_folder) or (is_link and may_hold_config(other))
-            if is_config and not other.endswith(INERT_ENDINGS):
+        own_name = [] if PACKAGE_PATTERN.fullmatch(name) else [(name, "")]
+        for other, link in [*own_name, *self.listing.other_names(path, "config")]:
+            if self._protection.is_executable_config(other, is_folder) or (is_link and may_hold_config(other)):
                 return "config", other, link
         return ("worktree", name, "") if _WORKTREE_RECORD.fullmatch(fold(name)) else None
 

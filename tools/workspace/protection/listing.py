@@ -24,6 +24,12 @@ class Entry(NamedTuple):
     target: str = ""
     # The real path of the link, or of the other hard link, for whose sake it is protected.
     alias_of: str = ""
+    # A denied path may be executable config as well, or a command could hide a hook by linking `.env.x` to it.
+    also: "Entry | None" = None
+
+    @property
+    def as_config(self) -> "Entry | None":
+        return self if self.kind in ("config", "own") else self.also
 
 
 class Listing(NamedTuple):
@@ -44,9 +50,10 @@ class Listing(NamedTuple):
 
     def other_names(self, path: str, kind: Kind) -> Iterator[tuple[str, str]]:
         """Each name that `path` has through a protected link, with the path of that link."""
-        for link_path, link in self.links.items():
-            if link.kind == kind and is_within(fold(path), fold(link.target)):
-                below = path.split(os.sep)[len(link.target.rstrip(os.sep).split(os.sep)) :]
+        for link_path, entry in self.links.items():
+            link = entry.also if entry.also and entry.kind != kind else entry
+            if link.kind == kind and is_within(fold(path), fold(entry.target)):
+                below = path.split(os.sep)[len(entry.target.rstrip(os.sep).split(os.sep)) :]
                 yield "/".join([link.name, *below]), link_path
 
     def denied_twin(self, info: os.stat_result) -> str | None:

@@ -3,7 +3,7 @@
 import errno
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Self
 
 from tools.base.wording import is_within, readable
@@ -79,6 +79,16 @@ class Tree:
     def names(self, path: str) -> list[str]:
         with self.folder(path).entries() as entries:
             return [entry.name for entry in entries]
+
+    def below(self, top: str) -> Iterator[tuple[str, bool]]:
+        """The path of all that `top` holds, at any depth, and whether it is a folder. Nothing is left out."""
+        folders = [top]
+        while folders:
+            with self.folder(folder := folders.pop()).entries() as entries:
+                for entry in entries:
+                    path, is_folder = os.path.join(folder, entry.name), entry.is_dir(follow_symlinks=False)
+                    folders += [path] if is_folder else []
+                    yield path, is_folder
 
     def link_target(self, path: str) -> bytes:
         parent, name = split(path)

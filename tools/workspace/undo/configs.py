@@ -17,7 +17,7 @@ _NO_RULES = Protection(())
 
 
 def is_config(roots: Sequence[str], protected: Sequence[str], path: str, version: Version) -> bool:
-    if version.is_entered or (version.is_file and path.endswith(".sample")):
+    if version.is_entered:
         return False
     may_stand_for_folder = version.is_folder or stat.S_ISLNK(version.mode)
     for name in _names(roots, path):

@@ -17,7 +17,7 @@ def _any_denied_name(protection: Protection) -> re.Pattern[str]:
     return re.compile(f"/(?si:{names})/")
 
 
-class Denials:
+class DeniedNames:
     def __init__(self, workspace: Workspace, is_in_root: bool) -> None:
         self._workspace = workspace
         self.listing = workspace.protected.current()

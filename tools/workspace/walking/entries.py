@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tools.base.wording import is_temporary
 from tools.workspace.paths.folder_names import Names
 from tools.workspace.tree.scan import Stamp
-from tools.workspace.walking.denials import Denials
+from tools.workspace.walking.denials import DeniedNames
 from tools.workspace.walking.ignores import Ignores
 from tools.workspace.walking.omissions import Reason
 
@@ -37,7 +37,7 @@ def alphabetical(name: str) -> tuple[str, str]:
 
 
 def sort_out(
-    names: Names, folder: str, denials: Denials, ignores: Ignores, *, recursive: bool
+    names: Names, folder: str, denials: DeniedNames, ignores: Ignores, *, recursive: bool
 ) -> tuple[tuple[str, str, str], tuple[LeftOut, ...], list[str]]:
     """What is shown, what is left out, and the names of the folders that may be entered."""
     shown, left_out, subfolders = ["", "", ""], [], []

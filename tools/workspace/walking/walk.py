@@ -16,7 +16,8 @@ from tools.workspace.paths.folder_names import read_names, split_names
 from tools.workspace.paths.resolution import MAX_STEPS, Location
 from tools.workspace.tree.known_folders import KnownFolders
 from tools.workspace.tree.scan import is_recent, stamp_of
-from tools.workspace.walking.denials import Denials
+from tools.workspace.tree.tree import is_placeholder
+from tools.workspace.walking.denials import DeniedNames
 from tools.workspace.walking.entries import FILES, FOLDERS, OTHERS, Entries, alphabetical, sort_out
 from tools.workspace.walking.ignores import GITIGNORE, GITIGNORE_BYTES, Ignores, inherited_by
 from tools.workspace.walking.omissions import Omissions, Reason
@@ -27,8 +28,6 @@ DEADLINE_SECONDS: float = 20
 HAS_CLOUD_FILES = sys.platform != "linux"
 
 _SMALL_FOLDER_NAMES = 500
-_DATALESS = 0x40000000
-_OFFLINE_OR_RECALLED = 0x1000 | 0x40000 | 0x400000
 
 
 class Visit(NamedTuple):
@@ -42,11 +41,6 @@ class Visit(NamedTuple):
     others: list[str]
     # Whether `files` lacks none of the folder's files but hidden ones.
     is_whole: bool = False
-
-
-def is_cloud_only(info: os.stat_result) -> bool:
-    flags, attributes = getattr(info, "st_flags", 0), getattr(info, "st_file_attributes", 0)
-    return bool(flags & _DATALESS or attributes & _OFFLINE_OR_RECALLED)
 
 
 class TreeWalk:
@@ -71,7 +65,7 @@ class TreeWalk:
         self._recursive = recursive and location.is_folder
         self._is_in_root = location.root in map(str, workspace.roots)
         self.is_local = workspace.disks.are_local() and self._is_in_root
-        self._denials = Denials(workspace, self._is_in_root)
+        self._denials = DeniedNames(workspace, self._is_in_root)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
         if location.is_folder and location.steps:
@@ -253,7 +247,7 @@ class TreeWalk:
         return ignores
 
     def _open(self, folder: Folder, path: str, name: str) -> tuple[int, os.stat_result] | Reason:
-        if HAS_CLOUD_FILES and (seen := folder.lstat(name)) and is_cloud_only(seen):
+        if HAS_CLOUD_FILES and (seen := folder.lstat(name)) and is_placeholder(seen):
             return Reason.CLOUD
         descriptor = folder.open(name)
         try:

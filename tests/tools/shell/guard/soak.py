@@ -52,6 +52,7 @@ def soak(folder, mode, planted, saves):
     git(ws, "checkout", "-qb", "other")
     lay(ws / ".mcp.json", "other")
     git(ws, "commit", "-qam", "other")
+    git(ws, "worktree", "add", "-q", "--detach", folder / "side")
     for name in SAVED:
         lay(ws / name, "first")
     names = ("one", "two")
@@ -70,7 +71,7 @@ def soak(folder, mode, planted, saves):
         deadline = time.monotonic() + 30 + planted
         for number in itertools.count(1):
             if mode == "namespaces":
-                expected |= _work(ws, folder, number)
+                expected |= _work(ws, number)
                 saved += len(SAVED)
             time.sleep(0.06)
             altered += [str(path) for path, text in expected.items() if not path.exists() or path.read_text() != text]
@@ -89,7 +90,7 @@ def soak(folder, mode, planted, saves):
     return Outcome(saved, sorted(set(altered)), sum(any(place.iterdir()) for place in places), live)
 
 
-def _work(ws, folder, number):
+def _work(ws, number):
     """One round of the user's. Returns the text that each of their files must keep."""
     text = f"round {number}"
     for name in SAVED:
@@ -103,8 +104,7 @@ def _work(ws, folder, number):
         with contextlib.suppress(subprocess.CalledProcessError):
             git(ws, "config", "alias.mine", f"!{text}")
             break
-    git(ws, "worktree", "add", "-q", "--no-checkout", "--detach", side := folder / f"side{number}")
-    marker = ws / f".git/worktrees/{side.name}/gitdir"
+    marker = ws / ".git/worktrees/side/gitdir"
     assert git(ws, "config", "alias.mine") == f"!{text}"
     return {marker: marker.read_text()} | {ws / name: text for name in SAVED} | {ws / ".mcp.json": branch}
 

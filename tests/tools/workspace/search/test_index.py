@@ -249,9 +249,9 @@ async def test_it_holds_nothing_of_a_denied_file(ws):
         build(tools)
         first = order_of(tools).database
         assert [holds(first, word) for word in ("canary", "secret", "hunter")] == [False, True, True]
-        assert not tools.agent._runtime.context.search_index._survey()
+        assert not tools.agent._runtime.context.search_index._count_backlog()
         (ws / "notes").rename(ws / ".env.local")
-        assert tools.agent._runtime.context.search_index._survey()
+        assert tools.agent._runtime.context.search_index._count_backlog()
         build(tools)
         assert [holds(first, word) for word in ("secret", "hunter")] == [False, True]
     async with indexed(ws, settings={"agent": {"safety": {"deny_paths": ["vault/"]}}}) as tools:

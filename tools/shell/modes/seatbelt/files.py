@@ -23,7 +23,7 @@ from tools.base.protection import (
     GIT_CONFIGS,
     PACKAGE_FOLDERS,
     PROJECT_CONFIGS,
-    lifted,
+    unprotected_places,
 )
 from tools.shell.modes.seatbelt.denied import denial_rules
 from tools.shell.modes.seatbelt.syntax import MAX_LISTED, all_of, any_of, escape, glob_regex, rule, unless, where
@@ -46,7 +46,7 @@ def file_rules(policy: Policy, access: Access, own: list[str]) -> Iterator[str]:
     yield rule("allow", "network-bind network-inbound network-outbound", (where("subpath", path) for path in private))
     yield from denial_rules(policy, private)
     for root in roots:
-        yield from _config_rules(root, policy.existing, lifted(policy.safety.write_paths, policy.roots))
+        yield from _config_rules(root, policy.existing, unprotected_places(policy.safety.write_paths, policy.roots))
     for folder in access.git_folders:
         yield rule("deny", _CHANGE, _named(f"^{escape(folder)}/", (name[len(".git/") :] for name in GIT_CONFIGS)))
     yield from _worktree_rules(policy.existing.worktree_records)

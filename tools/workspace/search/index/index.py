@@ -129,7 +129,7 @@ class Index:
                 started = time.monotonic()
                 try:
                     remove_unused(self._database)
-                    backlog = self._survey() if self._is_usable() else 0
+                    backlog = self._count_backlog() if self._is_usable() else 0
                     if not is_held and (backlog or self._database.exists()):
                         with contextlib.suppress(BusyError):
                             held.enter_context(in_use(self._database))
@@ -138,7 +138,7 @@ class Index:
                         if not self._build():
                             return
                         # A build may gain nothing, as when the index is full or a large file is always being written.
-                        patience = 2 * patience if self._survey() == backlog else 1
+                        patience = 2 * patience if self._count_backlog() == backlog else 1
                 except (ToolError, OSError, sqlite3.Error) as error:
                     logger.debug("The search index was not updated: %s", error)
                 self._closed.wait(patience * max(REST_SECONDS, _REST_FACTOR * (time.monotonic() - started)))
@@ -149,7 +149,7 @@ class Index:
         with contextlib.closing(Disks([str(self._database)])) as disks:
             return disks.are_local()
 
-    def _survey(self) -> int:
+    def _count_backlog(self) -> int:
         """Go through the roots as a search would, so that the next finds all ready. The backlog, if a build is due."""
         backlog, denied, is_complete = 0, [], True
         with self._opened() as store:
