@@ -27,6 +27,7 @@ class GitCopies:
         # For each config, the text that its copy had when the two last agreed.
         self._agreed: dict[str, str] = {}
         self._blocked: set[str] = set()
+        self._has_outdated_copies = False
         self.refusals: list[Advice] = []
 
     @property
@@ -36,7 +37,7 @@ class GitCopies:
 
     @property
     def is_behind(self) -> bool:
-        return bool(self._blocked)
+        return bool(self._blocked) or self._has_outdated_copies
 
     def is_copy(self, name: str) -> bool:
         return self._prefix in name and name.endswith(".tmp")
@@ -51,8 +52,9 @@ class GitCopies:
         """For disks that have stalled, where removing a copy would hang."""
         self._agreed = {path: text for path, text in self._agreed.items() if not within_any(path, folders)}
 
-    def sync(self, configs: dict[str, str]) -> bool:
+    def sync(self, configs: dict[str, str], *, in_foreground: bool = False) -> bool:
         """`configs` has the name of each by its path. Any other loses its copy. True if a real one was written."""
+        self._has_outdated_copies = False
         for path in self._agreed.keys() - configs.keys():
             del self._agreed[path]
             with contextlib.suppress(OSError), parent_of(self._copy_of(path)) as (folder, name):
@@ -60,7 +62,7 @@ class GitCopies:
         was_blocked, self._blocked, has_written = self._blocked, set(), False
         for path, name in configs.items():
             try:
-                has_written |= self._sync(path, name)
+                has_written |= self._sync(path, name, in_foreground)
             except FileExistsError:
                 self._blocked.add(path)
                 if path in was_blocked:
@@ -70,7 +72,7 @@ class GitCopies:
                 self._agreed.pop(path, None)
         return has_written
 
-    def _sync(self, path: str, name: str) -> bool:
+    def _sync(self, path: str, name: str, in_foreground: bool) -> bool:
         real, copy = read_version(path), read_version(self._copy_of(path))
         if real is None or real.data is None or real.is_link:
             raise OSError("not a config that can be copied")
@@ -85,6 +87,10 @@ class GitCopies:
                     real = real.with_text(text)
             self._agreed[path] = copy.text
         if not copy or copy.digest != real.digest:
+            # Git does not wait for a lock, so taking the copy's now could make the running command fail.
+            if in_foreground and is_sound and path in self._agreed:
+                self._has_outdated_copies = True
+                return has_written
             with _git_lock(self._copy_of(path)):
                 # If git has written it again meanwhile, that change is carried over first.
                 if read_version(self._copy_of(path)) != copy:

@@ -150,7 +150,8 @@ class Mounts(Enforcer):
         self._watch(set(map(os.path.dirname, self._mounts)))
         entries = {path: rules.config[path] for path in self._mounts if path in rules.config}
         self._copies.forget_below(self._submounts.stalled)
-        has_written = self._copies.sync({path: entry.name for path, entry in entries.items() if _is_git_config(entry)})
+        configs = {path: entry.name for path, entry in entries.items() if _is_git_config(entry)}
+        has_written = self._copies.sync(configs, in_foreground=activity.in_foreground)
         self._sent = self._plan(rules)
         if (self._sent, rules) != self._applied:
             self._applied = self._sent, rules
