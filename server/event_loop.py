@@ -1,5 +1,6 @@
 """Running a command's coroutine until it ends or the process is told to stop."""
 
+import asyncio
 import signal
 import sys
 from collections.abc import Awaitable, Callable
@@ -21,12 +22,20 @@ def run(main: Callable[[], Awaitable[T]]) -> T:
     raise error
 
 
-async def until_signal(work: Callable[[], Awaitable[T]]) -> T | None:
-    """Cancel `work` on SIGINT, SIGTERM or SIGHUP and return None, so that what follows it can clean up."""
+async def until_signal(work: Callable[[], Awaitable[T]], on_hangup: Callable[[], None] | None = None) -> T | None:
+    """Cancel `work` on SIGINT, SIGTERM or SIGHUP and return None, so that what follows it can clean up.
+
+    With `on_hangup`, SIGHUP calls that instead, for as long as the event loop runs.
+    """
     if sys.platform == "win32":
         return await work()
     result = None
-    with anyio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, signal.SIGHUP) as signals:
+    stopping = [signal.SIGINT, signal.SIGTERM]
+    if on_hangup:
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
+    else:
+        stopping.append(signal.SIGHUP)
+    with anyio.open_signal_receiver(*stopping) as signals:
         async with anyio.create_task_group() as tasks:
 
             async def work_then_stop() -> None:

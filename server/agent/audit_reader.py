@@ -4,11 +4,14 @@ import contextlib
 import heapq
 import itertools
 import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from server.agent.audit import FORMAT, log_files, series_of
+from tools.base.limits import KIB
+from tools.base.wording import STRANGER, USER
 
 AuditRecord = dict[str, Any]
 # Quotes inside a value are escaped, so this occurs only where an entry starts.
@@ -16,6 +19,9 @@ _ENTRY_START = b'{"format":'
 _REQUIRED = frozenset(["time", "agent", "tool", "outcome", "ms"])
 # Every other field of a record is an argument of the call.
 _OWN_FIELDS = _REQUIRED | {"format", "us", "chars", "undo", "alert"}
+# These say where a call came from. In a line about a key, they are what the line is about.
+_ORIGIN_FIELDS = frozenset(["key", "peer", "forwarded_for", "traceparent"])
+_BLOCK_BYTES = 64 * KIB
 
 
 class AuditReader:
@@ -40,12 +46,50 @@ class AuditReader:
                     if not line.endswith(b"\n"):
                         break
                     self._offsets[file] += len(line)
-                    # The entry after a torn one is on the same line.
-                    start = max(line.rfind(_ENTRY_START), 0)
-                    entry = _parse(line[start:])
-                    self.skipped += bool(start or not entry)
-                    if entry:
+                    if entry := self._entry_in(line):
                         yield entry
+
+    def newest_first(self) -> Iterator[AuditRecord]:
+        """What is there now, read from the end and only as far as is asked for. `new_entries` goes on after it."""
+        self._offsets = {file: _end_of_last_line(file) for file in sorted(log_files(self._state), key=series_of)}
+        ends = dict(self._offsets)
+        series = [
+            (line for file in files for line in _lines_backwards(file, ends[file]))
+            for files in (list(group)[::-1] for _, group in itertools.groupby(ends, series_of))
+        ]
+        return heapq.merge(*(filter(None, map(self._entry_in, lines)) for lines in series), key=moment_of, reverse=True)
+
+    def _entry_in(self, line: bytes) -> AuditRecord | None:
+        # The entry after a torn one is on the same line.
+        start = max(line.rfind(_ENTRY_START), 0)
+        entry = _parse(line[start:])
+        self.skipped += bool(start or not entry)
+        return entry
+
+
+def _blocks_backwards(file: Path, end: int | None = None) -> Iterator[tuple[int, bytes]]:
+    """Each with its offset. A file that rotation has removed has none."""
+    with contextlib.suppress(FileNotFoundError), file.open("rb") as opened:
+        end = opened.seek(0, os.SEEK_END) if end is None else end
+        while end:
+            start = opened.seek(max(end - _BLOCK_BYTES, 0))
+            yield start, opened.read(end - start)
+            end = start
+
+
+def _end_of_last_line(file: Path) -> int:
+    """What comes after it is still being written, or was torn."""
+    return next((start + block.rindex(b"\n") + 1 for start, block in _blocks_backwards(file) if b"\n" in block), 0)
+
+
+def _lines_backwards(file: Path, end: int) -> Iterator[bytes]:
+    """`end` is just after a line's end."""
+    partial = b""
+    for start, block in _blocks_backwards(file, max(end - 1, 0)):
+        partial, *whole = (block + partial).split(b"\n")
+        yield from reversed(whole)
+        if not start:
+            yield partial
 
 
 def _offsets_of_tails(state: Path, size: int) -> dict[Path, int]:
@@ -60,7 +104,8 @@ def _offsets_of_tails(state: Path, size: int) -> dict[Path, int]:
 
 
 def arguments_of(entry: AuditRecord) -> dict[str, str]:
-    return {field: str(value) for field, value in entry.items() if value and field not in _OWN_FIELDS}
+    left_out = _OWN_FIELDS if entry["agent"] in (USER, STRANGER) else _OWN_FIELDS | _ORIGIN_FIELDS
+    return {field: str(value) for field, value in entry.items() if value and field not in left_out}
 
 
 def moment_of(entry: AuditRecord) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from server.agent.catalog import Published, known_tool, publish
 from server.agent.instructions import instructions_for
-from server.agent.journal import Journal
+from server.agent.journal import NO_ORIGIN, Journal
 from server.agent.questions import Answer, Caller, Questions, Screen
 from server.agent.runtime import Runtime, sandbox_settings
 from server.agent.validation import translate, validate
@@ -47,6 +47,8 @@ class Agent:
         self.screen: Screen | None = None
         # Called when new settings have changed the tools or the instructions.
         self.on_tools_changed: list[Callable[[], Awaitable[None]]] = []
+        # Called with the tool's name, the outcome and the seconds that the call took.
+        self.on_call_ended: list[Callable[[str, str, float], None]] = []
 
     @property
     def shell(self) -> Shell:
@@ -59,6 +61,16 @@ class Agent:
     @property
     def grants(self) -> Grants:
         return self._runtime.grants
+
+    @property
+    def is_working(self) -> bool:
+        """Whether a call is in flight that does not just wait for a confirmation."""
+        return self._in_flight > self._waiting
+
+    def interrupt(self, reason: str) -> None:
+        """Refuse further calls, and end the commands. The calls that wait for those then say what they had done."""
+        self._closed = True
+        self.shell.interrupt(reason)
 
     def prepare(self) -> None:
         """Let the tools start work in the background, since many calls are to come."""
@@ -107,8 +119,13 @@ class Agent:
         await self._runtime.aclose()
         self._journal.close()
 
-    async def call(self, name: str, sent: Mapping[str, Any], caller: Caller = UNATTENDED) -> Result:
-        """Never fails: a failure is a result that says why. Only cancellation passes through."""
+    async def call(
+        self, name: str, sent: Mapping[str, Any], caller: Caller = UNATTENDED, origin: Mapping[str, str] = NO_ORIGIN
+    ) -> Result:
+        """Never fails: a failure is a result that says why. Only cancellation passes through.
+
+        `origin` holds the audit log's fields on where the call came from.
+        """
         started = time.perf_counter()
         self._in_flight += 1
         try:
@@ -118,13 +135,26 @@ class Agent:
         except Exception as error:
             result, outcome = _failure(name, error)
         except BaseException:
-            self._journal.call(name, sent, Result(""), "cancelled", started)
+            self._record(name, sent, Result(""), "cancelled", started, origin)
             raise
         finally:
             self._in_flight -= 1
         result, self._news = result.with_notice(self._news), ""
         result = result._replace(text=sendable(result.text), notice=sendable(result.notice))
-        return self._journal.call(name, sent, result, outcome, started)
+        return self._record(name, sent, result, "cancelled" if result.is_cut_short else outcome, started, origin)
+
+    def _record(
+        self,
+        name: str,
+        sent: Mapping[str, Any],
+        result: Result,
+        outcome: str,
+        started: float,
+        origin: Mapping[str, str],
+    ) -> Result:
+        for callback in self.on_call_ended:
+            callback(name, outcome, time.perf_counter() - started)
+        return self._journal.call(name, sent, result, outcome, started, origin)
 
     async def _run_and_ask(self, name: str, sent: Mapping[str, Any], caller: Caller) -> tuple[Result, str]:
         """Run the call, and put to the user the requests that come of it."""

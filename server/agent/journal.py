@@ -17,6 +17,8 @@ from tools.tool import values_of
 
 logger = logging.getLogger(__name__)
 
+NO_ORIGIN: Mapping[str, str] = {}
+
 
 class Journal:
     def __init__(self, state: Path, agent: str) -> None:
@@ -26,9 +28,17 @@ class Journal:
     def close(self) -> None:
         self._audit.close()
 
-    def call(self, name: str, sent: Mapping[str, Any], result: Result, outcome: str, started: float) -> Result:
+    def call(
+        self,
+        name: str,
+        sent: Mapping[str, Any],
+        result: Result,
+        outcome: str,
+        started: float,
+        origin: Mapping[str, str] = NO_ORIGIN,
+    ) -> Result:
         """Returns `result`, with a notice if the line could not be written."""
-        details: dict[str, str | int] = {**_logged_arguments(name, sent)}
+        details: dict[str, str | int] = {**_logged_arguments(name, sent), **origin}
         if result.undo_id:
             details["undo"] = result.undo_id
         if result.alert:

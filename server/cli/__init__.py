@@ -22,6 +22,7 @@ SUMMARIES = {
     "doctor": "Show what is enforced on this machine, by trying it",
     "tokens": "Show what this server's tools cost in tokens",
     "key": "Mint or revoke an agent's key for HTTP",
+    "keys": "List the keys, or revoke one",
     "review": "Open a local page to watch agents, answer them and undo their changes",
     "allow": "Answer an agent's requests, and grant or revoke rights",
     "jobs": "Show or stop the commands that run now",

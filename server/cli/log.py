@@ -1,6 +1,5 @@
 """workspace-tools log"""
 
-import collections
 import contextlib
 import itertools
 import json
@@ -8,20 +7,20 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
 
 from server.agent.audit_reader import AuditReader, AuditRecord, arguments_of
 from server.cli.options import PATH, warn
+from server.cli.times import parse_length
 from server.settings.configuration import recorded_folder
 from server.terminal import show
 from tools.base.state import state_folder
 from tools.base.wording import counted, readable
 
 _OUTCOMES = ("ok", "failed", "refused", "asked", "cancelled")
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
 _LABELS = {"path": "", "to": "-> ", "command": "$ ", "id": "job "}
 _POLL_SECONDS = 0.2
 _LINES_AT_ONCE = 200
@@ -32,8 +31,8 @@ def parse_moment(context: click.Context, parameter: click.Parameter, text: str |
     if text is None:
         return ""
     try:
-        if ago := re.fullmatch(r"(\d+) ?([smhd])", text.lower()):
-            moment = datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: int(ago[1])})
+        if (ago := parse_length(text)) is not None:
+            moment = datetime.now(UTC) - ago
         else:
             moment = datetime.fromisoformat(text).astimezone(UTC)
     except (ValueError, OverflowError, OSError):
@@ -46,6 +45,7 @@ def parse_moment(context: click.Context, parameter: click.Parameter, text: str |
 @click.option("--agent", metavar="NAME", multiple=True, help="Only this agent's calls.")
 @click.option("--tool", metavar="NAME", multiple=True, help="Only calls of this tool.")
 @click.option("--outcome", type=click.Choice(_OUTCOMES), multiple=True, help="Only calls that ended this way.")
+@click.option("--key", metavar="ID", multiple=True, help="Only what was done with this key, or to it.")
 @click.option("--match", metavar="TEXT", default="", help="Only calls whose path or command holds TEXT, in any case.")
 @click.option("--since", metavar="WHEN", callback=parse_moment, help="An age such as 2h, or an ISO 8601 time.")
 @click.option("--last", "-n", type=click.IntRange(0, sys.maxsize), metavar="N", help="Only the newest N.")
@@ -62,7 +62,7 @@ def command(
     def wanted(entry: AuditRecord) -> bool:
         return (
             str(entry["time"]) >= since
-            and all(entry[field] in values for field, values in chosen.items())
+            and all(entry.get(field) in values for field, values in chosen.items())
             and (not match or any(match in value.casefold() for value in arguments_of(entry).values()))
         )
 
@@ -74,8 +74,13 @@ def command(
             has_any = True
         return has_any
 
-    entries = filter(wanted, reader.new_entries())
-    if not show_all(entries if last is None else collections.deque(entries, last)) and not follow and last != 0:
+    entries: Iterable[AuditRecord]
+    if last is None:
+        entries = filter(wanted, reader.new_entries())
+    else:
+        recent = itertools.takewhile(lambda entry: str(entry["time"]) >= since, reader.newest_first())
+        entries = reversed(list(itertools.islice(filter(wanted, recent), last)))
+    if not show_all(entries) and not follow and last != 0:
         warn(f"No {'such ' if chosen or match or since else ''}calls are on record for {readable(str(root))}.")
     if reader.skipped:
         warn(f"Skipped {counted(reader.skipped, 'damaged line')}.")

@@ -23,6 +23,8 @@ from tools.base.errors import RefusedError
 from tools.base.grant_store import shell_word
 from tools.base.wording import readable
 
+_LONGEST_DRAIN_SECONDS = 3600
+
 
 @click.command("serve")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True, type=PATH)
@@ -32,12 +34,13 @@ from tools.base.wording import readable
 @click.option("--tls-cert", type=PATH, metavar="FILE", help="Serve HTTPS with this PEM certificate chain.")
 @click.option("--tls-key", type=PATH, metavar="FILE", help="The certificate's private key.")
 @click.option("--tls-proxy", metavar="ADDRESS", multiple=True, help="A proxy that does TLS; nobody else is served.")
+@click.option("--drain", type=float, metavar="SECONDS", help="How long calls get to end on SIGTERM; 5 by default.")
 @settings_options
 def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: Any) -> None:
     """Serve DIR over stdio, or over HTTP with --http. The first DIR is the working folder."""
     if http["http"] is not None:
         _over_http(folders, flags._replace(over_http=True), agent, http)
-    elif given := [name for name, value in http.items() if value]:
+    elif given := [name for name, value in http.items() if value or type(value) is float]:
         raise click.UsageError(f"--{given[0].replace('_', '-')} needs --http.")
     else:
         _over_stdio(folders, flags, agent)
@@ -95,6 +98,8 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
         from server.transports.http.sessions import SessionLimits
 
         http = HttpFlags(**options)
+        if http.drain is not None and not 0 <= http.drain <= _LONGEST_DRAIN_SECONDS:
+            raise click.UsageError(f"--drain takes a number of seconds from 0 to {_LONGEST_DRAIN_SECONDS}.")
         if agent and not http.no_auth:
             raise click.UsageError("Over HTTP the key decides the agent; --agent goes with stdio or --no-auth.")
         watch = _watch(flags)
@@ -104,7 +109,8 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
         # Built now, although each starts with its first request, so that bad settings stop the start.
         agents = [Agent(configuration, settings) for settings in everyone]
         warn(*dict.fromkeys(line for served in agents for line in served.catalog.left_out))
-        listener = listen(http, [root for settings in everyone for root in settings.roots])
+        opened = [Path(path) for one in everyone for path in (*one.safety.read_paths, *one.safety.write_paths)]
+        listener = listen(http, [*(root for settings in everyone for root in settings.roots), *opened])
 
     def announce(app: HttpApp) -> None:
         app.warn_of_unknown_keys()
@@ -121,7 +127,7 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
                 if sys.stderr.isatty():
                     warn(f"Agent:    {served.settings.name}", *await describe(served), "")
         app = HttpApp(configuration, listener, keyless, SessionLimits())
-        await serve_http(app, listener, lambda: announce(app), lambda: watch.follow(configuration, app.reconfigure))
+        await serve_http(app, listener, lambda: announce(app), watch, configuration)
 
     event_loop.run(main)
 

@@ -20,6 +20,7 @@ from server.agent.questions import ANSWER_SECONDS
 from server.protocol.elicitation import ask_by_suspending, ask_in_session, can_ask
 from server.protocol.footprint import footprint
 from server.protocol.suspension import Request, ResumableCall, SuspendedCalls, wants_progress
+from server.protocol.tracing import origin_of, set_up_spans
 from tools.base.result import Progress, Result
 
 _FOOTPRINT = types.Resource(
@@ -61,7 +62,8 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
     async def call_tool(
         request: Request, params: types.CallToolRequestParams
     ) -> dict[str, Any] | types.InputRequiredResult:
-        run, progress = functools.partial(agent.call, params.name, params.arguments or {}), _progress_of(request)
+        run = functools.partial(agent.call, params.name, params.arguments or {}, origin=origin_of(request))
+        progress = _progress_of(request)
         if not known_tool(params.name):
             # The agent logs the attempt. A tool that the settings withhold is a refusal, which the model should read.
             raise MCPError(code=types.INVALID_PARAMS, message=(await run()).text)
@@ -115,8 +117,7 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
     )
     # Registered this way, a handler may return a plain dict, which the SDK still checks against the protocol.
     server.add_request_handler("tools/call", types.CallToolRequestParams, call_tool)
-    # The only default is tracing, which costs each call and has no exporter here.
-    server.middleware.clear()
+    set_up_spans(server, agent.settings.name)
 
     async def renew_instructions() -> None:
         server.instructions = instructions_for(agent.settings, agent.catalog)

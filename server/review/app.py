@@ -5,6 +5,7 @@ machine, an agent's dev server included.
 """
 
 import json
+import re
 import secrets
 from importlib import resources
 
@@ -20,6 +21,8 @@ from tools.base.limits import KIB
 from tools.base.wording import plain
 
 _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+# On any port, since a forwarded one, as with `ssh -L`, need not have the number that we listen on.
+_LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
 _QUERY_BYTES = 64 * KIB
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -38,7 +41,6 @@ class ReviewApp:
     def __init__(self, desk: Desk, port: int) -> None:
         self._desk = desk
         self._secret = secrets.token_urlsafe(32)
-        self._hosts = [f"{name}:{port}".removesuffix(":80") for name in ("127.0.0.1", "localhost")]
         self.url = f"http://127.0.0.1:{port}/#{self._secret}"
         # Read once, since an agent may be working in the folder that holds them. They hold no data.
         self._files = {
@@ -57,7 +59,7 @@ class ReviewApp:
 
     async def _respond(self, request: Request) -> Response:
         host, path = request.headers.get("host", ""), request.scope["path"]
-        if host not in self._hosts:
+        if not _LOOPBACK_HOST.fullmatch(host):
             return _error(421, "The Host header does not name this page.")
         if request.headers.get("origin", f"http://{host}") != f"http://{host}":
             return _error(403, "Pages of other sites may not use this one.")

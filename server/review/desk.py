@@ -17,7 +17,7 @@ from server.review.timeline import timeline
 from tools.base.errors import ToolError
 from tools.base.grant_kinds import CHOICES, Choice
 from tools.base.grant_store import GrantStore, Request, shell_word
-from tools.base.wording import USER, plain, readable
+from tools.base.wording import STRANGER, USER, plain, readable
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo.diff import FileChange, diff_of, files_of
 from tools.workspace.undo.selection import Selection, choose
@@ -97,7 +97,7 @@ class Desk:
                 | {"scope": answers.scope_of(one)}
                 for one in self._store.standing()
             ],
-            "agents": [self._agent(name, (totals or {}).get(name)) for name in sorted(names - {USER})],
+            "agents": [self._agent(name, (totals or {}).get(name)) for name in sorted(names - {USER, STRANGER})],
             "timeline": items,
             "hasMore": len(items) == query.limit < KEPT_CALLS,
             "latestChange": [latest[0].id, self._history.count(latest[0])] if latest else None,

@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.2
 Stamp = tuple[int, int, int] | None
 
 
-def _stamp(path: Path) -> Stamp:
+def stamp_of(path: Path) -> Stamp:
     try:
         info = os.stat(path)
     except OSError:
@@ -34,23 +34,28 @@ class SettingsWatch:
     def __init__(self, path: Path | None, load: Callable[[Sequence[Path]], Configuration]) -> None:
         self._path, self._load = path.expanduser().absolute() if path else None, load
         self._real = os.path.realpath(self._path) if self._path else ""
-        self._applied = _stamp(self._path) if self._path else None
+        self._applied = stamp_of(self._path) if self._path else None
+        self._is_reload_due = False
+
+    def reload_soon(self) -> None:
+        """Even if the file is as it was: a workspace that it names may have been missing the last time."""
+        self._is_reload_due = True
 
     async def follow(self, first: Configuration, apply: Callable[[Configuration], Awaitable[None]]) -> None:
         """Pass each saved version to `apply`, until cancelled. A version that cannot be used changes nothing."""
         seen, current = self._applied, first
         while self._path:
             await anyio.sleep(_POLL_SECONDS)
-            before, seen = seen, await anyio.to_thread.run_sync(_stamp, self._path, abandon_on_cancel=True)
+            before, seen = seen, await anyio.to_thread.run_sync(stamp_of, self._path, abandon_on_cancel=True)
             # An editor may still be writing, and the first half of a file can be valid and allow more than the whole.
-            if seen != before or seen == self._applied:
+            if seen != before or (seen == self._applied and not self._is_reload_due):
                 continue
             if not await anyio.to_thread.run_sync(self._is_the_users, current, abandon_on_cancel=True):
                 continue
-            self._applied = seen
+            self._applied, self._is_reload_due = seen, False
             try:
                 configuration = await anyio.to_thread.run_sync(self._checked, first, current, abandon_on_cancel=True)
-                if _stamp(self._path) == seen:
+                if stamp_of(self._path) == seen:
                     await apply(current := configuration)
                     logger.warning("The settings were reloaded.")
             except (SetupError, OSError) as error:

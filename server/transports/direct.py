@@ -16,6 +16,7 @@ from mcp.server.runner import ServerRunner
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import MCPError, NoBackChannelError
 from mcp.shared.inbound import InboundModernRoute, classify_inbound_request
+from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.transport_context import TransportContext
 from pydantic import ValidationError
 from pydantic_core import to_json
@@ -62,10 +63,13 @@ class DirectCalls:
         return self._last[1]
 
 
-async def answer(runner: ServerRunner[Any], request: types.JSONRPCRequest) -> bytes | None:
-    """None for malformed params, which are found before the tool runs, and are left to the usual path to report."""
+async def answer(runner: ServerRunner[Any], request: types.JSONRPCRequest, exchange: object = None) -> bytes | None:
+    """None for malformed params, which are found before the tool runs, and are left to the usual path to report.
+
+    `exchange` is the HTTP request that carried the call.
+    """
     try:
-        result = await runner.on_request(_OneWay(request.id), request.method, request.params)
+        result = await runner.on_request(_OneWay(request.id, exchange), request.method, request.params)
     except ValidationError:
         return None
     except MCPError as failure:
@@ -78,11 +82,11 @@ class _OneWay:
 
     transport = TransportContext(kind="direct", can_send_request=False)
     can_send_request = False
-    message_metadata = None
     progress_token = None
 
-    def __init__(self, request_id: types.RequestId) -> None:
+    def __init__(self, request_id: types.RequestId, exchange: object) -> None:
         self.request_id = request_id
+        self.message_metadata = ServerMessageMetadata(request_context=exchange) if exchange else None
 
     @cached_property
     def cancel_requested(self) -> anyio.Event:

@@ -20,6 +20,7 @@ class Result(NamedTuple):
     # For the audit log only.
     undo_id: str = ""
     alert: str = ""
+    is_cut_short: bool = False
 
     def with_notice(self, sentence: str) -> "Result":
         return self._replace(notice=f"{self.notice} {sentence}".strip()) if sentence else self

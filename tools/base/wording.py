@@ -6,6 +6,8 @@ import unicodedata
 
 # The agent's name for what a person did, in the audit log and the history. No agent can have it.
 USER = "(user)"
+# The same for a client that has no valid key.
+STRANGER = "(stranger)"
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _TEMPORARY = re.compile(r"\.wt-[0-9a-z]+\.tmp")
 

@@ -82,6 +82,7 @@ class Shell:
         self.hooks: list[Hook] = []
         self._ids = itertools.count(1)
         self._calls = 0
+        self._interruption = ""
         self._last_used = 0.0
         self._expiry: asyncio.Task[None] | None = None
         self.output_folder = self._policy.output_folder
@@ -107,6 +108,12 @@ class Shell:
     def running(self) -> list[Command]:
         """The commands and jobs that have not ended, oldest first."""
         return [job for job in self._unfinished.values() if not job.is_gone]
+
+    def interrupt(self, reason: str) -> None:
+        """End every command and start no more. `reason` begins the sentence that tells their calls so."""
+        self._interruption = reason
+        for job in list(self._unfinished.values()):
+            job.stop()
 
     async def enforcement(self) -> str:
         """One line on what is enforced, or on why commands are refused."""
@@ -154,6 +161,8 @@ class Shell:
                 backend = await self._ready()
                 if job.interactive and not self._has_room():
                     raise ToolError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one with manage_job.")
+                if self._interruption:
+                    raise ToolError(f"{self._interruption}, so the command was not run.")
                 if job.is_gone:
                     raise ToolError("The user stopped the command before it started.")
                 job.start(backend)
@@ -300,6 +309,11 @@ class Shell:
 
     async def _report(self, job: Job, heading: str, note: str = "", failed: bool = False) -> Result:
         assert self._backend is not None
+        if self._interruption and job.status.state is State.STOPPED:
+            note = f"{self._interruption}, and ended this command. It ran only in part, so look before you repeat it."
+            result = await result_of(job, self._backend, self.hooks, heading, note, True)
+            undo = f"To take back what it changed: undo id={result.undo_id}." if result.undo_id else ""
+            return result._replace(is_cut_short=True).with_notice("" if result.undo_id in result.notice else undo)
         return await result_of(job, self._backend, self.hooks, heading, note, failed)
 
     async def _ready(self) -> Backend:

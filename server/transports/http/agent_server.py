@@ -16,6 +16,7 @@ from server.agent.dispatch import Agent
 from server.protocol.adapter import build_server
 from server.transports import direct
 from server.transports.http.exchange import Exchange, HttpError, message_in
+from server.transports.http.metrics import Load
 from server.transports.http.sessions import MESSAGES_PATH, SessionLimits, Sessions
 from tools.base.limits import MESSAGE_BYTES
 
@@ -43,6 +44,10 @@ class AgentServer:
     def busy(self) -> bool:
         return self._sessions.busy or any(exchange.method == "POST" for exchange in self._requests.values())
 
+    @property
+    def load(self) -> Load:
+        return Load(len(self._requests), sum(bool(command.id) for command in self.agent.shell.running()))
+
     async def run(self, task_status: TaskStatus[None]) -> None:
         """Serve until `end` is called, then close the agent's sessions, jobs and runner."""
         try:
@@ -68,6 +73,13 @@ class AgentServer:
         for scope in self._requests:
             scope.cancel()
 
+    def end_streams(self, key_id: str, reason: HttpError) -> None:
+        """One key has ended while the agent has another. The calls that it had sent in full are still answered."""
+        for scope, exchange in self._requests.items():
+            if exchange.origin.get("key") == key_id and not exchange.is_call:
+                exchange.ending = reason
+                scope.cancel()
+
     async def handle(self, exchange: Exchange) -> None:
         if len(self._requests) >= OPEN_REQUESTS:
             raise HttpError(429, f"Over the limit of {OPEN_REQUESTS} open requests per agent. Wait for some to end.")
@@ -79,8 +91,8 @@ class AgentServer:
                     await self._route(exchange)
                 finally:
                     del self._requests[scope]
-        if self._ending:
-            await exchange.fail(self._ending)
+        if ending := exchange.ending or self._ending:
+            await exchange.fail(ending)
 
     async def _route(self, exchange: Exchange) -> None:
         if exchange.path == "/sse":
@@ -119,7 +131,7 @@ class AgentServer:
             return None
         headers = {name: exchange.header(name.encode()) for name in _ROUTING_HEADERS}
         runner = self._direct.runner_for(request, headers)
-        return await direct.answer(runner, request) if runner else None
+        return await direct.answer(runner, request, exchange) if runner else None
 
 
 class _StartLimiter:

@@ -7,6 +7,7 @@ import anyio
 import mcp_types as types
 from starlette.types import Message, Receive, Scope, Send
 
+from server.protocol.tracing import ORIGIN, trace_field
 from server.transports import batches
 from server.transports.framing import Batch, Rejected, encode, parse_message, reject_too_long
 from tools.base.limits import MESSAGE_BYTES
@@ -58,9 +59,20 @@ class Exchange:
         self.path: str = scope["path"].rstrip("/")
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.repeats_headers = len(self.headers) != len(scope["headers"])
-        self.started = self._finished = False
+        self.peer: str = (scope["client"] or ("0.0.0.0",))[0]
+        # What the audit log records of this request's sender.
+        self.origin = trace_field(self.header(b"traceparent")) if b"traceparent" in self.headers else {}
+        scope[ORIGIN] = self.origin
+        self.started = self._finished = self._has_body = False
+        # Why the server cut it off, if it did.
+        self.ending: HttpError | None = None
         # The requests whose answers were to come down this response's event stream.
         self.awaited: Iterable[types.RequestId | None] = ()
+
+    @property
+    def is_call(self) -> bool:
+        """Whether a whole message has come, whose answer ends the response. A stream, by contrast, stays open."""
+        return self._has_body and self.headers.get(b"mcp-method") != b"subscriptions/listen"
 
     def header(self, name: bytes) -> str:
         return self.headers.get(name, b"").decode("latin-1")
@@ -95,6 +107,7 @@ class Exchange:
         if not size and b"upgrade" in self.headers:
             # The parser drops the body of such a request. Java's client and `curl --http2` send them.
             raise HttpError(400, "This server speaks HTTP/1.1 only. Set the client to it, so that it sends no Upgrade.")
+        self._has_body = True
         return b"".join(parts).removeprefix(b"\xef\xbb\xbf")
 
     async def send(self, message: Message) -> None:
@@ -102,10 +115,12 @@ class Exchange:
         self.started = True
         self._finished = message["type"] == "http.response.body" and not message.get("more_body")
 
-    async def respond(self, status: int, body: bytes = b"", headers: Headers = ()) -> None:
+    async def respond(
+        self, status: int, body: bytes = b"", headers: Headers = (), content_type: bytes = b"application/json"
+    ) -> None:
         described = [(b"content-length", b"%d" % len(body)), *headers]
         if body:
-            described.append((b"content-type", b"application/json"))
+            described.append((b"content-type", content_type))
         await self.send({"type": "http.response.start", "status": status, "headers": described})
         await self.send({"type": "http.response.body", "body": body})
 

@@ -1,15 +1,14 @@
 """Where the HTTP server listens, and who may reach it there."""
 
 import ipaddress
-import os
 import re
 import socket
-import ssl
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from server.transports.http.certificate import Certificate
 from tools.base.errors import SetupError
 
 _LOOPBACK_NAMES = ("localhost", "127.0.0.1", "[::1]")
@@ -27,6 +26,7 @@ class HttpFlags(NamedTuple):
     tls_cert: Path | None = None
     tls_key: Path | None = None
     tls_proxy: tuple[str, ...] = ()
+    drain: float | None = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ class Listener:
     hosts: frozenset[str]
     # Empty when anyone may connect.
     proxies: tuple[Network, ...]
+    certificate: Certificate | None
 
     def answers_to(self, authority: str) -> bool:
         found = _AUTHORITY.fullmatch(authority.lower())
@@ -50,14 +51,21 @@ class Listener:
     def admits(self, peer: str) -> bool:
         return not self.proxies or any(ipaddress.ip_address(peer) in network for network in self.proxies)
 
+    def may_be_proxy(self, peer: str) -> bool:
+        """A proxy on this machine need not be named."""
+        return self.admits(peer) if self.proxies else ipaddress.ip_address(peer).is_loopback
 
-def listen(flags: HttpFlags, served: Sequence[Path]) -> Listener:
+
+def listen(flags: HttpFlags, reachable: Sequence[Path]) -> Listener:
+    """`reachable` holds the places that the settings open to agents."""
     found = _ADDRESS.fullmatch((flags.http or "").lower())
     if not found or int(found[2]) > 65535:
         raise SetupError(f"--http takes [HOST:]PORT, such as 8000, 0.0.0.0:8443 or [::1]:8000, not {flags.http!r}.")
     host, port = found[1] or "127.0.0.1", int(found[2])
     names, proxies = tuple(map(_host_name, flags.allow_host)), tuple(map(_network, flags.tls_proxy))
-    _check_certificate(flags, served)
+    if flags.tls_key and not flags.tls_cert:
+        raise SetupError("--tls-key needs --tls-cert.")
+    certificate = Certificate(flags.tls_cert, flags.tls_key, reachable) if flags.tls_cert else None
     try:
         # IPv4 first, which is where most clients look for `localhost`.
         family, *_, address = min(socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM))
@@ -68,7 +76,7 @@ def listen(flags: HttpFlags, served: Sequence[Path]) -> Listener:
         raise SetupError(f"Cannot listen on {host}:{port}: {getattr(error, 'strerror', None) or error}.") from None
     shown = host if loopback or proxies else names[0]
     url = f"{'https' if flags.tls_cert else 'http'}://{shown}:{bound.getsockname()[1]}"
-    return Listener(bound, url, flags, frozenset((*names, *_LOOPBACK_NAMES, *[host] * loopback)), proxies)
+    return Listener(bound, url, flags, frozenset((*names, *_LOOPBACK_NAMES, *[host] * loopback)), proxies, certificate)
 
 
 def _check_exposure(flags: HttpFlags, host: str, loopback: bool) -> None:
@@ -83,23 +91,6 @@ def _check_exposure(flags: HttpFlags, host: str, loopback: bool) -> None:
         )
     if not loopback and not flags.allow_host:
         raise SetupError(f"{host} is not loopback, so give the name that clients will use with --allow-host.")
-
-
-def _check_certificate(flags: HttpFlags, served: Sequence[Path]) -> None:
-    if flags.tls_key and not flags.tls_cert:
-        raise SetupError("--tls-key needs --tls-cert.")
-    if flags.tls_cert:
-        private_key = Path(os.path.realpath(flags.tls_key or flags.tls_cert))
-        if any(private_key.is_relative_to(root) for root in served):
-            raise SetupError("The TLS private key is in a served folder, where agents could read it. Move it out.")
-        try:
-            # Without a password, OpenSSL would stop to ask for one.
-            ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(flags.tls_cert, flags.tls_key, password="")
-        except OSError as error:
-            raise SetupError(
-                "--tls-cert and --tls-key must be a PEM certificate and its private key, with no password: "
-                f"{error.strerror or error}."
-            ) from None
 
 
 def _host_name(name: str) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import sys
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Callable, Generator
 from typing import Any
 
 import anyio
@@ -11,11 +11,13 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from server import event_loop
-from server.transports.http.app import HttpApp
+from server.settings.configuration import Configuration
+from server.settings.reload import SettingsWatch
+from server.transports.http.app import WIND_UP_SECONDS, HttpApp
 from server.transports.http.connection import HttpConnection
 from server.transports.http.listener import Listener
 
-GRACE_SECONDS = 5
+DRAIN_SECONDS = 5
 # Longer than clients and nginx keep an idle connection, so that it is never closed under a request on its way.
 _KEEP_ALIVE_SECONDS = 120
 _DESCRIPTORS = 16384
@@ -23,30 +25,37 @@ _M_ARENA_MAX = -8
 
 
 async def serve_http(
-    app: HttpApp, listener: Listener, announce: Callable[[], None], meanwhile: Callable[[], Awaitable[None]]
+    app: HttpApp, listener: Listener, announce: Callable[[], None], settings: SettingsWatch, first: Configuration
 ) -> None:
-    """Serve until a signal says to stop."""
+    """Serve until a signal says to stop, and follow the settings and the certificate meanwhile."""
     _allow_more_descriptors()
     _share_one_heap()
+    certificate = listener.certificate
+    drain = DRAIN_SECONDS if listener.flags.drain is None else listener.flags.drain
     server = QuietServer(
         app,
         http=HttpConnection,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
-        timeout_graceful_shutdown=GRACE_SECONDS + 2,
-        ssl_certfile=listener.flags.tls_cert,
-        ssl_keyfile=listener.flags.tls_key,
+        timeout_graceful_shutdown=drain + WIND_UP_SECONDS + 2,
+        ssl_context_factory=(lambda *_: certificate.context) if certificate else None,
     )
 
-    async def announce_and_wait() -> None:
+    def reload() -> None:
+        settings.reload_soon()
+        if certificate:
+            certificate.reload_soon()
+
+    async def announce_and_follow() -> None:
         announce()
-        await meanwhile()
-        await anyio.sleep_forever()
+        async with anyio.create_task_group() as followers:
+            followers.start_soon(settings.follow, first, app.reconfigure)
+            await (certificate.follow() if certificate else anyio.sleep_forever())
 
     async with app.running(), anyio.create_task_group() as tasks:
         tasks.start_soon(server.serve, [listener.socket])
-        await event_loop.until_signal(announce_and_wait)
+        await event_loop.until_signal(announce_and_follow, on_hangup=reload)
         server.should_exit = True
-        await app.stop(GRACE_SECONDS)
+        await app.stop(drain)
         await server.drop_stragglers()
 
 

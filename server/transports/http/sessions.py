@@ -90,7 +90,7 @@ class _Session(ObjectSendStream[SessionMessage]):
     def idle_seconds(self) -> float:
         return 0 if self.unanswered or self.stream else time.monotonic() - self.last_used
 
-    def submit(self, message: types.JSONRPCMessage, call: _Call | None = None) -> None:
+    def submit(self, exchange: Exchange, message: types.JSONRPCMessage, call: _Call | None = None) -> None:
         self.last_used = time.monotonic()
         metadata = None
         if isinstance(message, types.JSONRPCRequest):
@@ -98,7 +98,9 @@ class _Session(ObjectSendStream[SessionMessage]):
             if request_id in self.unanswered:
                 raise HttpError(400, _ID_IN_USE)
             self.unanswered[request_id] = call
-            metadata = ServerMessageMetadata(on_request_unanswered=lambda: self._cancelled(request_id))
+            metadata = ServerMessageMetadata(
+                request_context=exchange, on_request_unanswered=lambda: self._cancelled(request_id)
+            )
         self._inbox.send_nowait(SessionMessage(message, metadata))
 
     @contextlib.contextmanager
@@ -201,7 +203,7 @@ class Sessions:
         session = self._find(query.get("session_id", [""])[0], sse=True)
         if session.stream and session.stream.qsize() >= CALLS_IN_FLIGHT:
             raise HttpError(429, f"Over the limit of {CALLS_IN_FLIGHT} unread messages. Read the event stream.")
-        session.submit(message)
+        session.submit(exchange, message)
         await exchange.respond(202)
 
     async def _post(self, exchange: Exchange) -> None:
@@ -211,7 +213,7 @@ class Sessions:
             return
         message = single(parsed)
         if not isinstance(message, types.JSONRPCRequest):
-            self._find(named, sse=False).submit(message)
+            self._find(named, sse=False).submit(exchange, message)
             await exchange.respond(202)
             return
         exchange.require_accept(b"application/json")
@@ -219,11 +221,11 @@ class Sessions:
         session = self._start(sse=False) if opening else self._find(named, sse=False)
         if session.runner and self._direct.takes(message, session.may_be_asked):
             session.last_used = time.monotonic()
-            if answer := await direct.answer(session.runner, message):
+            if answer := await direct.answer(session.runner, message, exchange):
                 await exchange.respond(200, answer)
                 return
         call = _Call()
-        session.submit(message, call)
+        session.submit(exchange, message, call)
         answer = await call.answer
         if call.events:
             exchange.awaited = [message.id]
@@ -241,7 +243,7 @@ class Sessions:
         call, exchange.awaited = _Call(answers), list(answers.awaited)
         for message in messages:
             if not isinstance(message, Rejected):
-                session.submit(message, call)
+                session.submit(exchange, message, call)
         answer = await call.answer if answers.awaited else answers.joined()
         if call.events:
             await exchange.stream(call.events.get_nowait() or b"", call.events)

@@ -1,12 +1,16 @@
 import json
+import os
 import re
 import stat
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from server.agent.keys import Keys, digest_of
+from tests.http_support import audited
 from tests.in_process import invoke
 from tests.support import cli
 from tools.base.state import state_folder
@@ -26,8 +30,9 @@ def test_stdout_holds_the_key_alone_and_only_its_hash_is_kept(ws, keys, state_ho
     assert (minted.returncode, minted.stderr) == (0, "")
     assert re.fullmatch(r"\w{76}\n", minted.stdout)
     assert agent_of(keys, minted.stdout) == "coder"
-    [file] = [path for path in state_home.rglob("*") if path.is_file()]
-    assert minted.stdout.strip()[-20:] not in f"{file}{file.read_text()}"
+    for file in filter(Path.is_file, state_home.rglob("*")):
+        assert minted.stdout.strip()[-20:] not in f"{file}{file.read_text()}"
+    [file] = keys.folder.iterdir()
     assert not list(ws.iterdir())
     if sys.platform != "win32":
         assert [stat.S_IMODE(path.stat().st_mode) for path in (file, file.parent)] == [0o600, 0o700]
@@ -56,7 +61,9 @@ def test_keys_minted_at_once_all_stand(ws, keys):
     assert [agent_of(keys, key) for key in minted] == names
 
 
-@pytest.mark.parametrize("content", ["", "[]", '{"format": 1}', json.dumps({"format": 2, "agent": "coder"})])
+@pytest.mark.parametrize(
+    "content", ["", "[]", '{"format": 1}', json.dumps({"format": 3, "agent": "coder", "created": 1.0, "expires": None})]
+)
 def test_a_damaged_or_newer_record_admits_nobody(keys, content):
     key = keys.mint("coder")
     next(keys.folder.iterdir()).write_text(content)
@@ -75,3 +82,44 @@ def test_keys_can_be_revoked_after_their_folder_has_gone(ws, keys):
     ws.rmdir()
     assert invoke("key", "coder", ws, "--revoke").returncode == 0
     assert agent_of(keys, key) is None
+
+
+def listed(ws):
+    return json.loads(invoke("keys", ws, "--json").stdout)
+
+
+def test_keys_are_listed_oldest_first_and_one_can_be_revoked(ws, keys):
+    assert listed(ws) == []
+    first = invoke("key", "coder", ws).stdout
+    second = invoke("key", "coder", ws, "--expires", "30d").stdout
+    one, two = listed(ws)
+    assert (one["agent"], one["expires"], one["last_used"]) == ("coder", None, None)
+    assert re.search(rf"{two['id']} +coder +\d+\w +in 30d", invoke("keys", ws).stdout)
+    assert "keeps 1 valid key" in invoke("keys", ws, "--revoke", one["id"]).stderr
+    assert [agent_of(keys, key) for key in (first, second)] == [None, "coder"]
+    for missing in (one["id"], "", two["id"][:4], "é"):
+        assert invoke("keys", ws, "--revoke", missing).returncode == 1
+    assert "no valid key left" in invoke("keys", ws, "--revoke", second).stderr
+    assert [(entry["tool"], entry["key"], entry["of"]) for entry in audited(ws)] == [
+        (what, key["id"], "coder") for what in ("mint_key", "revoke_key") for key in (one, two)
+    ]
+
+
+def test_an_expired_key_admits_nobody_and_is_listed_as_such(ws, keys):
+    assert agent_of(keys, keys.mint("coder", time.time() - 1)) is None
+    assert [key["expired"] for key in listed(ws)] == [True]
+
+
+@pytest.mark.parametrize("options", [["0d"], ["soon"], ["-1d"], ["30"], ["9999999d"], ["1d", "--revoke"]])
+def test_a_bad_expiry_mints_nothing(ws, options):
+    assert (invoke("key", "coder", ws, "--expires", *options).returncode, listed(ws)) == (2, [])
+
+
+def test_a_key_of_format_1_works_and_has_an_id_and_an_age(ws, keys):
+    newer, key = keys.mint("other"), f"wt_0123abcd_{'5' * 64}"
+    (record := keys.folder / f"{digest_of(key.encode())}.json").write_text('{"format": 1, "agent": "coder"}')
+    os.utime(record, (0, 86400))
+    assert agent_of(keys, key) == "coder"
+    assert listed(ws)[0].items() >= {"agent": "coder", "created": "1970-01-02T00:00:00Z", "expires": None}.items()
+    invoke("keys", ws, "--revoke", listed(ws)[0]["id"])
+    assert [agent_of(keys, one) for one in (key, newer)] == [None, "other"]

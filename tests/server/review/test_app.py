@@ -24,6 +24,8 @@ def test_each_check_refuses_by_itself(ws, url):
             ({"Host": f"rebound.test:{urlsplit(url).port}"}, 421),
             ({"Origin": "http://127.0.0.1:1"}, 403),
             ({"Origin": "null"}, 403),
+            ({"Host": "localhost:9000", "Origin": f"http://localhost:{urlsplit(url).port}"}, 403),
+            ({"Host": "localhost:9000", "Origin": "http://localhost:9000"}, 200),
             ({}, 200),
         ]:
             assert client.fetch("POST", "/api/overview", "{}", headers).status == status

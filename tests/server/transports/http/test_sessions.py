@@ -241,10 +241,11 @@ def test_sigterm_lets_calls_end_then_stops_everything(own_server, ws):
         (ws / "go").touch()
         assert [call.result()["content"][0]["text"] for call in calls] == ["exit 0\ndone\n"] * 3
         assert server.process.wait(20) == 0
-        assert (too_long.result().status, next_event(stream)) == (503, None)
+        assert next_event(stream) is None
+        assert b"ran only in part" in too_long.result().body
     assert not is_beating(ws)
-    assert [entry["outcome"] for entry in audited(ws)] == ["ok"] * 4 + ["cancelled", "ok"]
-    assert audited(ws)[-1]["command"] == BEAT  # The end of the job.
+    assert [entry["outcome"] for entry in audited(ws) if entry["tool"] != "job"] == ["ok"] * 4 + ["cancelled"]
+    assert [entry["command"] for entry in audited(ws) if entry["tool"] == "job"] == [BEAT]
 
 
 @needs_commands
