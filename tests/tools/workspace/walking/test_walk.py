@@ -156,7 +156,8 @@ async def test_gigabytes_end_at_the_deadline_and_leave_nothing_behind(alone, ws,
     assert result.text == "a.txt:1:hit"
     assert "no time for 1 file." in result.notice
     assert len(hit_paths(await tools.search_files(text="text"))) == 50
-    assert (ripgreps(), len(os.listdir("/proc/self/fd"))) == ([], descriptors)
+    assert not ripgreps()
+    assert len(os.listdir("/proc/self/fd")) <= descriptors
 
 
 @linux_only
