@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import Field
 
 from tools.base.errors import RefusedError
+from tools.base.grant_store import own_program
 from tools.base.result import Result
 from tools.base.wording import is_within
 from tools.move_file import check_move
@@ -39,7 +40,7 @@ def undo(arguments: Undo, context: Context) -> Result:
             "A folder stands for all that is in it."
         )
     if undone.configs:
-        notices.append(f"Only the user can restore hooks and configs: workspace-tools undo DIR {ids} --configs")
+        notices.append(f"Only the user can restore hooks and configs: {own_program()} undo DIR {ids} --configs")
     return Result(undone.summary, " ".join(notices), undo_id=undone.undo_id)
 
 

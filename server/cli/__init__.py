@@ -49,6 +49,10 @@ class _LazyGroup(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if sys.platform == "win32" and isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        if sys.platform == "win32":
+            from server.cli.windows_environment import restore_missing
+
+            restore_missing()
         return super().main(*args, windows_expand_args=False, **options)
 
     def list_commands(self, ctx: click.Context) -> list[str]:

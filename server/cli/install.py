@@ -16,7 +16,7 @@ from server.installer.launch import launch_entry
 from server.settings.configuration import AgentSettings, Flags
 from server.terminal import show
 from token_budget.client_configs import CLIENTS, Client, Machine
-from tools.base.errors import SetupError
+from tools.base.errors import MACOS_CONSENT, SetupError
 from tools.base.state import state_folder
 
 
@@ -82,10 +82,7 @@ def _cautions(installation: Installation, settings: AgentSettings, project: bool
     if any(part.startswith("archive-v") for part in Path(sys.prefix).parts):
         said.append("This copy lives in uv's cache, which gets cleaned. Use `uv tool install`, then install again.")
     if folder := guarded_folder(settings.roots, Machine()):
-        said.append(
-            f"macOS guards ~/{folder}. If tools report that permission is denied, allow {installation.client.title} "
-            "under System Settings > Privacy & Security > Files & Folders, or serve a folder elsewhere."
-        )
+        said.append(f"macOS guards ~/{folder}. If tools report that permission is denied, {MACOS_CONSENT}.")
     if project:
         said.append("The entry holds this machine's paths, so keep it out of version control.")
     elif any(config.is_relative_to(root) for root in settings.roots):

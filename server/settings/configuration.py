@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from server.settings.schema import DEFAULT_AGENT, AgentSection, NamedAgentSection, ToolEntry, read_settings
-from tools.base.errors import RefusedError, SetupError
+from tools.base.errors import RefusedError, SetupError, cause_of
 from tools.base.limits import HISTORY_BYTES
 from tools.base.safety import Safety, SandboxName
 from tools.base.state import state_folder, state_home
@@ -145,6 +145,8 @@ def served_folder(folder: Path) -> Path:
     name = readable(str(folder))
     try:
         root = folder.expanduser().resolve(strict=True)
+    except PermissionError as error:
+        raise SetupError(f"Cannot use the folder {name}: {cause_of(error)}.") from None
     except (OSError, RuntimeError, ValueError):
         raise SetupError(f"The folder {name} does not exist.") from None
     if not root.is_dir():

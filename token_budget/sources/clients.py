@@ -80,12 +80,15 @@ def claude_code_folder(project: Path | None = None) -> Path:
 
 
 def _claude_desktop(machine: Machine) -> Path:
-    folder = machine.app_data / "Claude"
-    if machine.platform == "win32":
-        # A Store install reads a private copy of the roaming folder.
-        packages = machine.folder("LOCALAPPDATA", machine.home / "AppData" / "Local") / "Packages"
-        folder = min(packages.glob("Claude_*/LocalCache/Roaming/Claude"), default=folder)
-    return folder / "claude_desktop_config.json"
+    config = machine.app_data / "Claude" / "claude_desktop_config.json"
+    if machine.platform != "win32":
+        return config
+    # A Store install reads its private copy of a file, and the ordinary one only where it has none. A new private
+    # config would therefore hide the servers in an ordinary one.
+    packages = machine.folder("LOCALAPPDATA", machine.home / "AppData" / "Local") / "Packages"
+    private = [folder / config.name for folder in sorted(packages.glob("Claude_*/LocalCache/Roaming/Claude"))]
+    candidates = [*private, config]
+    return next(filter(os.path.exists, candidates), candidates[0])
 
 
 def _claude_code(machine: Machine) -> Path:

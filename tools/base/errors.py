@@ -21,12 +21,16 @@ class SetupError(Exception):
 
 _NO_DESCRIPTORS = "the server has too many files open. Try again when other calls have ended"
 _NO_PERMISSION = "the system denies permission. Check its owner and mode"
-# On macOS a file's mode gives EACCES. EPERM comes from the privacy settings of the app that started the server
-# (anthropics/claude-code#90373), or from the file's Locked flag.
+# On macOS a file's mode gives EACCES. EPERM comes from the privacy settings, or from the file's Locked flag. Claude
+# Desktop's servers inherit none of its consents (anthropics/claude-code#90373).
+MACOS_CONSENT = (
+    "allow the folder under System Settings > Privacy & Security > Files & Folders, and restart the client. Under "
+    "Claude Desktop the entry there is uv or Python, not Claude; with other clients it is the app itself. If there is "
+    "no such entry, use a folder elsewhere, such as ~/Projects"
+)
 _MACOS_PRIVACY = (
-    "macOS does not permit it. If it is in Documents, Desktop, Downloads, iCloud Drive or on another disk, the user "
-    "must let the app that started this server use that folder, under System Settings > Privacy & Security > "
-    "Files & Folders, and restart the app. Otherwise the file may be locked"
+    "macOS does not permit it. The file may be locked. If it is in Documents, Desktop, Downloads, iCloud Drive or on "
+    f"another disk, the user must {MACOS_CONSENT}"
 )
 _CAUSES = {
     errno.ENOENT: "it does not exist. Check the name with list_files",

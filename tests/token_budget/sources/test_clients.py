@@ -32,6 +32,11 @@ def test_a_store_install_of_claude_desktop(home):
     folder = home / "AppData/Local/Packages/Claude_abc/LocalCache/Roaming/Claude"
     folder.mkdir(parents=True)
     assert CLIENTS["claude-desktop"].user_config(Machine("win32", home, {})).parent == folder
+    # It reads the ordinary config for as long as it has no private one.
+    for place in (home / "AppData/Roaming/Claude", folder):
+        place.mkdir(parents=True, exist_ok=True)
+        (place / "claude_desktop_config.json").write_text("{}")
+        assert CLIENTS["claude-desktop"].user_config(Machine("win32", home, {})).parent == place
 
 
 @pytest.mark.parametrize("client", CLIENTS.values(), ids=CLIENTS)

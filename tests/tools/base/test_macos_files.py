@@ -13,6 +13,7 @@ from tools.base.errors import cause_of
 def test_a_refusal_by_the_privacy_settings_is_not_blamed_on_the_mode(monkeypatch):
     monkeypatch.setattr(sys, "platform", "darwin")
     assert "Privacy & Security" in cause_of(OSError(errno.EPERM, ""))
+    assert "uv or Python, not Claude" in cause_of(OSError(errno.EPERM, ""))
     assert "owner and mode" in cause_of(OSError(errno.EACCES, ""))
 
 

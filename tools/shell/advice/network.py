@@ -2,6 +2,7 @@
 
 import re
 
+from tools.base.switches import option, with_flags_only
 from tools.shell.backend import CommandReport
 from tools.shell.modes.mode import Mode
 from tools.shell.runner.confinement.seccomp import LISTENER_IS_TAKEN, allows_unix_sockets
@@ -26,19 +27,22 @@ def explain(report: CommandReport, mode: Mode, plan: Plan, *, was_denied: bool) 
     if is_brokered and not plan["has_broker"] and is_about_tcp:
         return (
             f"This sandbox has no TCP, even to granted hosts or to localhost, because {LISTENER_IS_TAKEN}. "
-            "The user can use --sandbox namespaces, which needs no listener, or pass --allow-network."
+            f"The user can use {with_flags_only('--sandbox namespaces, which needs no listener, or ')}"
+            f"{option('--allow-network')}."
         )
     if not plan["network"] and _NO_ROUTE.search(report.output):
         return (
             "The program went around the sandbox's proxy, the only way out, so no grant would help. Point it at "
             "$HTTPS_PROXY (Node 22: NODE_USE_ENV_PROXY=1; git: an https:// remote), or use curl. "
-            "Otherwise the user must pass --allow-network."
+            f"Otherwise the user must use {option('--allow-network')}."
         )
     if is_socket_denied and mode.uses_landlock and not allows_unix_sockets(plan):
         return (
             "This kernel cannot tell Unix sockets inside the sandbox from those outside, so all are refused. "
-            "They work with --sandbox namespaces and without --allow-network, or on a newer kernel."
+            f"They work in the namespaces sandbox without {option('--allow-network')}, or on a newer kernel."
         ) + (_NO_FORKSERVER if "multiprocessing" in report.output else "")
     if is_socket_denied and is_brokered and is_about_tcp:
-        return "This sandbox allows only TCP, to granted hosts. For more, the user must pass --allow-network."
+        return (
+            f"This sandbox allows only TCP, to granted hosts. For more, the user must use {option('--allow-network')}."
+        )
     return ""

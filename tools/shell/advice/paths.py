@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tools.base.grant_kinds import KindName
 from tools.base.outside import is_private
+from tools.base.switches import option
 from tools.shell.access import git
 from tools.shell.advice import network
 from tools.shell.advice.advice import Advice
@@ -60,7 +61,7 @@ def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, acces
             "too, ask the user to add the package."
         )
     if policy.safety.read_only and _DENIAL.search(output) and not network.SOCKET.search(output):
-        return Advice("The workspace is read-only (--read-only). Only $TMPDIR can be written.")
+        return Advice(f"The workspace is read-only ({option('--read-only')}). Only $TMPDIR can be written.")
     sentence = network.explain(report, mode, plan, was_denied=bool(_DENIAL.search(output)))
     return Advice(sentence) if sentence else None
 

@@ -7,6 +7,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tools.base.errors import RefusedError, ToolError, cause_of
+from tools.base.grant_store import own_program
+from tools.base.switches import with_flags_only
 from tools.shell.access.scratch import Scratch
 from tools.shell.advice import git, paths, protected
 from tools.shell.advice.advice import Advice
@@ -93,7 +95,7 @@ class PosixBackend(Backend, Hook):
             # Beside a job that keeps making protected files, the rules may never stand still.
             if sandbox.is_open and (sandbox.has_the_guards_rules or not tries_left):
                 return self._require_protection(sandbox)
-        raise ToolError("The process that runs commands keeps dying. Run `workspace-tools doctor` to see why.")
+        raise ToolError(f"The process that runs commands keeps dying. Run `{own_program()} doctor DIR` to see why.")
 
     async def _settle(self) -> None:
         await self._watch.settle()
@@ -118,14 +120,18 @@ class PosixBackend(Backend, Hook):
                 raise RefusedError(
                     f"Commands are refused: this server's own program is in the workspace, at {path}, and Landlock, "
                     f"the only sandbox here, cannot keep them from changing it ({self._why_not_stronger}). The user "
-                    f"can install the server elsewhere, {HOW_TO_ENABLE}, or accept that with --sandbox landlock."
+                    f"can install the server elsewhere, or {HOW_TO_ENABLE}."
+                    + with_flags_only(" With --sandbox landlock they accept the risk instead.")
                 )
         if masked := self._masked():
             path = min(masked)
             advice = Advice(
                 f"Commands are refused: {masked[path][0]!r} is in deny_paths, and Landlock, the only sandbox here, "
-                f"cannot hide it from them ({self._why_not_stronger}). The user can {HOW_TO_ENABLE}, change "
-                "deny_paths, or accept that commands can read all such files with --sandbox landlock.",
+                f"cannot hide it from them ({self._why_not_stronger}). The user can {HOW_TO_ENABLE}."
+                + with_flags_only(
+                    " They can also change deny_paths, or accept that commands can read all such files with "
+                    "--sandbox landlock."
+                ),
                 ("use", path),
             )
             raise RefusedError(advice.worded(self._policy.grants, "Run commands under Landlock"))
@@ -259,7 +265,7 @@ class PosixBackend(Backend, Hook):
             except LeakError as error:
                 raise RefusedError(
                     f"Commands are refused: the {mode.name} sandbox failed its own check, as a command could {error}. "
-                    "Run `workspace-tools doctor` for more."
+                    f"Run `{own_program()} doctor DIR` for more."
                 ) from None
         ways = f"{HOW_TO_ENABLE}, use Linux 6.2 or newer with Landlock on, or " if sys.platform == "linux" else ""
         raise RefusedError(

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from tools.base.errors import RefusedError
 from tools.base.limits import RESULT_BYTES
+from tools.base.switches import option
 from tools.shell.jobs.job import Job
 from tools.shell.modes.mode import Mode
 from tools.shell.posix.connection import Connection, StartError, require_space
@@ -64,7 +65,7 @@ async def check(connection: Connection, mode: Mode, plan: Plan, private_folder: 
                 f"Commands are refused: the sandbox cannot use {root}, although the server can. Landlock's rules do "
                 "not match files on some shared disks, such as the folders that Docker Desktop mounts from its host. "
                 "The user can move the project to a Linux disk or a Docker volume, or accept unconfined commands with "
-                "--sandbox none. The file tools still work."
+                f"{option('--sandbox none')}. The file tools still work."
             )
 
 
