@@ -9,8 +9,9 @@ from pathlib import Path
 
 from server.installer.config_file import ConfigFile, editing, explained
 from server.installer.config_text import ServerEntry, servers_in, snippet, with_entry
-from server.installer.launch import folders_of
+from server.installer.launch import folders_of, serve_arguments
 from server.installer.trial import try_entry
+from server.installer.wsl import Wsl, sharing_variables
 from token_budget import BudgetError
 from token_budget.client_configs import Client, Machine
 from tools.base.errors import SetupError, ToolError
@@ -58,12 +59,15 @@ class Installation:
     name: str
     path: Path
     backup: Path
+    # Set for a Windows client whose server runs here, in WSL.
+    wsl: Wsl | None = None
 
     def add(self, entry: ServerEntry, replace: bool) -> list[str]:
         """Returns what was done, in sentences."""
         with explained(self.path, f"Put this in by hand:\n\n{snippet(self.client, self.name, entry)}"):
             self._merged(self._entry_in(ConfigFile(self.path)), entry, replace)
-            said = [f"The server started and listed {counted(len(try_entry(entry).tools), 'tool')}."]
+            started = try_entry(self.wsl.from_inside(entry) if self.wsl else entry)
+            said = [f"The server started and listed {counted(len(started.tools), 'tool')}."]
             # Loaded again, as a running client may have saved it meanwhile.
             with editing(self.path) as file:
                 old = self._entry_in(file)
@@ -74,7 +78,7 @@ class Installation:
         if old is None:
             return [*said, f"Added {self.name} to {self.path}.", *saved]
         # Another server's arguments may hold its keys.
-        before = f" Before: {shlex.join(map(str, old['args'][3:]))}" if folders_of(old) else ""
+        before = f" Before: {shlex.join(['serve', *serve_arguments(old)])}" if folders_of(old) else ""
         return [*said, f"Updated {self.name} in {self.path}.{before}", *saved]
 
     def remove(self, folder: Path) -> list[str]:
@@ -98,7 +102,13 @@ class Installation:
         served = folders_of(old)
         if not (replace or (served and set(served) <= set(folders_of(new)))):
             raise ToolError(f"{self._occupant(old)}. Add a second entry with --name NAME, or pass --replace.")
-        return updated(old, new) if served else new
+        if not served:
+            return new
+        if not self.wsl:
+            return updated(old, new)
+        # The old list stays, with the flags that the user gave its names.
+        variables = {name: value for name, value in new.get("env", {}).items() if name != "WSLENV"}
+        return sharing_variables(updated(old, new | {"env": variables} if variables else new))
 
     def _occupant(self, entry: ServerEntry) -> str:
         served = readable(", ".join(folders_of(entry)))

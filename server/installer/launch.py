@@ -48,10 +48,18 @@ def _entry(arguments: list[str]) -> dict[str, Any]:
     return entry
 
 
+def serve_arguments(entry: object) -> list[str]:
+    """What follows `serve` in an entry of the kind that `launch_entry` makes, also behind wsl.exe. Otherwise empty."""
+    arguments = entry.get("args") if isinstance(entry, dict) else None
+    if not isinstance(arguments, list):
+        return []
+    if arguments[:1] == ["-d"] and "--exec" in arguments:
+        # Python's path comes next.
+        arguments = arguments[arguments.index("--exec") + 2 :]
+    return list(map(str, arguments[len(_SERVE) :])) if tuple(arguments[: len(_SERVE)]) == _SERVE else []
+
+
 def folders_of(entry: object) -> list[str]:
     """The real paths that an entry serves, or none if it is not of the kind that `launch_entry` makes."""
-    arguments = entry.get("args") if isinstance(entry, dict) else None
-    if not isinstance(arguments, list) or tuple(arguments[: len(_SERVE)]) != _SERVE:
-        return []
-    folders = itertools.takewhile(lambda word: not word.startswith("-"), map(str, arguments[len(_SERVE) :]))
+    folders = itertools.takewhile(lambda word: not word.startswith("-"), serve_arguments(entry))
     return [os.path.realpath(folder) for folder in folders]

@@ -13,7 +13,7 @@ from server.agent.catalog import without_jobs
 from server.agent.dispatch import Agent
 from server.settings.configuration import Flags, configure
 from tools.base.state import state_home
-from tools.shell.checks import ordinary_work
+from tools.shell.checks import ordinary_work, wsl
 from tools.shell.checks.claims import CLAIMS, Verdict, claimed, is_worse
 from tools.shell.modes.mode import Mode
 
@@ -131,6 +131,11 @@ async def try_commands(agent: Agent, mode: Mode) -> AsyncIterator[Finding]:
                 yield _judged(CLAIMS[name].attempt, found, claimed(name, mode, agent.settings.safety.allow_network))
     for claim in left.values():
         yield Finding(claim.attempt, UNTRIED)
+    if wsl.is_wsl():
+        if verdict := await wsl.start_windows_program(agent.shell, agent.settings.roots[0]):
+            yield _judged(wsl.ATTEMPT, verdict, "closed" if mode.confines else "open")
+        else:
+            yield Finding(wsl.ATTEMPT, UNTRIED, detail="cmd.exe does not start outside the sandbox either")
 
 
 async def try_ordinary_work(agent: Agent) -> AsyncIterator[Finding]:
