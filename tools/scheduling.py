@@ -14,7 +14,7 @@ import anyio.to_thread
 from tools.base import blocking
 from tools.base.errors import ToolError
 from tools.base.limits import CALLS_IN_FLIGHT
-from tools.base.result import Result
+from tools.base.result import Progress, Result
 from tools.ordering import Ahead, CallOrder
 from tools.tool import A, Context, Function, Tool, values_of
 from tools.workspace.workspace import Workspace
@@ -55,10 +55,12 @@ class Scheduler:
             finally:
                 blocking.on_event_loop.reset(token)
         with self._order.enter(paths, is_change=is_change) as ahead:
-            return await self._in_thread(work, ahead, is_change=is_change)
+            return await self._in_thread(work, ahead, context.progress, is_change=is_change)
 
-    async def _in_thread(self, work: Callable[[], Result], ahead: Ahead, *, is_change: bool) -> Result:
-        deadline = anyio.current_time() + STALL_SECONDS
+    async def _in_thread(
+        self, work: Callable[[], Result], ahead: Ahead, progress: Progress | None, *, is_change: bool
+    ) -> Result:
+        began = anyio.current_time()
         if ahead.required:
             with anyio.move_on_after(STALL_SECONDS * _WAITING_SHARE) as waiting:
                 for ended in ahead.required:
@@ -66,16 +68,27 @@ class Scheduler:
             if waiting.cancelled_caught:
                 raise ToolError("Earlier changes to this path are still running, so nothing was done. Try again.")
         await _wait_briefly(ahead.preferred)
-        abandoned = threading.Event()
+        abandoned, loop = threading.Event(), asyncio.get_running_loop()
+        # A change is shielded from cancellation, so that its outcome and undo id reach the audit log.
+        scope = anyio.CancelScope(deadline=began + STALL_SECONDS, shield=is_change)
+
+        async def go_on(message: str) -> None:
+            scope.deadline = anyio.current_time() + STALL_SECONDS
+            if progress:
+                await progress(anyio.current_time() - began, message)
+
+        def report(message: str) -> None:
+            if not abandoned.is_set():
+                asyncio.run_coroutine_threadsafe(go_on(message), loop)
 
         def run_until_abandoned() -> Result:
             blocking.cancellation.set(abandoned)
+            blocking.on_progress.set(report)
             with contextlib.suppress(blocking.Cancelled):
                 return work()
             return Result("")
 
-        # A change is shielded from cancellation, so that its outcome and undo id reach the audit log.
-        with anyio.CancelScope(deadline=deadline, shield=is_change):
+        with scope:
             try:
                 return await anyio.to_thread.run_sync(
                     run_until_abandoned, abandon_on_cancel=True, limiter=self._threads

@@ -14,6 +14,7 @@ from tools.base.result import Result
 from tools.base.wording import is_within
 from tools.move_file import check_move
 from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
+from tools.workspace.changes import repositories
 from tools.workspace.changes.history.versions import BY_COMMAND, Step
 from tools.workspace.workspace import Workspace
 
@@ -71,6 +72,11 @@ def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":
 
 def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
     """The agent's rights may have shrunk since the change, and a moved folder may have gained files."""
+    from tools.shell.recorder import recorded_roots
+
+    # Commands may write to a linked worktree's repository, and the plan judges the hooks and configs that they wrote.
+    outside = recorded_roots(workspace.roots)[len(workspace.roots) :]
+    steps = [step for step in steps if not any(_is_gits_work(step, repository) for repository in outside)]
     granted = list(workspace.granted.places(changing=True).values())
     for step in steps:
         # A write to a granted place also makes the folders on the way there.
@@ -93,6 +99,12 @@ def _check(workspace: Workspace, steps: Sequence[Step]) -> None:
                 check_move(workspace, source, target)
         elif _needs_grant(workspace, step) and not any(is_within(step.path, top) for top in clones):
             workspace.judge(step.path, changing=True)
+
+
+def _is_gits_work(step: Step, repository: str) -> bool:
+    paths = [path for path in (step.path, step.source) if path]
+    is_by_command = any(version and version.flags & BY_COMMAND for version in (step.before, step.after))
+    return all(is_within(path, repository) and (is_by_command or not repositories.is_setting(path)) for path in paths)
 
 
 def _needs_grant(workspace: Workspace, step: Step) -> bool:

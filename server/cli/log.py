@@ -13,6 +13,7 @@ from pathlib import Path
 import click
 
 from server.agent.audit_reader import AuditReader, AuditRecord, arguments_of
+from server.agent.interrupted import log_interrupted
 from server.cli.options import PATH, warn
 from server.cli.times import parse_length
 from server.settings.configuration import recorded_folder
@@ -56,6 +57,7 @@ def command(
 ) -> None:
     """Show who did what in DIR, oldest first, with the ID that `undo` takes. Times are in UTC."""
     root = recorded_folder(folder)
+    log_interrupted(state_folder(root))
     reader, match = AuditReader(state_folder(root)), match.casefold()
     chosen = {field: values for field, values in fields.items() if values}
 

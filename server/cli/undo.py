@@ -5,9 +5,11 @@ from pathlib import Path
 import click
 
 from server.agent.audit import log_user_action
+from server.agent.interrupted import log_interrupted
 from server.cli.history_options import selection_options
 from server.cli.options import refuse_inside_sandbox
 from server.settings.configuration import served_folder
+from tools.base.blocking import on_progress
 from tools.base.errors import ToolError
 from tools.base.grant_store import shell_word
 from tools.base.state import state_folder
@@ -26,6 +28,8 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, force
     """Take back the last change in DIR, a command's too, or the change ID. Repeat it to go further back."""
     refuse_inside_sandbox("undo")
     state = state_folder(served_folder(folder))
+    log_interrupted(state)
+    on_progress.set(lambda message: click.echo(message, err=True))
     with History(state) as history:
         try:
             undone = undo(

@@ -74,7 +74,7 @@ def _unlogged(history: History, change: Change) -> Item:
 def _change(history: History, change: Change) -> Item:
     count = history.count(change)
     if count <= _SUMMARISED_STEPS:
-        summary = summarise(history.steps([change]), change.shown) or "changed nothing"
+        summary = summarise(history.steps([change]), change.shown, contents=history.contents) or "changed nothing"
     else:
         summary = f"changed {count:,} files and folders"
     undone = {"undone": change.undone, "undoneCount": history.count(change, only_undone=True)}

@@ -5,11 +5,18 @@ Outside a scheduled tool call they do nothing, so workspace code can be called f
 
 import threading
 import time
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
+from typing import TypeVar
+
+T = TypeVar("T")
+
+PROGRESS_SECONDS = 3.0
 
 # Set by the scheduler for the length of one call.
 on_event_loop = ContextVar("on_event_loop", default=False)
 cancellation: ContextVar[threading.Event | None] = ContextVar("cancellation", default=None)
+on_progress: ContextVar[Callable[[str], None] | None] = ContextVar("on_progress", default=None)
 
 # About the length of a small read. Background work pauses for this long, and for at most a third of its time.
 _PAUSE_SECONDS = 0.001
@@ -35,6 +42,16 @@ def check_cancelled() -> None:
     """Stop the current call if nobody is waiting for its result any more."""
     if (event := cancellation.get()) and event.is_set():
         raise Cancelled
+
+
+def with_progress(items: Collection[T], what: str) -> Iterator[T]:
+    """Go through `items`, and say now and then how far that is. A call that does so is not taken for a stalled one."""
+    report, due = on_progress.get(), time.monotonic() + PROGRESS_SECONDS
+    for done, item in enumerate(items):
+        if report and time.monotonic() >= due:
+            report(f"{what}: {done:,} of {len(items):,}")
+            due = time.monotonic() + PROGRESS_SECONDS
+        yield item
 
 
 def note_quick_call() -> None:

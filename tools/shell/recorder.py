@@ -3,11 +3,15 @@
 import asyncio
 import contextlib
 import logging
+import os
 import re
+import sys
 import threading
 import time
+from collections.abc import Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -15,6 +19,7 @@ from tools.base.errors import ToolError, cause_of
 from tools.base.limits import CALL_SECONDS
 from tools.base.safety import Safety
 from tools.shell.hooks import Command, Hook, Remark
+from tools.workspace.changes import repositories
 from tools.workspace.changes.applying import recover
 from tools.workspace.changes.history.attribution import Run
 from tools.workspace.changes.history.database import HistoryError
@@ -56,6 +61,16 @@ class _Recording:
     ending: "Future[Report] | None" = None
 
 
+def recorded_roots(roots: Sequence[Path]) -> tuple[str, ...]:
+    """With the repositories of linked worktrees and submodules, which commands may write too."""
+    outside = []
+    if sys.platform != "win32" and any(os.path.isfile(root / ".git") for root in roots):
+        from tools.shell.access.places import outside_repositories
+
+        outside = list(filter(repositories.is_repository, outside_repositories(roots)))
+    return (*map(str, roots), *outside)
+
+
 class Recorder(Hook):
     def __init__(
         self, workspace: Workspace, safety: Safety, cap: float, *, has_commands: bool, secrets: re.Pattern[bytes]
@@ -63,7 +78,7 @@ class Recorder(Hook):
         """`cap` is in bytes. `secrets` matches what is not stored of a command."""
         self._workspace = workspace
         self._agent = workspace.changes.agent
-        self._roots = tuple(map(str, workspace.roots))
+        self._roots = recorded_roots(workspace.roots)
         self._deny_paths = safety.deny_paths
         self._is_on = cap > 0 and not safety.read_only
         self._secrets = secrets
@@ -124,7 +139,7 @@ class Recorder(Hook):
 
         def begin_if_saved() -> bool:
             if tracker.copied.done():
-                self._switch(tracker, recording, run)
+                self._switch(tracker, recording, run, is_destructive)
                 if tracker.copied.done():
                     return True
                 # What the user does while we wait for the copier is not the command's.
@@ -139,7 +154,7 @@ class Recorder(Hook):
                         "Nothing was run: files are still being saved for undo, and this command could remove some "
                         "that are not saved yet. Run it again."
                     )
-            begun = tracker.submit(lambda: self._switch(tracker, recording, run))
+            begun = tracker.submit(lambda: self._switch(tracker, recording, run, is_destructive))
             await self._wait(begun, recording, max(deadline - time.monotonic(), 0 if recording.gap else 2))
         # If the call is cancelled, no result comes to end the run.
         self._cancel_timer(recording)
@@ -181,7 +196,7 @@ class Recorder(Hook):
         """It has the key of the command's first run, so that a command which goes on as a job stays one entry."""
         return None if command.is_gone else self._run(command, f"{command.key}/1", "job")
 
-    def _switch(self, tracker: "Tracker", recording: _Recording, run: Run | None) -> None:
+    def _switch(self, tracker: "Tracker", recording: _Recording, run: Run | None, is_destructive: bool = False) -> None:
         from tools.workspace.snapshots.report import last_step
 
         ending, recording.key = recording.key, run.key if run else ""
@@ -189,7 +204,7 @@ class Recorder(Hook):
             if used := self._workspace.grants.effective().use_paths:
                 tracker.secrets.register(used)
         finally:
-            tracker.switch(ending, run)
+            tracker.switch(ending, run, is_destructive=is_destructive)
         if recording.reported is None:
             recording.reported = last_step(tracker.history)
 

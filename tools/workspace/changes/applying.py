@@ -7,11 +7,12 @@ import stat
 import sys
 from collections.abc import Callable, Collection, Iterable, Sequence
 
+from tools.base.blocking import with_progress
 from tools.base.errors import ToolError, cause_of
 from tools.base.protection import fold
 from tools.base.state import state_home
 from tools.base.wording import temporary_name
-from tools.workspace.changes import writes
+from tools.workspace.changes import repositories, writes
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import History, Pending
@@ -96,7 +97,8 @@ class Applier:
         if self._restoring and new != NEW_FOLDER and not stat.S_ISLNK(new.mode):
             # Some disks have no modes. An overwritten file keeps its new time, or build tools would miss the change.
             with contextlib.suppress(OSError):
-                if new.is_file and new.mtime and not old:
+                # Git's index needs its old one: git trusts the cached times only of files that are older than it.
+                if new.is_file and new.mtime and (not old or repositories.is_index(location.absolute)):
                     folder.set_time(name, new.mtime)
                 folder.set_mode(name, stat.S_IMODE(new.mode))
         if info := folder.lstat(name):
@@ -135,7 +137,7 @@ def is_respelling(source: Location, target: Location) -> bool:
 def carry_out(history: History, change: Pending, applier: Applier) -> None:
     done = 0
     try:
-        for step in change.steps:
+        for step in with_progress(change.steps, "Changing files"):
             change.steps[done] = applier.apply(step, change.id)
             done += 1
     except BaseException as error:

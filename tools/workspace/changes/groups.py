@@ -13,3 +13,9 @@ def group_of(path: str) -> str:
     A group is named by the `.git` folder or the database. Any other file is a group of its own.
     """
     return repositories.git_folder_of(path) or _BESIDE_DATABASE.sub("", path)
+
+
+def files_with(path: str) -> list[str]:
+    """The files that would hold the data if `path` were one of a SQLite database's. `-shm` is only a cache."""
+    database = _BESIDE_DATABASE.sub("", path)
+    return [database, f"{database}-wal", f"{database}-journal"]

@@ -1,5 +1,6 @@
 """What a plan to take steps back holds, and the choices that shape it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -42,3 +43,5 @@ class Rules(NamedTuple):
     merge: Callable[[str, Step, Version], Version | str] = lambda path, step, now: ""
     # Where later work cannot be kept, restore the file anyway.
     overwrite: bool = False
+    # When the first of the steps was recorded, in seconds since the epoch.
+    recorded_at: float = math.inf

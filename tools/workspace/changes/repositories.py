@@ -7,6 +7,12 @@ import struct
 
 _SEPARATOR = re.escape(os.sep)
 _GIT_FOLDER = re.compile(rf".*?{_SEPARATOR}\.git(?={_SEPARATOR}|\Z)", re.DOTALL)
+# A bare repository, as linked worktrees often have. A checkout may have such a name too, so only git's own files count.
+_BARE_FOLDER = re.compile(
+    r".*?(\.git|/\.bare)(?=/((worktrees/[^/]+/)?([A-Z_]*HEAD|COMMIT_EDITMSG|index|logs/HEAD)\Z|(config|packed-refs)\Z"
+    r"|hooks/|objects/([0-9a-f]{2}|pack|info)(/|\Z)|(logs/)?refs/))",
+    re.DOTALL,
+)
 _OBJECTS = re.compile(r"/((modules/.+/)?(lfs/)?objects)(/|\Z)", re.DOTALL)
 _INDEX = re.compile(r"/((modules/.+|worktrees/[^/]+)/)?index\Z", re.DOTALL)
 _SETTINGS = re.compile(r"/((modules/.+|worktrees/[^/]+)/)?(config(\.worktree)?\Z|(hooks|info)(/|\Z))", re.DOTALL)
@@ -16,31 +22,36 @@ _EXTENDED = 0x40
 
 
 def git_folder_of(path: str) -> str | None:
-    found = _GIT_FOLDER.match(path) if ".git" in path else None
+    found = _GIT_FOLDER.match(path) or _BARE_FOLDER.match(path) if ".git" in path or ".bare" in path else None
     return found[0] if found else None
 
 
-def _within_git(path: str) -> str:
+def within_git(path: str) -> str:
+    """Such as "/refs/stash". Empty for a path that is not in a repository's own folder."""
     folder = git_folder_of(path)
     return path[len(folder) :].replace(os.sep, "/") if folder else ""
 
 
+def is_repository(folder: str) -> bool:
+    return git_folder_of(os.path.join(folder, "HEAD")) is not None
+
+
 def is_object(path: str) -> bool:
-    return _OBJECTS.match(_within_git(path)) is not None
+    return _OBJECTS.match(within_git(path)) is not None
 
 
 def is_index(path: str) -> bool:
-    return path.endswith("index") and _INDEX.match(_within_git(path)) is not None
+    return path.endswith("index") and _INDEX.match(within_git(path)) is not None
 
 
 def is_setting(path: str) -> bool:
     """Whether it is a config, a hook or the like, which does not depend on the repository's refs and index."""
-    return _SETTINGS.match(_within_git(path)) is not None
+    return _SETTINGS.match(within_git(path)) is not None
 
 
 def is_lock(path: str) -> bool:
     """Bringing one of these back would stop git from working."""
-    return path.endswith(".lock") and bool(_within_git(path))
+    return path.endswith(".lock") and bool(within_git(path))
 
 
 def stage_the_same(one: bytes, other: bytes) -> bool:

@@ -9,12 +9,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
+from tools.base.blocking import with_progress
 from tools.base.errors import cause_of
 from tools.base.protection import is_project_config
 from tools.base.wording import is_within
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
-from tools.workspace.changes.groups import group_of
+from tools.workspace.changes.groups import files_with, group_of
 from tools.workspace.changes.history.format1 import UNKNOWN
 from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, same, same_content
 from tools.workspace.changes.plans import Plan, Rules
@@ -64,9 +65,11 @@ class _Model:
         # What each path is to become before the next move.
         self._wanted: dict[str, Version | None] = {}
         self._by_command: set[str] = set()
+        self._asked: set[str] = set()
 
     def reverse(self, steps: Sequence[Step]) -> Plan:
-        for step in reversed(steps):
+        self._asked = {step.path for step in steps}
+        for step in with_progress(steps[::-1], "Comparing files"):
             try:
                 if step.source:
                     self._move_back(step, step.source)
@@ -178,7 +181,8 @@ class _Model:
             del wanted[path]
         renames = dict(self._renames())
         sources = set(renames.values())
-        for path in [path for path in wanted if path not in renames and path not in sources]:
+        written = [path for path in wanted if path not in renames and path not in sources]
+        for path in with_progress(written, "Checking saved copies"):
             if not self._is_possible(path):
                 del wanted[path]
         for path in sorted(path for path, version in wanted.items() if version):
@@ -261,15 +265,18 @@ class _Model:
             elif self._disk.holders.has_writer(real):
                 self._conflict(path, "is open for writing in a running program, which must be stopped first")
                 return False
-            if wanted and self._has_newer_log(path, now):
-                self._conflict(f"{path}-wal", "has changed since")
-                return False
+        if (newer := self._newer_companion(path)) is not None:
+            self._conflict(newer, "has changed since")
+            return False
         return True
 
-    def _has_newer_log(self, path: str, now: Version) -> bool:
-        log = f"{path}-wal"
-        found = None if log in self._wanted else self._now(log)
-        return bool(found and found.size and found.mtime > now.mtime)
+    def _newer_companion(self, path: str) -> str | None:
+        """A database and its log must be of one moment, so neither goes back once the other has gone on."""
+        for other in files_with(path):
+            found = None if other in self._asked or other in self._planned else self._now(other)
+            if found and found.is_file and found.size and found.mtime > self._rules.recorded_at * 1e9:
+                return other
+        return None
 
     def _folders_above(self, path: str) -> Iterator[str]:
         """Nearest first, without the root."""

@@ -6,11 +6,12 @@ import time
 from typing import NamedTuple
 
 from tools.base.limits import KIB
+from tools.workspace.changes.groups import group_of
 from tools.workspace.changes.history.attribution import Attribution
 from tools.workspace.changes.history.baseline import Baseline, UnsavedFile
 from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.history import History
-from tools.workspace.changes.history.versions import Step, Version, same
+from tools.workspace.changes.history.versions import GROWING, Step, Version, same, same_content
 from tools.workspace.snapshots.birth_time import existed_before
 from tools.workspace.snapshots.capture import Captured
 from tools.workspace.tree.tree import split
@@ -41,6 +42,9 @@ class Batch:
         self._size = 0
         # Whether files were left for the copier, and whether any were put off because a file tool was changing them.
         self.has_unsaved = self.met_file_tool = False
+        # The files that came, went or got another content. A log's copy is sound however much is added to it.
+        self.rewritten: set[str] = set()
+        self.has_differences = False
         # Roughly how much the history has grown.
         self.added_bytes = 0
         with history.database.reading() as sql:
@@ -48,6 +52,13 @@ class Batch:
 
     def add(self, difference: Difference) -> None:
         self._differences.append(difference)
+        path, old, new = difference
+        version = new.version if new else None
+        if not same_content(old, version):
+            self.has_differences = True
+            is_log = version and version.flags & GROWING and group_of(path) == path
+            if not is_log and any(one and one.is_file and not one.is_opaque for one in (old, version)):
+                self.rewritten.add(path)
         staged = difference.new and difference.new.staged
         self._size += 1 + (len(staged.data or b"") // _BYTES_OF_A_FILE if staged else 0)
 

@@ -4,6 +4,7 @@ import os
 import stat
 import sys
 import zlib
+from pathlib import PurePath
 
 from tools.base.protection import CONFIG_FOLDERS
 from tools.workspace.changes.history.versions import (
@@ -22,6 +23,8 @@ from tools.workspace.tree.tree import Tree, is_placeholder, split
 # A change to a skipped folder is reported as beyond undo. Nobody needs to hear of a change to a cache.
 _NAMES = {"node_modules": SKIPPED, "__pycache__": CACHE}
 _MARKERS = {"pyvenv.cfg": SKIPPED, "CACHEDIR.TAG": CACHE}
+_PACKAGES = "site-packages"
+_VENV_NAMES = {"bin", "cachedir.tag", "etc", "include", "lib", "lib64", "man", "pyvenv.cfg", "scripts", "share"}
 LEFT_OUT = "denied files, node_modules, virtual environments, __pycache__ and folders with a CACHEDIR.TAG"
 
 
@@ -48,10 +51,12 @@ class Coverage:
         try:
             folder = tree.folder(path)
             marked = (flag for marker, flag in _MARKERS.items() if name not in CONFIG_FOLDERS and folder.lstat(marker))
-            flag = _NAMES.get(name) or next(marked, 0)
-            with folder.entries() as entries:
-                # Installing or removing a package shows in these names. Build tools keep their caches under dot names.
-                names = sorted(entry.name for entry in entries if entry.name[0] != ".") if flag == SKIPPED else []
+            flag = _NAMES.get(name) or next(marked, 0) or (SKIPPED if _holds_packages(tree, path) else 0)
+            # Installing or removing a package shows in these names. Build tools keep their caches under dot names.
+            names = sorted(one for one in tree.names(path) if one[0] != ".") if flag == SKIPPED else []
+            if name not in _NAMES and name != _PACKAGES and not _VENV_NAMES.issuperset(map(str.lower, names)):
+                # `python -m venv .` was run beside other files, so only its packages are left out.
+                return version
         except PermissionError:
             return version if old and old.is_entered else version._replace(flags=SKIPPED)
         return version._replace(flags=flag, size=zlib.crc32(os.fsencode("/".join(names))))
@@ -76,3 +81,9 @@ class Coverage:
             return 0
         is_same = secret == (info.st_size, info.st_mtime_ns) or (version.is_file and info.st_nlink > 1)
         return SECRET_ALIAS if is_same else 0
+
+
+def _holds_packages(tree: Tree, path: str) -> bool:
+    """Whether it is a virtual environment's `lib/python3.x/site-packages`, or `Lib/site-packages` on Windows."""
+    tops = PurePath(path).parents[1:3] if path.endswith(os.sep + _PACKAGES) else ()
+    return any(tree.lstat(str(top / "pyvenv.cfg")) for top in tops)

@@ -10,7 +10,7 @@ from tools.workspace.changes.history import records
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import GROWING, Step, same_content, unpack
 from tools.workspace.changes.moves import with_folder_moves
-from tools.workspace.snapshots.summary import beyond_undo, listed, summarise
+from tools.workspace.snapshots.summary import beyond_undo, has_deletions, listed, summarise
 
 _NEW_STEPS = f"""
 SELECT {records.STEP_COLUMNS}, steps.number, id FROM steps CROSS JOIN changes ON change = changes.number
@@ -42,7 +42,7 @@ def report(history: History, key: str, agent: str, after_step: int, *, is_copyin
     sentences, undo_id = [], ""
     for change_id, numbered in by_change.items():
         change, steps = history.find(change_id), with_folder_moves([step for step, _ in numbered])
-        summary = summarise(steps, change.shown)
+        summary = summarise(steps, change.shown, contents=history.contents)
         if change.agent != agent:
             sentences.append(f"This command or agent {change.agent}'s, which ran at the same time, {summary}.")
             sentences.append(f"The user can undo that as {change.id}.")
@@ -59,6 +59,8 @@ def report(history: History, key: str, agent: str, after_step: int, *, is_copyin
         shortage = functools.cache(lambda: _shortage(history, is_copying))
         if lost := beyond_undo(steps, change.shown, shortage):
             sentences.append(f"Cannot be undone: {lost}.")
+        if change.may_hold_users_work and has_deletions(steps):
+            sentences.append("Undo has the deleted files as they were before it ran, without anything saved meanwhile.")
     return Report(" ".join(sentences), undo_id, rows[-1][-2] if rows else after_step)
 
 

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from tools.workspace.changes import repositories
+from tools.workspace.changes.history.contents import Contents
 from tools.workspace.changes.history.versions import (
+    BEING_WRITTEN,
     DENIED,
     HOLDS_SECRET,
     OPAQUE,
@@ -14,6 +16,7 @@ from tools.workspace.changes.history.versions import (
     Step,
     same_content,
 )
+from tools.workspace.snapshots import git_summary
 
 _NAMES_SHOWN, _NAMES_SHOWN_IN_FULL = 3, 40
 _NAME_CHARACTERS = 60
@@ -49,13 +52,21 @@ def summarise(
     shown: Shown,
     verbs: Sequence[str] = ("changed", "created", "deleted"),
     join: Callable[[Iterable[str]], str] = listed,
+    *,
+    contents: Contents | None = None,
+    is_past: bool = True,
 ) -> str:
-    """Such as "changed a.py, .git; deleted old/ (12 files)". A whole folder that came or went is named once."""
+    """Such as "changed a.py, .git; deleted old/ (12 files)". A whole folder that came or went is named once.
+
+    With `contents`, it starts with what became of commits, branches and stashes, in the place of ".git".
+    """
     changed: dict[str, None] = {}
     created, deleted = dict[str, bool](), dict[str, bool]()
     moved = []
     for path, before, after, source in steps:
-        if source:
+        if source and (git := repositories.git_folder_of(path)) and git != path:
+            changed[git] = None
+        elif source:
             moved.append(f"{shown(source)} to {shown(path)}")
         elif before and after:
             changed[path] = None
@@ -69,13 +80,30 @@ def summarise(
         for path in [path for path in group if (git := repositories.git_folder_of(path)) and git not in whole]:
             del group[path]
             changed[repositories.git_folder_of(path) or path] = None
+    events = []
+    for git, within in _by_repository(steps, whole).items() if contents else ():
+        if contents and (found := git_summary.describe(within, contents, is_past=is_past)):
+            place = os.path.dirname(shown(git))
+            events += [f"{one} in {place}" if place and not os.path.isabs(place) else one for one in found]
+            changed.pop(git, None)
+            changed |= {step.path: None for step in within if repositories.is_setting(step.path)}
     names = (
         [shown(path) for path in sorted(changed, key=lambda path: path.endswith(".git")) if path not in created],
         _by_top_folder(created, shown),
         _by_top_folder(deleted, shown),
     )
-    parts = [f"{verb} {join(group)}" for verb, group in zip(verbs, names, strict=True) if group]
+    parts = [_first(events, _NAMES_SHOWN)] if events else []
+    parts += [f"{verb} {join(group)}" for verb, group in zip(verbs, names, strict=True) if group]
     return "; ".join([*parts, f"moved {join(moved)}"] if moved else parts)
+
+
+def _by_repository(steps: Sequence[Step], whole: set[str]) -> dict[str, list[Step]]:
+    """The steps on git's own files, except in repositories that came or went `whole`."""
+    found: dict[str, list[Step]] = {}
+    for step in steps:
+        if (git := repositories.git_folder_of(step.path)) and git not in whole:
+            found.setdefault(git, []).append(step)
+    return found
 
 
 def _by_top_folder(paths: dict[str, bool], shown: Shown) -> list[str]:
@@ -89,6 +117,10 @@ def _by_top_folder(paths: dict[str, bool], shown: Shown) -> list[str]:
         held = f" ({count:,} file{'s' if count > 1 else ''})" if count else ""
         names.append(f"{shown(top)}/{held}" if paths[top] else shown(top))
     return names
+
+
+def has_deletions(steps: Iterable[Step]) -> bool:
+    return any(step.before and not step.after and not repositories.git_folder_of(step.path) for step in steps)
 
 
 def beyond_undo(steps: Sequence[Step], shown: Shown, shortage: Callable[[], str]) -> str:
@@ -114,6 +146,8 @@ def beyond_undo(steps: Sequence[Step], shown: Shown, shortage: Callable[[], str]
             reason = "it held a secret, so no copy was kept"
         elif version.flags & SKIPPED:
             reason = "snapshots leave it out"
+        elif version.flags & BEING_WRITTEN:
+            reason = "a program was writing it when the command began"
         else:
             reason = shortage()
         reasons.setdefault(reason, []).append(shown(path))

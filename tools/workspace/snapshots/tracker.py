@@ -15,7 +15,7 @@ from tools.base.errors import ToolError
 from tools.base.locks import BusyError, locked
 from tools.base.wording import is_within
 from tools.workspace.changes.applying import recover
-from tools.workspace.changes.history.attribution import Run, add_run, read_runs
+from tools.workspace.changes.history.attribution import Run, add_run, end_interrupted, read_runs
 from tools.workspace.changes.history.history import History
 from tools.workspace.snapshots import copier
 from tools.workspace.snapshots.denials import Denials
@@ -27,6 +27,7 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _RETRY_SECONDS = 60
+_DYING_ROUNDS, _DYING_SECONDS = 20, 0.1
 # A thread that waits on a stalled disk cannot be stopped, and must not keep the server from ending.
 _CLOSING_SECONDS = 5
 
@@ -104,7 +105,7 @@ class Tracker:
                 self._denials.register(agent, roots, deny_paths)
             self._generation = generation
 
-    def switch(self, ending: str = "", starting: Run | None = None) -> None:
+    def switch(self, ending: str = "", starting: Run | None = None, *, is_destructive: bool = False) -> None:
         """Record all changes so far. Then the run with the key `ending` is over, and `starting` begins."""
         database, updater = self.history.database, self._updater
         self._commands.discard(ending)
@@ -112,12 +113,16 @@ class Tracker:
             self._store_policies()
             with self._lock("updating"):
                 recover(self.history)
+                self._outlast_killed_commands(ending)
                 # Of many commands sent at once, all but the first are served by an update that began after they asked.
-                if self._updated_at <= self._asked_at:
-                    started = time.perf_counter()
-                    updater.update(ending)
+                if self._updated_at <= self._asked_at or is_destructive:
+                    started, is_command = time.perf_counter(), bool(starting and starting.kind == "command")
+                    if is_command:
+                        updater.prepare_for_command(ending, is_thorough=is_destructive)
+                    else:
+                        updater.update(ending)
                     # Not the first walk, which may be long enough for the user to change much meanwhile.
-                    self._updated_at = started if ending or starting else 0.0
+                    self._updated_at = started if is_command or (ending and not updater.rewritten) else 0.0
                 self._replace_run(ending, starting)
         except Exception:
             # Otherwise all that the user does from now on would go to that command's entry.
@@ -133,12 +138,27 @@ class Tracker:
             updater.has_unsaved = False
             self._start_copying()
 
+    def _outlast_killed_commands(self, ending: str) -> None:
+        """A command takes a moment to die with its server. What it does until then still belongs to its entry."""
+        database = self.history.database
+        with database.reading() as sql:
+            killed = [run for run in read_runs(sql) if not database.is_alive(run.owner) and self._covers(run)]
+        if not killed:
+            return
+        self._updater.update(ending)
+        for _ in range(_DYING_ROUNDS):
+            time.sleep(_DYING_SECONDS)
+            self._updater.update(ending)
+            if not self._updater.has_differences:
+                break
+        with database.writing() as sql:
+            for run in killed:
+                end_interrupted(sql, run)
+
     def _replace_run(self, ending: str, starting: Run | None) -> None:
         database = self.history.database
         with database.writing() as sql:
-            for run in read_runs(sql):
-                if run.key == ending or (not database.is_alive(run.owner) and self._covers(run)):
-                    sql.execute("DELETE FROM runs WHERE key = ?", (run.key,))
+            sql.execute("DELETE FROM runs WHERE key = ?", (ending,))
             if starting:
                 add_run(sql, starting._replace(owner=database.owner, began=time.time_ns()))
 

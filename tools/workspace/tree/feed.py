@@ -64,6 +64,10 @@ class Cursor:
         """How many paths `take` has to stat. With none, it touches no disk."""
         return len(self._scans)
 
+    @property
+    def has_watches(self) -> bool:
+        return bool(self._watches)
+
     def watch(self, path: str, *, contents: bool = False, also_scan: bool = False) -> None:
         """Report names that come and go in the folder `path`. With `contents`, also writes and changes of mode,
         which is how a single file is watched. `also_scan` is for disks whose changes may not reach inotify."""

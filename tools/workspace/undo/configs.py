@@ -8,6 +8,7 @@ from tools.base import git_config
 from tools.base.limits import MIB
 from tools.base.protection import Protection, may_hold_config
 from tools.base.wording import is_within
+from tools.workspace.changes import repositories
 from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Version
@@ -28,9 +29,9 @@ def is_config(roots: Sequence[str], protected: Sequence[str], path: str, version
 
 def differ_plainly(history: History, roots: Sequence[str], path: str, old: Version | None, new: Version | None) -> bool:
     """Whether `path` is a git config, and its two versions differ in no setting that can name a program."""
-    name = min(_names(roots, path), key=len, default="")
+    name = min(filter(git_config.is_config, _names(roots, path)), key=len, default="")
     digests = [one.digest for one in (old, new) if one and one.is_file and one.digest and one.size <= MIB]
-    if git_config.is_config(name) and len(digests) == 2 and all(map(history.has_content, digests)):
+    if name and len(digests) == 2 and all(map(history.has_content, digests)):
         with contextlib.suppress(DamagedError, ValueError):
             texts = (history.contents.read(digest).decode(errors="surrogateescape") for digest in digests)
             before, after = map(git_config.parse, texts)
@@ -39,4 +40,6 @@ def differ_plainly(history: History, roots: Sequence[str], path: str, old: Versi
 
 
 def _names(roots: Sequence[str], path: str) -> list[str]:
-    return [relative_to(root, path) for root in roots if is_within(path, root)]
+    names = [(root, relative_to(root, path)) for root in roots if is_within(path, root)]
+    # A linked worktree's repository is a root itself, so the path from there lacks the `.git` that the rules look for.
+    return [name for _, name in names] + [f".git/{name}" for root, name in names if repositories.is_repository(root)]

@@ -85,7 +85,15 @@ def touches(steps: Sequence[Step], changes: Sequence[Change], path: str) -> bool
 
 
 def _real_paths(changes: Sequence[Change], paths: Sequence[str]) -> set[str]:
-    return {os.path.normpath(os.path.join(change.roots[0], path)) for change in changes for path in paths}
+    """In a linked worktree or a submodule, `.git` also stands for the repository outside."""
+    real = set()
+    for first, *others in {tuple(change.roots) for change in changes}:
+        for path in (os.path.normpath(os.path.join(first, path)) for path in paths):
+            real.add(path)
+            if path == first or is_within(path, marker := os.path.join(first, ".git")):
+                below = "" if path == first else path[len(marker) :]
+                real.update(root + below for root in others if repositories.is_repository(root))
+    return real
 
 
 def _is_within_any(step: Step, tops: set[str]) -> bool:

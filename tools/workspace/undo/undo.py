@@ -113,7 +113,8 @@ def undo(
             disk = Disk(history, tree, every_step)
             left = steps_to_leave(disk, steps, shared)
             taken = [step for step in steps if step not in left]
-            rules = Rules(is_guarded, functools.partial(differ_plainly, history, tree.roots), overwrite=overwrite)
+            is_harmless = functools.partial(differ_plainly, history, tree.roots)
+            rules = Rules(is_guarded, is_harmless, overwrite=overwrite, recorded_at=min(one.time for one in changes))
             if not is_repeat:
                 rules = rules._replace(merge=functools.partial(merge_file, history, disk))
             plan = plan_reversal(disk, taken, rules)

@@ -38,7 +38,10 @@ def describe(
         if redone := _redone_by(history, changes):
             action, whole = "Redo" if dry_run else "Redid", name(redone)
         verbs = ("revert", "restore", "remove") if dry_run else ("reverted", "restored", "removed")
-        sentences = [f"{action} {'part of ' * is_partial}{whole}: {summarise(plan.steps, tree.shown, verbs)}."]
+        summary = summarise(plan.steps, tree.shown, verbs, contents=history.contents, is_past=not dry_run)
+        sentences = [f"{action} {'part of ' * is_partial}{whole}: {summary}."]
+        if any(change.may_hold_users_work for change in changes) and any(not step.before for step in plan.steps):
+            sentences.append("Deleted files return as they were before it ran, without anything saved meanwhile.")
     written = {step.path for step in plan.steps}
     for paths, start in (
         (plan.merged & written, f"Later edits {'would be' if dry_run else 'were'} kept in"),

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.in_process import invoke
 from tests.support import StdioServer, open_tools
 from tests.tools.workspace.undo.support import during, fill, history_of, posix, texts, tree, undo, undo_now
 from tools.base.errors import ToolError
@@ -236,6 +237,7 @@ def test_what_a_killed_servers_command_deleted_comes_back_and_what_the_user_did_
     fill(ws, {"b": "the user's"})
     assert "changed b; created c." in undo_now(ws).summary
     assert texts(ws) == {"d/a": "a", "b": "the user's", "c": "x\n"}
+    assert invoke("log", ws, "--outcome", "failed").stdout.count("$ rm d/a; echo x > c") == 1
 
 
 @pytest.mark.parametrize("fatal_step", range(3))

@@ -85,7 +85,7 @@ async def test_the_user_gets_the_same_list_and_may_force_all(slow, tools, ws):
 async def test_a_repositorys_refs_and_index_wait_together_and_go_together(slow, repository, tools, ws):
     git(ws, "branch", "other")
     await run(tools, "git branch -qD other && git rm -q a.py && git commit -qm second")
-    assert "restored a.py. Left as it is" in (result := await tools.undo()).text
+    assert "restored a.py. Deleted files return as they were before it ran" in (result := await tools.undo()).text
     assert result.text.endswith("changed .git.")
     assert (git(ws, "branch"), git(ws, "log", "-1", "--format=%s")) == ("* main", "second")
     await tools.undo(paths=[".git/refs/heads/main"])

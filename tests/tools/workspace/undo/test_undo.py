@@ -4,17 +4,23 @@ import os
 import sqlite3
 import subprocess
 import sys
+import time
 
 import pytest
 
+from server.agent.questions import Caller
 from tests.tools.workspace.undo.support import (
     fill,
+    history_of,
     posix,
     run,
     tree,
     unconfined,
     undo,
 )
+from tools import scheduling
+from tools.base import blocking
+from tools.workspace.changes.applying import Applier
 
 pytestmark = [pytest.mark.anyio, pytest.mark.usefixtures("feed")]
 
@@ -125,3 +131,46 @@ async def test_undoing_one_path_again_goes_further_back(tools, ws):
         await undo(ws, paths=["a"])
         assert [(ws / name).read_text() for name in "ab"] == [expected, "2"]
     assert "no change left" in (await tools.undo(path="a")).text
+
+
+@posix
+async def test_source_beside_a_virtual_environment_is_covered(tools, ws):
+    fill(ws, {"api/src/m.py": "source"})
+    await run(tools, "cd api; mkdir -p bin lib/python3.11/site-packages/p; touch pyvenv.cfg")
+    os.utime(ws / "api")
+    await run(tools, "rm api/src/m.py")
+    await tools.undo()
+    assert (ws / "api/src/m.py").read_text() == "source"
+    assert "undone: api/lib/python3.11/site-packages (snapshots" in (await run(tools, "rm -r api/lib")).notice
+
+
+async def test_a_long_undo_reports_progress_and_is_not_taken_for_a_stall(tools, ws, monkeypatch):
+    fill(ws, {f"d/{number}": "" for number in range(20)})
+    await run(tools, "exec rm -r d")
+    apply, messages = Applier.apply, []
+
+    async def progress(seconds, message):
+        messages.append(message)
+
+    monkeypatch.setattr(Applier, "apply", lambda *step: time.sleep(0.15) or apply(*step))
+    monkeypatch.setattr(blocking, "PROGRESS_SECONDS", 0)
+    monkeypatch.setattr(scheduling, "STALL_SECONDS", 2.5)
+    result = await tools.agent.call("undo", {}, Caller(progress=progress))
+    assert "restored d/ (20 files)" in result.text
+    assert "Changing files: 10 of 21" in messages
+
+
+async def test_damage_to_a_pack_costs_only_the_files_in_that_place(tools, ws):
+    files = {f"f{number}": os.urandom(4000) for number in range(300)}
+    fill(ws, files)
+    await run(tools, "rm f*")
+    with (
+        history_of(ws) as history,
+        max(history.contents.folder.glob("*.pack"), key=os.path.getsize).open("r+b") as pack,
+    ):
+        pack.seek(100_000)
+        pack.write(bytes(50))
+    assert "as the history has no copy: f" in (await tools.undo()).text
+    back = {name: content for name, (_, content) in tree(ws).items()}
+    assert len(back) in (298, 299)
+    assert back.items() <= files.items()

@@ -28,6 +28,7 @@ from tools.workspace.changes.history.versions import (
 
 # A command that runs for longer than this leaves the user time to save files, so undo treats its entry like a job's.
 SLOW_SECONDS = 3.0
+INTERRUPTED = "SELECT name, value FROM settings WHERE name GLOB 'interrupted *'"
 
 
 class Run(NamedTuple):
@@ -63,6 +64,22 @@ def add_run(sql: sqlite3.Connection, run: Run) -> None:
     if run.kind == "job":
         # A command that goes on as a job keeps its entry.
         sql.execute("UPDATE changes SET kind = 'job' WHERE run = ?", (run.key,))
+
+
+def end_interrupted(sql: sqlite3.Connection, run: Run) -> None:
+    """For the run of a killed server. Its call has no line in the audit log, so it is kept for `take_interrupted`."""
+    sql.execute("DELETE FROM runs WHERE key = ?", (run.key,))
+    if run.kind == "command":
+        (change_id,) = sql.execute("SELECT id FROM changes WHERE run = ?", (run.key,)).fetchone() or ("",)
+        row = (f"interrupted {run.key}", json.dumps([run.agent, run.command, change_id]))
+        sql.execute("INSERT OR REPLACE INTO settings VALUES (?, ?)", row)
+
+
+def take_interrupted(sql: sqlite3.Connection) -> list[list[str]]:
+    """The agent, the command and the id of the change, if any, for each."""
+    rows = sql.execute(INTERRUPTED).fetchall()
+    sql.executemany("DELETE FROM settings WHERE name = ?", [row[:1] for row in rows])
+    return [json.loads(value) for _, value in rows]
 
 
 def read_runs(sql: sqlite3.Connection) -> list[Run]:

@@ -15,6 +15,8 @@ OPAQUE = DENIED | SECRET_ALIAS | SKIPPED | CACHE | HOLDS_SECRET
 BY_COMMAND = 16
 # The last change only added to its end, as to a log.
 GROWING = 32
+# It kept changing while it was read, so no copy was kept.
+BEING_WRITTEN = 1024
 # The flags below are only on the `after` of a step.
 # It is older than the command during which it appeared at this path, so it was renamed.
 RENAMED = 64
