@@ -1,4 +1,5 @@
 import codecs
+import gzip
 import os
 
 import pytest
@@ -270,3 +271,12 @@ async def test_a_wrong_guess_is_said_and_can_be_put_right(tools, ws):
     assert set(hit_paths(await tools.search_files(text="Grüße", encoding="utf8"))) == {"a.txt", "b.txt"}
     assert hit_paths(await tools.search_files(text="£")) == ["c.csv"]
     assert hit_paths(await tools.search_files(text="Ł|^Grüße", encoding="cp1250")) == ["b.txt", "c.csv"]
+
+
+async def test_an_archive_is_searched_only_when_it_is_asked_for(tools, ws):
+    (ws / "old.log.gz").write_bytes(gzip.compress(b"needle\n"))
+    result = await tools.search_files(text="needle")
+    assert not result.text
+    assert "1 archived (old.log.gz; give one as path" in result.notice
+    for asking in ({"path": "old.log.gz"}, {"pattern": "*.GZ"}):
+        assert (await tools.search_files(text="needle", **asking)).text == "old.log.gz:1:needle"

@@ -108,7 +108,7 @@ def _ask_detector(evidence: bytes) -> str:
 
 def is_plain_ascii(data: bytes) -> bool:
     """Whether there is nothing to detect. UTF-16 and ISO 2022 can also keep below 128, with NULs and escapes."""
-    return data.isascii() and 0 not in data and b"\x1b$" not in data
+    return data.isascii() and 0 not in data and not (0x1B in data and b"\x1b$" in data)
 
 
 def _evidence(data: bytes) -> bytes:

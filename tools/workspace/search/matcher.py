@@ -60,6 +60,10 @@ class Matcher:
     def is_full(self) -> bool:
         return len(self.hits) >= self._most
 
+    @property
+    def spellings(self) -> set[str]:
+        return _spellings(self._text)
+
     def add(self, path: str, first_line: int, piece: bytes, neighbours: tuple[Piece, ...] = ()) -> None:
         self._pieces.append(piece)
         self._origins.append(_Origin(path, first_line, neighbours))
@@ -99,7 +103,7 @@ class Matcher:
             # The parts of one long line may each match, and must not use up the places of other lines.
             most = self._most - len(self.hits) + 3
             seconds = max(self._deadline - time.monotonic(), 0) + _GRACE_SECONDS
-            self._ripgrep = Ripgrep(_spellings(self._text), literal=self.literal, most=most, seconds=seconds)
+            self._ripgrep = Ripgrep(self.spellings, literal=self.literal, most=most, seconds=seconds)
         data = b"".join(self._pieces[self._written :])
         self._written, self._write_at = len(self._pieces), self._bytes + _WRITE_BYTES
         return self._ripgrep.write(data)

@@ -1,6 +1,7 @@
 """Has ripgrep read the files of a walk on all cores, and name those that may match. The rest need not be opened.
 
-ripgrep opens by path, so the kernel keeps it inside the root, and nothing that it says is shown or lets a file in.
+ripgrep opens by path, so a link that is swapped in could lead it astray. Therefore nothing that it says is shown or
+lets a file in, and its word counts only for folders that have not changed. Where there is Landlock, it is confined too.
 """
 
 import collections
@@ -11,7 +12,7 @@ import stat
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -19,58 +20,83 @@ from tools.base.blocking import check_cancelled
 from tools.base.errors import ToolError
 from tools.base.limits import KIB, MIB
 from tools.documents.kinds import FORMATS_BY_SUFFIX, TEXTUAL_SIGNATURES, format_named
+from tools.workspace.search import ripgrep
 from tools.workspace.search.needle import Needles
-from tools.workspace.search.ripgrep import program
+from tools.workspace.tree.scan import changed_at
+from tools.workspace.tree.tree import is_placeholder, split
+from tools.workspace.walking import walk as walking
 from tools.workspace.walking.walk import TreeWalk, Visit
+
+if sys.platform == "linux":
+    import resource
 
 # A file that changed more recently could change again within the same tick of the disk's clock.
 SETTLED_SECONDS = 2
-# Past this, the kernel ends ripgrep. It holds a whole line in memory, however long.
+# ripgrep holds a whole line in memory, however long. Linux ends it past this. Elsewhere it gets no larger file.
 _MEMORY_BYTES = 512 * MIB
+_SHORTEST_WORD = 3
 _POLL_SECONDS = 0.1
 # Batches grow from the one size to the other, so that a search with early hits wastes little.
 _FIRST_BATCH_FILES, _BATCH_FILES = 1000, 8000
-# Of one batch's arguments, well within the kernel's limit.
-_ARGUMENT_BYTES = 256 * KIB
+# Of one batch's arguments, well within the system's limit.
+_ARGUMENT_BYTES = 16 * KIB if sys.platform == "win32" else 256 * KIB
 _BATCHES_AHEAD = 3
 # It names the files that match, since naming a file costs ripgrep as much as searching one.
-_OPTIONS = ("--no-config", "--no-ignore", "--files-with-matches", "--null", "--text", "--encoding=none", "--no-mmap")
+_OPTIONS = ("--no-ignore", "--files-with-matches", "--null", "--no-mmap", "--path-separator=/")
 _FOLDERS_OWN_FILES = "--max-depth=1"
 # Binary files, most documents and UTF-16 hold a NUL.
 _ALWAYS_READ = (r"\x00", *TEXTUAL_SIGNATURES)
+# Only in a file without these does a regex see just what it would see in the decoded text.
+_NOT_PLAIN_ASCII = (r"(?-u:[\r\x1b\x80-\xff])",)
 _CONVERTED = re.compile(rf"(?:{'|'.join(FORMATS_BY_SUFFIX)})(?![^/])")
 
 
+class _Part(NamedTuple):
+    # A folder's real path, and what stands before its names in ripgrep's arguments.
+    folder: str
+    lead: str
+    names: list[str]
+    # Those that ripgrep is not given.
+    withheld: set[str]
+
+
 class _Batch(NamedTuple):
-    # Each folder's real path, what stands before its names in ripgrep's arguments, and the names.
-    folders: list[tuple[str, str, list[str]]]
-    # None if ripgrep could not be confined or started.
+    parts: list[_Part]
+    # None if ripgrep could not be started.
     process: "subprocess.Popen[bytes] | None"
 
 
+def regexes_for(needles: Needles | None, spellings: Iterable[str]) -> list[str]:
+    """Every file in which a search can find something matches one of these, byte for byte."""
+    # Nearly every file holds a very short word.
+    if not needles or min(map(len, needles.words)) < _SHORTEST_WORD:
+        return [*spellings, *_NOT_PLAIN_ASCII, *_ALWAYS_READ]
+    words = [re.sub(r"\W", lambda found: f"\\x{ord(found[0]):02x}", word) for word in needles.words]
+    return [*(f"(?i:{word})" if needles.ignore_case else word for word in words), *_ALWAYS_READ]
+
+
 class Prefilter:
-    def __init__(self, walk: TreeWalk, needles: Needles, confine: Callable[[str, str], None], deadline: float) -> None:
-        """`confine` keeps the calling thread, and what it starts, to running one program and reading one folder."""
-        self._root, self._start, self._confine, self._deadline = walk.location.root, walk.start, confine, deadline
+    def __init__(self, walk: TreeWalk, regexes: list[str], deadline: float) -> None:
+        self._walk, self._root, self._start, self._deadline = walk, walk.location.root, walk.start, deadline
         self._settled_before = walk.began - SETTLED_SECONDS
-        words = [re.sub(r"\W", lambda found: f"\\x{ord(found[0]):02x}", word) for word in needles.words]
-        regexes = [*(f"(?i:{word})" if needles.ignore_case else word for word in words), *_ALWAYS_READ]
         self._options = [*_OPTIONS, _FOLDERS_OWN_FILES, *(f"--regexp={regex}" for regex in regexes), "--"]
         self._running: collections.deque[_Batch] = collections.deque()
         # Only this thread is confined.
         self._starter = ThreadPoolExecutor(1, "prefilter")
-        self._is_confined = False
+        self._confine = walk.workspace.confine_thread
 
     def narrow(self, visits: Iterable[Visit]) -> Iterator[tuple[str, list[str]]]:
         """Each folder's real path in the same order, with its files less those that cannot match."""
         waiting, paths, files, size, most = [], list[str](), 0, 0, _FIRST_BATCH_FILES
         for visit in visits:
             # Never a bare name: ripgrep takes "-" for its input.
-            lead = f"{visit.absolute[len(self._start) :]}/".lstrip("/") or "./"
-            waiting.append((visit.absolute, lead, visit.files))
+            lead = f"{visit.absolute[len(self._start) :]}/".replace(os.sep, "/").lstrip("/") or "./"
+            withheld = self._withheld(visit) if walking.HAS_CLOUD_FILES else set()
+            waiting.append(_Part(visit.absolute, lead, visit.files, withheld))
             # ripgrep takes a folder faster than its files one by one, and then skips the hidden ones.
-            more = [lead + name for name in visit.files if not visit.is_whole or name[0] == "."]
-            if visit.is_whole:
+            is_whole = visit.is_whole and not withheld
+            more = [lead + name for name in visit.files if (not is_whole or name[0] == ".") and name not in withheld]
+            if is_whole:
                 more.append(lead)
             paths += more
             files, size = files + len(visit.files), size + sum(map(len, more))
@@ -91,36 +117,41 @@ class Prefilter:
                     process.kill()
         self._starter.shutdown()
 
-    def _begin(self, folders: list[tuple[str, str, list[str]]], paths: list[str]) -> None:
+    def _withheld(self, visit: Visit) -> set[str]:
+        """ripgrep would download a file that is only in a cloud."""
+        try:
+            statuses = zip(visit.files, map(self._walk.folder(visit.absolute).lstat, visit.files), strict=True)
+            return {name for name, info in statuses if not info or is_placeholder(info) or info.st_size > _MEMORY_BYTES}
+        except OSError:
+            return set(visit.files)
+
+    def _begin(self, parts: list[_Part], paths: list[str]) -> None:
         process = None
         with contextlib.suppress(OSError, ValueError, ToolError):
-            process = self._starter.submit(self._start_confined, [program(), *self._options, *paths]).result()
-        self._running.append(_Batch(folders, process))
+            # With no path, ripgrep would search its whole folder.
+            process = self._starter.submit(self._start_confined, paths).result() if paths else None
+        self._running.append(_Batch(parts, process))
 
-    def _start_confined(self, command: list[str]) -> "subprocess.Popen[bytes]":
-        if sys.platform != "linux":
-            raise NotImplementedError("only for Linux")
-        import resource
-
-        if not self._is_confined:
-            self._confine(command[0], self._root)
-            self._is_confined = True
-        # Pipes, since this thread may not open /dev/null.
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, cwd=self._start, env={})
-        with contextlib.suppress(OSError):
-            for kind, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MEMORY_BYTES)):
-                resource.prlimit(process.pid, kind, (most, most))
+    def _start_confined(self, paths: list[str]) -> "subprocess.Popen[bytes]":
+        confine, self._confine = self._confine, None
+        if confine:
+            with contextlib.suppress(OSError):
+                confine(ripgrep.program(), self._root)
+        process = ripgrep.start([*self._options, *paths], subprocess.PIPE, self._start)
+        if sys.platform == "linux":
+            with contextlib.suppress(OSError):
+                for kind, most in ((resource.RLIMIT_CORE, 0), (resource.RLIMIT_DATA, _MEMORY_BYTES)):
+                    resource.prlimit(process.pid, kind, (most, most))
         return process
 
     def _finish(self) -> Iterator[tuple[str, list[str]]]:
         batch = self._running[0]
         named = self._named_by(batch.process) if batch.process else None
         self._running.popleft()
-        unchanged = self._unchanged(folder for folder, _, _ in batch.folders) if named is not None else set()
-        for folder, lead, names in batch.folders:
+        unchanged = self._unchanged(part.folder for part in batch.parts) if named is not None else set()
+        for folder, lead, names, withheld in batch.parts:
             if named is not None and folder in unchanged:
-                found = named.get(lead, ())
+                found = withheld.union(named.get(lead, ()))
                 # Only its name tells a notebook or mail from text.
                 if not found and not _CONVERTED.search("/".join(names).lower()):
                     continue
@@ -158,13 +189,13 @@ class Prefilter:
         for path in folders:
             while path not in paths:
                 paths.add(path)
-                path = _parent(path)
+                path = split(path)[0]
         # Deepest first: a folder that is unchanged now was so when the paths through it were looked at.
         ordered = sorted(paths, key=len)
         settled = set(filter(self._is_settled, reversed(ordered)))
         unchanged: set[str] = set()
         for path in ordered:
-            if path in settled and (path == self._root or _parent(path) in unchanged):
+            if path in settled and (path == self._root or split(path)[0] in unchanged):
                 unchanged.add(path)
         return unchanged
 
@@ -173,8 +204,4 @@ class Prefilter:
             info = os.lstat(path)
         except OSError:
             return False
-        return stat.S_ISDIR(info.st_mode) and info.st_ctime < self._settled_before
-
-
-def _parent(path: str) -> str:
-    return path.rpartition("/")[0] or "/"
+        return stat.S_ISDIR(info.st_mode) and changed_at(info) / 1e9 < self._settled_before

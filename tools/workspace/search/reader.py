@@ -74,6 +74,9 @@ class Reader:
                 return Reason.BINARY
             self.head = head = head + os.read(descriptor, min(size, CHUNK_BYTES) - len(head))
         if form := format_of(name, head):
+            # Unpacking every archive in a tree can take longer than searching all the rest.
+            if form in ARCHIVE_FORMATS and not self._walk.asks_for(name):
+                return Reason.ARCHIVE
             return Reason.BINARY if form == "image" else "document"
         return self._read_text(path, functools.partial(os.read, descriptor), size, head)
 

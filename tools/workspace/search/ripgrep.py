@@ -14,7 +14,6 @@ from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB
 
 _PIPE_BYTES = 1024 * KIB
-_READING = ("--no-config", "--text", "--encoding=none")
 # With lines over one column left out, what is printed of a match is only where it is.
 _PRINTING = ("--column", "--no-line-number", "--byte-offset", "--max-columns=1", "--line-buffered")
 _MATCH = re.compile(rb"^(?:(\d+):)?(\d+):(?:\[.*|.?)$", re.MULTILINE)
@@ -37,7 +36,11 @@ class Ripgrep:
         self.timed_out = False
         # The second engine, PCRE2, takes over for look-around and back-references.
         syntax = "--fixed-strings" if literal else "--engine=auto"
-        self._process = _start(syntax, f"--max-count={most}", *(f"--regexp={text}" for text in texts))
+        options = [*_PRINTING, syntax, f"--max-count={most}", *(f"--regexp={text}" for text in texts)]
+        try:
+            self._process = start([*options, "-"], subprocess.STDOUT)
+        except OSError as error:
+            raise ToolError(f"Cannot start ripgrep: {cause_of(error)}.") from error
         assert self._process.stdin
         self._input = self._process.stdin
         _widen(self._input.fileno())
@@ -84,19 +87,18 @@ class Ripgrep:
         self._process.kill()
 
 
-def _start(*options: str) -> "subprocess.Popen[bytes]":
-    try:
-        return subprocess.Popen(
-            [program(), *_READING, *_PRINTING, *options, "-"],
-            bufsize=0,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            env={name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ},
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
-        )
-    except OSError as error:
-        raise ToolError(f"Cannot start ripgrep: {cause_of(error)}.") from error
+def start(arguments: Iterable[str], errors: int, folder: str | None = None) -> "subprocess.Popen[bytes]":
+    """With pipes, and none of the user's settings. Raises OSError."""
+    return subprocess.Popen(
+        [program(), "--no-config", "--text", "--encoding=none", *arguments],
+        bufsize=0,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=errors,
+        cwd=folder,
+        env={name: os.environ[name] for name in ("SYSTEMROOT",) if name in os.environ},
+        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+    )
 
 
 def _widen(pipe: int) -> None:

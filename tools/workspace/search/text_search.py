@@ -6,6 +6,8 @@ Most files are ruled out unread: by the index, or where that knows too few of th
 import contextlib
 import itertools
 import os
+import re
+import sys
 import time
 from collections.abc import Iterable, Iterator
 
@@ -15,7 +17,7 @@ from tools.workspace.search.index.index import Index
 from tools.workspace.search.index.lookup import Lookup
 from tools.workspace.search.matcher import Matcher
 from tools.workspace.search.needle import needles_of
-from tools.workspace.search.prefilter import Prefilter
+from tools.workspace.search.prefilter import Prefilter, regexes_for
 from tools.workspace.search.reader import Reader
 from tools.workspace.walking.entries import alphabetical
 from tools.workspace.walking.omissions import Reason
@@ -93,12 +95,14 @@ class TextSearch:
                 yield visit if len(names) == len(visit.files) else visit._replace(files=names, is_whole=False)
 
     def _search_files(self, visits: Iterator[Visit]) -> None:
-        confine = self._walk.workspace.confine_thread
+        # The prefilter relies on folders' times, and only Linux tells us of a network disk, where they may be wrong.
+        can_narrow = self._walk.is_local or sys.platform != "linux"
         for visit in visits:
-            is_worth_it = self._unindexed >= max(FILES_BEFORE_PREFILTER, self.files / _PREFILTER_SPEED)
-            if is_worth_it and self._needles and confine and self._walk.is_local:
+            if can_narrow and self._unindexed >= max(FILES_BEFORE_PREFILTER, self.files / _PREFILTER_SPEED):
                 self.matcher.finish()
-                with contextlib.closing(Prefilter(self._walk, self._needles, confine, self._deadline)) as prefilter:
+                spellings = map(re.escape, self.matcher.spellings) if self.matcher.literal else self.matcher.spellings
+                regexes = regexes_for(self._needles, spellings)
+                with contextlib.closing(Prefilter(self._walk, regexes, self._deadline)) as prefilter:
                     narrowed = prefilter.narrow(itertools.chain([visit], visits))
                     while not self.is_full and (rest := next(narrowed, None)):
                         # To count a hard link to a denied file only when ripgrep names it would tell what it holds.

@@ -16,6 +16,7 @@ class Reason(enum.StrEnum):
     DENIED = "in deny_paths"
     NOT_FILE = "linked or special"
     BINARY = "binary"
+    ARCHIVE = "archived"
     CLOUD = "cloud-only"
     UNREADABLE = "unreadable"
     PARTLY = "only partly searched"
@@ -23,7 +24,11 @@ class Reason(enum.StrEnum):
 
 # An agent cannot foresee these, so every result names some of the files.
 SURPRISES = (Reason.CLOUD, Reason.UNREADABLE, Reason.PARTLY)
-_REMEDIES = {Reason.HIDDEN: "set include_hidden", Reason.IGNORED: "give one as path to look inside"}
+_REMEDIES = {
+    Reason.HIDDEN: "set include_hidden",
+    Reason.IGNORED: "give one as path to look inside",
+    Reason.ARCHIVE: "give one as path, or a pattern such as *.zip, to look inside",
+}
 
 # The name of a reason, a count, and examples.
 Summary = tuple[str, int, list[str]]

@@ -68,6 +68,7 @@ class TreeWalk:
         self._denials = DeniedNames(workspace, self._is_in_root)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
+        self._pattern_text = (pattern or "").lower()
         if location.is_folder and location.steps:
             location.folders.append(location.folder.child(location.name))
         self._start_steps = location.steps[: len(location.folders) - 1]
@@ -85,6 +86,10 @@ class TreeWalk:
         return (
             f"Stopped at the limit of {self.seconds:g} s, so there may be more. Narrow path." if self.timed_out else ""
         )
+
+    def asks_for(self, name: str) -> bool:
+        """Whether the caller named this file, or its extension."""
+        return not self.location.is_folder or name.rpartition(".")[2].lower() in self._pattern_text
 
     def steps(self, folder: str) -> list[str]:
         """The names from the start to a visited folder."""

@@ -186,8 +186,8 @@ async def test_only_files_that_may_match_are_opened(ws, monkeypatch):
         opened = []
         before_opening(monkeypatch, opened.append)
         result = await tools.search_files(text="needle")
-        assert (hit_paths(result), result.notice) == (["a/hit", "c.pdf"], "Left out: 2 binary.")
-        assert [name for name in opened if ".jsonl" not in name] == ["c.pdf", "hit", "new", "c.pdf"]
+        assert (hit_paths(result), result.notice) == (["a/hit", "c.pdf"], "Left out: 1 binary, 1 archived.")
+        assert [name for name in opened if ".jsonl" not in name] == ["c.pdf", "hit", "new", "z.zip", "c.pdf"]
 
 
 async def test_a_write_through_a_mapping_from_before_the_build_is_found(ws):

@@ -12,6 +12,7 @@ from tests.tools.workspace.walking.test_walk import before_opening
 from tests.tools.workspace.walking.trees import hit_paths, plant
 from tools.shell import readers
 from tools.workspace.search import prefilter, ripgrep, text_search
+from tools.workspace.walking import walk
 
 pytestmark = pytest.mark.anyio
 
@@ -23,14 +24,13 @@ CONTENTS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def at_once(monkeypatch, tools):
-    if sys.platform != "linux" or not tools.agent.workspace.disks.are_local():
-        pytest.skip("the prefilter needs Linux's local disks")
-    from tools.shell.runner.confinement import landlock
-
-    if not landlock.abi():
-        pytest.skip("the prefilter needs Landlock")
+@pytest.fixture(autouse=True, params=["as here", "as on macOS and Windows"])
+def at_once(monkeypatch, tools, request):
+    if sys.platform == "linux" and not tools.agent.workspace.disks.are_local():
+        pytest.skip("the prefilter needs a local disk")
+    if request.param != "as here":
+        monkeypatch.setattr(walk, "HAS_CLOUD_FILES", True)
+        monkeypatch.setattr(tools.agent.workspace, "confine_thread", None)
     monkeypatch.setattr(text_search, "FILES_BEFORE_PREFILTER", 0)
     monkeypatch.setattr(prefilter, "SETTLED_SECONDS", -1)
 
@@ -43,13 +43,32 @@ async def test_results_are_the_same_with_it_and_without(tools, ws, monkeypatch, 
             content
         )
     plant(ws, files)
-    texts = ("needle", "(?i)needle", r"hay|NEEDLE \d", "café needle", "needle(")
+    texts = (
+        "needle",
+        "(?i)needle",
+        r"hay|NEEDLE \d",
+        "café needle",
+        "needle(",
+        r"^\w{6}$",
+        r"\d$",
+        r"\w{4} ",
+        "é",
+        "[(",
+    )
     searches = [{"text": text} for text in texts]
-    searches += [{"text": "needle", **more} for more in ({"include_hidden": True}, {"path": "a"}, {"pattern": "*.TXT"})]
+    searches += [
+        {"text": "needle", **more} for more in ({"include_hidden": True}, {"path": "a"}, {"pattern": "*.{TXT,bak}"})
+    ]
     with_it = [await tools.search_files(**search) for search in searches]
-    monkeypatch.setattr(tools.agent.workspace, "confine_thread", None)
+    monkeypatch.setattr(text_search, "FILES_BEFORE_PREFILTER", 1000)
     assert with_it == [await tools.search_files(**search) for search in searches]
     assert len(hit_paths(with_it[0])) > 5
+
+
+def landlock_abi():
+    from tools.shell.runner.confinement import landlock
+
+    return landlock.abi()
 
 
 async def test_only_files_that_may_match_are_opened_unless_their_folder_has_just_changed(tools, ws, monkeypatch):
@@ -69,7 +88,23 @@ async def test_a_hard_link_to_a_denied_file_tells_nothing_of_it(tools, ws):
     assert await tools.search_files(text="canary") == await tools.search_files(text="absent")
 
 
+async def test_ripgrep_is_not_given_a_file_that_is_only_in_a_cloud(tools, ws, monkeypatch):
+    plant(ws, {"a/cloud": "1234567", "a/here": "needle"})
+    given = []
+    monkeypatch.setattr(walk, "HAS_CLOUD_FILES", True)
+    for module in (walk, prefilter):
+        monkeypatch.setattr(module, "is_placeholder", lambda info: info.st_size == 7)
+    monkeypatch.setattr(
+        ripgrep, "start", lambda words, *rest, start=ripgrep.start: given.extend(words) or start(words, *rest)
+    )
+    result = await tools.search_files(text="needle")
+    assert (hit_paths(result), result.notice) == (["a/here"], "Left out: 1 cloud-only (a/cloud).")
+    assert [word for word in given if word.startswith("a/")] == ["a/here"]
+
+
 async def test_the_kernel_keeps_ripgrep_to_the_folder(ws, tmp_path):
+    if sys.platform != "linux" or not landlock_abi():
+        pytest.skip("needs Landlock")
     plant(tmp_path, {"outside": "canary", "ws/inside": "canary"})
 
     def search():

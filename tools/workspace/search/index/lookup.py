@@ -4,24 +4,24 @@ The index speaks for a file only while the file's status is what the builder saw
 The feed of changes would be faster, but it reports no write through a hard link elsewhere or a memory mapping.
 """
 
+import contextlib
 import sqlite3
-from collections.abc import Iterator
 
 from tools.workspace.search.index.store import File, Kind, Query, Store, fingerprint
 from tools.workspace.walking.omissions import Reason
 from tools.workspace.walking.walk import TreeWalk, Visit
 
 
-def current_records(walk: TreeWalk, visit: Visit, store: Store) -> Iterator[tuple[str, File | None]]:
+def current_records(walk: TreeWalk, visit: Visit, store: Store) -> list[tuple[str, File | None]]:
     """Each of the visit's files with its record, or with None if it is new or has changed since it was indexed."""
-    files = store.files_in(visit.absolute)
-    for name in visit.files:
-        file = files.get(name)
-        try:
-            info = file and walk.folder(visit.absolute).lstat(name)
-        except OSError:
-            info = None
-        yield name, file if file and info and fingerprint(info) == file.fingerprint else None
+    if visit.files and (files := store.files_in(visit.absolute)):
+        with contextlib.suppress(OSError):
+            infos = map(walk.folder(visit.absolute).lstat, visit.files)
+            return [
+                (name, file if file and info and fingerprint(info) == file.fingerprint else None)
+                for name, file, info in zip(visit.files, map(files.get, visit.files), infos, strict=True)
+            ]
+    return [(name, None) for name in visit.files]
 
 
 class Lookup:
@@ -36,7 +36,7 @@ class Lookup:
     def to_read(self, visit: Visit) -> list[str]:
         """The files that may match. What reading the others would have left out goes to the walk's omissions."""
         try:
-            records = list(current_records(self._walk, visit, self._store))
+            records = current_records(self._walk, visit, self._store)
         except sqlite3.Error as error:
             self.failure = error
             self.unindexed += len(visit.files)

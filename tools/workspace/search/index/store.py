@@ -5,6 +5,7 @@ read on that evidence alone, so its distinct words are kept as well.
 """
 
 import enum
+import functools
 import json
 import os
 import sqlite3
@@ -124,7 +125,7 @@ class Store:
 
     def files_in(self, folder: str) -> dict[str, File]:
         row = self._sql.execute("SELECT files FROM folders WHERE path = ?", [os.fsencode(folder)]).fetchone()
-        return _parse(row[0]) if row else {}
+        return dict(_parse(row[0])) if row else {}
 
     def folders(self) -> Iterator[tuple[str, dict[str, File]]]:
         return ((os.fsdecode(path), _parse(files)) for path, files in self._sql.execute("SELECT * FROM folders"))
@@ -190,6 +191,8 @@ def _holds(packed: bytes, query: Query) -> bool:
     return any(all(word in vocabulary for word in words) for words in query)
 
 
+# Parsing would take a third of each search.
+@functools.lru_cache(maxsize=4096)
 def _parse(files: str) -> dict[str, File]:
     try:
         return {name: File(*fields) for name, fields in json.loads(files).items()}
