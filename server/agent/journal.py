@@ -59,6 +59,9 @@ class Journal:
         logger.warning("%s", alert)
         self._note("run_command", "ok", 0, alert=for_log(alert))
 
+    def branch_alert(self, alert: str) -> None:
+        self._note("branch", "ok", 0, alert=for_log(alert))
+
     def job_ended(self, job: Command) -> None:
         outcome, seconds = "failed" if job.status.failed else "ok", time.time() - job.started_at
         self._note("job", outcome, seconds, id=job.id, status=str(job.status), command=for_log(job.command))

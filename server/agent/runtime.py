@@ -1,6 +1,7 @@
 """What one agent's tools run on: its grants, shell and workspace, put together from its settings."""
 
 import hashlib
+import sys
 
 from server import VERSION
 from server.agent.journal import Journal
@@ -72,6 +73,10 @@ class Runtime:
             self.workspace, safety, configuration.history_bytes, has_commands=setup.has_commands, secrets=KEY_START
         )
         self.shell.hooks += [self._running, self._recorder]
+        if hidden and setup.has_commands and not safety.read_only and sys.platform != "win32":
+            from tools.shell.branches import BranchWatch
+
+            self.shell.hooks += filter(None, (BranchWatch.of(root, journal.branch_alert) for root in settings.roots))
 
     async def aclose(self) -> None:
         self.grants.close()

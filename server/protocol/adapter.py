@@ -157,7 +157,9 @@ def _on_the_wire(result: Result) -> dict[str, Any]:
         content.append({"type": "image", "data": data, "mimeType": result.image.media_type})
     # Some model APIs reject an empty text block.
     content += [{"type": "text", "text": text} for text in (result.text, result.notice) if text]
-    return {"content": content, "isError": result.failed, "resultType": "complete"}
+    # A failing test run is an answer. Clients take `isError` for a misuse of the tool: pydantic-ai ends the run at the
+    # second in a row, and Claude Code cuts the middle out of such a result.
+    return {"content": content, "isError": result.failed and not result.is_exit_status, "resultType": "complete"}
 
 
 def _footprint_or_reason(definitions: list[dict[str, Any]], instructions: str) -> str:

@@ -14,7 +14,7 @@ _CHARACTERS_PER_TOKEN = 4
 _TAIL_BYTES = 256 * KIB
 _LINES_BETWEEN_PAUSES = 100
 # Lines of these names are about something other than a call.
-_EVENTS = ("request", "job", "auth")
+_EVENTS = ("request", "job", "auth", "branch")
 
 
 @dataclass

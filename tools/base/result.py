@@ -17,6 +17,8 @@ class Result(NamedTuple):
     failed: bool = False
     # The text is a program's output even when `failed` is set, and not an error message of ours.
     is_output: bool = False
+    # It failed only in that a program which ran to its end gave a status other than 0.
+    is_exit_status: bool = False
     # For the audit log only.
     undo_id: str = ""
     alert: str = ""

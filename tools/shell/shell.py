@@ -263,7 +263,10 @@ class Shell:
             text = None
         with self._in_use():
             if text and job.is_gone:
-                return await self._report(job, f"job {job.id} {job.status}", "It has ended, so it took no input.", True)
+                ended = await self._report(
+                    job, f"job {job.id} {job.status}", "It has ended, so it took no input.", True
+                )
+                return ended._replace(is_exit_status=False)
             if text is not None:
                 # Inputs that were sent together must arrive in order, however long each takes to check.
                 async with job.typing:

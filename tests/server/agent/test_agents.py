@@ -52,7 +52,7 @@ class Member:
     async def does(self, tool, failing=False, **arguments):
         result = await self.client.call_tool(tool, arguments)
         text = "\n".join(block.text for block in result.content)
-        assert result.is_error == failing, text
+        assert (result.is_error or bool(re.match("exit [1-9]", text))) == failing, text
         return text
 
     async def cannot(self, tool, **arguments):

@@ -23,7 +23,7 @@ def outside_folder(root: Path) -> Path | None:
     Anything in the workspace can write a `.git` file, so the repository must point back before it is believed.
     """
     try:
-        own = Path(pointer_target(str(root / ".git"), read_small(root / ".git")) or root)
+        own = own_folder(root)
         if own.parent.name == "worktrees" and (own / "gitdir").exists():
             repository = own.parent.parent
             back = [(own / read_small(own / "gitdir").strip()).parent]
@@ -34,6 +34,11 @@ def outside_folder(root: Path) -> Path | None:
     except (OSError, ValueError, RuntimeError):
         return None
     return repository if is_valid and not own.is_relative_to(root) and not root.is_relative_to(repository) else None
+
+
+def own_folder(root: Path) -> Path:
+    """Where the `.git` file of `root` says that its HEAD and index are. Raises OSError."""
+    return Path(pointer_target(str(root / ".git"), read_small(root / ".git")) or root)
 
 
 def enclosing_repository(root: Path) -> Path | None:

@@ -36,7 +36,10 @@ async def result_of(job: Job, backend: Backend, hooks: Sequence[Hook], heading: 
     advice = clipped(await backend.advise(job.report(excerpt.text, failed)), _ADVICE_BYTES)
     notice = " ".join(filter(None, [*notes, advice, excerpt.notice]))
     text = f"{heading}\n{excerpt.text}" if excerpt.text else heading
-    return Result(text, notice, failed=failed, is_output=True, undo_id=undo_id, alert=alert)
+    is_exit_status = heading.endswith(f"exit {job.code}")
+    return Result(
+        text, notice, failed=failed, is_output=True, is_exit_status=is_exit_status, undo_id=undo_id, alert=alert
+    )
 
 
 def join_reports(reports: list[str]) -> str:
