@@ -42,9 +42,9 @@ class Safety(BaseModel):
         default=(), description="Hosts that commands may reach, written as in [grants](grants.md)"
     )
     open_ports: bool = Field(default=False, description="This machine's loopback may reach what jobs listen on")
-    read_paths: tuple[str, ...] = Field(default=(), description="More places that commands may read")
+    read_paths: tuple[str, ...] = Field(default=(), description="More places that the agent may read")
     write_paths: tuple[str, ...] = Field(
-        default=(), description="More places that commands may write, or protected files that may change"
+        default=(), description="More places that the agent may write, or protected files that may change"
     )
     use_paths: tuple[str, ...] = Field(
         default=(), description="Denied files that programs may read, from the workspace's top"
