@@ -62,7 +62,11 @@ def locate_outer(workspace: Workspace, path: str) -> Iterator[tuple[Location, st
     except ToolError as error:
         if is_found or not isinstance(error.__cause__, NotADirectoryError):
             raise
-        outer = next((at for at in _SEPARATOR.finditer(path, 1) if _is_file(workspace, path[: at.start()])), None)
+        cuts = list(_SEPARATOR.finditer(path, 1))
+        outer = next((at for at in cuts if _is_file(workspace, path[: at.start()])), None)
+        # A grant may name only the member of an archive outside. Locating the archive then asks for all of it.
+        whole = ((at, workspace.roots[0] / os.path.expanduser(path[: at.start()])) for at in cuts)
+        outer = outer or next((at for at, prefix in whole if os.path.isfile(prefix)), None)
         if outer is None:
             raise
     with workspace.locate(path[: outer.start()]) as location:

@@ -1,5 +1,6 @@
 import os
 import sys
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -73,6 +74,12 @@ async def test_a_rule_that_is_a_whole_path_holds_outside(ws, other, monkeypatch)
     for rule in ((other / "a.txt").as_posix(), "~/other/a.txt"):
         async with granting(ws, deny_paths=[rule], read_paths=[other]) as tools:
             assert "deny_paths" in (await tools.read_file(path="../other/a.txt")).text
+
+
+async def test_a_member_of_an_archive_outside_is_read_once_the_user_agrees(tools, other):
+    with zipfile.ZipFile(other / "z.zip", "w") as archive:
+        archive.writestr("m.txt", "member")
+    assert (await with_yes(tools, "read_file", path="../other/z.zip/m.txt")).text == "member"
 
 
 async def test_a_new_file_in_new_folders_is_written_after_one_yes_and_undone(tools, other):
