@@ -153,7 +153,7 @@ RUN: Aliases = {
     "run_in_background": "background",
     "timeout": _timeout,
     "timeout_ms": _milliseconds,
-    "dangerouslyDisableSandbox": _only(False, "only the user can open the sandbox. Run it, and a result says how"),
+    "dangerouslyDisableSandbox": "unsandboxed",
 }
 JOB: Aliases = {
     **dict.fromkeys(["job_id", "task_id", "bash_id", "shell_id", "session_id"], "id"),

@@ -1,5 +1,6 @@
-"""Run a shell command inside the sandbox."""
+"""Run a shell command inside the sandbox, or with the user's approval outside it."""
 
+import sys
 from dataclasses import replace
 
 from pydantic import Field
@@ -15,11 +16,19 @@ class RunCommand(Arguments):
     background: bool = False
     input: str = ""
     cwd: str = ""
+    unsandboxed: bool = False
 
 
 async def run(arguments: RunCommand, context: Context) -> Result:
     return await context.shell.run(
-        arguments.command, arguments.timeout, arguments.background, context.progress, arguments.cwd, arguments.input
+        arguments.command,
+        arguments.timeout,
+        arguments.background,
+        context.progress,
+        arguments.cwd,
+        arguments.input,
+        arguments.unsandboxed,
+        context.called_at,
     )
 
 
@@ -27,6 +36,7 @@ async def preview(arguments: RunCommand, context: Context) -> Result:
     await context.shell.check(arguments.command, arguments.background, arguments.input)
     limit = f" for up to {arguments.timeout:g} s" if arguments.timeout else ""
     where = " in the background" if arguments.background else ""
+    where += " outside the sandbox" if arguments.unsandboxed else ""
     folder = f" in {arguments.cwd!r}" if arguments.cwd else ""
     typed = f"\nand type into it:\n{arguments.input}" if arguments.input else ""
     return Result(f"Run{folder}{where}{limit}:\n{arguments.command}{typed}")
@@ -35,6 +45,10 @@ async def preview(arguments: RunCommand, context: Context) -> Result:
 def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
     online = setup.safety.commands_reach_network
     said = [tool.description]
+    if sys.platform == "win32":
+        from tools.shell.backends import shell_name
+
+        online, said = True, [tool.description.replace("bash", shell_name(setup.roots), 1)]
     if setup.has_jobs:
         said.append("input: lines for its prompts.")
     if not online:
@@ -54,8 +68,8 @@ TOOL = Tool(
     run=run,
     hints=DESTRUCTIVE,
     preview=preview,
-    logged=("command", "cwd"),
-    unlisted=("cwd",),
+    logged=("command", "cwd", "unsandboxed"),
+    unlisted=("cwd", "unsandboxed"),
     aliases=aliases.RUN,
     runs_commands=True,
     adapt=adapt,

@@ -4,6 +4,7 @@ import functools
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from pydantic import BaseModel, ConfigDict
@@ -70,6 +71,7 @@ class Setup(NamedTuple):
     has_jobs: bool
     # The tools under `require_confirmation` that are not read-only.
     confirmed_changes: tuple[str, ...]
+    roots: tuple[Path, ...] = ()
 
 
 A = TypeVar("A", bound=Arguments)

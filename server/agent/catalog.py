@@ -75,6 +75,7 @@ def publish(agent: AgentSettings) -> Catalog:
         agent.search,
         has_commands=any(tool.runs_commands for tool, _ in wanted),
         has_jobs=any(tool.manages_jobs for tool, _ in wanted),
+        roots=agent.roots,
         confirmed_changes=tuple(
             name for name in agent.safety.require_confirmation if not load_tool(name).hints.read_only
         ),

@@ -65,7 +65,7 @@ async def test_changes_land_and_are_logged_by_their_path(ws, tools):
         ("read_file", {"path": "b.txt", "tail": "many"}, "valid integer"),
         ("search_files", {"pattern": "a", "output_mode": "count"}, "matching lines"),
         ("search_files", {"pattern": "a", "multiline": True}, "one line"),
-        ("run_command", {"command": "rm b.txt", "dangerouslyDisableSandbox": True}, "only the user"),
+        ("run_command", {"command": "rm b.txt", "dangerouslyDisableSandbox": True}, "Nothing was run"),
         ("run_command", {"command": "rm b.txt", "env": {"A": "b"}}, "no argument 'env'"),
         ("manage_job", {"session_id": 1, "chars": "y"}, "whole lines"),
     ],

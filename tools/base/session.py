@@ -35,9 +35,11 @@ def _names_a_screen(variables: dict[str, str]) -> bool:
 @functools.cache
 def _from_the_client() -> dict[str, str]:
     """Most clients give a server little more than HOME and PATH. Linux shows what the client itself started with."""
+    if sys.platform != "linux":
+        return {}
     pid = os.getppid()
     with contextlib.suppress(OSError):
-        for _ in range(_ANCESTORS if sys.platform == "linux" else 0):
+        for _ in range(_ANCESTORS):
             entries = (
                 os.fsdecode(entry).partition("=") for entry in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
             )

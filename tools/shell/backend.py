@@ -1,16 +1,26 @@
 """What a way of running commands must offer. There is one backend for POSIX and one for Windows."""
 
 import enum
+import os
+import shlex
 from abc import abstractmethod
 from typing import NamedTuple, Protocol
 
-from tools.base.errors import ToolError
+from tools.base.errors import RefusedError, ToolError
 from tools.base.limits import MIB
 from tools.shell.modes.mode import Mode
 from tools.shell.runner.terminal.relay_wire import Activity
 from tools.workspace.granted import TempFolder
 
 _UNREAD_INPUT_BYTES = MIB
+
+
+class NoSandboxError(RefusedError):
+    """This machine offers no sandbox, and the settings ask for none in particular."""
+
+    def __init__(self, message: str, cause: str) -> None:
+        super().__init__(message)
+        self.cause = cause
 
 
 class State(enum.Enum):
@@ -103,12 +113,18 @@ class Backend(Launcher):
     mode: Mode | None = None
     # One line on what is enforced.
     summary = ""
+    # Otherwise commands are in PowerShell.
+    is_bash = True
     # None until a sandbox has started, and where commands use the user's own temp folder.
     temp: TempFolder | None = None
 
     @abstractmethod
     async def prepare(self) -> None:
         """Call it straight before `start`: get ready, with every protection up to date, or raise RefusedError."""
+
+    def in_folder(self, cwd: str, command: str) -> str:
+        # On the same line, so that the line numbers in bash's errors are still the command's own.
+        return f"cd -- {shlex.quote(os.path.join('.', os.path.expanduser(cwd)))} || exit; {command}"
 
     async def review(self) -> list[str]:
         """Sentences on the protected files that commands have touched since it was last called."""

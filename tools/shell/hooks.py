@@ -23,6 +23,8 @@ class Command(Protocol):
     command: str
     cwd: str
     interactive: bool
+    # Otherwise it is in PowerShell.
+    is_bash: bool
     # Seconds since the epoch.
     started_at: float
     # The TCP ports that its processes listen on. Only Linux tells.
@@ -43,6 +45,9 @@ class Command(Protocol):
 
 class Hook:
     """Override what you need, and append an instance to `Shell.hooks`. Every method runs on the event loop."""
+
+    # Whether it is left out for a command that runs outside the sandbox.
+    is_part_of_sandbox = False
 
     async def before_start(self, command: Command) -> None:
         """Raise ToolError to refuse the command. `after_end` follows even if it never starts."""

@@ -40,6 +40,7 @@ BEFORE_SECONDS, AFTER_SECONDS = 10.0, 8.0
 DESTRUCTIVE_SECONDS = 30.0
 _DESTRUCTIVE = re.compile(
     r"(?<![\w-])(rm|mv|shred|truncate|unlink|rsync|rmtree|rimraf|-delete|sed +-\w*i\w*"
+    r"|(?i:(remove|move)-item|del|erase|rd|rmdir)"
     r"|git +(checkout|clean|reset|restore|stash))(?![\w-])"
 )
 # The first snapshot waits this long, which keeps it out of the handshake and out of a `call` that runs no command.
@@ -121,7 +122,7 @@ class Recorder(Hook):
     async def before_start(self, command: Command) -> None:
         from tools.shell.read_only import is_read_only
 
-        if self._is_on and not is_read_only(command.command):
+        if self._is_on and not (command.is_bash and is_read_only(command.command)):
             await self._begin(command, is_destructive=_DESTRUCTIVE.search(command.command) is not None)
 
     async def before_input(self, command: Command) -> None:

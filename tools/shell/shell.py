@@ -6,6 +6,7 @@ import itertools
 import re
 import sys
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -22,7 +23,8 @@ from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
-from tools.shell.backend import Backend, State
+from tools.shell.backend import Backend, NoSandboxError, State
+from tools.shell.backends import Backends, shell_name
 from tools.shell.hooks import Command, Hook
 from tools.shell.jobs.job import STOP_SECONDS, Job
 from tools.shell.jobs.keys import END_OF_INPUT, parse_input
@@ -74,7 +76,8 @@ class Shell:
             on_reports=lambda reports: log_alert(join_reports(reports)),
         )
         self._has_jobs = jobs
-        self._backend: Backend | None = None
+        self._backends: Backends | None = None
+        self._backend_of: weakref.WeakKeyDictionary[Job, Backend] = weakref.WeakKeyDictionary()
         self._jobs: dict[str, Job] = {}
         # Every command from before its start until the hooks for its end have run.
         self._unfinished: dict[str, Job] = {}
@@ -91,19 +94,19 @@ class Shell:
     def _blocklist(self) -> "Blocklist":
         from tools.shell.blocklist import Blocklist
 
-        return Blocklist(self._policy.safety.blocked_commands)
+        return Blocklist(self._policy.safety.blocked_commands, is_bash=shell_name(self._policy.roots) == "bash")
 
     @property
     def mode(self) -> Mode | None:
         """The sandbox in use, or None before one has started."""
-        return self._backend.mode if self._backend else None
+        return self._backends.usual.mode if self._backends else None
 
     def find_temp(self, start: bool) -> TempFolder | None:
         """For the file tools. Only a sandbox knows its temp folder's name, so `start` starts one if none has run."""
         if start and not self.mode and sys.platform != "win32":
             leave_event_loop()
             anyio.from_thread.run(self.enforcement)
-        return self._backend.temp if self._backend else None
+        return self._backends.usual.temp if self._backends else None
 
     def running(self) -> list[Command]:
         """The commands and jobs that have not ended, oldest first."""
@@ -119,7 +122,12 @@ class Shell:
         """One line on what is enforced, or on why commands are refused."""
         try:
             with self._in_use():
-                return (await self._ready()).summary
+                await (backend := self._get_backends().usual).prepare()
+                return backend.summary
+        except NoSandboxError as error:
+            if self._policy.grants.may_ask_for_unsandboxed:
+                return f"NOT confined, so each needs your approval: {error.cause}"
+            return str(error)
         except ToolError as error:
             return str(error)
 
@@ -143,29 +151,34 @@ class Shell:
         progress: Progress | None = None,
         cwd: str = "",
         text: str = "",
+        unsandboxed: bool = False,
+        called_at: float | None = None,
     ) -> Result:
         """`text` is typed at the command's prompts, which makes it a job."""
-        called_at = time.monotonic()
+        # The time that questions took shortens the wait, unless that would end the command.
+        called_at = called_at if called_at and self._has_jobs and self._has_room() else time.monotonic()
         await self.check(command, background, text)
         if "\0" in cwd or _NOT_TEXT.search(cwd) or len(cwd) > _PATH_CHARACTERS:
             raise ToolError("cwd is not the name of a folder.")
         with self._in_use():
-            await self._ready()
-            job = Job(command, self.output_folder, cwd=cwd, interactive=background or bool(text), hooks=self.hooks)
+            backend = await self._get_backends().choose(command, cwd, text, unsandboxed)
+            hooks = self._hooks_for(backend)
+            job = Job(command, self.output_folder, cwd=cwd, interactive=background or bool(text), hooks=hooks)
+            job.is_bash, self._backend_of[job] = backend.is_bash, backend
             self._unfinished[job.key] = job
             job.on_finished = lambda: self._forget(job)
             try:
-                for hook in self.hooks:
+                for hook in hooks:
                     await hook.before_start(job)
                 # A hook may have taken long enough for the sandbox to fall out of date.
-                backend = await self._ready()
+                await backend.prepare()
                 if job.interactive and not self._has_room():
                     raise ToolError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one with manage_job.")
                 if self._interruption:
                     raise ToolError(f"{self._interruption}, so the command was not run.")
                 if job.is_gone:
                     raise ToolError("The user stopped the command before it started.")
-                job.start(backend)
+                job.start(backend, backend.in_folder(cwd, command) if cwd else command)
                 if not job.interactive and not timeout and self._has_jobs and self._has_room():
                     wait = Wait(job, DEFAULT_TIMEOUT, progress, called_at)
                     return await self._run_foreground(job, SLOW_COMMAND_SECONDS, wait)
@@ -193,7 +206,7 @@ class Shell:
             await wait.for_prompt()
             try:
                 if not job.is_gone:
-                    await self._type(job, text)
+                    await self._type(job, text, is_approved=True)
             except ToolError:
                 # If it ended at that very moment, its output says why.
                 await job.wait_until_gone(STOP_SECONDS)
@@ -270,7 +283,7 @@ class Shell:
             if text is not None:
                 # Inputs that were sent together must arrive in order, however long each takes to check.
                 async with job.typing:
-                    await self._type(job, text)
+                    await self._type(job, text, is_approved=False)
             if pattern:
                 note = await wait.for_match(pattern)
             elif text is not None:
@@ -282,13 +295,15 @@ class Shell:
                 job.stop()
             return await self._report_job(job, note)
 
-    async def _type(self, job: Job, text: str) -> None:
-        keys = parse_input(text)
+    async def _type(self, job: Job, text: str, *, is_approved: bool) -> None:
+        keys, backend = parse_input(text), self._backend_of[job]
         if keys.text:
             await _screen("input", keys.line, self._blocklist.check_input)
-            for hook in self.hooks:
+            if not is_approved and backend is self._get_backends().outside:
+                self._get_backends().require_approval(job.command, job.cwd, text)
+            for hook in self._hooks_for(backend):
                 await hook.before_input(job)
-            await self._ready()
+            await backend.prepare()
             # A command can still span lines, with a backslash or an open quote.
             checked = ""
             while checked != (earlier := "".join(job.recent_input)[-COMMAND_BYTES:]):
@@ -311,22 +326,22 @@ class Shell:
         return result
 
     async def _report(self, job: Job, heading: str, note: str = "", failed: bool = False) -> Result:
-        assert self._backend is not None
+        backend = self._backend_of[job]
         if self._interruption and job.status.state is State.STOPPED:
             note = f"{self._interruption}, and ended this command. It ran only in part, so look before you repeat it."
-            result = await result_of(job, self._backend, self.hooks, heading, note, True)
+            result = await result_of(job, backend, self._hooks_for(backend), heading, note, True)
             undo = f"To take back what it changed: undo id={result.undo_id}." if result.undo_id else ""
             return result._replace(is_cut_short=True).with_notice("" if result.undo_id in result.notice else undo)
-        return await result_of(job, self._backend, self.hooks, heading, note, failed)
+        return await result_of(job, backend, self._hooks_for(backend), heading, note, failed)
 
-    async def _ready(self) -> Backend:
-        if not self._backend:
-            policy = replace(self._policy, banned_programs=self._blocklist.whole_programs)
-            self._backend = _create_backend(policy, self.hooks)
-            if isinstance(self._backend, Hook):
-                self.hooks.insert(0, self._backend)
-        await self._backend.prepare()
-        return self._backend
+    def _get_backends(self) -> Backends:
+        if not self._backends:
+            self._backends = Backends(replace(self._policy, banned_programs=self._blocklist.whole_programs), self.hooks)
+        return self._backends
+
+    def _hooks_for(self, backend: Backend) -> list[Hook]:
+        is_outside = backend is self._get_backends().outside
+        return [hook for hook in self.hooks if not hook.is_part_of_sandbox] if is_outside else self.hooks
 
     def _has_room(self) -> bool:
         return sum(not job.is_gone for job in self._jobs.values()) < MAX_JOBS
@@ -355,33 +370,22 @@ class Shell:
             is_busy = self._calls or any(not job.is_gone for job in self._jobs.values())
             pause = IDLE_SECONDS if is_busy else self._last_used + IDLE_SECONDS - time.monotonic()
         self._expiry = None
-        if self._backend:
-            await self._backend.rest()
+        if self._backends:
+            await self._backends.rest()
 
     async def aclose(self) -> None:
         """End every command, and remove the temporary files."""
         if self._expiry:
             self._expiry.cancel()
             self._expiry = None
-        if self._backend:
+        if self._backends:
             with anyio.CancelScope(shield=True):
                 running = list(self._unfinished.values())
                 for job in running:
                     job.stop()
                 await asyncio.gather(*(job.wait_until_gone(STOP_SECONDS) for job in running))
-                await self._backend.aclose()
+                await self._backends.aclose()
                 await asyncio.gather(*(job.finishing for job in self._unfinished.values() if job.finishing))
-
-
-def _create_backend(policy: Policy, hooks: list[Hook]) -> Backend:
-    """Cheap: nothing starts before `prepare`."""
-    if sys.platform == "win32":
-        from tools.shell.windows.backend import WindowsBackend
-
-        return WindowsBackend(policy)
-    from tools.shell.posix.backend import PosixBackend
-
-    return PosixBackend(policy, hooks)
 
 
 async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:

@@ -110,7 +110,7 @@ def _conclusion(mode: Mode | None, findings: list[Finding]) -> str:
     if failures:
         return f"FAILED: {len(failures)} of these did not work. Please report it, with the output of `doctor --report`."
     if not mode:
-        return "FAILED: commands cannot be tried, and are refused. The first lines say why."
+        return "FAILED: commands cannot be tried in a sandbox. The first lines say why."
     if untried := sum(finding.state == trials.UNTRIED for finding in findings):
         return f"Everything that was tried holds. {untried} of these could not be tried here."
     return "Everything that is claimed holds."

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from tools.base.safety import SANDBOX_MARK, Safety
+from tools.base.session import session_environment
 from tools.shell.access import caches
 
 # Each names the folder of one toolchain, which commands may read.
@@ -69,6 +70,11 @@ def inherited(safety: Safety) -> dict[str, str]:
         chosen |= {name: value for name, value in os.environ.items() if name.upper() in _ADDRESSES and "@" not in value}
     defaults = {"HOME": str(Path.home()), "LANG": "C.UTF-8" if os.path.isdir("/proc") else "en_US.UTF-8"}
     return defaults | _UNATTENDED | chosen | {"PATH": os.pathsep.join(_search_path())} | passed(safety)
+
+
+def of_the_user() -> dict[str, str]:
+    """For a command that the user lets run outside the sandbox, which may need their tokens and their SSH agent."""
+    return {name: value for name, value in session_environment().items() if name != "BRAVE_API_KEY"}
 
 
 def passed(safety: Safety) -> dict[str, str]:

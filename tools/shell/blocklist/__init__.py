@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from tools.base.errors import RefusedError
 from tools.shell.blocklist.bash.budget import LimitError
 from tools.shell.blocklist.judge import Judge, ViolationError
+from tools.shell.blocklist.powershell import powershell_as_bash
 from tools.shell.blocklist.rules import Rule, parse_rule
 
 __all__ = ["Blocklist"]
@@ -17,7 +18,9 @@ _LINE_ENDS = re.compile(r"\r\n?|[\x03\x04\x15]")
 class Blocklist:
     """Holds no state between checks, so threads may share one. Raises ValueError for a malformed rule."""
 
-    def __init__(self, rules: Iterable[str]) -> None:
+    def __init__(self, rules: Iterable[str], *, is_bash: bool = True) -> None:
+        """Unless `is_bash`, commands are in PowerShell."""
+        self._is_bash = is_bash
         self._rules = tuple(map(parse_rule, rules))
         whole = [rule.program for rule in self._rules if rule.bans_whole_program and "*" not in rule.program]
         self.whole_programs: tuple[str, ...] = tuple(dict.fromkeys(whole))
@@ -50,6 +53,8 @@ class Blocklist:
         """Returns the scripts in `text` that did not parse."""
         if not self._rules:
             return []
+        if not self._is_bash:
+            text = powershell_as_bash(text)
         judge = Judge(self._rules, self._banned_names, typed=typed)
         try:
             # Check both readings of a NUL: a shell that reads one drops it, but one in an argument ends the text.

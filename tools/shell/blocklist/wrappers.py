@@ -11,6 +11,7 @@ from typing import NamedTuple
 from tools.shell.blocklist.bash.syntax import UNKNOWN
 from tools.shell.blocklist.dialects import FIND_VALUED, GIT_VALUED
 from tools.shell.blocklist.options import is_option, read_option, split_options
+from tools.shell.blocklist.powershell import started_by_cmd, started_by_powershell
 
 STDIN = "-"
 SHELLS = frozenset({"sh", "bash", "rbash", "dash", "ash", "zsh", "ksh", "mksh", "fish", "csh", "tcsh"})
@@ -208,6 +209,14 @@ def _python(arguments: Sequence[str]) -> Iterator[Launch]:
             return
 
 
+def _powershell(arguments: Sequence[str]) -> Iterator[Launch]:
+    yield Script(started_by_powershell(arguments))
+
+
+def _cmd(arguments: Sequence[str]) -> Iterator[Launch]:
+    yield Script(started_by_cmd(arguments))
+
+
 _runner = partial(_Wrapper, "-n --name -p --prefix --python --with --project --directory --package --extra --group")
 _PLAIN_WRAPPERS = (
     "builtin nohup setsid busybox toybox unbuffer fakeroot valgrind chronic eatmydata noglob winpty uvx bunx"
@@ -227,9 +236,11 @@ WRAPPERS: Mapping[str, Unwrap] = {
     **dict.fromkeys(["fd", "fdfind"], _fd),
     **dict.fromkeys(["timeout", "gtimeout"], _TIMEOUT),
     **dict.fromkeys(["strace", "ltrace"], _Wrapper("-o -e -p -s -u -E -a -b -I -O -P -S -X --output")),
+    **dict.fromkeys(["pwsh", "powershell"], _powershell),
     "caffeinate": _Wrapper("-t -w"),
     "chroot": _Wrapper("--userspec --groups", operands=1, opens_shell=True),
     "chrt": _Wrapper("-T -P -D", operands=1, no_run="-p"),
+    "cmd": _cmd,
     "command": _Wrapper(no_run="-v -V"),
     "env": _env,
     "exec": _Wrapper("-a"),
@@ -249,6 +260,7 @@ WRAPPERS: Mapping[str, Unwrap] = {
     "time": _Wrapper("-f -o --format --output"),
     "unshare": _Wrapper("-R -w -S -G --root --wd --setuid --setgid", opens_shell=True),
     "watch": _Wrapper("-n -q --interval --equexit", joins=True),
+    "wsl": _Wrapper("-d -u --distribution --user --cd", joins=True),
     "xargs": _xargs,
     "xvfb-run": _Wrapper("-n -s -e -f -p -w --server-num --server-args"),
 }

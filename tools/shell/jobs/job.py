@@ -3,9 +3,7 @@
 import asyncio
 import contextlib
 import logging
-import os
 import secrets
-import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -39,6 +37,7 @@ class Job:
         self._process: Process | None = None
         self.key = secrets.token_hex(4)
         self.command, self.cwd, self.interactive = command, cwd, interactive
+        self.is_bash = True
         self.started_at = time.time()
         self.ports: frozenset[int] = frozenset()
         # The task that runs the hooks for its end.
@@ -68,12 +67,9 @@ class Job:
         self.typing = asyncio.Lock()
         self.recent_input: deque[str] = deque(maxlen=_REMEMBERED_INPUTS)
 
-    def start(self, launcher: Launcher) -> "Job":
-        script = self.command
-        if self.cwd:
-            # On the same line, so that the line numbers in bash's errors are still the command's own.
-            script = f"cd -- {shlex.quote(os.path.join('.', os.path.expanduser(self.cwd)))} || exit; {script}"
-        self._process = launcher.start(script, self, interactive=self.interactive)
+    def start(self, launcher: Launcher, script: str = "") -> "Job":
+        """`script` is what the shell gets, if that is more than the command."""
+        self._process = launcher.start(script or self.command, self, interactive=self.interactive)
         self.last_event = time.monotonic()
         return self
 

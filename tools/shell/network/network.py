@@ -23,6 +23,8 @@ _HOW_TO_ASK = "If it needs a service on the user's localhost, run `: </dev/tcp/1
 
 
 class Network(Hook):
+    is_part_of_sandbox = True
+
     def __init__(self, grants: Grants) -> None:
         self._grants = grants
         self._gate = Gate(grants)

@@ -10,9 +10,9 @@ from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.base.grant_store import own_program
 from tools.base.switches import with_flags_only
 from tools.shell.access.scratch import Scratch
-from tools.shell.advice import git, paths, protected
+from tools.shell.advice import git, outside, paths, protected
 from tools.shell.advice.advice import Advice
-from tools.shell.backend import Backend, CommandReport, Process, ProcessListener
+from tools.shell.backend import Backend, CommandReport, NoSandboxError, Process, ProcessListener
 from tools.shell.guard.guard import Findings
 from tools.shell.guard.watch import Watch
 from tools.shell.hooks import Command, Hook
@@ -181,6 +181,8 @@ class PosixBackend(Backend, Hook):
         if report.failed:
             sandbox.note_failure()
         advice, self._refusals = self._refusals[:_REFUSALS_SHOWN], []
+        if not advice and (way_on := outside.explain(report, self._policy.grants)):
+            advice = [Advice(way_on)]
         if not advice and report.failed:
             advice = paths.about_closed_disks(report, sandbox.closed_disks())
         if not advice and sandbox.mode.protects_files:
@@ -268,10 +270,12 @@ class PosixBackend(Backend, Hook):
                     f"Run `{own_program()} doctor DIR` for more."
                 ) from None
         ways = f"{HOW_TO_ENABLE}, use Linux 6.2 or newer with Landlock on, or " if sys.platform == "linux" else ""
-        raise RefusedError(
-            f"Commands are refused: no sandbox could be set up ({'; '.join(failures) or 'this system has none'}). "
+        cause = f"no sandbox could be set up ({'; '.join(failures) or 'this system has none'})"
+        refusal = (
+            f"Commands are refused: {cause}. "
             f"The user can {ways}accept unconfined commands with --sandbox none. The file tools still work."
         )
+        raise NoSandboxError(refusal, cause) if wanted == "auto" and not self.mode else RefusedError(refusal)
 
     async def rest(self) -> None:
         self._begin(restart=False)

@@ -1,4 +1,4 @@
-"""One command on Windows: bash in a job object, and threads for its pipes, which an event loop cannot watch."""
+"""One command on Windows: a shell in a job object, and threads for its pipes, which an event loop cannot watch."""
 
 import asyncio
 import contextlib
@@ -19,9 +19,6 @@ from tools.workspace.changes.writes import write_all
 if sys.platform != "win32":
     raise ImportError("only for Windows")
 
-# The text comes first on standard input: a command line holds only 32 K characters, and bash would expand some.
-# Until it has come, bash starts nothing, so nothing starts outside the job object.
-_LOADER = 'LC_ALL=C read -r -N {size} BASH_EXECUTION_STRING && eval -- "$BASH_EXECUTION_STRING"'
 _KILLED = 137
 _CHUNK_BYTES = 64 * KIB
 # A console's host outlives its shell by a moment, and must not be taken for something that was left running.
@@ -33,16 +30,16 @@ class WindowsProcess:
     has_terminal = False
 
     def __init__(
-        self, bash: str, text: str, folder: Path, environment: dict[str, str], listener: ProcessListener
+        self, arguments: list[str], script: bytes, folder: Path, environment: dict[str, str], listener: ProcessListener
     ) -> None:
-        script = text.encode()
+        """`script` is the shell's first input."""
         self._loop = asyncio.get_running_loop()
         self._listener = listener
         self.ended: asyncio.Future[None] = self._loop.create_future()
         with contextlib.ExitStack() as undo:
             self._job = undo.enter_context(contextlib.closing(JobObject()))
             self._shell = subprocess.Popen(
-                [bash, "-c", _LOADER.format(size=len(script)), "bash"],
+                arguments,
                 bufsize=0,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

@@ -149,8 +149,9 @@ async def test_auto_never_falls_to_none(open_shell, ws, old_landlock, monkeypatc
 
     old_landlock(2)
     monkeypatch.setattr(posix, "_MODES", (posix.Landlock(), posix.Unconfined()))
-    with pytest.raises(RefusedError, match=r"needs ABI 3.*--sandbox none"):
-        await open_shell("auto").run("touch ran")
+    with pytest.raises(RefusedError, match="need the user's approval"):
+        await (shell := open_shell("auto")).run("touch ran")
+    assert "needs ABI 3" in await shell.enforcement()
     assert not (ws / "ran").exists()
 
 

@@ -256,7 +256,7 @@ async def test_nothing_outlives_the_keeper(shell):
     sleepers = Sleepers()
     await shell.run(f"{sleepers.script} wait", background=True)
     await until(lambda: len(sleepers.alive()) == sleepers.count)
-    shell._backend._sandbox._connection._process.send_signal(signal.SIGKILL)
+    shell._backends.usual._sandbox._connection._process.send_signal(signal.SIGKILL)
     await until(lambda: not sleepers.alive())
     await follow(shell, "1", "lost")
     await output_of(shell, "true")

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import UNDER_WINE, StdioServer, open_tools
 from tests.tools.shell.helpers import follow, until
-from tools.base.errors import RefusedError, ToolError
+from tools.base.errors import ToolError
 
 pytestmark = [pytest.mark.anyio, pytest.mark.skipif(sys.platform != "win32", reason="needs Windows")]
 
@@ -72,9 +72,9 @@ def living(ws):
     return (held.exists() and is_held(held)) + bool(pid and is_running(int(pid)))
 
 
-@pytest.mark.parametrize("sandbox", [None, "landlock"])
-async def test_commands_are_refused_until_none_is_named(ws, sandbox):
-    async with open_tools(ws, sandbox=sandbox) as tools:
+@pytest.mark.parametrize("safety", [{"unsandboxed": "never"}, {"read_only": True}, {"sandbox": "landlock"}])
+async def test_commands_are_refused_where_nobody_may_approve_them(ws, safety):
+    async with open_tools(ws, settings={"agent": {"safety": safety}}) as tools:
         result = await tools.run_command(command="echo > ran")
     assert result.failed
     assert "WSL" in result.text
@@ -128,7 +128,9 @@ async def test_the_environment_is_scrubbed_and_the_blocklist_holds(ws, monkeypat
         assert (await tools.run_command(command="CANARY.exe")).text.startswith("Blocked")
 
 
-async def test_no_other_bash_stands_in_for_gits(shell, ws, monkeypatch):
+def test_no_other_bash_stands_in_for_gits(ws, monkeypatch):
+    from tools.shell.windows.shells import find_shell
+
     system = ws.parent / "System32"
     for path in (system / "bash.exe", system / "git.exe", ws / "cmd/git.exe", ws / "usr/bin/bash.exe"):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -137,8 +139,7 @@ async def test_no_other_bash_stands_in_for_gits(shell, ws, monkeypatch):
     monkeypatch.setenv("PATH", f"{system};{ws / 'cmd'}")
     for variable in ("PROGRAMFILES", "LOCALAPPDATA", "USERPROFILE", "SYSTEMDRIVE"):
         monkeypatch.setenv(variable, str(system))
-    with pytest.raises(RefusedError, match="Git for Windows"):
-        await shell.run("true")
+    assert find_shell((ws.resolve(),)).name == "PowerShell 5.1"
 
 
 async def test_a_missing_working_folder_is_named(shell, ws):
