@@ -273,7 +273,8 @@ class PosixBackend(Backend, Hook):
         cause = f"no sandbox could be set up ({'; '.join(failures) or 'this system has none'})"
         refusal = (
             f"Commands are refused: {cause}. "
-            f"The user can {ways}accept unconfined commands with --sandbox none. The file tools still work."
+            f"The user can {ways}accept unconfined commands with {option('--sandbox none')}. "
+            "The file tools still work."
         )
         raise NoSandboxError(refusal, cause) if wanted == "auto" and not self.mode else RefusedError(refusal)
 

@@ -6,6 +6,7 @@ import re
 
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.base.state import make_private
+from tools.base.switches import option
 from tools.shell.access import environment
 from tools.shell.backend import Backend, NoSandboxError, Process, ProcessListener
 from tools.shell.modes import none
@@ -35,7 +36,7 @@ class WindowsBackend(Backend):
         if (wanted := self._policy.safety.sandbox) != "none":
             refusal = (
                 "Commands are refused: Windows has no sandbox for them. The user can run the server in WSL, "
-                "or accept unconfined commands with --sandbox none. The file tools still work."
+                f"or accept unconfined commands with {option('--sandbox none')}. The file tools still work."
             )
             raise NoSandboxError(refusal, "Windows has no sandbox") if wanted == "auto" else RefusedError(refusal)
         if not self.mode:
