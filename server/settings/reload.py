@@ -15,7 +15,7 @@ from tools.base.wording import plain
 
 logger = logging.getLogger(__name__)
 
-_POLL_SECONDS = 0.2
+_POLL_SECONDS, _SETTLE_SECONDS = 1.0, 0.2
 
 Stamp = tuple[int, int, int] | None
 
@@ -45,7 +45,7 @@ class SettingsWatch:
         """Pass each saved version to `apply`, until cancelled. A version that cannot be used changes nothing."""
         seen, current = self._applied, first
         while self._path:
-            await anyio.sleep(_POLL_SECONDS)
+            await anyio.sleep(_POLL_SECONDS if seen == self._applied else _SETTLE_SECONDS)
             before, seen = seen, await anyio.to_thread.run_sync(stamp_of, self._path, abandon_on_cancel=True)
             # An editor may still be writing, and the first half of a file can be valid and allow more than the whole.
             if seen != before or (seen == self._applied and not self._is_reload_due):

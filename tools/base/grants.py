@@ -24,6 +24,7 @@ __all__ = ["Attendant", "Grants", "Request"]
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.2
+_IDLE_SECONDS = 3
 # How long `wait` waits for a user who is there but does not answer.
 _WAIT_SECONDS = 120.0
 _REMEMBERED = 256
@@ -58,7 +59,7 @@ class Grants:
         self._settings = self._effective = self._announced = safety
         self._roots, self.hidden, self._own_files = roots, hidden, own_files
         self._on_request = on_request
-        self._fresh_until = 0.0
+        self._fresh_until, self._used_at = 0.0, time.monotonic()
         self._lock = threading.RLock()
         self._callbacks: list[Callable[[], object]] = []
         self._timer: asyncio.TimerHandle | None = None
@@ -75,7 +76,8 @@ class Grants:
 
     def effective(self) -> Safety:
         """The settings plus the stored grants, with absolute paths. It is the same object until something changes."""
-        if time.monotonic() >= self._fresh_until:
+        self._used_at = time.monotonic()
+        if self._used_at >= self._fresh_until:
             self.refresh()
         self._keep_polling()
         return self._effective
@@ -268,8 +270,11 @@ class Grants:
                 self._timer = asyncio.get_running_loop().call_later(POLL_SECONDS, self._poll)
 
     def _poll(self) -> None:
-        self._timer = None
-        self.catch_up()
+        used_at, self._timer = self._used_at, None
+        # A running command asks for its rights every second. With none, the next use catches up.
+        if time.monotonic() < used_at + _IDLE_SECONDS:
+            self.catch_up()
+            self._used_at = used_at
 
     def _merge(self, stored: list[Grant]) -> Safety:
         added: dict[str, object] = {}

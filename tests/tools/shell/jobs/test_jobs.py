@@ -203,6 +203,7 @@ async def test_a_command_cannot_escape_its_timeout_through_the_runner(shell, sle
 async def test_an_idle_runner_expires_but_not_under_a_job(shell, sleepers, monkeypatch):
     monkeypatch.setattr(shell_module, "IDLE_SECONDS", 0.1)
     await shell.run(f'echo kept > "$TMPDIR/note"; sleep {sleepers.seconds}', background=True)
+    await until(sleepers.alive)
     await anyio.sleep(0.4)
     runner = Path(f"/proc/{runner_above(sleepers.alive()[0])}")
     await shell.manage("1", stop=True)

@@ -43,6 +43,7 @@ class PrivateLink(KeeperLink):
         # The listeners inside that stand in for the user's services, by address and port.
         self._stand_ins: dict[tuple[str, int], asyncio.Task[None]] = {}
         self._following = asyncio.Lock()
+        self._is_polling = False
         # Keeps a flood of refused connections to one of the server's threads.
         self._searching = asyncio.Lock()
         # For each port inside that this machine may reach: the port outside, and the tasks that listen there.
@@ -56,7 +57,6 @@ class PrivateLink(KeeperLink):
         with contextlib.suppress(OSError):
             self._diag = await self._socket(*socket_table.DIAG_SOCKET)
         await self.follow_grants()
-        self._tasks.start(self._poll())
 
     async def _socket(self, family: int, kind: int = socket.SOCK_STREAM, protocol: int = 0) -> socket.socket:
         async with self._channel_lock:
@@ -98,13 +98,19 @@ class PrivateLink(KeeperLink):
         return self._callers.found_by(find)
 
     async def _poll(self) -> None:
-        while True:
-            await asyncio.sleep(_POLL_SECONDS)
-            if self._running:
+        """The user may start or stop a service while a command runs."""
+        try:
+            while self._callers.running:
+                await asyncio.sleep(_POLL_SECONDS)
                 await self.follow_grants()
+        finally:
+            self._is_polling = False
 
     async def follow_grants(self) -> None:
         """A stand-in exists only while its service does. Otherwise the port is refused, or free for a job."""
+        if self._callers.running and not self._is_polling:
+            self._is_polling = True
+            self._tasks.start(self._poll())
         async with self._following:
             wanted = {
                 (address, port): host._replace(port=port)
