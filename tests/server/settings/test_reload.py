@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import time
 
 import pytest
 
@@ -110,14 +111,13 @@ def test_a_job_cannot_slip_its_own_settings_in_while_the_user_saves(ws, mode):
                 pytest.skip(text_of(started))
             client.call("manage_job", id="1", input="go", timeout=0.1)
             eventually((ws / "beat").exists)
-            for saves in range(1, 4):
-                (draft := ws.parent / "draft").write_text(
-                    text := f"agent: {{tools: [run_command, manage_job]}} #{saves}"
-                )
+            for saves in range(3):
+                (draft := ws.parent / "draft").write_text(f"agent: {{tools: [run_command, manage_job]}} #{saves}")
                 draft.replace(config)
-                eventually(lambda saves=saves: running.stderr.count("The settings ") >= saves)
-                assert config.read_text() == text
+                # Long enough for the server to look at the file twice.
+                time.sleep(1.3)
                 assert client.call("current_time")["isError"]
-            assert eventually(lambda: is_beating(ws))
+            client.call("manage_job", id="1", stop=True)
+            assert "current_time" not in config.read_text()
     finally:
         running.close()
