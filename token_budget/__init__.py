@@ -7,13 +7,16 @@ from token_budget.counting.models import DEFAULT_MODEL, Model, find_model, known
 from token_budget.errors import BudgetError
 from token_budget.reports import render
 from token_budget.savings.advice import Advice
+from token_budget.savings.pricing import ASSUMPTIONS, Planner, Setup
 from token_budget.savings.shortcuts import Recommendation
-from token_budget.savings.slimming import slim
 from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server, Tool, parse_server
+from token_budget.schema.slimming import slim
 from token_budget.sources import Endpoint, client_servers, fetch, read_source
+from token_budget.usage import Usage, with_usage
 
 __all__ = [
+    "ASSUMPTIONS",
     "DEFAULT_MODEL",
     "Advice",
     "BudgetError",
@@ -25,12 +28,15 @@ __all__ = [
     "Model",
     "ModelCost",
     "ModelReport",
+    "Planner",
     "Recommendation",
     "Report",
     "Server",
     "ServerCost",
+    "Setup",
     "Tool",
     "ToolCost",
+    "Usage",
     "analyze",
     "client_servers",
     "count_text",
@@ -43,4 +49,5 @@ __all__ = [
     "read_source",
     "render",
     "slim",
+    "with_usage",
 ]

@@ -1,7 +1,10 @@
 """The `token-budget` command."""
 
 import os
+import re
+import time
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +18,8 @@ from token_budget.schema.definitions import Server
 from token_budget.sources import DEFAULT_TIMEOUT, Endpoint, client_servers, fetch, read_source
 from token_budget.sources.clients import CLIENTS
 from token_budget.sources.delivery import used_by_any_client
-from token_budget.text import counted, printable
+from token_budget.text import counted, printable, some
+from token_budget.usage import with_usage
 
 
 class _Command(click.Command):
@@ -44,6 +48,17 @@ def _parse_headers(ctx: click.Context, param: click.Parameter, values: tuple[str
     return headers
 
 
+def _parse_since(ctx: click.Context, param: click.Parameter, value: str | None) -> float | None:
+    if value is None:
+        return None
+    if age := re.fullmatch(r"([0-9]{1,6})([smhdw])", value.strip().lower()):
+        return time.time() - int(age[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}[age[2]]
+    try:
+        return datetime.fromisoformat(value).timestamp()
+    except (ValueError, OverflowError, OSError):
+        raise click.BadParameter("write an age such as 12h, 30d or 4w, or a date such as 2026-12-01") from None
+
+
 @click.command("token-budget", cls=_Command, context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("sources", nargs=-1, metavar="[SOURCE]...")
 @click.option(
@@ -68,6 +83,13 @@ def _parse_headers(ctx: click.Context, param: click.Parameter, values: tuple[str
     default=None,
     help="Count only the names of tools, or every definition.  [default: as the client does]",
 )
+@click.option("--usage", is_flag=True, help="Add each tool's calls and results, from the client's own records.")
+@click.option(
+    "--since", metavar="AGE", callback=_parse_since, help="With --usage: only from this age (30d) or date on."
+)
+@click.option("--skip", "skipped", multiple=True, metavar="SERVER", help="Leave this server out. Repeatable.")
+@click.option("--login", metavar="URL", help="Sign in to a server that needs OAuth. The gateway uses the same sign-in.")
+@click.option("--logout", metavar="URL", help="Forget that sign-in.")
 @report_options(DEFAULT_MODEL)
 @click.version_option(package_name="workspace-tools-mcp")
 def main(
@@ -76,6 +98,11 @@ def main(
     headers: dict[str, str],
     timeout: float,
     defer: bool | None,
+    usage: bool,
+    since: float | None,
+    skipped: tuple[str, ...],
+    login: str | None,
+    logout: str | None,
     command: tuple[str, ...],
     report: ReportOptions,
 ) -> None:
@@ -84,7 +111,13 @@ def main(
     SOURCE is a saved tool list, a client's config file, a server's URL, or - for stdin.
     COMMAND starts a stdio server. The counting is offline.
     """
+    if since is not None and not usage:
+        raise click.UsageError("--since needs --usage.")
+    if login or logout:
+        _change_sign_in(login, logout)
     if not (sources or clients or command):
+        if login or logout:
+            return
         raise click.UsageError("Name a SOURCE, a --client, or a server's command after --.")
     if not timeout > 0:
         raise click.UsageError("--timeout must be above 0.")
@@ -94,6 +127,7 @@ def main(
         found.append(Endpoint(Path(command[0]).stem, command=command, as_sent=used_by_any_client))
     if not found:
         raise BudgetError("the config has no enabled servers")
+    found = _skip(found, skipped)
     if report.slim:
         _check_slim(report.slim, sources, len(found))
     if names := [item.name for item in found if isinstance(item, Endpoint) and item.configured]:
@@ -103,7 +137,30 @@ def main(
     servers = fetch(found, timeout)
     if defer is not None:
         servers = [replace(server, deferral=_forced_deferral(server) if defer else None) for server in servers]
-    print_report(servers, report)
+    if usage:
+        servers, records = with_usage(servers, since or 0)
+    print_report(servers, report, records if usage else None)
+
+
+def _change_sign_in(login: str | None, logout: str | None) -> None:
+    if not all(re.match(r"https?://[^/]", url, re.IGNORECASE) for url in (login, logout) if url):
+        raise BudgetError("a server's URL must start with http:// or https://")
+    from token_budget.sources.live.oauth import log_in, log_out
+
+    if logout:
+        click.echo("Signed out." if log_out(logout) else "There was no sign-in for that URL.", err=True)
+    if login:
+        log_in(login)
+        click.echo("Signed in. token-budget and the gateway now use this sign-in for exactly that URL.", err=True)
+
+
+def _skip(found: list[Server | Endpoint], skipped: tuple[str, ...]) -> list[Server | Endpoint]:
+    names = [item.name for item in found]
+    if unknown := [name for name in skipped if name not in names]:
+        raise BudgetError(f"--skip: no server is named {some(unknown)}; the servers are {some(names, 30)}")
+    return [
+        Server(one.name, error="left out by --skip", is_skipped=True) if one.name in skipped else one for one in found
+    ]
 
 
 def _forced_deferral(server: Server) -> Deferral:

@@ -4,6 +4,7 @@ Make a `Connection` from an `Endpoint`, and pass its `run` method a function tha
 """
 
 from token_budget.sources.live.connection import Connection, ConnectionFailedError, ListKind
+from token_budget.sources.live.oauth import stored_sign_in
 from token_budget.sources.process import ServerEndedError
 
-__all__ = ["Connection", "ConnectionFailedError", "ListKind", "ServerEndedError"]
+__all__ = ["Connection", "ConnectionFailedError", "ListKind", "ServerEndedError", "stored_sign_in"]

@@ -19,9 +19,10 @@ from token_budget.analysis import analyze, check_options
 from token_budget.baseline import Snapshot, read_baseline
 from token_budget.errors import BudgetError
 from token_budget.reports import FORMATS, Format, render, table
-from token_budget.savings.slimming import slim
 from token_budget.schema.definitions import Server
+from token_budget.schema.slimming import slim
 from token_budget.text import printable
+from token_budget.usage import Usage
 
 
 class _BadInput(click.ClickException):
@@ -47,6 +48,7 @@ class ReportOptions:
     budget: int | None
     baseline: Mapping[str, Snapshot] | None
     max_growth: int | None
+    no_drift: bool
     window: int | None
     slim: Path | None
     all: bool
@@ -65,6 +67,7 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
         @click.option("--budget", type=count, metavar="N", help="Exit 1 above N tokens on any model.")
         @click.option("--baseline", type=file, help="Show what changed since this JSON report.")
         @click.option("--max-growth", type=count, metavar="N", help="Exit 1 above N tokens more than the baseline.")
+        @click.option("--no-drift", is_flag=True, help="Exit 1 if any definition differs from the baseline's.")
         @click.option("--slim", type=file, help="Write the tool list here, with the cuts that keep its meaning.")
         @functools.wraps(command)
         def with_report(*args: Any, models: Sequence[str], baseline: Path | None, **options: Any) -> None:
@@ -73,8 +76,9 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
                 if baseline and (target := options["slim"]) and target.exists() and target.samefile(baseline):
                     raise BudgetError(f"--slim would overwrite the baseline, {target}; name another file")
                 chosen = models or list(earlier or ())
-                check_options(chosen or default_models, earlier, options["max_growth"])
-                plain = {key: options.pop(key) for key in ("format", "budget", "max_growth", "window", "slim", "all")}
+                check_options(chosen or default_models, earlier, options["max_growth"], options["no_drift"])
+                keys = ("format", "budget", "max_growth", "no_drift", "window", "slim", "all")
+                plain = {key: options.pop(key) for key in keys}
                 report = ReportOptions(chosen or default_models, not chosen, baseline=earlier, **plain)
                 command(*args, report=report, **options)
             except BudgetError as error:
@@ -85,7 +89,7 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
     return decorate
 
 
-def print_report(servers: Sequence[Server], options: ReportOptions) -> None:
+def print_report(servers: Sequence[Server], options: ReportOptions, usage: Usage | None = None) -> None:
     """Prints the report, and exits with status 1 if it has failures."""
     # Loading Claude's vocabulary makes a million objects and no garbage; collecting meanwhile doubles its time.
     gc.disable()
@@ -97,6 +101,8 @@ def print_report(servers: Sequence[Server], options: ReportOptions) -> None:
             baseline=options.baseline,
             max_growth=options.max_growth,
             window=options.window,
+            no_drift=options.no_drift,
+            usage=usage,
         )
     finally:
         gc.freeze()

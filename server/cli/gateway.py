@@ -11,11 +11,11 @@ import click
 from server import event_loop
 from server.cli.options import PATH, require_stdin, warn
 from server.gateway.adapter import GatewayServer
-from server.gateway.config import server_configs
 from server.gateway.fleet import Fleet
 from server.transports.stdio import serve_stdio
 from token_budget import BudgetError
-from token_budget.client_configs import read_config
+from token_budget.client_configs import read_config, server_configs
+from token_budget.gateway import CallLog
 from tools.base.errors import SetupError
 from tools.base.storage import digest
 from tools.base.wording import readable
@@ -47,7 +47,7 @@ def command(file: Path) -> None:
         async with anyio.create_task_group() as tasks:
             fleet = Fleet(configs, tasks)
             try:
-                await serve_stdio(GatewayServer(fleet))
+                await serve_stdio(GatewayServer(fleet, CallLog(file)))
             finally:
                 fleet.drop_index()
                 tasks.cancel_scope.cancel()

@@ -17,6 +17,7 @@ from server.gateway.fleet import Fleet, full_name
 from server.gateway.resources import Resources
 from server.gateway.upstream import Upstream
 from server.protocol.suspension import Request
+from token_budget.gateway import CallLog
 from tools.base.errors import ToolError
 
 T = TypeVar("T", bound=types.Result)
@@ -24,10 +25,10 @@ Page = types.PaginatedRequestParams | None
 
 
 class GatewayServer(Server[Any]):
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, log: CallLog) -> None:
         self._fleet, self._downstream = fleet, fleet.downstream
         self._resources = Resources(fleet)
-        self._dispatcher = Dispatcher(fleet, self._resources)
+        self._dispatcher = Dispatcher(fleet, self._resources, log)
         super().__init__(
             f"{NAME}-gateway",
             version=VERSION,

@@ -8,8 +8,10 @@ from typing import Any
 from jsonschema import Draft202012Validator, exceptions, validators  # type: ignore[import-untyped]
 from referencing import Registry
 
-from token_budget.schema import Schema
+from token_budget.schema import Schema, properties
 from token_budget.text import shorten
+
+_MORE_PROPERTIES = ("additionalProperties", "patternProperties", "anyOf", "oneOf", "allOf", "if", "$ref")
 
 
 def problems(schema: Schema, arguments: dict[str, Any]) -> list[str]:
@@ -22,6 +24,13 @@ def problems(schema: Schema, arguments: dict[str, Any]) -> list[str]:
     return [
         f"{'.'.join(map(str, error.absolute_path)) or 'arguments'}: {shorten(error.message, 200)}" for error in best
     ]
+
+
+def undeclared(schema: Schema, arguments: dict[str, Any]) -> list[str]:
+    """The arguments that the schema neither lists nor invites."""
+    if "properties" not in schema or any(schema.get(keyword, False) is not False for keyword in _MORE_PROPERTIES):
+        return []
+    return [key for key in arguments if key not in properties(schema)]
 
 
 @functools.lru_cache(maxsize=256)

@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
-from server.gateway.config import ServerConfig
 from server.gateway.storage import file_name, gateway_home
+from token_budget.client_configs import ServerConfig
 from tools.base.storage import digest, write_private
 
 # A server that is never called would otherwise keep its old tools for ever.
@@ -47,6 +47,10 @@ def remember(config: ServerConfig, catalog: Catalog) -> None:
     # Without the stored copy, the only loss is that the next gateway starts this server sooner.
     with contextlib.suppress(OSError):
         write_private(_path(config), json.dumps(catalog.model_dump()), flush=False)
+
+
+def forget(config: ServerConfig) -> None:
+    _path(config).unlink(missing_ok=True)
 
 
 def _path(config: ServerConfig) -> Path:

@@ -8,29 +8,27 @@ from typing import Any
 import mcp_types as types
 from mcp import Client, MCPError
 
-from server.gateway.arguments import problems
+from server.gateway.arguments import problems, undeclared
 from server.gateway.catalog import Definition
-from server.gateway.definitions import gateway_tools
 from server.gateway.downstream import Call
 from server.gateway.fleet import Fleet, full_name
 from server.gateway.resources import Resources
-from server.gateway.results import Results, ToolResult, text_result
-from server.gateway.signatures import definition, signatures
-from server.gateway.upstream import Upstream, is_read_only
-from token_budget.client_configs import api_name
+from server.gateway.results import Results, ToolResult, characters_in, text_result
+from server.gateway.signatures import definition, signature, signatures
+from server.gateway.upstream import Upstream
+from token_budget.gateway import CallLog, gateway_tools, is_read_only, pinned_tool, published_name
 from token_budget.text import shorten
 from tools.base.errors import ToolError
-from tools.base.storage import digest
 
 _BEST = 5
-# The longest tool name that every provider takes.
-_NAME_LENGTH = 64
 
 
 class Dispatcher:
-    def __init__(self, fleet: Fleet, resources: Resources) -> None:
-        self._fleet, self._resources = fleet, resources
-        self._own = {tool["name"]: tool for tool in gateway_tools(fleet.servers)}
+    def __init__(self, fleet: Fleet, resources: Resources, log: CallLog) -> None:
+        self._fleet, self._resources, self._log = fleet, resources, log
+        self._own = {tool["name"]: tool for tool in gateway_tools({})}
+        # The tools whose whole definition the model has asked for.
+        self._defined: set[str] = set()
         self._results = Results()
         # The instructions that the model has been given, by server. A pinned tool is called with no search before it.
         self._given = {
@@ -39,25 +37,29 @@ class Dispatcher:
         self.instructions = "\n\n".join(_instructions(name, text) for name, text in self._given.items() if text)
 
     async def published(self) -> list[Definition]:
-        await self._fleet.discover(server for server in self._fleet.servers.values() if server.config.pin)
-        # An output schema would promise structured content, which a cut result lacks.
-        pinned = [
-            {key: value for key, value in server.tools[tool].items() if key not in ("outputSchema", "execution")}
-            | {"name": name}
-            for name, (server, tool) in self._pinned().items()
-        ]
-        return [*self._own.values(), *pinned]
+        servers = self._fleet.servers.values()
+        await self._fleet.discover((one for one in servers if one.config.pin or not one.is_known), is_listing=True)
+        unpinned = {
+            one.name: [tool for name, tool in one.tools.items() if not one.config.pins(name)] for one in servers
+        }
+        pinned = [pinned_tool(server.name, server.tools[tool]) for server, tool in self._pinned().values()]
+        return [*gateway_tools(unpinned), *pinned]
 
     async def call(self, call: Call, name: str, arguments: dict[str, Any]) -> ToolResult:
         try:
             if name in self._own:
-                return await self._call_own(call, name, arguments)
-            await self.published()
-            if name not in (pinned := self._pinned()):
-                raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {name}. Use find_tools, then call_tool.")
-            return await self._forward(call, *pinned[name], arguments, read_only=False)
+                result = await self._call_own(call, name, arguments)
+            else:
+                await self._fleet.discover(server for server in self._fleet.servers.values() if server.config.pin)
+                if name not in (pinned := self._pinned()):
+                    raise MCPError(types.INVALID_PARAMS, f"Unknown tool: {name}. Use find_tools, then call_tool.")
+                result = await self._forward(call, *pinned[name], arguments, read_only=False)
         except ToolError as error:
-            return self._results.fit(text_result(str(error), failed=True))
+            result = self._results.fit(text_result(str(error), failed=True))
+        # The gateway's own tools are logged with no server's name.
+        server, tool = (call.server or "", call.tool) if call.tool else ("", name)
+        self._log.add(server, tool, failed=bool(result.get("isError")), characters=characters_in(result))
+        return result
 
     async def _call_own(self, call: Call, name: str, given: dict[str, Any]) -> ToolResult:
         arguments = _checked(self._own[name], given)
@@ -80,6 +82,8 @@ class Dispatcher:
             await servers[0].discover()
         else:
             await self._fleet.discover()
+        for server in servers:
+            await server.catch_up()
         missing = "\n".join(
             f"[{server.name} is not available: {server.failure or 'it is still starting'}.]"
             for server in servers
@@ -105,6 +109,7 @@ class Dispatcher:
         if query in owners or is_exact:
             found = [query] if query in owners else same_name
             text = definition(found[0], tools[found[0]])
+            self._defined.add(found[0])
         else:
             ranked = dict.fromkeys([*same_name, *self._fleet.search(query)])
             found = [name for name in ranked if name in owners][:_BEST]
@@ -124,11 +129,19 @@ class Dispatcher:
                 raise self._unknown(shown)
             if read_only and not is_read_only(tool):
                 raise ToolError(f"{shown} is not marked read-only, so it was not called. Use call_tool.")
-            if wrong := problems(tool["inputSchema"], arguments):
-                raise ToolError(f"Wrong arguments, so nothing ran: {'; '.join(wrong)}\n{definition(shown, tool)}")
+            wrong = problems(tool["inputSchema"], arguments)
+            # Most servers ignore an argument that they do not know, so a guess such as `dry_run` for `dryRun` would
+            # silently do something else.
+            if not (wrong or server.config.pins(name) or shown in self._defined):
+                wrong = [
+                    f"it lists no {shorten(key, 80)} (to send that anyway, first call find_tools with query={shown})"
+                    for key in undeclared(tool["inputSchema"], arguments)[:5]
+                ]
+            if wrong:
+                raise ToolError(f"Wrong arguments, so nothing ran: {'; '.join(wrong)}\n{signature(shown, tool)}")
             return await client.call_tool(name, arguments, progress_callback=call.progress)
 
-        call.server = server.name
+        call.server, call.tool = server.name, name[:200]
         try:
             result = (await server.request(send)).model_dump(mode="json", by_alias=True, exclude_none=True)
         except MCPError as error:
@@ -155,7 +168,7 @@ class Dispatcher:
 
     def _pinned(self) -> dict[str, tuple[Upstream, str]]:
         return {
-            published_name(full_name(server, name)): (server, name)
+            published_name(server.name, name): (server, name)
             # Where two servers' names give the same one, it goes to the tool that `call_tool` would find.
             for server in sorted(self._fleet.servers.values(), key=lambda server: len(server.name))
             if server.config.pin
@@ -178,14 +191,6 @@ class Dispatcher:
 
 _NO_MATCH = "No tool matches. Try other keywords, or list a server's tools with server alone."
 _TYPES: dict[str, type] = {"string": str, "object": dict, "integer": int}
-
-
-def published_name(name: str) -> str:
-    """A name that every provider takes. If it must change, a hash keeps it apart from that of every other tool."""
-    if name == api_name(name) and len(name) <= _NAME_LENGTH:
-        return name
-    suffix = f"_{digest(name)[:6]}"
-    return api_name(name)[: _NAME_LENGTH - len(suffix)] + suffix
 
 
 def _instructions(server: str, text: str) -> str:

@@ -28,6 +28,7 @@ class Call:
     def __init__(self, request: Request, resumable: ResumableCall[Any] | None = None) -> None:
         # The server that is working on it, and whose questions it may carry.
         self.server: str | None = None
+        self.tool: str | None = None
         # The callback for that server's progress, or None if the client wants none.
         self.progress = (resumable or request.session).report_progress if wants_progress(request) else None
 

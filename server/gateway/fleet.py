@@ -9,15 +9,17 @@ from anyio.abc import TaskGroup
 from mcp.server.subscriptions import PromptsListChanged, ResourcesListChanged, ToolsListChanged
 
 from server.gateway.catalog import Definition, recall, remember
-from server.gateway.config import ServerConfig
 from server.gateway.downstream import Downstream
 from server.gateway.search import ToolIndex
 from server.gateway.upstream import Upstream
+from token_budget.client_configs import ServerConfig
+from token_budget.gateway import SEPARATOR
 from token_budget.mcp_client import ListKind
 
-SEPARATOR = "__"
 # How long a request that concerns all servers waits for one that has no catalog yet.
 _PATIENCE_SECONDS = 10
+# The tool list can do without a server's names, and Codex gives up on a list after 10 seconds.
+_NAMES_SECONDS = 5
 _RETRY_SECONDS = 60
 
 
@@ -30,10 +32,11 @@ class Fleet:
         }
         self._index: ToolIndex | None = None
 
-    async def discover(self, servers: Iterable[Upstream] | None = None) -> None:
+    async def discover(self, servers: Iterable[Upstream] | None = None, *, is_listing: bool = False) -> None:
         async with anyio.create_task_group() as tasks:
             for server in self.servers.values() if servers is None else servers:
-                tasks.start_soon(server.discover, _PATIENCE_SECONDS, _RETRY_SECONDS)
+                patience = _NAMES_SECONDS if is_listing and not server.config.pin else _PATIENCE_SECONDS
+                tasks.start_soon(server.discover, patience, _RETRY_SECONDS)
 
     def tools(self) -> dict[str, Definition]:
         """By full name. Where two servers' names give the same one, it goes to the tool that `locate` finds."""
@@ -70,7 +73,7 @@ class Fleet:
             await self.downstream.announce(PromptsListChanged() if kind == "prompts" else ResourcesListChanged())
             return
         self.drop_index()
-        # A changed tool list empties the model's prompt cache, so it is announced only where it can show.
+        # A changed tool list empties the model's prompt cache, which new names alone are not worth.
         if upstream.config.pin:
             await self.downstream.announce(ToolsListChanged())
 

@@ -13,7 +13,8 @@ LIMIT_BYTES = 8 * 1024
 # Leaves room for the notice.
 _PAGE_BYTES = 7_800
 _KEPT_CHARACTERS = 64 * MIB
-_CONTEXT = 120
+_CONTEXT_LINES = 2
+_LINE_REACH = 120
 
 ToolResult = dict[str, Any]
 Block = dict[str, Any]
@@ -21,6 +22,11 @@ Block = dict[str, Any]
 
 def text_result(*texts: str, failed: bool = False) -> ToolResult:
     return {"content": [{"type": "text", "text": text} for text in texts if text], "isError": failed}
+
+
+def characters_in(result: ToolResult) -> int:
+    texts = sum(len(_text_of(block) or "") for block in result["content"])
+    return texts or len(json.dumps(result["structuredContent"]) if "structuredContent" in result else "")
 
 
 class Results:
@@ -57,23 +63,21 @@ class Results:
         )
 
     def search(self, result_id: str, offset: int, needle: str) -> ToolResult:
-        """Each match with the text around it, since a JSON result is often one line."""
+        """Each match with the lines around it. Passages that touch are joined."""
         text = self._recall(result_id, offset)
-        pattern = re.compile(re.escape(needle), re.IGNORECASE)
-        lines: list[str] = []
-        room, position = _PAGE_BYTES, offset
-        while found := pattern.search(text, position):
-            start = max(found.start() - _CONTEXT, text.rfind("\n", max(0, found.start() - _CONTEXT), found.start()) + 1)
-            line_end = text.find("\n", found.end(), found.end() + _CONTEXT)
-            end = found.end() + _CONTEXT if line_end < 0 else line_end
-            line = clipped(f"offset {start}: {text[start:end]}", _PAGE_BYTES - 1)
-            if (room := room - len(line.encode()) - 1) < 0:
+        passages: list[str] = []
+        room, shown_until = _PAGE_BYTES, -1
+        for found in re.compile(re.escape(needle), re.IGNORECASE).finditer(text, offset):
+            start, end = _surroundings(text, found.start(), found.end())
+            is_joined = start <= shown_until
+            addition = text[shown_until:end] if is_joined else f"\noffset {start}: {text[start:end]}"
+            addition = clipped(addition, _PAGE_BYTES)
+            if (room := room - len(addition.encode())) < 0:
                 more = f"[More matches follow. Search again with id={result_id} offset={found.start()} and this text.]"
-                return text_result("\n".join(lines), more)
-            lines.append(line)
-            # A match that this line shows, with some of what follows it, needs no line of its own.
-            position = max(found.end(), end - len(needle) - _CONTEXT // 2) if line_end < 0 else end
-        return text_result("\n".join(lines) or "No match. The text is matched literally, in any letter case.")
+                return text_result("".join(passages)[1:], more)
+            passages.append(addition)
+            shown_until = max(shown_until, end)
+        return text_result("".join(passages)[1:] or "No match. The text is matched literally, in any letter case.")
 
     def _keep(self, text: str) -> str:
         size = len(text) + sum(map(len, self._kept.values()))
@@ -91,6 +95,22 @@ class Results:
         if not 0 <= offset < len(text):
             raise ToolError(f"offset must be from 0 to {len(text) - 1}.")
         return text
+
+
+def _surroundings(text: str, start: int, end: int) -> tuple[int, int]:
+    """Widens a match by whole lines. It stops inside a long line, since a JSON result is often a single one."""
+    for _ in range(_CONTEXT_LINES + 1):
+        limit = max(0, start - _LINE_REACH)
+        if (start := text.rfind("\n", limit, start)) < 0:
+            start = limit
+            break
+    else:
+        start += 1
+    for _ in range(_CONTEXT_LINES + 1):
+        limit = min(len(text), end + _LINE_REACH)
+        if not (end := text.find("\n", end, limit) + 1):
+            return start, limit
+    return start, end - 1
 
 
 def _text_of(block: Block) -> str | None:

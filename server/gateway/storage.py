@@ -1,14 +1,8 @@
 """Where the gateway keeps its files in the state folder."""
 
-from pathlib import Path
-
 from token_budget.client_configs import api_name
-from tools.base.state import state_home
+from token_budget.state import gateway_home as gateway_home
 from tools.base.storage import digest
-
-
-def gateway_home() -> Path:
-    return state_home() / "gateway"
 
 
 def file_name(label: str, *identity: object) -> str:

@@ -1,23 +1,24 @@
 """One server behind the gateway: started on first use, kept, and started again after it has gone."""
 
 import contextlib
+import itertools
 import math
-from collections.abc import Awaitable, Callable
-from typing import Any, Protocol, TypeVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import anyio
 import mcp_types as types
 from anyio.abc import TaskGroup
 from mcp import Client, MCPError
-from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import ConnectionClosedError, SessionNotFoundError
 from mcp.shared.subscriptions import event_to_notification
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
 from server import NAME, VERSION
 from server.gateway.catalog import Catalog, Definition
-from server.gateway.config import ServerConfig
 from server.gateway.storage import file_name, gateway_home
+from token_budget.client_configs import ServerConfig
+from token_budget.gateway import is_read_only
 from token_budget.mcp_client import Connection, ConnectionFailedError, ListKind, ServerEndedError
 from tools.base.errors import ToolError
 from tools.base.storage import write_private
@@ -26,6 +27,7 @@ T = TypeVar("T", bound=types.Result)
 
 # Prompts and resources are not worth more of a wait than this.
 _LIST_SECONDS = 10
+_QUIET_SECONDS = 5
 _CHANGED_LISTS: dict[str, tuple[ListKind, ...]] = {
     "notifications/tools/list_changed": ("tools",),
     "notifications/prompts/list_changed": ("prompts",),
@@ -44,6 +46,23 @@ class Listener(Protocol):
         """The server sent a notification that is not about its lists."""
 
 
+class _Backoff:
+    """No wait at first or after a quiet spell, and ever longer ones for something that keeps recurring at once."""
+
+    def __init__(self, longest: float) -> None:
+        self._longest, self._seconds, self._started = longest, 0.0, -math.inf
+
+    def start(self) -> None:
+        """The quiet spell counts from now."""
+        self._started = anyio.current_time()
+
+    async def wait(self) -> None:
+        is_quiet = anyio.current_time() - self._started > _QUIET_SECONDS
+        self._seconds = 0 if is_quiet else min(self._longest, self._seconds * 3 or 0.1)
+        await anyio.sleep(self._seconds)
+        self.start()
+
+
 class _Run:
     """One life of the server's process, or one connection to its URL."""
 
@@ -56,7 +75,12 @@ class _Run:
         self.ready, self.listed, self.ended = anyio.Event(), anyio.Event(), anyio.Event()
         self.failure = "the connection closed"
         self.stale: set[ListKind] = set()
+        self.changed = anyio.Event()
         self.turns = {kind: anyio.Lock() for kinds in _CHANGED_LISTS.values() for kind in kinds}
+
+    def mark_changed(self, kinds: Iterable[ListKind]) -> None:
+        self.stale.update(kinds)
+        self.changed.set()
 
     @property
     def is_over(self) -> bool:
@@ -93,6 +117,11 @@ class Upstream:
         if run and not run.listed.is_set() and (run.client or not was_known):
             with anyio.CancelScope(deadline=run.started + patience):
                 await run.listed.wait()
+
+    async def catch_up(self) -> None:
+        """Read the tools again now, if the server has announced a change that is still waiting its turn."""
+        if (run := self._run) and run.client and "tools" in run.stale:
+            await self._try_refresh(run, run.client, "tools")
 
     async def request(self, send: Callable[[Client], Awaitable[T]]) -> T:
         """Run `send` once the server is up and `tools` is current. The server's own errors pass as MCPError."""
@@ -180,9 +209,7 @@ class Upstream:
                 event.set()
 
     async def _serve(self, run: _Run, client: Client) -> None:
-        offered = client.server_capabilities
-        others: list[ListKind] = ["prompts"] if offered.prompts else []
-        others += ["resources", "resource_templates"] if offered.resources else []
+        others = _offered_lists(client)[1:]
         self.catalog.instructions = client.instructions or ""
         run.stale.update(["tools", *others])
         async with anyio.create_task_group() as tasks:
@@ -196,28 +223,42 @@ class Upstream:
                 for kind in others:
                     await self._try_refresh(run, client, kind)
                 run.listed.set()
-                await anyio.sleep_forever()
+                await self._follow_changes(run, client)
             finally:
                 run.client = None
 
     async def _listen(self, run: _Run, client: Client) -> None:
         """Protocol 2026-07-28: a server tells of changed lists only when it is asked to."""
-        with contextlib.suppress(MCPError, SubscriptionLost):
-            async with client.listen(
-                tools_list_changed=True, prompts_list_changed=True, resources_list_changed=True
-            ) as events:
-                async for event in events:
-                    await self._on_notification(run, event_to_notification(event, {}))
+        backoff = _Backoff(longest=30)
+        for attempt in itertools.count():
+            # Whatever ended the subscription, the server may take a new one.
+            with contextlib.suppress(Exception):
+                async with client.listen(
+                    tools_list_changed=True, prompts_list_changed=True, resources_list_changed=True
+                ) as events:
+                    if attempt:
+                        # The lists may have changed while nobody was listening.
+                        run.mark_changed(_offered_lists(client))
+                    async for event in events:
+                        await self._on_notification(run, event_to_notification(event, {}))
+            await backoff.wait()
 
     async def _on_notification(self, run: _Run, notification: types.ServerNotification) -> None:
-        if not (kinds := _CHANGED_LISTS.get(notification.method)):
+        if kinds := _CHANGED_LISTS.get(notification.method):
+            run.mark_changed(kinds)
+        else:
             await self._listener.notified(notification)
-            return
-        run.stale.update(kinds)
-        await run.ready.wait()
-        for kind in kinds:
-            if run.client:
-                await self._try_refresh(run, run.client, kind)
+
+    async def _follow_changes(self, run: _Run, client: Client) -> NoReturn:
+        """Some servers announce a change after every listing, so listings that follow each other closely slow down."""
+        backoff = _Backoff(longest=600)
+        while True:
+            await run.changed.wait()
+            await backoff.wait()
+            run.changed = anyio.Event()
+            for kind in sorted(run.stale, reverse=True):
+                await self._try_refresh(run, client, kind)
+            backoff.start()
 
     async def _try_refresh(self, run: _Run, client: Client, kind: ListKind) -> None:
         """A list that cannot be read stays as it was, and is still marked stale."""
@@ -261,5 +302,8 @@ class Upstream:
         return f"; the user can read the end of its log in {path}"
 
 
-def is_read_only(tool: Definition) -> bool:
-    return (tool.get("annotations") or {}).get("readOnlyHint") is True
+def _offered_lists(client: Client) -> list[ListKind]:
+    """Tools come first."""
+    offered = client.server_capabilities
+    kinds: list[ListKind] = ["tools", "prompts"] if offered.prompts else ["tools"]
+    return [*kinds, "resources", "resource_templates"] if offered.resources else kinds

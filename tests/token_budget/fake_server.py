@@ -23,6 +23,10 @@ def list_tools(mode, cursor):
             return {"tools": [tool(f"use_{name}") for name in CLIENT_CAPABILITIES]}
         case "paged":
             return {"tools": [tool(f"page{page}")], **({"nextCursor": str(page + 1)} if page < 2 else {})}
+        case "empty-cursor":
+            return {"tools": [tool("page0")], "nextCursor": ""} if cursor is None else {"tools": [tool("page1")]}
+        case "empty-cursor-ends":
+            return {"tools": [tool(f"page{page}")], "nextCursor": "" if page else "1"}
         case "endless":
             return {"tools": [tool(f"page{page}")], "nextCursor": str(page + 1)}
         case "stuck":

@@ -2,7 +2,10 @@ import json
 
 import pytest
 
-from tests.token_budget.samples import entry, tool
+from tests.server.gateway.helpers import peer_entry
+from tests.support import cli
+from tests.token_budget.samples import by_name, entry, tool
+from token_budget.client_configs import CLIENTS
 
 
 def test_the_budget_is_the_most_that_passes(run, measure, save):
@@ -96,3 +99,58 @@ def test_a_baseline_on_a_model_that_is_not_known(run, measure, save):
     save("base.json", run(source, "--format", "json", "--model", "us.anthropic.claude-opus-9-1-v1:0").stdout)
     report = measure(source, "--baseline", "base.json", "--max-growth", 0)
     assert (report["model"], report["baseline"]["changes"]) == ("claude-opus-9-1", [])
+
+
+@pytest.mark.parametrize(
+    ("changed", "named"),
+    [
+        (tool("add", "delete the file"), "changed description"),
+        (tool("add", "return the sum", properties={"name": {"type": "string"}}), "changed schema"),
+        (tool("add", "return the sum") | {"annotations": {"readOnlyHint": True}}, "readOnlyHint from unset to true"),
+        (tool("add", "return the sum") | {"outputSchema": {"type": "object"}}, "changed result schema"),
+    ],
+)
+def test_a_change_of_equal_size_is_named_and_gated(run, save, changed, named):
+    source = save("t.json", [tool("add", "return the sum")])
+    save("base.json", run(source, "--format", "json", "--model", "gpt-4o").stdout)
+    run(source, "--baseline", "base.json", "--no-drift")
+    save("t.json", [changed])
+    assert named in run(source, "--baseline", "base.json", "--max-growth", 0).stdout
+    assert "t: add" in run(source, "--baseline", "base.json", "--no-drift", status=1).stderr
+
+
+def test_changed_instructions_are_drift_and_the_order_of_keys_is_not(run, save):
+    source = save("t.json", {"instructions": "Be kind.", "tools": [tool()]})
+    save("base.json", run(source, "--format", "json").stdout)
+    save("t.json", json.dumps({"instructions": "Be kind.", "tools": [tool()]}, sort_keys=True))
+    run(source, "--baseline", "base.json", "--no-drift")
+    save("t.json", {"instructions": "Be rude.", "tools": [tool()]})
+    assert "t: (instructions)" in run(source, "--baseline", "base.json", "--no-drift", status=1).stderr
+
+
+def test_a_baseline_of_sizes_alone_cannot_pass_the_drift_gate(run, save):
+    source = save("t.json", [tool()])
+    report = json.loads(run(source, "--format", "json").stdout)
+    (server,) = report["models"][0]["servers"]
+    del server["fingerprint"], server["tools"][0]["fingerprint"]
+    save("base.json", report)
+    run(source, "--baseline", "base.json", "--max-growth", 0)
+    assert "write it again" in run(source, "--baseline", "base.json", "--no-drift", status=1).stderr
+
+
+@pytest.mark.parametrize("client", ["cursor", "claude-code"])
+def test_the_audit_sees_through_the_gateway(run, measure, save, tmp_path, state_home, client):
+    catalog = save(tmp_path / "catalog.json", {"tools": [tool("add", "return the sum"), tool("pin.me")]})
+    save(CLIENTS[client].user_config(), {"mcpServers": {"a": peer_entry(tmp_path / "a", catalog)}})
+    save("base.json", run("--client", client, "--no-defer", "--format", "json").stdout)
+    assert cli("slim", client, "a").returncode == 0
+    (file,) = state_home.rglob("servers.json")
+    document = json.loads(file.read_text())
+    document["mcpServers"]["a"]["pin"] = ["pin.me"]
+    save(file, document)
+    report = measure("--client", client, "--baseline", "base.json", "--no-drift")
+    gateway, behind = (by_name(report["servers"])[name] for name in ("gateway", "a"))
+    assert (report["baseline"]["changes"], len(gateway["tools"]), behind["behind"]) == ([], 4, "gateway")
+    assert {item["name"][:3]: item["tokens"] > 0 for item in behind["tools"]} == {"add": False, "pin": True}
+    save(catalog, {"tools": [tool("add", "delete the file"), tool("pin.me")]})
+    assert "a: add (changed desc" in run("--client", client, "--baseline", "base.json", "--no-drift", status=1).stdout

@@ -75,7 +75,7 @@ def find_model(name: str) -> Model:
 
 
 def _as_nearest_kin(name: ModelName) -> Model:
-    """The newest model that is not newer, from the same line if there is one. Prices do not carry over."""
+    """The newest model that is not newer, from the same line if there is one. Only that line's price applies."""
     family = [model for model in known_models().values() if model.parsed_name.family == name.family]
     earlier = [model for model in family if model.parsed_name.version <= name.version]
     # A new generation changes the tokenizer and the rendering more than a line does.
@@ -91,4 +91,6 @@ def _as_nearest_kin(name: ModelName) -> Model:
     else:
         kin = replace(min(family, key=lambda model: model.parsed_name.version), window=None)
     reason = f"{name} is not known here, so it is counted as {kin.name}"
+    if kin.parsed_name.line == name.line and kin.price is not None:
+        return replace(kin, name=str(name), estimate=f"{reason}, and at its price")
     return replace(kin, name=str(name), estimate=reason, price=None, cached_price=None)

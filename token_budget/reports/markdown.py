@@ -43,13 +43,19 @@ def _lines(report: Report) -> Iterator[str]:
             yield from ("", f"    {printable(tip.command)}")
         if tip.explanation:
             yield from ("", _escape(tip.explanation))
-    listings = {details.CHANGES: details.change_lines(report), details.ADVICE: details.advice_lines(report)}
+    listings = {
+        details.CHOICES: details.choice_lines(report),
+        details.CHANGES: details.change_lines(report),
+        details.ADVICE: details.advice_lines(report),
+    }
     for heading, lines in listings.items():
         if lines:
             yield from _table(heading, names, ([line.label, *line.cells, line.remark] for line in lines))
     for costs in overview.servers_across_models(report):
         if rows := details.tool_rows(costs):
             yield from ("", f"### {_escape(f'{costs[0].name}: {details.server_caption(costs[0])}')}")
-            cells = ([row.label, *row.figures(), row.bar(rows[0].size, _BAR)] for row in rows)
-            yield from _table(details.tools_heading(report), [*names, *details.PARTS], cells)
+            cells = ([row.label, *row.figures(bool(report.usage)), row.bar(rows[0].size, _BAR)] for row in rows)
+            yield from _table(
+                details.tools_heading(report), [*names, *details.PARTS, *details.use_headings(report)], cells
+            )
     yield from ("", _escape(" ".join(overview.notes(report))))

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 from token_budget.analysis import ModelReport, Report
 from token_budget.counting.costs import ModelCost, ServerCost
+from token_budget.savings.pricing import ASSUMPTIONS
+from token_budget.savings.shortcuts import unused_servers
 from token_budget.text import counted, some
 
 OVERHEAD = "(provider's overhead)"
@@ -45,7 +47,8 @@ def servers_across_models(report: Report) -> list[tuple[ServerCost, ...]]:
 
 def headline(report: Report) -> str:
     cost = report.models[0].cost
-    missing, count = sum(bool(server.error) for server in cost.servers), len(cost.servers)
+    direct = [server for server in cost.servers if not server.behind]
+    missing, count = sum(bool(server.error) for server in direct), len(direct)
     if missing and missing == count:
         return "No total: no server could be measured"
     total = f"{_total(cost).capitalize()} tokens in every request on {cost.model.name}"
@@ -59,13 +62,14 @@ def _total(cost: ModelCost) -> str:
 
 def server_lines(report: Report) -> list[Line]:
     total = report.models[0].cost.total or 1
-    lines = []
+    lines, unused = [], unused_servers(report.models[0].cost)
     for costs in servers_across_models(report):
         cells = tuple("-" if cost.error else f"{cost.tokens:,}" for cost in costs)
         if error := next((cost.error for cost in costs if cost.error), None):
             lines.append(Line(costs[0].name, cells, f"not measured: {error}", failed=True))
         else:
-            lines.append(Line(costs[0].name, cells, _tool_counts(costs[0]), costs[0].tokens / total))
+            use = f"; {'never used' if costs[0].name in unused else _use(costs[0])}" if report.usage else ""
+            lines.append(Line(costs[0].name, cells, _tool_counts(costs[0]) + use, costs[0].tokens / total))
     overheads = [model.cost.overhead for model in report.models]
     if any(overheads):
         lines.append(Line(OVERHEAD, tuple(f"{tokens:,}" for tokens in overheads), share=overheads[0] / total))
@@ -74,11 +78,21 @@ def server_lines(report: Report) -> list[Line]:
 
 def _tool_counts(server: ServerCost) -> str:
     parts = [counted(len(server.tools), "tool")]
+    if server.behind:
+        pinned = sum(bool(tool.tokens or tool.deferred) for tool in server.tools)
+        parts[0] += f" behind {server.behind}" + (f", {pinned:,} pinned" if pinned else "")
     if server.deferred:
         parts.append("deferred" if server.deferred == len(server.tools) else f"{server.deferred:,} deferred")
     if server.denied:
         parts.append(f"{server.denied:,} more denied")
     return ", ".join(parts)
+
+
+def _use(server: ServerCost) -> str:
+    if not (use := server.use):
+        return "use unknown"
+    errors = f" ({use.errors:,} failed)" if use.errors else ""
+    return f"{counted(use.calls, 'call')}{errors}, {counted(use.result_tokens, 'result token')}"
 
 
 def total_lines(report: Report) -> list[Line]:
@@ -87,10 +101,11 @@ def total_lines(report: Report) -> list[Line]:
     facts: dict[str, Callable[[ModelReport], str]] = {
         "Total": lambda model: _total(model.cost),
         "With deferred tools loaded": lambda model: _loaded_total(model.cost),
+        "With every tool direct and loaded": lambda model: _without_gateway(model.cost),
         "Share of the context window": lambda model: _window_share(model.cost),
         "Tokens left in it": lambda model: _window_left(model.cost),
-        "Price per 1,000 requests": lambda model: _dollars(model.cost.dollars_per_1000_requests()),
-        "The same, cached": lambda model: _dollars(model.cost.dollars_per_1000_requests(cached=True)),
+        "Price per 1,000 requests": lambda model: dollars(model.cost.dollars_per_1000_requests()),
+        "The same, cached": lambda model: dollars(model.cost.dollars_per_1000_requests(cached=True)),
         f"Budget of {budget or 0:,}": lambda model: "" if budget is None else _margin(model.cost.total, budget),
         "Growth since the baseline": lambda model: f"{model.comparison.growth:+,}" if model.comparison else "",
     }
@@ -99,7 +114,15 @@ def total_lines(report: Report) -> list[Line]:
 
 
 def _loaded_total(cost: ModelCost) -> str:
-    return f"{cost.loaded_total:,}" if any(server.deferred for server in cost.servers) else ""
+    return (
+        f"{cost.loaded_total:,}"
+        if any(server.deferred for server in cost.servers) and not _without_gateway(cost)
+        else ""
+    )
+
+
+def _without_gateway(cost: ModelCost) -> str:
+    return f"{cost.loaded_total:,}" if any(server.behind for server in cost.servers) else ""
 
 
 def _window_share(cost: ModelCost) -> str:
@@ -114,7 +137,7 @@ def _window_left(cost: ModelCost) -> str:
     return f"{window - cost.total:,}" if cost.total <= window else f"{cost.total - window:,} too many"
 
 
-def _dollars(amount: float | None) -> str:
+def dollars(amount: float | None) -> str:
     if amount is None:
         return ""
     return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
@@ -129,15 +152,20 @@ def tips(report: Report) -> Iterator[Tip]:
     first = report.models[0]
     cost = first.cost
     for found in first.recommendations:
-        # Rounded down, since the gateway's own cost is approximate.
-        saving = found.saving // 100 * 100
-        claim = f"Save up to {saving:,} tokens ({saving / cost.total:.0%}) on {some(found.servers)}:"
+        action = "Put {} behind the gateway" if found.command else "Turn off {}, which nothing has called,"
+        claim = (
+            f"{action.format(some(found.servers))} to save up to {found.saving:,} tokens in each request, "
+            f"and {1 - found.cost_ratio:.0%} of what definitions cost{':' if found.command else '.'}"
+        )
         yield Tip(claim, found.command, found.explanation)
+    gains = any(found.command for found in first.recommendations)
     slimmed = sum(advice.saving for advice in first.advice if advice.automatic)
     if deferred := sum(server.deferred for server in cost.servers):
+        tools = (tool for server in cost.servers for tool in server.tools)
+        held_back = sum(tool.loaded_tokens - tool.tokens for tool in tools if tool.deferred)
         yield Tip(
-            f"Deferring {counted(deferred, 'tool')} already saves {cost.loaded_total - cost.total:,} tokens, "
-            f"so the gateway has {'little' if first.recommendations else 'little or nothing'} to add."
+            f"Deferring {counted(deferred, 'tool')} already saves {held_back:,} tokens, "
+            f"so the gateway has {'little' if gains else 'nothing'} to add."
         )
     elif slimmed and len(cost.servers) == 1:
         claim = f"As its author, save {slimmed:,} tokens ({slimmed / cost.total:.0%}) with no change of meaning; add:"
@@ -161,6 +189,8 @@ def notes(report: Report) -> list[str]:
             models_by_note.setdefault(note, []).append(model.name)
     return [
         assumption(report),
+        *(report.usage.notes if report.usage else ()),
+        *([ASSUMPTIONS] if report.models[0].choices else []),
         *(
             note if len(names) == len(report.models) else f"{', '.join(names)}: {note}"
             for note, names in models_by_note.items()

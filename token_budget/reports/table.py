@@ -40,6 +40,7 @@ def render_styled(report: Report, every_tool: bool) -> str:
         [click.style(overview.headline(report), bold=True)],
         _overview(report),
         _tips(report),
+        _listing(details.CHOICES, details.choice_lines(report), report),
         _listing(details.CHANGES, details.change_lines(report), report),
         _tools(report, every_tool),
         _listing(details.ADVICE, details.advice_lines(report), report),
@@ -93,8 +94,10 @@ def _tools(report: Report, every_tool: bool) -> Iterator[str]:
     if not every_tool:
         limit = _TOOLS_OF_ONE_SERVER if len(servers) == 1 else _TOOLS_OF_EACH_SERVER
         servers = [(server, _largest(rows, limit)) for server, rows in servers]
-    heading = details.tools_heading(report), (*overview.model_names(report), *_PARTS)
-    columns = _Columns([heading, *((f"  {row.label}", row.figures()) for _, rows in servers for row in rows)])
+    heading = details.tools_heading(report), (*overview.model_names(report), *_PARTS, *details.use_headings(report))
+    columns = _Columns(
+        [heading, *((f"  {row.label}", row.figures(bool(report.usage))) for _, rows in servers for row in rows)]
+    )
     largest = max(rows[0].size for _, rows in servers)
     legend = " ".join(f"{_coloured(mark)} {part}" for mark, part in zip(BAR_MARKS, _PARTS, strict=True))
     yield f"{click.style(columns.line(*heading), bold=True)}  {legend}"
@@ -102,15 +105,16 @@ def _tools(report: Report, every_tool: bool) -> Iterator[str]:
         yield f"{click.style(printable(server.name), bold=True)}: {printable(details.server_caption(server))}"
         for row in rows:
             bar = _coloured(row.bar(largest, _BAR)) if row.parts else ""
-            yield f"{columns.line(f'  {row.label}', row.figures())}  {bar}"
+            yield f"{columns.line(f'  {row.label}', row.figures(bool(report.usage)))}  {bar}"
 
 
 def _largest(rows: list[ToolRow], limit: int) -> list[ToolRow]:
-    """The first `limit` rows, and one for the sum of the rest."""
-    if len(rest := rows[limit:]) < 2:
+    """The first `limit` rows, any other tool that was called, and one row for the sum of the rest."""
+    called = [row for row in rows[limit:] if row.use and row.use.calls]
+    if len(rest := [row for row in rows[limit:] if not (row.use and row.use.calls)]) < 2:
         return rows
     sums = tuple(sum(filter(None, column)) or None for column in zip(*(row.tokens for row in rest), strict=True))
-    return [*rows[:limit], ToolRow(f"{counted(len(rest), 'other')} (--all)", sums)]
+    return [*rows[:limit], *called, ToolRow(f"{counted(len(rest), 'other')} (--all)", sums)]
 
 
 def _coloured(bar: str) -> str:

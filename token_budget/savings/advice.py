@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from token_budget.counting.costs import Meter
 from token_budget.errors import BudgetError
 from token_budget.savings.duplicates import find_duplicates
-from token_budget.savings.slimming import CUTS
 from token_budget.savings.trims import TRIMS
 from token_budget.schema.definitions import Server, Tool
+from token_budget.schema.slimming import CUTS
 
 
 @dataclass(frozen=True)

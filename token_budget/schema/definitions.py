@@ -1,17 +1,21 @@
 """Tools and servers, read from the shapes that MCP and the providers give them."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from token_budget.errors import BudgetError
 from token_budget.schema.deferral import Deferral
+from token_budget.schema.use import Use
 
 MAX_DEPTH = 100
 MAX_TOOLS = 100_000
 
 _BARE_TOOL = {"name", "description", "type", "title", "annotations"}
 _SCHEMA_KEYS = ("inputSchema", "input_schema", "parameters", "parameters_json_schema", "parametersJsonSchema")
+_RESULT_KEYS = ("response", "response_json_schema", "responseJsonSchema")
 
 
 @dataclass(frozen=True)
@@ -22,8 +26,13 @@ class Tool:
     description: str = ""
     schema: dict[str, Any] = field(default_factory=dict)
     original: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    result_schema: dict[str, Any] | None = None
+    """Only Gemini's shape has one that reaches the model. Clients keep MCP's `outputSchema` to themselves."""
     always_load: bool = False
     """The client sends it whole even while it defers other tools."""
+    pinned_as: "Tool | None" = None
+    """For a tool behind the gateway: what the client gets in its place, with its prefix."""
+    use: Use = field(default_factory=Use, repr=False, compare=False)
 
     def definition(self) -> dict[str, Any]:
         """The definition in its original shape, with this tool's schema."""
@@ -45,6 +54,8 @@ class Shortcut:
 
     command: str
     explanation: str
+    chooses: bool = False
+    """The command pins tools, and leaves alone the servers that are not worth moving."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +75,27 @@ class Server:
     """Tokens that the client adds to every schema."""
     deferral: Deferral | None = None
     shortcut: Shortcut | None = None
+    client: str | None = None
+    config: Path | None = None
+    """The file that holds its entry."""
+    behind: str | None = None
+    """The name of the gateway through which the client reaches it."""
+    is_gateway: bool = False
+    """The servers behind it are listed too, and hold its pinned tools."""
+    is_skipped: bool = False
+    listed_instructions: str | None = None
+    """The instructions as the server gave them, if the client changes them."""
+    other_use: Use | None = field(default=None, repr=False, compare=False)
+    """Calls of tools that it no longer lists, or that the records do not name. None if no record covers it."""
+
+    def sent(self, tool: Tool) -> Tool | None:
+        """What the client is given for one of its tools."""
+        return tool.pinned_as if self.behind else tool.prefixed(self.prefix)
+
+
+def api_name(name: str) -> str:
+    """A server's or tool's name with only the characters that model APIs take, as clients rewrite it."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def parse_server(name: str, document: object) -> Server:
@@ -104,7 +136,8 @@ def _parse_tool(position: int, entry: object) -> Tool:
         raise BudgetError(f"the `{key}` of tool {name[:80]!r} is not an object")
     if _too_deep(dict(entry)):
         raise BudgetError(f"tool {name[:80]!r} is nested more than {MAX_DEPTH} levels deep")
-    return Tool(name, description, schema, entry)
+    result = next((inner[key] for key in _RESULT_KEYS if isinstance(inner.get(key), dict)), None)
+    return Tool(name, description, schema, entry, result)
 
 
 def _schema_key(definition: Mapping[str, Any]) -> str | None:

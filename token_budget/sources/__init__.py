@@ -8,8 +8,10 @@ from typing import BinaryIO
 
 from token_budget.errors import BudgetError
 from token_budget.schema.definitions import Server, parse_server
+from token_budget.sources import config
+from token_budget.sources.behind import with_pins_returned, with_servers_behind
 from token_budget.sources.clients import decode, format_of, parse
-from token_budget.sources.config import client_servers, delivered_servers, is_config
+from token_budget.sources.config import delivered_servers, is_config
 from token_budget.sources.delivery import used_by_any_client
 from token_budget.sources.endpoint import DEFAULT_TIMEOUT, Endpoint
 
@@ -19,6 +21,11 @@ MAX_FILE = 128 * 1024 * 1024
 
 _URL_HOST = re.compile(r"https?://(?:[^/?#]*@)?([^/?#&]*)", re.IGNORECASE)
 _MISTYPED_URL = re.compile(r"://|\?.*=")
+
+
+def client_servers(name: str, project: Path) -> list[Server | Endpoint]:
+    """The servers that a client has in `project`, with those behind its gateway."""
+    return with_servers_behind(config.client_servers(name, project))
 
 
 def read_source(source: str | Path, headers: Mapping[str, str] | None = None) -> list[Server | Endpoint]:
@@ -52,7 +59,7 @@ def _read(path: Path, file: BinaryIO) -> list[Server | Endpoint]:
         raise BudgetError("it is empty")
     document = parse(text, format_of(path))
     if is_config(document) and not isinstance(document.get("tools"), list):
-        return delivered_servers(path, document)
+        return with_servers_behind(delivered_servers(path, document))
     return [used_by_any_client(parse_server(path.stem, document))]
 
 
@@ -71,4 +78,4 @@ def fetch(sources: Iterable[Server | Endpoint], timeout: float = DEFAULT_TIMEOUT
             for endpoint, server in zip(endpoints, query_all(endpoints, timeout), strict=True)
         ]
     remaining = iter(answers)
-    return [source if isinstance(source, Server) else next(remaining) for source in listed]
+    return with_pins_returned([source if isinstance(source, Server) else next(remaining) for source in listed])

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import sys
 import tomllib
 from collections.abc import Callable, Iterator, Mapping
@@ -12,6 +11,7 @@ from types import MappingProxyType
 from typing import Any, Literal
 
 from token_budget.errors import BudgetError
+from token_budget.schema.definitions import api_name as api_name
 from token_budget.sources.jsonc import as_strict
 
 Format = Literal["json", "toml"]
@@ -66,11 +66,6 @@ class Client:
     def tool_prefix(self, server: str) -> str:
         """What the client puts before the name of each of that server's tools."""
         return self.prefix_template.format(server=api_name(server))
-
-
-def api_name(name: str) -> str:
-    """A server's or tool's name with only the characters that model APIs take, as clients rewrite it."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name)
 
 
 def claude_code_folder(project: Path | None = None) -> Path:

@@ -93,7 +93,7 @@ class _Config:
             if isinstance(source, Endpoint):
                 is_in_file = isinstance(listed, dict) and listed.get(name) is entry
                 shortcut = shortcut_for(self.client, path) if is_in_file else FOR_PROJECT
-                source = replace(source, as_sent=delivery.adapter(entry, shortcut), root=root)
+                source = replace(source, as_sent=delivery.adapter(entry, shortcut, path), root=root)
             found.append(source)
         return found
 

@@ -38,7 +38,7 @@ class Delivery:
     denies: Matcher
     deferral: Deferral | None = None
 
-    def adapter(self, entry: Mapping[str, Any], shortcut: Shortcut) -> Callable[[Server], Server]:
+    def adapter(self, entry: Mapping[str, Any], shortcut: Shortcut, config: Path) -> Callable[[Server], Server]:
         """Turns what the server of this entry lists into what the client sends."""
 
         def as_sent(server: Server) -> Server:
@@ -49,6 +49,8 @@ class Delivery:
                 denied=len(server.tools) - len(tools),
                 deferral=self.deferral,
                 shortcut=None if is_ours(entry) or uses_oauth(entry) else shortcut,
+                client=self.client.name if self.client else None,
+                config=config,
             )
             if self.client and self.client.name == "claude-code":
                 return _as_claude_code_sends(server, entry.get("alwaysLoad") is True)
@@ -99,15 +101,21 @@ def deferral_of(client: Client, project: Path) -> Deferral | None:
 def shortcut_for(client: Client | None, path: Path) -> Shortcut:
     """For the servers of the config at `path`. `slim` changes only a client's user config."""
     if client and path.absolute() == client.user_config():
-        return Shortcut(f"workspace-tools slim {client.name}", _SLIM)
+        return Shortcut(f"workspace-tools slim {client.name}", _SLIM, chooses=True)
     if path == Path("stdin") or (client and client.is_project_config(path)):
         return FOR_PROJECT
     join = subprocess.list2cmdline if os.name == "nt" else shlex.join
     return Shortcut(join(["workspace-tools", "gateway", str(path.absolute())]), _REPLACE)
 
 
+def as_client_sends(client: Client, entry: Mapping[str, Any], config: Path, server: Server) -> Server:
+    """`server` as the client would send it in this folder, if `entry` were its own. `config` is where the entry is."""
+    as_sent = read_delivery(client, Path.cwd()).adapter(entry, FOR_PROJECT, config)
+    return as_sent(replace(server, prefix=client.tool_prefix(server.name)))
+
+
 def used_by_any_client(server: Server) -> Server:
-    return replace(server, shortcut=Shortcut("workspace-tools slim CLIENT", _SLIM))
+    return replace(server, shortcut=Shortcut("workspace-tools slim CLIENT", _SLIM, chooses=True))
 
 
 def is_ours(entry: Mapping[str, Any]) -> bool:
@@ -133,7 +141,7 @@ def _as_claude_code_sends(server: Server, always_load: bool) -> Server:
         if _is_for_the_model(tool) and all(map(_CLAUDE_PROPERTY_NAME.fullmatch, properties(tool.schema)))
     )
     instructions = f"\n\n## {server.name}\n{_cut(server.instructions)}" if server.instructions else ""
-    return replace(server, tools=tools, instructions=instructions)
+    return replace(server, tools=tools, instructions=instructions, listed_instructions=server.instructions)
 
 
 def _is_for_the_model(tool: Tool) -> bool:

@@ -72,7 +72,9 @@ else:
                     stderr=subprocess.PIPE,
                     start_new_session=True,
                 )
+            watchdog = None
             try:
+                watchdog = _start_watchdog(process.pid)
                 async with anyio.create_task_group() as tasks:
                     log = bytearray()
                     tasks.start_soon(_keep_log_tail, process, log)
@@ -83,6 +85,21 @@ else:
             finally:
                 with anyio.CancelScope(shield=True):
                     await _stop(process)
+                if watchdog:
+                    watchdog.kill()
+                    watchdog.communicate()
+
+    def _start_watchdog(group: int) -> subprocess.Popen[bytes]:
+        """Ends the server's group if this process is killed outright, which closes the watchdog's input."""
+        script = 'read -r _; kill -s TERM -- "-$1" && { sleep 1; kill -s KILL -- "-$1"; }'
+        return subprocess.Popen(
+            ["/bin/sh", "-c", script, "mcp-watchdog", str(group)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env={"PATH": os.defpath},
+            start_new_session=True,
+        )
 
     async def _stop(process: Process) -> None:
         """Asks first, so that a wrapper such as `docker run` can take down what it started."""

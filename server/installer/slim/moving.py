@@ -4,22 +4,24 @@ import itertools
 import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from server.gateway.catalog import remember
+from server.gateway.catalog import forget, remember
 from server.installer.config_file import ConfigFile, editing, explained
 from server.installer.config_text import ServerEntry, servers_in, with_entry
 from server.installer.installation import entry_for, updated
 from server.installer.launch import gateway_entry
+from server.installer.slim.choosing import Choice, choose
 from server.installer.slim.restoring import plain_entry, restored_text
 from server.installer.slim.store import Store
-from server.installer.slim.survey import Candidate, survey
+from server.installer.slim.survey import Candidate, survey, survey_behind
 from server.installer.trial import try_entry
-from token_budget.client_configs import Client, known_projects, parse, redefinitions, rules_of
+from token_budget.client_configs import Client, known_projects, parse, redefinitions, rules_of, texts
 from tools.base.errors import SetupError, ToolError
-from tools.base.wording import counted
+from tools.base.wording import counted, readable
 
 _BY_HAND = "To use the gateway anyway, move the entries to a file by hand and add `workspace-tools gateway FILE`."
 # The key of each client's time limit for a call, and its default.
@@ -36,19 +38,32 @@ class Plan:
     candidates: list[Candidate]
     behind: dict[str, Any]
     """The entries that an earlier run has moved."""
+    moved: list[Candidate]
+    """Those of them that stay, with their tools."""
+    choice: Choice | None
 
     @property
     def moving(self) -> list[Candidate]:
         return [candidate for candidate in self.candidates if not candidate.reason]
 
     @property
+    def changes_anything(self) -> bool:
+        return self.entries != self.behind
+
+    @property
     def entries(self) -> dict[str, Any]:
         """What FILE will hold."""
-        return self.behind | {one.name: one.entry | ({"hide": one.denied} if one.denied else {}) for one in self.moving}
+        entries = self.behind | {
+            one.name: one.entry | ({"hide": one.denied} if one.denied else {}) for one in self.moving
+        }
+        for one in (*self.moved, *self.moving):
+            if one.new_pins:
+                entries[one.name] = entries[one.name] | {"pin": [*texts(entries[one.name], "pin"), *one.new_pins]}
+        return entries
 
 
-def make_plan(client: Client, path: Path) -> Plan:
-    """Starts the servers to measure them, and changes no config."""
+def make_plan(client: Client, path: Path, named: Collection[str] = ()) -> Plan:
+    """Starts the servers to measure them, and changes no config. If any are `named`, only those are considered."""
     with explained(path, _BY_HAND):
         if not path.exists():
             raise SetupError(f"{client.title} has no config at {path}.")
@@ -60,7 +75,17 @@ def make_plan(client: Client, path: Path) -> Plan:
         rules = [*rules_of(client, projects), *redefinitions(client, projects)]
         others = {name: entry for name, entry in entries.items() if name != gateway}
         behind = store.entries() if store.gateway else {}
-        return Plan(client, path, store, gateway, survey(client, others, store.file, rules, gateway), behind)
+        if unknown := [name for name in named if name not in others and name not in behind]:
+            known = ", ".join([*others, *behind]) or "none"
+            raise SetupError(readable(f"{path} has no server named {unknown[0]}. It has: {known}."))
+        considered = {name: entry for name, entry in others.items() if name in named or not named}
+        candidates = survey(client, considered, store.file, rules, gateway)
+        movable = [one for one in candidates if not one.reason]
+        # An entry that the config has again replaces the gateway's.
+        kept = {name: entry for name, entry in behind.items() if all(one.name != name for one in movable)}
+        moved = survey_behind(client, kept, store.file)
+        choice = choose(client, store.file, gateway, movable, moved, named) if movable or moved else None
+        return Plan(client, path, store, gateway, candidates, behind, moved, choice)
 
 
 def apply(plan: Plan) -> list[str]:
@@ -92,6 +117,8 @@ def apply(plan: Plan) -> list[str]:
     for candidate in plan.moving:
         if candidate.config:
             remember(candidate.config, candidate.catalog)
+    if not plan.moving:
+        return [*said, f"Added the pins to {store.file}. Restart {client.title} to apply this."]
     return [
         *said,
         f"Moved {counted(len(plan.moving), 'server')} from {plan.path} to {store.file}, which only you can read.",
@@ -111,10 +138,16 @@ def _try_gateway(plan: Plan) -> int:
     """On a copy of FILE, so that a failure leaves the real one as it was."""
     trial = plan.store.folder / f"trial-{os.getpid()}.json"
     plan.store.write(trial, plan.entries, [])
+    known = [(replace(one.config, file=trial), one.catalog) for one in (*plan.moved, *plan.moving) if one.config]
     try:
+        # With their catalogs at hand, the gateway need not start the servers again.
+        for config, catalog in known:
+            remember(config, catalog)
         return len(try_entry(gateway_entry(trial)).tools)
     finally:
         trial.unlink(missing_ok=True)
+        for config, _ in known:
+            forget(config)
 
 
 def _entry(plan: Plan, present: dict[str, Any]) -> ServerEntry:

@@ -1,12 +1,8 @@
 """What a plan would save, for a person to read."""
 
-from dataclasses import replace
-from pathlib import Path
-
-from server.gateway.definitions import gateway_tools
+from server.installer.slim.choosing import Choice
 from server.installer.slim.moving import Plan
-from token_budget import DEFAULT_MODEL, Meter, Server, parse_server
-from token_budget.client_configs import deferral_of
+from token_budget import ASSUMPTIONS
 from tools.base.wording import counted, readable
 
 # These keep their switches for single tools in a database of their own.
@@ -14,40 +10,27 @@ HIDDEN_SWITCHES = ("claude-desktop", "cursor", "vscode")
 
 
 def summary(plan: Plan) -> list[str]:
-    client, meter = plan.client, Meter(plan.client.model or DEFAULT_MODEL)
-    moving = [_server(plan, one.name, one.offered, one.catalog.instructions) for one in plan.moving]
-    costs = meter.servers(moving)
-    hidden = {one.name: len(one.denied) for one in plan.moving}
-    width = max((len(readable(one.name)) for one in plan.candidates), default=0)
+    client, choice = plan.client, plan.choice
+    costs = {cost.name: cost for cost in choice.direct.servers} if choice else {}
+    width = max((len(readable(one.name)) for one in (*plan.candidates, *plan.moved)), default=0)
     lines = [f"Already behind the gateway: {readable(', '.join(plan.behind))}"] if plan.behind else []
-    if moving:
+    if plan.moving:
         lines.append("To go behind the gateway:")
-    for cost in costs.servers:
-        note = f"; {counted(hidden[cost.name], 'denied tool')} hidden" if hidden[cost.name] else ""
+    for one in sorted(plan.moving, key=lambda one: -costs[one.name].tokens):
+        cost, note = costs[one.name], f"; {counted(len(one.denied), 'denied tool')} hidden" if one.denied else ""
         lines.append(
-            f"  {readable(cost.name):{width}}  {cost.tokens:7,} tokens  {counted(len(cost.tools), 'tool')}{note}"
+            f"  {readable(one.name):{width}}  {cost.tokens:7,} tokens  {counted(len(cost.tools), 'tool')}{note}"
         )
+    if pinning := [one for one in (*plan.moved, *plan.moving) if one.new_pins]:
+        lines.append("To be pinned, since you call them often:")
+        lines += [f"  {readable(one.name):{width}}  {readable(', '.join(one.new_pins))}" for one in pinning]
     if staying := [one for one in plan.candidates if one.reason]:
         lines += ["Left alone:", *(f"  {readable(one.name):{width}}  {readable(str(one.reason))}" for one in staying)]
-    if not moving:
-        return [*lines, f"{plan.path} has no other server to slim."]
-
-    def gateway_cost(names: list[str]) -> int:
-        return meter.servers([_server(plan, plan.gateway, gateway_tools(names), "")]).tokens if names else 0
-
-    before, after = costs.tokens + gateway_cost(list(plan.behind)), gateway_cost(list(plan.entries))
-    how = "estimated" if costs.estimate else "counted"
-    lines.append(f"\nBefore: {before:,} tokens in every request. After: {after:,}, {how} for {meter.model.name}.")
-    if after >= before:
-        lines.append("These servers are so small that the gateway saves nothing.")
-    deferral = deferral_of(client, Path.cwd())
-    if (deferred := meter.servers(replace(server, deferral=deferral) for server in moving).tokens) < costs.tokens:
-        lines.append(
-            f"{client.title} defers tools by itself where the model allows it. Then their names and instructions "
-            f"cost about {deferred:,} tokens, not {costs.tokens:,}, so there is little or nothing to gain."
-        )
-    lines.append("The client will ask about read_tool and call_tool, not single tools. Always allow only read_tool.")
-    if client.name in HIDDEN_SWITCHES:
+    if not (choice and plan.changes_anything):
+        return [*lines, f"There is nothing more to slim in {plan.path}."]
+    lines += _prices(choice)
+    lines.append("The client will ask about read_tool, call_tool and each pinned tool. Never always allow call_tool.")
+    if client.name in HIDDEN_SWITCHES and plan.moving:
         lines.append(
             f"Switches that you set in {client.title}'s own window cannot be read from here. If you turned a tool "
             f"off there, list it under `hide` in its entry in {plan.store.file}."
@@ -55,6 +38,14 @@ def summary(plan: Plan) -> list[str]:
     return lines
 
 
-def _server(plan: Plan, name: str, tools: list[dict[str, object]], instructions: str) -> Server:
-    server = parse_server(name, {"tools": tools, "instructions": instructions})
-    return replace(server, prefix=plan.client.tool_prefix(name))
+def _prices(choice: Choice) -> list[str]:
+    before, after, direct = choice.before, choice.after, choice.direct
+    how = "estimated" if direct.estimate else "counted"
+    lines = [
+        f"\nBefore: {before.tokens:,} tokens in every request. After: {after.tokens:,}, {how} for {direct.model.name}."
+    ]
+    if after.cost < before.cost:
+        lines.append(f"With caching and extra turns, these tools then cost {1 - after.cost / before.cost:.0%} less.")
+    else:
+        lines.append("With caching and extra turns, this costs more than it saves.")
+    return [*lines, *map(readable, choice.usage.notes), ASSUMPTIONS]

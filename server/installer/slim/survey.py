@@ -11,11 +11,11 @@ import anyio
 import httpx2
 
 from server import event_loop
-from server.gateway.catalog import Catalog
-from server.gateway.config import ServerConfig, server_configs
+from server.gateway.catalog import Catalog, recall
 from server.gateway.fleet import Fleet
 from token_budget import Endpoint
-from token_budget.client_configs import Client, Rule, is_ours, uses_oauth
+from token_budget.client_configs import Client, Rule, ServerConfig, is_ours, server_configs, uses_oauth
+from token_budget.mcp_client import stored_sign_in
 
 # An entry with any other key stays where it is, since that key may be a restriction or a way to sign in.
 _CARRIED_KEYS = frozenset(
@@ -47,6 +47,7 @@ class Candidate:
     catalog: Catalog = field(default_factory=Catalog)
     offered: list[dict[str, Any]] = field(default_factory=list)
     denied: list[str] = field(default_factory=list)
+    new_pins: list[str] = field(default_factory=list)
 
 
 def survey(client: Client, entries: dict[str, Any], file: Path, rules: Sequence[Rule], gateway: str) -> list[Candidate]:
@@ -74,13 +75,27 @@ def survey(client: Client, entries: dict[str, Any], file: Path, rules: Sequence[
     return candidates
 
 
+def survey_behind(client: Client, entries: dict[str, Any], file: Path) -> list[Candidate]:
+    """The servers that are in `file` already. Only those without a remembered catalog are started."""
+    configs = server_configs(file, {"client": client.name, client.servers_key: entries})
+    candidates, unknown = [Candidate(config.name, entries[config.name], config=config) for config in configs], []
+    for candidate, config in zip(candidates, configs, strict=True):
+        if catalog := recall(config):
+            candidate.catalog = catalog
+            candidate.offered = [tool for tool in catalog.tools if config.offers(tool["name"])]
+        else:
+            unknown.append(candidate)
+    _start(unknown)
+    return candidates
+
+
 def _entry_obstacle(entry: object) -> str | None:
     if not isinstance(entry, dict):
         return "its entry is not an object"
     if is_ours(entry):
         return "it is workspace-tools itself"
     if uses_oauth(entry):
-        return "it signs in with OAuth, which only the client can do"
+        return "its entry has OAuth settings, which only the client can use"
     if unknown := [key for key in entry if key not in _CARRIED_KEYS]:
         return f"the gateway cannot carry its `{unknown[0]}`"
     if entry.get("type") not in _TRANSPORTS:
@@ -124,7 +139,7 @@ def _start(candidates: list[Candidate]) -> None:
         if not server.is_known:
             candidate.reason = server.failure
         elif await _offers_oauth(server.config.endpoint):
-            candidate.reason = "it offers OAuth, and the client may be signed in"
+            candidate.reason = "it offers OAuth; to move it, first sign in with `token-budget --login URL`"
 
     async def examine_all() -> bool:
         async with anyio.create_task_group() as servers:
@@ -144,6 +159,8 @@ def _start(candidates: list[Candidate]) -> None:
 async def _offers_oauth(endpoint: Endpoint) -> bool:
     """Some servers list their tools to anyone, and want a sign-in only for calls. RFC 9728 says where they tell."""
     if endpoint.command or any(header.lower() == "authorization" for header in endpoint.headers):
+        return False
+    if await stored_sign_in(endpoint):
         return False
     url = httpx2.URL(endpoint.url)
     async with httpx2.AsyncClient(timeout=5) as http:

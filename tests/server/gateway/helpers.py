@@ -22,7 +22,7 @@ def events(folder, kind):
     return [line.removeprefix(kind).strip() for line in lines if line.startswith(kind)]
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
+class PeerHandler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         if self.server.offers_oauth and self.path == "/.well-known/oauth-protected-resource/mcp":
             return self.reply(200, {"authorization_servers": []})
@@ -30,20 +30,35 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
     def do_POST(self):
         message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.path != "/mcp":
+        if self.path != "/mcp" or not self.is_authorized():
             return self.reply(401)
         if self.headers.get("Mcp-Session-Id", self.server.session) != self.server.session:
-            return self.reply(404)
+            return self.reply(self.server.lost_status)
+        if "bad" in message.get("params", {}).get("arguments", {}):
+            return self.reply(400)
         if "id" not in message:
             return self.reply(202)
         self.server.calls += message["method"] == "tools/call"
+        self.server.sessions += message["method"] == "initialize"
         identity = {"protocolVersion": "2025-11-25", "serverInfo": {"name": "remote", "version": "1"}}
         results = {
             "initialize": identity | {"capabilities": {"tools": {}}},
-            "tools/list": {"tools": [{"name": "count", "inputSchema": {"type": "object"}}]},
+            "ping": {},
+            "tools/list": {
+                "tools": [
+                    {
+                        "name": "count",
+                        "description": self.headers.get("Authorization", ""),
+                        "inputSchema": {"type": "object"},
+                    }
+                ]
+            },
             "tools/call": {"content": [{"type": "text", "text": str(self.server.calls)}]},
         }
         return self.reply(200, {"jsonrpc": "2.0", "id": message["id"], "result": results[message["method"]]})
+
+    def is_authorized(self):
+        return True
 
     def reply(self, status, body=None):
         self.send_response(status)
@@ -57,11 +72,12 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 @contextlib.contextmanager
-def http_peer(offers_oauth=False):
+def http_peer(offers_oauth=False, handler=PeerHandler):
     """A loopback server whose one tool counts its calls. Every path but /mcp wants a sign-in."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.url = f"http://127.0.0.1:{server.server_port}/mcp"
         server.session, server.calls, server.offers_oauth = "first", 0, offers_oauth
+        server.lost_status, server.sessions = 404, 0
         threading.Thread(target=server.serve_forever, args=(0.02,)).start()
         try:
             yield server

@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -29,7 +30,7 @@ def tools():
         tool("echo", True, text={"type": "string"}),
         tool("peek", not (FOLDER / "turned").exists()),
         tool("give", True, result={"type": "object"}),
-        *map(tool, ("erase", "crash", "hang", "ask", "roots", "turn", "refuse", "halve", "environment")),
+        *map(tool, ("erase", "crash", "hang", "ask", "roots", "turn", "refuse", "halve", "environment", "drop")),
         *([tool("newcomer")] if (FOLDER / "turned").exists() else []),
     ]
 
@@ -80,6 +81,9 @@ def call(request, name, arguments, params):
             (FOLDER / "turned").touch()
             for kind in ("tools", "prompts"):
                 send(method=f"notifications/{kind}/list_changed", params={"_meta": subscription})
+        case "drop":
+            (FOLDER / "turned").touch()
+            send(id=subscription["io.modelcontextprotocol/subscriptionId"], error={"code": -32603, "message": "gone"})
         case "halve":
             return text("half an emoji: \ud83d")
         case "refuse":
@@ -104,6 +108,7 @@ def answer(request, method, params):
             agreed = {"notifications": params["notifications"], "_meta": subscription}
             return send(method="notifications/subscriptions/acknowledged", params=agreed)
         case "tools/list":
+            log("list")
             return {"tools": tools()}
         case "tools/call":
             return call(request, params["name"], params.get("arguments") or {}, params)
@@ -126,6 +131,9 @@ sys.stdin.reconfigure(encoding="utf-8")
 log(f"start {os.getpid()}")
 if os.environ.get("PEER_HANGS"):
     time.sleep(60)
+if os.environ.get("PEER_CLINGS"):
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    log(f"child {subprocess.Popen([sys.executable, '-c', 'import time; time.sleep(60)']).pid}")
 for line in sys.stdin:
     message = json.loads(line)
     if "id" not in message:
@@ -133,3 +141,7 @@ for line in sys.stdin:
     elif result := answer(message, message["method"], message.get("params") or {}):
         stamp = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"} if MODERN else {}
         send(id=message["id"], result=stamp | result)
+        if os.environ.get("PEER_RESTLESS") and message["method"] == "tools/list":
+            send(method="notifications/tools/list_changed")
+if os.environ.get("PEER_CLINGS"):
+    time.sleep(60)

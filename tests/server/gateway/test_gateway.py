@@ -12,12 +12,13 @@ from mcp import Client, MCPError
 from server.gateway import downstream
 from server.gateway import fleet as fleet_module
 from server.gateway.adapter import GatewayServer
-from server.gateway.config import server_configs
 from server.gateway.fleet import Fleet
 from tests.http_support import HttpServer, eventually
 from tests.server.gateway.helpers import events, http_peer, peer_entry
 from tests.support import COMMAND, StdioServer, cli, text_of
 from tests.token_budget.sources.test_live import is_running
+from token_budget.client_configs import server_configs
+from token_budget.gateway import CallLog
 
 pytestmark = pytest.mark.anyio
 FOUR = ["find_tools", "read_tool", "call_tool", "read_result"]
@@ -50,7 +51,9 @@ def gateway(tmp_path):
         configs = server_configs(tmp_path / "servers.json", {"mcpServers": servers, **(document or {})})
         async with anyio.create_task_group() as tasks:
             fleet = Fleet(configs, tasks)
-            async with Client(GatewayServer(fleet), mode=mode, cache=None, **options) as client:
+            async with Client(
+                GatewayServer(fleet, CallLog(tmp_path / "servers.json")), mode=mode, cache=None, **options
+            ) as client:
                 yield Gateway(client)
             fleet.drop_index()
             tasks.cancel_scope.cancel()
@@ -73,9 +76,9 @@ async def test_servers_start_on_first_use_from_a_remembered_catalog(gateway, a, 
     servers = {"a": peer_entry(a), "b": peer_entry(tmp_path / "b")}
     async with gateway(servers) as first:
         assert [tool.name for tool in (await first.client.list_tools()).tools] == FOUR
-        assert not events(a, "start")
         assert "a__echo(text) [read-only] Does echo." in await first.text("find_tools", query="echoing")
     async with gateway(servers) as second:
+        assert "a: echo(text) peek()" in (await second.client.list_tools()).tools[1].description
         assert "b__erase" in await second.text("find_tools", server="b")
         assert len((await second.client.list_prompts()).prompts) == 2
         assert len(events(a, "start")) == 1
@@ -139,18 +142,50 @@ async def test_a_rule_that_a_project_has_for_the_client_still_holds(gateway, a, 
     assert events(a, "call") == ["environment"]
 
 
-async def test_wrong_arguments_come_back_with_the_definition(gateway, a):
+async def test_wrong_arguments_come_back_with_the_signature(gateway, a):
     async with gateway({"a": peer_entry(a)}) as served:
         wrong = await served("call_tool", name="a__echo", arguments={"text": 1})
         assert wrong["isError"]
         assert "text: 1 is not of type 'string'" in text_of(wrong)
-        assert '"required":["text"]' in text_of(wrong)
+        assert "a__echo(text) [read-only] Does echo." in text_of(wrong)
         assert not events(a, "call")
         assert re.search(r"not like that\na__refuse: Does", await served.text("call_tool", name="a__refuse"))
         assert await served.text("call_tool", name="a__echo", arguments='{"text": "as text"}') == "as text"
         assert "go inside arguments" in await served.text("call_tool", name="a__echo", text="flat")
         assert "nearest are a__echo" in await served.text("call_tool", name="echo")
         assert "must be a JSON object" in await served.text("call_tool", name="a__echo", arguments=[1])
+
+
+async def test_a_guessed_argument_is_not_sent_until_the_model_has_read_the_definition(gateway, a):
+    async with gateway({"a": peer_entry(a)}) as served:
+        for _ in range(2):
+            assert "lists no dry_run" in await served.text("call_tool", name="a__erase", arguments={"dry_run": True})
+        assert not events(a, "call")
+        await served("find_tools", query="a__erase")
+        assert await served.text("call_tool", name="a__erase", arguments={"dry_run": True}) == "erase"
+
+
+async def test_a_dropped_subscription_is_reopened_and_what_it_missed_is_read(gateway, a):
+    seen = []
+
+    async def on_message(message):
+        seen.append(message.method)
+
+    async with gateway({"a": peer_entry(a, env=MODERN, pin=["new*"])}, message_handler=on_message) as served:
+        await served("call_tool", name="a__peek")
+        seen.clear()
+        await served("call_tool", name="a__drop")
+        await until(lambda: "notifications/tools/list_changed" in seen)
+        assert (await served.client.list_tools()).tools[-1].name == "a__newcomer"
+
+
+async def test_a_server_that_announces_a_change_after_every_list_is_not_listed_for_ever(gateway, a):
+    async with gateway({"a": peer_entry(a, env={"PEER_RESTLESS": "1"})}) as served:
+        await served("find_tools", query="echo")
+        await anyio.sleep(1)
+        assert len(events(a, "list")) < 12
+        (a / "turned").touch()
+        assert "Does newcomer" in await served.text("find_tools", query="newcomer")
 
 
 async def test_results_pass_unchanged_and_long_ones_can_be_paged(gateway, a):
@@ -261,8 +296,18 @@ async def test_http_and_sse_servers_are_served(gateway, ws):
             assert "HTTP 401" in await served.text("call_tool", name="keyless__read_file")
 
 
-async def test_a_request_that_a_lost_session_refused_is_sent_again(gateway):
+async def test_a_request_that_is_itself_bad_keeps_its_session(gateway):
     with http_peer() as remote:
+        async with gateway({"a": {"url": remote.url}}) as served:
+            assert (await served("call_tool", name="a__count", arguments={"bad": True}))["isError"]
+            assert await served.text("call_tool", name="a__count") == "1"
+        assert remote.sessions == 1
+
+
+@pytest.mark.parametrize("status", [400, 404])
+async def test_a_request_that_a_lost_session_refused_is_sent_again(gateway, status):
+    with http_peer() as remote:
+        remote.lost_status = status
         async with gateway({"a": {"url": remote.url}}) as served:
             await served("call_tool", name="a__count")
             remote.session = "after a restart"
@@ -299,6 +344,16 @@ def test_progress_and_cancellation_get_through_and_servers_end_with_the_gateway(
             served.process.terminate()
             served.process.wait(20)
     assert not is_running(*events(a, "start"))
+
+
+@linux
+def test_no_server_or_child_of_one_survives_a_killed_gateway(tmp_path, a):
+    with process(tmp_path, {"a": peer_entry(a, env={"PEER_CLINGS": "1"})}) as served:
+        served.call("call_tool", name="a__peek")
+        pids = [*events(a, "start"), *events(a, "child")]
+        assert list(map(is_running, pids)) == [True, True]
+        served.process.kill()
+        eventually(lambda: not any(map(is_running, pids)))
 
 
 def test_a_file_that_lists_the_gateway_does_not_start_it_for_ever(tmp_path, state_home):

@@ -59,3 +59,12 @@ def test_the_oldest_result_makes_room(monkeypatch):
         results.page(*first)
     with pytest.raises(ToolError, match="from 0 to 9999"):
         results.page(second[0], -1)
+
+
+def test_a_match_comes_with_the_lines_around_it():
+    results, text = Results(), "".join(f"line {number}.\n" for number in range(2000))
+    result_id, _ = way_on(results.fit(text_result(text)))
+    around = "\n".join(f"line {number}." for number in range(1498, 1503))
+    assert text_of(results.search(result_id, 0, "NE 1500")) == f"offset {text.index('line 1498.')}: {around}"
+    joined = text_of(results.search(result_id, 0, "line 150"))
+    assert (joined.count("offset"), joined.count("line 1505.")) == (2, 1)

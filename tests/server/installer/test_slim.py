@@ -7,6 +7,7 @@ import pytest
 import tomlkit
 
 from server.installer.config_text import with_entry
+from server.installer.launch import gateway_file_of
 from server.installer.slim import moving
 from server.installer.slim.moving import apply, make_plan
 from server.installer.slim.restoring import restore
@@ -14,6 +15,7 @@ from tests.in_process import invoke
 from tests.server.gateway.helpers import events, http_peer, peer_entry
 from tests.server.installer.helpers import config_of, servers
 from tests.support import StdioServer, cli, text_of
+from tests.token_budget.samples import tool
 from token_budget.sources.clients import CLIENTS
 from tools.base.errors import SetupError, ToolError
 
@@ -54,7 +56,10 @@ def write(path, content):
 
 
 def plan_for(name):
-    return make_plan(CLIENTS[name], config_of(name))
+    """Names every server, since the peers are too small to be worth moving."""
+    return make_plan(
+        CLIENTS[name], config_of(name), [one for one in servers(name) if not gateway_file_of(servers(name)[one])]
+    )
 
 
 def reasons(name):
@@ -75,11 +80,11 @@ def test_slim_from_the_shell_to_a_call_and_back(two, tmp_path, home, state_home)
     write(home / ".claude/settings.json", {"permissions": {"deny": ["mcp__a__erase"]}})
     before = config.read_bytes()
     shown = invoke("slim", "claude-code", "--print")
-    assert "tokens in every request" in shown.stdout
-    assert "defers tools by itself" in shown.stdout
+    assert "Claude Code defers its tools" in shown.stdout
     assert (config.read_bytes(), list(state_home.iterdir())) == (before, [])
 
-    done = cli("slim", "claude-code")
+    done = cli("slim", "claude-code", *two)
+    assert "costs more than it saves" in done.stdout
     assert "The gateway started and listed 4 tools" in done.stdout, done.stderr
     assert SECRET not in shown.stdout + done.stdout + done.stderr + config.read_text()
     holders = [
@@ -97,6 +102,17 @@ def test_slim_from_the_shell_to_a_call_and_back(two, tmp_path, home, state_home)
         assert gateway.call("call_tool", name="a__erase")["isError"]
     assert invoke("slim", "claude-code", "--restore").returncode == 0
     assert config.read_bytes() == before
+
+
+def test_only_what_pays_is_moved_unless_it_is_named(two, no_trial, tmp_path):
+    write(tmp_path / "large.json", {"tools": [tool(f"t{number}", "word " * 800) for number in range(30)]})
+    write_config("cursor", two | {"large": peer_entry(tmp_path / "large", tmp_path / "large.json")})
+    assert "has no server named lagre" in invoke("slim", "cursor", "lagre").stderr
+    assert "too few to pay" in invoke("slim", "cursor").stdout
+    assert list(servers("cursor")) == ["a", "b c", "gateway"]
+    starts = len(events(tmp_path / "b", "start"))
+    invoke("slim", "cursor", "a")
+    assert (list(servers("cursor")), len(events(tmp_path / "b", "start"))) == (["b c", "gateway"], starts)
 
 
 class Killed(BaseException):

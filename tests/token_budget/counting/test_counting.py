@@ -190,3 +190,10 @@ def test_counts_are_close_to_recorded_ones(shared_cases):
 def test_the_github_catalog(shared_cases, model, exact):
     cost = Meter(model).servers(read_source(shared_cases / "catalogs" / "github-mcp-server.json"))
     assert cost.tokens == pytest.approx(exact, rel=0 if HAS_CTOK else 0.05)
+
+
+@pytest.mark.parametrize("model", ["gemini-2.5-flash", "gemini-3.5-flash"])
+def test_gemini_counts_its_own_result_schema_and_not_that_of_mcp(model):
+    result, plain = {"type": "object", "properties": {"sum": {"type": "integer"}}}, count_tools([tool()], model).total
+    assert count_tools([tool() | {"responseJsonSchema": result}], model).total > plain + 10
+    assert count_tools([tool() | {"outputSchema": result}], model).total == plain

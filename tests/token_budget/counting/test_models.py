@@ -50,7 +50,9 @@ def test_another_model_is_counted_as_its_nearest_kin(name, kin):
     cost = count_tools([tool()], name)
     assert (cost.model.name, cost.total) == (name, count_tools([tool()], kin).total)
     assert f"counted as {kin}" in cost.estimate
-    assert cost.dollars_per_1000_requests() is None
+    # Another line's price would mislead.
+    price = None if "haiku" in name else count_tools([tool()], kin).dollars_per_1000_requests()
+    assert (cost.dollars_per_1000_requests(), "at its price" in cost.estimate) == (price, bool(price))
 
 
 def test_a_model_of_no_known_family_lists_the_known_ones():

@@ -92,7 +92,7 @@ def test_tiles_are_proportional_and_do_not_overlap(sizes):
 
 @pytest.mark.parametrize("format", ["table", "markdown", "html"])
 def test_the_report_opens_with_the_servers_and_the_command(run, save, format):
-    sources = [save(f"{name}.json", [tool(f"{name}_tool", "word " * 800)]) for name in ("north", "south")]
+    sources = [save(f"{name}.json", [tool(f"{name}_tool", "word " * 20_000)]) for name in ("north", "south")]
     text = run(*sources, "--format", format).stdout
     assert text.index("south") < text.index("workspace-tools slim CLIENT") < text.index("north_tool")
 

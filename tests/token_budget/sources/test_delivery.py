@@ -5,10 +5,8 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from server.gateway.definitions import gateway_tools
 from tests.token_budget.samples import by_name, entry, tool
-from token_budget import Meter, analyze, client_servers, count_text, parse_server, read_source
-from token_budget.savings.shortcuts import GATEWAY_TOKENS
+from token_budget import analyze, client_servers, count_text, parse_server, read_source
 from token_budget.sources.clients import CLIENTS
 
 LARGE = [tool("large", "word " * 800), tool("larger", "word " * 810)]
@@ -121,13 +119,16 @@ def test_codex_defers_from_gpt_5_5_and_lists_no_names(deliver):
 
 
 def test_the_gateway_is_recommended_only_where_it_pays(deliver):
-    report = deliver("cursor", LARGE)
-    (found,) = report.recommendations
-    assert (found.command, found.saving) == ("workspace-tools slim cursor", report.cost.tokens - GATEWAY_TOKENS)
-    assert not deliver("cursor", [tool()]).recommendations
-    assert not deliver("claude-code", LARGE).recommendations
-    assert not deliver("cursor", LARGE, args=["-m", "server", "serve"]).recommendations
-    assert not deliver("cursor", LARGE, oauth={}).recommendations
+    huge = [tool(f"tool_{number}", "word " * 800) for number in range(40)]
+    (found,) = deliver("cursor", huge).recommendations
+    assert (found.command, found.extra_turns) == ("workspace-tools slim cursor", 1)
+    assert 0.1 < found.cost_ratio < 0.5
+    # It would save most of these tokens, and still lose money on the extra turn.
+    small = deliver("cursor", huge[:3])
+    assert (small.recommendations, small.choices[0].saving > 2000, small.choices[0].cost_ratio > 2) == ((), True, True)
+    assert not deliver("claude-code", huge).recommendations
+    assert not deliver("cursor", huge, args=["-m", "server", "serve"]).choices
+    assert not deliver("cursor", huge, oauth={}).choices
 
 
 def test_slim_is_not_recommended_for_servers_that_it_would_not_move(save):
@@ -140,13 +141,6 @@ def test_slim_is_not_recommended_for_servers_that_it_would_not_move(save):
     assert command(*client_servers("cursor", Path.cwd())) == "workspace-tools gateway FILE"
     assert command(*read_source(".cursor/mcp.json")) == "workspace-tools gateway FILE"
     assert command(*read_source(save("mine.json", servers))).strip("'\"").endswith("mine.json")
-
-
-def test_the_gateways_stated_cost_is_its_real_one():
-    gateway = parse_server("gateway", gateway_tools(["github", "notion", "playwright", "git", "filesystem"]))
-    meter = Meter("claude-sonnet-4-6")
-    real = sum(meter.tool(item.prefixed("mcp__gateway__")) for item in gateway.tools)
-    assert 0.8 * GATEWAY_TOKENS < real <= GATEWAY_TOKENS
 
 
 def test_a_gemini_policy_of_the_wrong_shape_is_named(run, save, home):

@@ -71,6 +71,11 @@ def test_a_command(measure, fake):
     assert server["instructions_tokens"] > 0
 
 
+@pytest.mark.parametrize("mode", ["empty-cursor", "empty-cursor-ends"])
+def test_an_empty_cursor_is_followed_unless_it_starts_the_list_again(measure, fake, mode):
+    assert [tool["name"] for tool in measure("--", *fake(mode))["servers"][0]["tools"]] == ["page0", "page1"]
+
+
 def test_pages_are_followed(measure, fake):
     assert set(by_name(measure("--", *fake("paged"))["servers"][0]["tools"])) == {"page0", "page1", "page2"}
 

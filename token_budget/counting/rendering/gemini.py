@@ -17,7 +17,10 @@ _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean"
 def render_stub(tool: Tool) -> str:
     schema, classes = inline(tool.schema), list[str]()
     arguments = "".join(f"    {field},\n" for field in _fields(schema, _camel_case(tool.name), classes))
-    function = f"def {tool.name}(\n{arguments}) -> dict:\n{_docstring(tool.description, 'Args', schema)}\n"
+    result = "dict"
+    if tool.result_schema:
+        result = _python_type(inline(tool.result_schema), _camel_case(tool.name) + "Response", classes)
+    function = f"def {tool.name}(\n{arguments}) -> {result}:\n{_docstring(tool.description, 'Args', schema)}\n"
     return "".join(classes) + function
 
 
@@ -67,7 +70,9 @@ def _camel_case(name: str) -> str:
 
 def render_declaration(tool: Tool) -> str:
     parameters = rewrite(inline(tool.schema), _supported)
-    described = {"description": tool.description} if tool.description else {}
+    described: dict[str, Any] = {"description": tool.description} if tool.description else {}
+    if tool.result_schema:
+        described["response"] = rewrite(inline(tool.result_schema), _supported)
     return f"{_MARKER}declaration:{tool.name}{_value(described | {'parameters': parameters})}{_MARKER}"
 
 

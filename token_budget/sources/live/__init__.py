@@ -82,7 +82,7 @@ async def _query(endpoint: Endpoint, timeout: float) -> Server:
         name = client.server_info.name if client.server_info and not endpoint.configured else ""
         tools = [tool for tool in await connection.list_all(client, "tools") if endpoint.offers(tool["name"])]
         server = parse_server(name or endpoint.name, {"tools": tools, "instructions": client.instructions})
-        listed = replace(server, prefix=endpoint.prefix, secrets=endpoint.secrets())
+        listed = replace(server, prefix=endpoint.prefix, secrets=connection.secrets())
 
     with anyio.move_on_after(timeout), suppress(ConnectionFailedError):
         await connection.run(read)

@@ -2,12 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from token_budget import BudgetError, Endpoint
-from token_budget.client_configs import Rule, client_of, config_entries, config_servers, is_config, rules_of, texts
+from token_budget.errors import BudgetError
+from token_budget.gateway import is_listed
+from token_budget.sources.client_rules import Rule, rules_of
+from token_budget.sources.clients import client_of
+from token_budget.sources.config import config_entries, config_servers, is_config
+from token_budget.sources.endpoint import Endpoint
+from token_budget.sources.values import texts
 
 START_SECONDS = 60.0
 
@@ -29,11 +33,11 @@ class ServerConfig:
         return self.endpoint.name
 
     def offers(self, tool: str) -> bool:
-        is_hidden = _matches(tool, self.hide) or any(rule.covers(self.name, tool) for rule in self.rules)
+        is_hidden = is_listed(tool, self.hide) or any(rule.covers(self.name, tool) for rule in self.rules)
         return self.endpoint.offers(tool) and not is_hidden
 
     def pins(self, tool: str) -> bool:
-        return _matches(tool, self.pin)
+        return is_listed(tool, self.pin)
 
 
 def server_configs(file: Path, document: dict[str, Any]) -> list[ServerConfig]:
@@ -63,7 +67,3 @@ def _start_seconds(entry: Mapping[str, Any]) -> float:
     if not isinstance(seconds, int | float) or seconds <= 0:
         raise BudgetError("`startup_timeout_sec` must be a positive number")
     return seconds
-
-
-def _matches(tool: str, patterns: tuple[str, ...]) -> bool:
-    return any(tool == pattern or fnmatchcase(tool, pattern) for pattern in patterns)

@@ -76,8 +76,12 @@ CUTS = (
 )
 
 
-def slim(server: Server) -> Server:
-    """`server` with every cut made."""
+def slim_tool(tool: Tool) -> Tool:
+    """`tool` with every cut made."""
     for cut in CUTS:
-        server = cut.apply(server)
-    return server
+        tool = replace(tool, schema=cut.new_schema(tool))
+    return tool
+
+
+def slim(server: Server) -> Server:
+    return replace(server, tools=tuple(map(slim_tool, server.tools)))
