@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.base.grant_store import own_program
-from tools.base.switches import with_flags_only
+from tools.base.switches import option, with_flags_only
 from tools.shell.access.scratch import Scratch
 from tools.shell.advice import git, outside, paths, protected
 from tools.shell.advice.advice import Advice
