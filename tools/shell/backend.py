@@ -63,6 +63,8 @@ class CommandReport(NamedTuple):
     failed: bool
     status: Status
     has_printed: bool
+    # As the call gave it.
+    cwd: str = ""
 
 
 class ProcessListener(Protocol):

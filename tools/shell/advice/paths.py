@@ -1,69 +1,41 @@
-"""Tells a model when the sandbox is the likely cause of a failure, and which grant would allow it."""
+"""Advice on paths outside the workspace.
+
+The kernel does not tell us what it refused. So a path that a command complains of is looked up: the sandbox is to
+blame only if it closes that path, and the user's own account could have used it.
+"""
 
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from tools.base.grant_kinds import KindName
 from tools.base.outside import is_private
-from tools.base.switches import option
-from tools.shell.access import git
-from tools.shell.advice import network
+from tools.shell.access import wanted
 from tools.shell.advice.advice import Advice
 from tools.shell.backend import CommandReport
 from tools.shell.modes.mode import Mode
 from tools.shell.policy import Access, Policy
+from tools.shell.read_only import is_read_only
 from tools.shell.runner.paths import within, within_any
-from tools.shell.runner.wire import MAX_PROCESSES, Plan
 
-_DENIAL = re.compile(
-    r"(?i)permission denied|not permitted|read-only file system|resource busy|EACCES|EPERM|EROFS|EBUSY"
-)
-_MISSING = re.compile(r"(?i)no such file|ENOENT|cannot find|not found")
-_WRITING = re.compile(r"(?i)read-only file system|EROFS|mkdir|cannot (create|touch|move|remove)|writ(e|ing)")
-_NO_FORK = re.compile(r"(?i)fork: (retry: )?resource temporarily|can't start new thread|spawn \S* ?EAGAIN")
-_NO_TERMINAL = re.compile(r"(?i)out of pty|openpty|pseudo-?terminal")
-_WORD = re.compile(r"""[^\s'"‘’`:,()\[\]<>]+""")
-# These count even after `exit 0`, which a pipe into `tail` gives whatever went wrong.
-_SURE_SIGNS = re.compile(
-    "Could not resolve host|failure in name resolution|getaddrinfo EAI_AGAIN|from versions: none"
-    "|: Read-only file system|unable to unlink"
-)
+# The C library's own sentences, as programs in most languages pass them on.
+_READ_ONLY = re.compile(r"(?i:\bread-only file ?system\b)|\bEROFS\b")
+DENIED = re.compile(rf"(?i:\bpermission denied\b|\boperation not permitted\b)|\bE(ACCES|PERM)\b|{_READ_ONLY.pattern}")
+_MISSING = re.compile(r"(?i:\bno such file\b|\bdoes not exist\b|\bdoes not appear to be\b)|\bENOENT\b")
+_MAKING_A_FOLDER = re.compile(r"(?i:mkdir|makedirs|creat\w+ (leading |work tree )?dir)")
+_WRITING = re.compile(rf"(?i:cannot (create|touch|move|remove)|not install|\bwrit(e|ing)\b)|{_MAKING_A_FOLDER.pattern}")
+_WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|([^\s'"‘’`:,;=|&()\[\]<>]+)""")
+_CD = re.compile(r"""(?:^|[;&|(\n])\s*cd\s+(?:'([^']+)'|"([^"]+)"|([^\s;&|)]+))""")
+_HIDES_A_STATUS = re.compile(r"[|;\n]")
+# Such a name is new each time, so no grant for it would help.
+_TEMPORARY = re.compile(r"sed\w{6}|\.?te?mp.+|.*\.te?mp\b.*")
+_MAX_LINES, _MAX_WORDS = 100, 40
 
 
-def may_explain(report: CommandReport) -> bool:
-    return bool(report.output and (report.failed or _SURE_SIGNS.search(report.output)))
-
-
-def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, access: Access) -> Advice | None:
-    """It may look at the disk."""
-    output = report.output
-    if "not a git repository" in output and (repository := git.enclosing_repository(policy.roots[0])):
-        return Advice(
-            f"The workspace is a subfolder of the repository {repository}, which the sandbox hides. "
-            "For git to work, the user must serve the repository's root."
-        )
-    for line in reversed(output.splitlines()):
-        # Without a root of its own, a command is told the truth about a missing file.
-        if _DENIAL.search(line) or (mode.has_namespaces and _MISSING.search(line)):
-            for word in _WORD.findall(line)[:40]:
-                if advice := _about_path(word.rstrip("."), line, report.command, policy, mode, plan, access):
-                    return advice
-    if "temp file for here document" in output:
-        return Advice("Apple's bash writes a here-document in the working folder. Run `cd $TMPDIR` first.")
-    if _NO_FORK.search(output):
-        return Advice(f"The sandbox allows {MAX_PROCESSES} processes and threads. Stop a job, or run fewer at once.")
-    if mode.uses_landlock and not mode.has_namespaces and _NO_TERMINAL.search(output):
-        return Advice("Landlock could not give the command a terminal here.", ("write", "/dev/pts"))
-    if "ERR_PNPM_UNEXPECTED_STORE" in output:
-        return Advice(
-            "This sandbox gives pnpm a store of its own. Run plain `pnpm`, from the project's folder. If that fails "
-            "too, ask the user to add the package."
-        )
-    if policy.safety.read_only and _DENIAL.search(output) and not network.SOCKET.search(output):
-        return Advice(f"The workspace is read-only ({option('--read-only')}). Only $TMPDIR can be written.")
-    sentence = network.explain(report, mode, plan, was_denied=bool(_DENIAL.search(output)))
-    return Advice(sentence) if sentence else None
+def may_have_failed(report: CommandReport) -> bool:
+    """A pipe into `tail` gives `exit 0` whatever went wrong."""
+    return bool(report.output and (report.failed or _HIDES_A_STATUS.search(report.command)))
 
 
 def about_closed_disks(report: CommandReport, closed: dict[str, bool]) -> list[Advice]:
@@ -79,54 +51,134 @@ def about_closed_disks(report: CommandReport, closed: dict[str, bool]) -> list[A
     ][:1]
 
 
-def _about_path(
-    word: str, line: str, command: str, policy: Policy, mode: Mode, plan: Plan, access: Access
-) -> Advice | None:
-    """Judges by the name alone: whether something exists outside is not for a command to learn."""
-    root = str(policy.roots[0])
-    path = os.path.normpath(os.path.join(root, word))
-    is_denial = not _MISSING.search(line)
-    if within_any(path, map(str, policy.roots)):
+def _words(text: str) -> Iterator[str]:
+    for found in _WORD.finditer(text):
+        word = found[found.lastindex or 0]
+        yield word if word.endswith("..") else word.rstrip(".")
+        # An apostrophe in a sentence looks like the start of a quoted name.
+        if " " in word:
+            yield from _words(word)
+
+
+class Complaints:
+    """The paths that one result's output names. It looks at the disk."""
+
+    def __init__(self, report: CommandReport, policy: Policy, mode: Mode, access: Access) -> None:
+        self._report, self._policy, self._mode, self._access = report, policy, mode, access
+        self._roots = [str(root) for root in policy.roots]
+        self._home = os.path.realpath(Path.home())
+        self._folder = os.path.join(self._roots[0], os.path.expanduser(report.cwd))
+        # A `cd` that names a place outside is itself what may have failed.
+        for found in _CD.finditer(report.command):
+            if within_any(folder := self._absolute(found[found.lastindex or 0]), self._roots):
+                self._folder = folder
+        self._named = {self._absolute(word) for word in _words(report.command)}
+
+    def explain(self) -> Advice | None:
+        report = self._report
+        # What `cat` and `grep` print is a file's text, unless it is about a path that they were given.
+        only_named = is_read_only(report.command)
+        lines = [line for line in report.output.splitlines() if DENIED.search(line) or _MISSING.search(line)]
+        for line in reversed(lines[-_MAX_LINES:]):
+            # The path that was refused comes after the program's own name and the place in its source.
+            for word in reversed([*_words(line)][:_MAX_WORDS]):
+                path = self._absolute(word)
+                if only_named and not within_any(path, self._named):
+                    continue
+                is_speaker = line.startswith(word) and line.count(":") > 1 and path not in self._named
+                if not (is_speaker or word.startswith("//")) and (advice := self._about(path, word, line)):
+                    return advice
+        # Programs have many words of their own for a file that they were given and cannot see.
+        for word in _words(report.command) if report.failed else ():
+            if word.startswith(("/", "../", "~/")) and self._is_closed(path := self._absolute(word)):
+                is_mentioned = word in report.output or path in report.output
+                if is_mentioned and not within(self._roots[0], path) and os.access(path, os.R_OK):
+                    return self._request(f"{path} is outside the sandbox.", "read", path)
         return None
-    is_in_own_tmp = mode.has_namespaces and os.path.dirname(path) == "/tmp" and word.startswith("/")
-    # A line may start with the name of the program that complains.
-    is_speaker = line.startswith(word) and line.count(":") > 1
-    if is_in_own_tmp or is_speaker or word.startswith("//") or path.startswith(("/proc/", "/dev/")):
-        return None
-    level = access.level(path)
-    if level == "read" and is_denial:
-        return _with_request(f"{path} is read-only in the sandbox.", "write", path, policy, access)
-    if level or (not is_denial and _is_in_temp(path, plan, root)):
-        return None
-    if os.path.dirname(path) == "/tmp":
-        return Advice(f"{path} is outside the sandbox. For temporary files, use $TMPDIR.")
-    if is_denial and _is_setting_above(path, root) and os.path.basename(path) not in command:
-        sentence = (
-            f"{path} is outside the sandbox, and the program came to it by searching the folders above the workspace. "
-            "Give it settings in the workspace, where the search then ends: for pytest, an empty pytest.ini."
+
+    def _absolute(self, word: str) -> str:
+        word = re.sub(r"^(~|\$HOME|\$\{HOME\})(?=/|$)", lambda _: self._home, word.replace("\0", ""))
+        return os.path.normpath(os.path.join(self._folder, word))
+
+    def _is_closed(self, path: str) -> bool:
+        return not (within_any(path, [*self._roots, "/proc", "/dev"]) or self._access.level(os.path.realpath(path)))
+
+    def _about(self, path: str, word: str, line: str) -> Advice | None:
+        if within_any(path, [*self._roots, "/proc", "/dev"]) or path == "/":
+            return None
+        real, is_denial = os.path.realpath(path), bool(DENIED.search(line))
+        level = self._access.level(real)
+        # Only a command with a root of its own is told that a closed file is missing.
+        if level == "write" or not (is_denial or (self._mode.has_namespaces and not level)):
+            return None
+        # `is_private` is also true of a folder that only holds such a place, but not of another name in that folder.
+        is_private_itself = is_private(os.path.join(real, "any name"), self._access.secrets)
+        if not level and (is_private_itself or within_any(real, self._access.hidden)):
+            # Whether it exists is not for a command to learn.
+            return Advice(f"{path} is outside the sandbox. It is private to the user: do without it.")
+        if os.path.dirname(path) == "/tmp" and word.startswith("/") and not os.path.isdir(path):
+            if is_denial:
+                return Advice(f"{path} is outside the sandbox. For temporary files, use $TMPDIR.")
+            return None
+        rest = line.replace(word, "")
+        is_redirected = re.search(rf""">\s*["']?{re.escape(word)}""", self._report.command) or (
+            path in self._named and re.search(rf">\s*\S*{re.escape(os.path.basename(path))}", self._report.command)
         )
-        return _with_request(sentence, "read", path, policy, access)
-    is_write = _WRITING.search(line.replace(word, "")) or re.search(rf""">\s*["']?{re.escape(word)}""", command)
-    return _with_request(f"{path} is outside the sandbox.", "write" if is_write else "read", path, policy, access)
+        is_missing = not os.path.lexists(path)
+        # Only making a file can be denied where there is none.
+        if is_redirected or _READ_ONLY.search(rest) or _WRITING.search(rest) or (is_denial and (level or is_missing)):
+            return self._about_writing(real, rest, is_denial=is_denial, is_file=bool(is_redirected))
+        if not os.access(real, os.R_OK):
+            return None
+        if within(self._roots[0], real):
+            return Advice(f"{path} is above the workspace, and the sandbox does not let commands list it.")
+        sentence = f"{path} is outside the sandbox."
+        if within(self._roots[0], os.path.dirname(real)) and path not in self._named:
+            sentence = f"{path} is outside the sandbox. The program looks for settings in the folders above its own."
+        return self._request(sentence, "read", real)
 
+    def _about_writing(self, path: str, line: str, *, is_denial: bool, is_file: bool) -> Advice | None:
+        # The first name on the way that does not exist, or the path itself.
+        place = path
+        while not os.path.lexists(parent := os.path.dirname(place)):
+            place = parent
+        exists = os.path.lexists(place)
+        is_folder = place != path or bool(_MAKING_A_FOLDER.search(line))
+        if not os.access(place if exists else parent, os.W_OK):
+            return None
+        # The folder is missing outside too, so the command would fail there in the same way.
+        if not is_denial and place != path and not _MAKING_A_FOLDER.search(line):
+            return None
+        sentence = f"Commands cannot write to {path}."
+        if not exists and not any(within(named, place) for named in self._named):
+            # A program that chooses its own names in a folder, as an installer does, will need more than this one.
+            if self._is_for_one_purpose(parent):
+                return self._request(sentence, "write", parent)
+            if _TEMPORARY.fullmatch(os.path.basename(place)):
+                return Advice(f"Commands cannot make files in {parent}. Work on a copy in $TMPDIR, and `cat` it back.")
+        if "Could not install packages" in line and place == os.path.join(self._home, ".local"):
+            place, is_folder = f"{place}/lib", True
+        if not exists:
+            is_file = not is_folder and (is_file or "touch" in line or bool(os.path.splitext(place)[1]))
+            wanted.note(self._policy.folder, place, is_folder=not is_file)
+            if self._policy.grants.allows("write", place):
+                return Advice(
+                    f"{place} is granted, but did not exist. It will be made for the next command: try again."
+                )
+            if "mkdir" in line and "mkdir -p" not in self._report.command and place in self._named:
+                sentence += " Once it is allowed, the folder will be there, so leave out the mkdir."
+        return self._request(sentence, "write", place)
 
-def _is_setting_above(path: str, root: str) -> bool:
-    return within(root, os.path.dirname(path)) and path.endswith((".toml", ".ini", ".cfg", ".json", ".yaml", "config"))
+    def _is_for_one_purpose(self, folder: str) -> bool:
+        """`~/.local/share` and `/usr/local` are not, and nor is a folder that holds the workspace."""
+        below = folder.removeprefix(self._home) if within(folder, self._home) else folder
+        return below.count("/") >= 3 and not (is_private(folder) or any(within(root, folder) for root in self._roots))
 
-
-def _with_request(sentence: str, kind: KindName, path: str, policy: Policy, access: Access) -> Advice:
-    home = Path.home()
-    if policy.grants.allows(kind, path) and not os.path.lexists(path):
-        if kind == "read":
-            return Advice(f"{path} does not exist.")
-        # Only what exists can be granted.
-        if (path := os.path.dirname(path)) == str(home):
-            return Advice(f"{sentence} It is granted, but does not exist: ask the user to create it.")
-    if is_private(path, access.secrets):
-        return Advice(f"{sentence} It is private to the user: do without it.")
-    return Advice(sentence, (kind, path))
-
-
-def _is_in_temp(path: str, plan: Plan, root: str) -> bool:
-    temp = plan["environment"]["TMPDIR"] + "/"
-    return path.startswith(temp) and path.split("/")[:3] != root.split("/")[:3]
+    def _request(self, sentence: str, kind: KindName, path: str) -> Advice | None:
+        if is_private(path, self._access.secrets):
+            return Advice(f"{sentence} It is private to the user: do without it.")
+        if any(within(root, path) for root in self._roots):
+            return Advice(sentence)
+        if self._policy.grants.allows(kind, path):
+            return Advice(f"{sentence} It has been allowed since this command started, so run it again.")
+        return Advice(sentence, (kind, path))

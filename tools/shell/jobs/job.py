@@ -213,7 +213,7 @@ class Job:
                 await self._changed.wait()
 
     def report(self, output: str, failed: bool) -> CommandReport:
-        return CommandReport(self.command, output, failed, self.status, has_printed=self._has_printed)
+        return CommandReport(self.command, output, failed, self.status, has_printed=self._has_printed, cwd=self.cwd)
 
     @property
     def status(self) -> Status:

@@ -10,7 +10,7 @@ from tools.base.errors import RefusedError, ToolError, cause_of
 from tools.base.grant_store import own_program
 from tools.base.switches import option, with_flags_only
 from tools.shell.access.scratch import Scratch
-from tools.shell.advice import git, outside, paths, protected
+from tools.shell.advice import failures, git, outside, paths, protected
 from tools.shell.advice.advice import Advice
 from tools.shell.backend import Backend, CommandReport, NoSandboxError, Process, ProcessListener
 from tools.shell.guard.guard import Findings
@@ -188,12 +188,12 @@ class PosixBackend(Backend, Hook):
         if not advice and sandbox.mode.protects_files:
             rules = self._watch.guard.rules
             advice = protected.explain(report, self._policy, self._masked(), rules.config, rules.worktree_records)
-        if not advice and paths.may_explain(report):
+        if not advice and paths.may_have_failed(report):
             policy, rights = (
                 replace(self._policy, safety=self._policy.grants.effective()),
                 (sandbox.plan, sandbox.access),
             )
-            if explained := await asyncio.to_thread(paths.explain, report, policy, sandbox.mode, *rights):
+            if explained := await asyncio.to_thread(failures.explain, report, policy, sandbox.mode, *rights):
                 advice = [explained]
         if not advice and sandbox.mode.protects_files:
             advice = protected.about_hidden_settings(report, self._policy, self._masked(), self._named)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple, cast
 
 from tools.base.safety import Safety
-from tools.shell.access import caches, seeds
+from tools.shell.access import caches, seeds, wanted
 from tools.shell.access.places import named_paths, own_files
 from tools.shell.access.scratch import Scratch
 from tools.shell.backend import Launcher, Process, ProcessListener
@@ -211,6 +211,7 @@ class Sandbox:
     def _sources_of_rights(self) -> tuple[Safety, tuple[Existing, tuple[str, ...]], list[object]]:
         """What the plan is made from, and cheap enough to compare before each command."""
         safety, roots = self._policy.grants.effective(), self._policy.roots
+        wanted.make(self._policy.folder, named_paths(safety.write_paths, roots[0]))
         named = [os.path.exists(path) for path in named_paths((*safety.read_paths, *safety.write_paths), roots[0])]
         return safety, self._from_the_guard(), [named, caches.signature(self._cache_homes)]
 

@@ -8,9 +8,10 @@ import struct
 import sys
 
 from tools.shell.runner import kernel
-from tools.shell.runner.confinement.seccomp import SOCKET_CALLS, TIOCGPTPEER
+from tools.shell.runner.confinement.seccomp import SHARED_MEMORY_CALLS, SOCKET_CALLS, TIOCGPTPEER
 from tools.shell.runner.network.socket_broker import SocketBroker
 from tools.shell.runner.processes import tracking
+from tools.shell.runner.shared_memory import SharedMemory
 
 if sys.platform != "linux":
     raise ImportError("only for Linux")
@@ -24,7 +25,7 @@ _AS_THE_RESULT = 2
 _PTMX = os.makedev(5, 2)
 
 
-def answer(listener: int, sockets: object) -> None:
+def answer(listener: int, sockets: object, memory: SharedMemory) -> None:
     question = bytearray(_QUESTION.size)
     # The caller may die at any point, and its question with it.
     with contextlib.suppress(OSError):
@@ -34,7 +35,17 @@ def answer(listener: int, sockets: object) -> None:
         if isinstance(sockets, SocketBroker) and call in map(kernel.number, SOCKET_CALLS):
             sockets.answer(listener, ticket, caller, call, _WHOLE_ARGUMENTS.unpack(question))
             return
-        if call == kernel.number("ioctl"):
+        if call == kernel.number("shmget"):
+            try:
+                segment, error = memory.get(first, _WHOLE_ARGUMENTS.unpack(question)[1], third), 0
+            except OSError as refusal:
+                segment, error = 0, refusal.errno or errno.EACCES
+            kernel.call("ioctl", listener, _SEND, struct.pack("=QqiI", ticket, segment, -error, 0))
+            return
+        if call in map(kernel.number, SHARED_MEMORY_CALLS):
+            # As in an IPC namespace, where no other segment exists.
+            error = 0 if memory.owns(first) else errno.EINVAL
+        elif call == kernel.number("ioctl"):
             with contextlib.suppress(OSError):
                 _hand_over_terminal(listener, ticket, caller, first, third)
                 return

@@ -17,7 +17,7 @@ if sys.platform == "win32":
     raise ImportError("not for Windows")
 
 if TYPE_CHECKING or sys.platform == "linux":
-    from tools.shell.runner import broker, kernel
+    from tools.shell.runner import broker, kernel, shared_memory
     from tools.shell.runner.confinement import landlock, namespaces, ruleset_threads, seccomp
     from tools.shell.runner.network import service as network
 
@@ -67,6 +67,7 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
         if sys.platform == "linux":
             tracking.send(pid, signal.SIGKILL)
             tracking.Descendants().end_all({})
+            keeper.memory.close()
         with contextlib.suppress(ChildProcessError):
             os.waitpid(pid, 0)
 
@@ -74,6 +75,8 @@ def _run(server: socket.socket, plan: wire.Plan) -> None:
 class _Keeper:
     def __init__(self, server: socket.socket, plans: socket.socket, root: "namespaces.Root | None") -> None:
         self._server, self._plans, self._root = server, plans, root
+        if sys.platform == "linux":
+            self.memory = shared_memory.SharedMemory()
 
     def serve(self, runner: socket.socket, listeners: list[int], plan: wire.Plan) -> None:
         events = select.poll()
@@ -93,7 +96,7 @@ class _Keeper:
                 self._obey(*wire.receive(self._server)[0])
             for listener in listeners:
                 if listener in ready:
-                    broker.answer(listener, sockets)
+                    broker.answer(listener, sockets, self.memory)
             if sockets and sockets.fileno() in ready:
                 sockets.serve()
 

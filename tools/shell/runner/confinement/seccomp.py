@@ -19,6 +19,7 @@ if sys.platform == "win32":
 
 SIGNAL_CALLS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 SOCKET_CALLS = ("socket", "bind", "listen", "connect")
+SHARED_MEMORY_CALLS = ("shmget", "shmat", "shmctl")
 TIOCGPTPEER = 0x5441
 # The kernel allows a process one listener, among all the filters that it has inherited.
 LISTENER_IS_TAKEN = (
@@ -26,7 +27,7 @@ LISTENER_IS_TAKEN = (
 )
 
 _SYSTEM_V_CALLS = (
-    *("shmget", "shmat", "shmctl"),
+    *SHARED_MEMORY_CALLS,
     *("semget", "semop", "semtimedop", "semctl"),
     *("msgget", "msgsnd", "msgrcv", "msgctl"),
 )
@@ -118,6 +119,7 @@ def _rules(plan: Plan) -> dict[str, _Code]:
         rules["prlimit64"] = _switch(_argument(0), {0: allow}, only_reads)
         if plan["has_broker"]:
             requests[TIOCGPTPEER] = ask
+            rules |= dict.fromkeys(SHARED_MEMORY_CALLS, ask)
         if plan["landlock_abi"] < SCOPES_ABI:
             rules |= dict.fromkeys(SIGNAL_CALLS, ask)
             rules["pidfd_send_signal"] = _fail(errno.ENOSYS)
