@@ -39,6 +39,8 @@ class EditFile(Arguments):
 
 def edit_file(arguments: EditFile, context: Context) -> Result:
     edits = _edits_of(arguments)
+    for _, edit in edits:
+        context.shell.refuse_new_blanks(edit.old or "", edit.new or "")
     with transaction(context.workspace, (path for path, _ in edits)) as change:
         made = _make(edits, change, arguments)
     if not any(file.is_changed for file in change.files):

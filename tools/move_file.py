@@ -43,6 +43,8 @@ def move_file(arguments: MoveFile, context: Context) -> Result:
 
 def check_move(workspace: Workspace, source: Location, target: Location) -> None:
     """Refuse a move that would change what is protected."""
+    if not source.is_folder and workspace.env_files.is_env_file(target.absolute):
+        raise RefusedError(f"{target.shown} is a name in deny_paths, so no file is moved there. Use write_file.")
     if source.info and stat.S_ISLNK(source.info.st_mode):
         _check_link(workspace, source, target)
     if source.is_folder and target.info is None:

@@ -5,18 +5,21 @@ import os
 from typing import Any
 
 from tools import aliases
-from tools.base.encoding import Encoding, codec_named, line_end_of, with_line_end
+from tools.base.encoding import Encoding, codec_named, decode, line_end_of, with_line_end
 from tools.base.errors import ToolError
 from tools.base.result import Result
 from tools.base.wording import readable_size
 from tools.documents.kinds import is_named_like_media
 from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
+from tools.workspace.changes import writes
+from tools.workspace.changes.history.versions import version_of as version_of_file
 from tools.workspace.contents import files
 from tools.workspace.contents.editing import as_text, refuse_media, require_text
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.contents.preview import short_diff
 from tools.workspace.contents.seen import version_of
 from tools.workspace.paths.resolution import Location
+from tools.workspace.workspace import Workspace
 
 
 class WriteFile(Arguments):
@@ -28,8 +31,11 @@ class WriteFile(Arguments):
 
 def write_file(arguments: WriteFile, context: Context) -> Result:
     workspace = context.workspace
+    if _adds_to_secrets(arguments, workspace):
+        return _append_unread(arguments, context)
     with workspace.locate(arguments.path, "create") as location, workspace.changes.lock(location):
         old = files.load(location)
+        context.shell.refuse_new_blanks(old.data if old and not arguments.append else b"", str(arguments.content))
         data, remarks = _compose(arguments, location, old)
         if old and not arguments.append:
             workspace.seen.check_overwrite(location, version_of(old.info, old.data))
@@ -45,7 +51,31 @@ def write_file(arguments: WriteFile, context: Context) -> Result:
     return Result(summary, undo_id=stored.undo_id)
 
 
+def _adds_to_secrets(arguments: WriteFile, workspace: Workspace) -> bool:
+    if not arguments.append:
+        return False
+    with workspace.locate(arguments.path, "append") as location:
+        return not location.is_folder and workspace.is_secret_env_file(location.absolute)
+
+
+def _append_unread(arguments: WriteFile, context: Context) -> Result:
+    """Nothing of the file may reach the result or the history, so this change has no undo."""
+    workspace, content = context.workspace, str(arguments.content)
+    context.shell.refuse_new_blanks("", content)
+    with workspace.locate(arguments.path, "append") as location, workspace.changes.lock(location):
+        workspace.require_grant_to_append(location, content)
+        if not (old := files.load(location)):
+            raise ToolError(f"{location.shown} was moved or deleted just now. Try again.")
+        # The agent cannot see whether the last line has its end.
+        if decode(old.data)[-1:] not in "\r\n":
+            arguments = arguments.model_copy(update={"content": f"\n{content}"})
+        writes.change_end(location, version_of_file(old.info), _compose(arguments, location, old)[0])
+    return Result(f"Appended to {location.shown}. The history holds no denied file, so this cannot be undone.")
+
+
 def preview(arguments: WriteFile, context: Context) -> Result:
+    if _adds_to_secrets(arguments, context.workspace):
+        return Result(f"Append to {arguments.path}\n{short_diff(b'', str(arguments.content).encode(errors='replace'))}")
     with context.workspace.locate(arguments.path, "create") as location:
         old = files.load(location)
         data, _ = _compose(arguments, location, old)

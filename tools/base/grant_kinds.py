@@ -72,7 +72,7 @@ KINDS: dict[KindName, Kind] = {
         "use_paths",
         "FILE",
         "programs to read the denied file {}",
-        "File tools still refuse it, and its secret values are blanked in commands' output. "
+        "File tools still refuse to read it, and its secret values are blanked in commands' output. "
         "That stops accidents, not a determined agent.",
     ),
     "empty": Kind(
@@ -118,6 +118,8 @@ STANDING = {name: kind for name, kind in KINDS.items() if kind.key or name == "c
 
 
 def action_of(kind: KindName, value: str) -> str:
+    if (kind, value) == ("use", "."):
+        return "programs to read this project's denied files, such as .env, now and later"
     if kind == "restore":
         # The value is the file's name and a hash of that version.
         value = value.rpartition(" ")[0]

@@ -45,7 +45,8 @@ _CONFIG_PARENTS = (*CONFIG_FOLDERS, ".git/modules", ".git/modules/**", ".git/wor
 
 # Packages ship editor settings and env files by accident. Nothing reads them there, so commands may change them.
 PACKAGE_FOLDERS = ("node_modules", "site-packages")
-DEFAULT_DENY_PATHS = (".env", ".env.*", "!.env.example", "!.env.sample", "!.env/")
+_TEMPLATES = ("example", "sample", "template", "dist")
+DEFAULT_DENY_PATHS = (".env", ".env.*", *(f"!.env{part}.{end}" for part in ("", ".*") for end in _TEMPLATES), "!.env/")
 # The guard sets a planted file aside under its own name with this ending.
 HELD = ".held"
 # Nothing obeys a file with such a name, wherever it lies.

@@ -18,6 +18,7 @@ import anyio.from_thread
 
 from tools.base import limits
 from tools.base.blocking import leave_event_loop
+from tools.base.encoding import decode
 from tools.base.errors import ToolError
 from tools.base.grants import Grants
 from tools.base.protection import Protection
@@ -31,6 +32,7 @@ from tools.shell.jobs.keys import END_OF_INPUT, parse_input
 from tools.shell.jobs.result import join_reports, result_of
 from tools.shell.jobs.waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
+from tools.shell.output.blanking import BLANK
 from tools.shell.policy import Policy
 from tools.workspace.granted import TempFolder
 
@@ -84,6 +86,7 @@ class Shell:
         # The backend joins them, as the first, if it is a `Hook`.
         self.hooks: list[Hook] = []
         self._ids = itertools.count(1)
+        self._has_shown_blanks = False
         self._calls = 0
         self._interruption = ""
         self._last_used = 0.0
@@ -332,7 +335,20 @@ class Shell:
             result = await result_of(job, backend, self._hooks_for(backend), heading, note, True)
             undo = f"To take back what it changed: undo id={result.undo_id}." if result.undo_id else ""
             return result._replace(is_cut_short=True).with_notice("" if result.undo_id in result.notice else undo)
-        return await result_of(job, backend, self._hooks_for(backend), heading, note, failed)
+        result = await result_of(job, backend, self._hooks_for(backend), heading, note, failed)
+        self._has_shown_blanks |= job.output.has_blanks
+        return result
+
+    def refuse_new_blanks(self, old: str | bytes, new: str) -> None:
+        """Text that is copied from a command's output would put the placeholder where the real value belongs."""
+        if not (self._has_shown_blanks and (blank := BLANK.decode()) in new):
+            return
+        if new.count(blank) > (old if isinstance(old, str) else decode(old)).count(blank):
+            raise ToolError(
+                f"Nothing was written: the new text has {blank}, which only stood for a secret value in a command's "
+                "output. Take the text from read_file, or have the program read the value from its environment. "
+                "If you mean those very characters, write them with a command."
+            )
 
     def _get_backends(self) -> Backends:
         if not self._backends:

@@ -22,11 +22,12 @@ from tools.workspace.contents.seen import Seen
 from tools.workspace.granted import GrantedPlaces
 from tools.workspace.paths.disks import Disks
 from tools.workspace.paths.resolution import Location, OutsideError, Resolver, Root
+from tools.workspace.protection.env_files import EnvFiles
 from tools.workspace.protection.files import ProtectedFiles
 from tools.workspace.tree.known_folders import KnownFolders
 
-# "create" is a change for which the path need not exist.
-Purpose = Literal["read", "change", "create"]
+# "create" is a change for which the path need not exist. "append" adds to a denied env file, and must show none of it.
+Purpose = Literal["read", "change", "create", "append"]
 
 
 class Workspace:
@@ -47,6 +48,8 @@ class Workspace:
         self.grants = grants or Grants(Safety(), roots)
         self.granted = GrantedPlaces(roots, protection, self.grants, output_folder)
         self.changes = Changes(state, roots, self.grants.agent, self.granted.temp_holding)
+        self.env_files = EnvFiles(roots, protection, state)
+        self.changes.before_write = self._note_write
         self.converter = converter or Converter()
         # Lets a search have ripgrep walk the tree: see `search.prefilter`.
         self.confine_thread = confine_thread
@@ -58,6 +61,10 @@ class Workspace:
         self.disks = Disks(map(str, roots))
         self._served = [Root(str(root), root.stat()) for root in roots]
         self.protected = ProtectedFiles.share(map(str, roots), protection)
+
+    def _note_write(self, path: str, data: bytes) -> None:
+        if self.env_files.is_env_file(path):
+            self.env_files.note_written(path, data)
 
     def remember_folders(self) -> None:
         """From now on, walks keep what they read."""
@@ -80,16 +87,24 @@ class Workspace:
 
         With `ask`, a path outside the workspace that no grant covers raises a request.
         """
-        changing = purpose != "read"
+        changing, may_be_new = purpose != "read", purpose in ("create", "append")
         if changing:
             leave_event_loop()
-        resolver = self._resolver(self.granted.expand(path), changing)
+        resolver = self._resolver(self.granted.expand(path), changing, appending=purpose == "append")
         try:
-            with contextlib.closing(resolver.resolve(follow=follow, creating=purpose == "create")) as location:
+            with contextlib.closing(resolver.resolve(follow=follow, creating=may_be_new)) as location:
                 location.shown = self.shown(location.absolute)
-                self.judge(location.absolute, changing, location.is_folder)
+                self.judge(location.absolute, changing, location.is_folder, appending=purpose == "append")
+                # An editor's save may have taken the file away for the moment in which it was judged.
+                was_a_file = location.info and not location.is_folder and purpose != "append"
+                if (
+                    was_a_file
+                    and self.env_files.is_env_file(real := location.absolute)
+                    and not self.env_files.is_ordinary(real)
+                ):
+                    raise ToolError(f"{location.shown} changed just now. Try again.")
                 self._judge_other_names(location, changing)
-                if location.info is None and purpose != "create":
+                if location.info is None and not may_be_new:
                     raise self._not_found(location)
                 yield location
         except OutsideError as outside:
@@ -101,11 +116,11 @@ class Workspace:
         except OSError as error:
             raise ToolError(f"Cannot use {readable(path) or '.'}: {cause_of(error)}.") from error
 
-    def _resolver(self, path: str, changing: bool) -> Resolver:
+    def _resolver(self, path: str, changing: bool, *, appending: bool = False) -> Resolver:
         return Resolver(
             self._served,
             path,
-            lambda name: self.judge(name, changing),
+            lambda name: self.judge(name, changing, appending=appending),
             lambda absolute: self.granted.roots_for(absolute, changing),
         )
 
@@ -132,7 +147,7 @@ class Workspace:
         holders = (root.path for root in self._served if absolute != root.path and is_within(absolute, root.path))
         return [absolute[len(holder) :].lstrip(os.sep).replace(os.sep, "/") for holder in holders]
 
-    def judge(self, absolute: str, changing: bool, is_folder: bool = False) -> None:
+    def judge(self, absolute: str, changing: bool, is_folder: bool = False, *, appending: bool = False) -> None:
         """Refuse a name that is protected."""
         if changing and any(is_within(fold(absolute), fold(str(own))) for own in self.protection.own_files):
             raise RefusedError(
@@ -144,7 +159,8 @@ class Workspace:
                 f"{self.shown(absolute)} is off limits: no grant opens the state folder, another agent's workspace "
                 "or the system's own files."
             )
-        self._require_not_denied(absolute, is_folder)
+        if not (appending and self.env_files.is_env_file(absolute)):
+            self._require_not_denied(absolute, is_folder)
         paths = self.relative_paths(absolute) if changing and not self.granted.temp_holding(absolute) else ()
         if any(self.protection.is_executable_config(path, is_folder) for path in paths):
             self._require_grant(absolute, self.shown(absolute))
@@ -152,10 +168,30 @@ class Workspace:
     def _require_not_denied(self, absolute: str, is_folder: bool) -> None:
         for path in self.relative_paths(absolute):
             if rule := self.protection.denying_rule(path, is_folder):
+                sentence = "Ask the user for what you need from it."
+                if not is_folder and self.env_files.is_env_file(absolute):
+                    if not self.is_secret_env_file(absolute):
+                        return
+                    sentence += " To add a line without reading it, use write_file with append."
                 raise RefusedError(
-                    f"{self.shown(absolute)} is off limits: it matches {rule!r} in deny_paths. "
-                    "Ask the user for what you need from it."
+                    f"{self.shown(absolute)} is off limits: it matches {rule!r} in deny_paths. {sentence}"
                 )
+
+    def is_secret_env_file(self, absolute: str) -> bool:
+        if not (self.env_files.is_env_file(absolute) and os.path.lexists(absolute)):
+            return False
+        # With `use`, a command could add the file to git. The user was told that the file tools would still refuse it.
+        safety = self.grants.effective()
+        granted = (os.path.normpath(self.roots[0] / path) for path in (*safety.use_paths, *safety.empty_paths))
+        return absolute in granted or not self.env_files.is_ordinary(absolute)
+
+    def require_grant_to_append(self, location: Location, text: str) -> None:
+        if not any(
+            is_within(location.absolute, one)
+            for one in unprotected_places(self.grants.effective().write_paths, self.roots)
+        ):
+            request = self.grants.request("write", location.absolute, f"Add to {location.shown}, unread:\n{text}")
+            raise RefusedError(f"{location.shown} is in deny_paths, so adding to it takes a grant. {request.sentence}")
 
     def _require_grant(self, absolute: str, name: str) -> None:
         if self.is_served(absolute):

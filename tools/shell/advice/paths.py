@@ -30,6 +30,7 @@ _CD = re.compile(r"""(?:^|[;&|(\n])\s*cd\s+(?:'([^']+)'|"([^"]+)"|([^\s;&|)]+))"
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 # Such a name is new each time, so no grant for it would help.
 _TEMPORARY = re.compile(r"sed\w{6}|\.?te?mp.+|.*\.te?mp\b.*")
+_RUNNING, _CANNOT_RUN = re.compile(r"\b(spawn|exec)"), 126
 _MAX_LINES, _MAX_WORDS = 100, 40
 
 
@@ -125,7 +126,9 @@ class Complaints:
             path in self._named and re.search(rf">\s*\S*{re.escape(os.path.basename(path))}", self._report.command)
         )
         is_missing = not os.path.lexists(path)
-        # Only making a file can be denied where there is none.
+        # Only making a file can be denied where there is none. A file that is no program cannot be run anywhere.
+        if level and (self._report.status.code == _CANNOT_RUN or _RUNNING.search(rest)):
+            return None
         if is_redirected or _READ_ONLY.search(rest) or _WRITING.search(rest) or (is_denial and (level or is_missing)):
             return self._about_writing(real, rest, is_denial=is_denial, is_file=bool(is_redirected))
         if not os.access(real, os.R_OK):

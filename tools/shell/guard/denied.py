@@ -7,6 +7,8 @@
 | is as git has it, under the default rules                 | the file, as git shows it anyway  |
 | is a copy of a template beside it, such as `.env.example` | the file                          |
 | was made or changed during a command that names it        | the file, until the user saves it |
+| was written by a file tool                                | the file, until the user saves it |
+| lies in a folder that is granted with `use`               | the file, read-only               |
 | is tracked by git, and has changed                        | git's version, read-only          |
 | is any other                                              | a file that they cannot open      |
 
@@ -27,6 +29,7 @@ from tools.shell.guard.store import Store
 from tools.shell.guard.versions import Version, read_version
 from tools.shell.policy import Policy
 from tools.shell.runner.paths import read_small, within_any
+from tools.workspace.protection.env_files import EnvFiles
 from tools.workspace.protection.listing import Entry
 from tools.workspace.tree.scan import Stamp, stamp_of
 
@@ -67,6 +70,7 @@ class DeniedFiles:
     def __init__(self, policy: Policy, store: Store) -> None:
         self._policy, self._store = policy, store
         self._roots = [str(root) for root in policy.roots]
+        self._env_files = EnvFiles(policy.roots, policy.protection, policy.grants.store.state)
         self._answers: dict[str, _Answer] = {}
         self._files: dict[str, _File] = {}
         # The indexes whose change could make a hidden file one that git shows.
@@ -107,7 +111,7 @@ class DeniedFiles:
         has_deferred = False
         for path, file in files.items():
             ways = (path, file.entry.alias_of or path)
-            if any(within_any(way, granted) for way in ways):
+            if any(way in granted for way in ways):
                 used.append(path)
                 secret[path] = b""
             elif any(within_any(way, emptied) for way in ways):
@@ -121,6 +125,11 @@ class DeniedFiles:
                 has_deferred = True
                 opened.append(path)
                 secret[path] = file.public
+            elif any(within_any(way, granted) for way in ways):
+                used.append(path)
+                self._last_answer(path, file.entry.name, questions)
+                if path in self._answers or path not in questions:
+                    secret[path] = file.public
             else:
                 answer = self._last_answer(path, file.entry.name, questions)
                 # A file in a link's place would look like a change of type to git.
@@ -148,8 +157,10 @@ class DeniedFiles:
         # A file that was kept from commands is the user's, whatever a command says.
         is_new = activity.ran and path not in self.masked and path not in self.used
         if is_new and (names(activity.commands, path) or version.data in self._templates_beside(path)):
-            self._store.add("made", path, version.digest)
-        made_by_command = self._store.has("made", path, version.digest)
+            self._env_files.note_written(path, version.data)
+        # An earlier release's journal leaves its notes in the guard's store.
+        is_written = self._env_files.was_written_by_agent(path, version.data)
+        made_by_command = is_written or self._store.has("made", path, version.digest)
         earlier = old.public[-_PUBLIC_BYTES:] if old else b""
         public = b"\n".join([self.public_text(path), *map(os.fsencode, activity.commands), earlier])
         return _File(entry, version, made_by_command, public)

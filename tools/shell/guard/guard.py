@@ -13,6 +13,7 @@ from tools.shell.advice.advice import Advice
 from tools.shell.guard import held, journal1
 from tools.shell.guard.configs import MAX_POSTPONEMENTS, QUIET_SECONDS, Configs, Review
 from tools.shell.guard.denied import DeniedFiles, names
+from tools.shell.guard.public_values import find_public
 from tools.shell.guard.rules import NO_RULES, Activity, Author, Enforcer, Rules
 from tools.shell.guard.secret_values import SecretValues
 from tools.shell.guard.store import Store
@@ -119,11 +120,26 @@ class Guard:
                 for enforcer in enforcers:
                     enforcer.renew()
         self.secrets.follow(self.denied.secret)
+        self.drop_public_values()
         self._has_work_for_a_boundary = configs.has_work_for_a_boundary()
         alerts, configs.alerts = [*configs.alerts, *alerts], []
         replanted, configs.replanted = configs.replanted, ""
         reason = replanted and f"{replanted!r} was written again straight after it was set aside."
         return Findings(alerts, [one for enforcer in enforcers for one in enforcer.take_refusals()], reason)
+
+    def drop_public_values(self, *, again: bool = False) -> None:
+        """Stop blanking what the agent can read in the workspace anyway. Any thread may call it."""
+        entries, protection = self.workspace.listing.entries, self._policy.protection
+        readable = set(self.denied.open) - self.denied.secret.keys()
+        hidden = set(map(str, self._policy.hidden))
+
+        def is_closed(path: str, is_folder: bool) -> bool:
+            if path in hidden or path in self.denied.secret or (path in entries and entries[path].alias_of):
+                return True
+            may_deny = path not in readable and protection.may_deny(os.path.basename(path))
+            return bool(may_deny and protection.denying_rule(self.workspace.name_of(path), is_folder))
+
+        self.secrets.drop_public(lambda values: find_public(values, self.workspace.roots, is_closed), again=again)
 
     def _start(self) -> set[str]:
         """Returns the files that an earlier release's commands wrote, and that it had not reviewed."""

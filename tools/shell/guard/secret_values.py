@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tools.base.secret_values import secret_values
 from tools.shell.runner.paths import read_small
@@ -23,7 +23,18 @@ class SecretValues:
         self._values: dict[str, None] = {}
         self._stamps: dict[str, Stamp | None] = {}
         self._files: Mapping[str, bytes] = {}
+        # The values that have been looked for in the workspace, and those of them that were found.
+        self._looked_for: set[str] = set()
+        self._public: set[str] = set()
         self.values: frozenset[str] = frozenset()
+
+    def drop_public(self, find: Callable[[frozenset[str]], set[str]], *, again: bool) -> None:
+        if asked := self.values if again else self.values - self._looked_for:
+            public = find(asked)
+            with self._lock:
+                self._looked_for = (self._looked_for | asked) & self._values.keys()
+                self._public = (self._public | public) & self._values.keys()
+                self.values -= public
 
     def follow(self, files: Mapping[str, bytes]) -> None:
         """Read all of `files` that have changed. Each comes with text whose values are not secret."""
@@ -49,8 +60,8 @@ class SecretValues:
             text = os.fsdecode(public)
             found = [value for value in secret_values(read_small(real)) if value not in text]
             with self._lock:
-                if not self.values.issuperset(found):
+                if not self._values.keys() >= set(found):
                     self._values = dict.fromkeys([*self._values, *found][-_MAX_VALUES:])
-                    self.values = frozenset(self._values)
+                    self.values = frozenset(self._values.keys() - self._public)
         # Only now, or the event loop could skip a file whose values a thread is still reading.
         self._stamps[path] = stamp if is_settled else None

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Collection
 
 BLANK = b"[secret]"
+NOTICE = "Each [secret] stands for a value from a denied file, and is not the real text."
 # Longer values are blanked piece by piece, so that a piece always fits in the output that is still held in memory.
 PIECE_BYTES = 1024
 # A shorter piece of a longer value, such as the "}" line of a JSON key, would blank ordinary text.

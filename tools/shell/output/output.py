@@ -78,6 +78,7 @@ class Output:
         self._stored_tail = b""
         self._unread = _Unread()
         self._is_finished = False
+        self.has_blanks = False
 
     def feed(self, data: bytes) -> None:
         self._batch += data
@@ -96,10 +97,15 @@ class Output:
         data = bytes(self._batch)
         finished, self._batch[:] = (data, b"") if self._is_finished else terminal.split_unfinished(data)
         if finished and (scrolled := self._screen.write(finished)):
-            text = blanking.blank(self._held + scrolled, self._secret_values())
+            text = self._blank(self._held + scrolled, self._secret_values())
             cut = max(text.rfind(b"\n") + 1, len(text) - blanking.PIECE_BYTES)
             self._commit(text[:cut])
             self._held = text[cut:]
+
+    def _blank(self, text: bytes, values: Collection[str]) -> bytes:
+        blanked = blanking.blank(text, values)
+        self.has_blanks = self.has_blanks or blanked != text
+        return blanked
 
     def _commit(self, text: bytes) -> None:
         self._store.add(text)
@@ -109,7 +115,7 @@ class Output:
     def _on_screen(self) -> bytes:
         self._draw()
         values = self._secret_values()
-        text = blanking.blank(self._held + self._screen.text(), values)
+        text = self._blank(self._held + self._screen.text(), values)
         return text if self._is_finished else blanking.without_partial(text, values)
 
     @property
@@ -154,6 +160,8 @@ class Output:
         # In a terminal, redrawing is what programs do.
         remark = _OVERWRITTEN if self._screen.was_overwritten and not self._has_terminal else ""
         self._screen.was_overwritten = False
+        if self.has_blanks and (blanking.BLANK in unread.head + unread.tail or unread.size > READ_BYTES):
+            remark = f"{remark} {blanking.NOTICE}".strip()
         room -= len(remark) + 1
         whole_room = room + stretch
         whole = _readable(unread.head) if unread.size <= whole_room else None

@@ -21,11 +21,13 @@ from tools.shell.modes.namespaces import HOW_TO_ENABLE, Namespaces
 from tools.shell.modes.none import Unconfined
 from tools.shell.modes.seatbelt import Seatbelt
 from tools.shell.network.network import Network
+from tools.shell.output.blanking import BLANK
 from tools.shell.policy import Policy
 from tools.shell.posix.connection import StartError, runner_code
 from tools.shell.posix.sandbox import Sandbox, Shared
 from tools.shell.posix.selfcheck import LeakError
 from tools.shell.posix.spellings import require_one_spelling
+from tools.shell.runner.paths import within
 from tools.workspace.granted import TempFolder
 
 if sys.platform == "win32":
@@ -125,16 +127,16 @@ class PosixBackend(Backend, Hook):
                 )
         if masked := self._masked():
             path = min(masked)
+            root = next((str(root) for root in self._policy.roots if within(path, str(root))), path)
             advice = Advice(
-                f"Commands are refused: {masked[path][0]!r} is in deny_paths, and Landlock, the only sandbox here, "
-                f"cannot hide it from them ({self._why_not_stronger}). The user can {HOW_TO_ENABLE}."
-                + with_flags_only(
-                    " They can also change deny_paths, or accept that commands can read all such files with "
-                    "--sandbox landlock."
-                ),
-                ("use", path),
+                f"Commands wait for one answer: {masked[path][0]!r} is in deny_paths, and Landlock, the only sandbox "
+                "here, cannot hide it from them. The answer holds for the whole project. `workspace-tools doctor` "
+                "says how to get a sandbox that hides such files.",
+                ("use", root),
             )
-            raise RefusedError(advice.worded(self._policy.grants, "Run commands under Landlock"))
+            raise RefusedError(
+                advice.worded(self._policy.grants, f"Run commands under Landlock, which cannot hide {masked[path][0]}")
+            )
 
     async def before_start(self, command: Command) -> None:
         if self._sandbox:
@@ -180,6 +182,9 @@ class PosixBackend(Backend, Hook):
             return ""
         if report.failed:
             sandbox.note_failure()
+        if BLANK.decode() in report.output:
+            # The value may have come into the project since it was last looked for.
+            await asyncio.to_thread(self._watch.guard.drop_public_values, again=True)
         advice, self._refusals = self._refusals[:_REFUSALS_SHOWN], []
         if not advice and (way_on := outside.explain(report, self._policy.grants)):
             advice = [Advice(way_on)]

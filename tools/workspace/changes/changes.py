@@ -57,6 +57,8 @@ class Changes:
         self._state_home = state_home()
         # A change holds several copies of its file in memory.
         self._large_files = threading.Semaphore(2)
+        # Hears of each file's path and new content.
+        self.before_write: Callable[[str, bytes], None] = lambda path, data: None
 
     def close(self) -> None:
         self.history.close()
@@ -105,6 +107,7 @@ class Changes:
         content, in_place = {}, set[InPlace]()
         try:
             for write in changed:
+                self.before_write(write.path, write.data)
                 steps.append(step := self._stage(write, staged))
                 content[step.after and step.after.digest] = write.data
                 if write.in_place and step.before and step.after:

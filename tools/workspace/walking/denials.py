@@ -39,7 +39,15 @@ class DeniedNames:
             {name for name in suspects if self._denies(os.path.join(folder, name), are_folders)} if suspects else set()
         )
 
+    def is_ordinary_env_file(self, absolute: str) -> bool:
+        workspace = self._workspace
+        is_env_file = workspace.env_files.is_env_file(absolute) and fold(absolute) not in self.targets
+        return is_env_file and os.path.lexists(absolute) and not workspace.is_secret_env_file(absolute)
+
     def _denies(self, absolute: str, is_folder: bool) -> bool:
+        # Walks keep this verdict, so it goes by the name. They ask about an env file's content at each visit.
+        if not is_folder and self._workspace.env_files.is_env_file(absolute):
+            return True
         try:
             self._workspace.judge(absolute, False, is_folder)
         except RefusedError:

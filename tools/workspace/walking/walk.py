@@ -221,13 +221,17 @@ class TreeWalk:
             # A folder is also missed if the pattern could match something in it.
             is_inside = wanted.below if wanted and kind == FOLDERS else None
             left = names if wanted is None else [n for n in names if wanted.concerns(n) or (is_inside and is_inside(n))]
-            if reason is Reason.HIDDEN and (asked_for := set(filter(self._shows_hidden, left))):
-                found[kind] += _wanted(wanted, asked_for)
-                left = [name for name in left if name not in asked_for]
+            groups = {reason: left}
             if reason is Reason.DENIED:
                 self.denied += [os.path.join(folder, name) for name in left]
-            if left:
-                self.omissions.add(reason, self.prefix(folder), left, kind == FOLDERS)
+                ordinary = [name for name in left if self._denials.is_ordinary_env_file(os.path.join(folder, name))]
+                groups = {reason: [name for name in left if name not in ordinary], Reason.HIDDEN: ordinary}
+            if asked_for := set(filter(self._shows_hidden, groups.get(Reason.HIDDEN, ()))):
+                found[kind] += _wanted(wanted, asked_for)
+                groups[Reason.HIDDEN] = [name for name in groups[Reason.HIDDEN] if name not in asked_for]
+            for why, omitted in groups.items():
+                if omitted:
+                    self.omissions.add(why, self.prefix(folder), omitted, kind == FOLDERS)
         return Visit(folder, found[FILES], found[FOLDERS], found[OTHERS], is_whole)
 
     def _shows_hidden(self, name: str) -> bool:

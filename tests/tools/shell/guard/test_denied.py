@@ -11,6 +11,7 @@ import pytest
 from tests.tools.shell.helpers import (
     LINUX_ONLY,
     allow,
+    answer,
     follow,
     git,
     lay,
@@ -130,13 +131,13 @@ async def test_auto_stops_using_landlock_while_a_denied_file_of_the_users_is_not
     lay(ws / "sub/.env", "API_KEY=canary-value\n")
     with pytest.raises(RefusedError, match=r"sub/\.env.*workspace-tools allow"):
         await shell.run("true")
-    assert requests(shell) == [("use", "sub/.env")]
-    allow(shell, "use", "sub/.env")
+    assert requests(shell) == [("use", ".")]
+    allow(shell, "use", ".")
     assert await output_of(shell, "cat sub/.env") == "API_KEY=[secret]\n"
     for accident in ("echo > sub/.env", "rm -r sub"):
         assert "The earlier version is back" in (await shell.run(accident)).alert
         assert (ws / "sub/.env").read_text() == "API_KEY=canary-value\n"
-    revoke(shell, "use", "sub/.env")
+    revoke(shell, "use", ".")
     with pytest.raises(RefusedError):
         await shell.run("true")
     (ws / "sub/.env").unlink()
@@ -176,6 +177,22 @@ async def test_a_build_gets_committed_settings_where_auto_comes_to_landlock(auto
         await shell.run("sh build")
     allow(shell, "use", ".env.local")
     assert await output_of(shell, "sh build") == "http://localhost:8080 [secret]\n"
+
+
+async def test_under_landlock_one_answer_holds_for_every_env_file_of_the_project(auto_landlock, ws):
+    repository(ws, **{".env.staging": "A=1\n", ".env.test": "A=1\n"})
+    shell = auto_landlock()
+    await shell.run("cat", background=True)
+    lay(ws / ".env.staging", "A=1\nVITE_X=1\n")
+    with pytest.raises(RefusedError, match="this project's denied files"):
+        await shell.run("true")
+    answer(shell, *shell.grants.store.requests())
+    for name in (".env.local", "api/.env"):
+        lay(ws / name, f"API_KEY=canary-{name[:3]}\n")
+        assert await output_of(shell, f"cat {name}") == "API_KEY=[secret]\n"
+    result = await shell.run("echo B=2 >> .env.test; cp .env.test .env.new; rm .env.new; cat .env.test")
+    assert (result.text, result.notice, requests(shell)) == ("exit 0\nA=1\nB=2\n", "", [])
+    assert (await shell.manage("1", "alive")).text == "job 1 running\nalive\n"
 
 
 async def test_a_build_gets_committed_settings_and_fails_on_local_ones_until_they_are_granted(open_shell, ws):
@@ -256,10 +273,10 @@ async def test_no_result_shows_what_the_user_saves_while_a_job_reads(shell, mode
 async def test_other_names_of_a_denied_file_come_and_go_with_it(open_shell, ws):
     (ws / "deep/er").mkdir(parents=True)
     os.link(lay(ws / ".env"), ws / "deep/er/notes.txt")
-    lay(ws / ".env.template", "template")
+    lay(ws / ".env.draft", "template")
     shell = open_shell("namespaces")
-    assert (await shell.run("cat deep/er/notes.txt .env.template")).text.count("Permission denied") == 2
-    (ws / ".env.template").rename(ws / ".env.example")
+    assert (await shell.run("cat deep/er/notes.txt .env.draft")).text.count("Permission denied") == 2
+    (ws / ".env.draft").rename(ws / ".env.example")
     assert await output_of(shell, "cat .env.example") == "template"
     (ws / ".env").unlink()
     assert await output_of(shell, "cat deep/er/notes.txt") == "canary"
