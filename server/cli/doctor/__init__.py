@@ -21,7 +21,7 @@ from server.terminal import show
 from tools.base.errors import ToolError, cause_of
 from tools.base.safety import Safety
 from tools.shell.modes.mode import Mode
-from tools.shell.modes.namespaces import HOW_TO_ENABLE
+from tools.shell.modes.namespaces import IN_DOCKER, ON_UBUNTU
 from tools.workspace.undo import usage
 
 Say = Callable[[str], None]
@@ -100,7 +100,8 @@ def _remarks(mode: Mode | None, safety: Safety, is_public: bool) -> Iterator[str
     if mode and not mode.protects_files and safety.sandbox != "auto" and sys.platform != "win32":
         yield f"To get more: leave out `sandbox: {mode.name}` and --sandbox, so that the strongest one is chosen."
     if mode and mode.uses_landlock and not mode.has_namespaces:
-        yield f"The namespaces sandbox closes more. Where it is not chosen, {HOW_TO_ENABLE}."
+        yield f"For the stronger namespaces sandbox on Ubuntu, run: {ON_UBUNTU}"
+        yield f"In Docker, start the container with: {IN_DOCKER}"
 
 
 def _conclusion(mode: Mode | None, findings: list[Finding]) -> str:

@@ -30,8 +30,13 @@ _CD = re.compile(r"""(?:^|[;&|(\n])\s*cd\s+(?:'([^']+)'|"([^"]+)"|([^\s;&|)]+))"
 _HIDES_A_STATUS = re.compile(r"[|;\n]")
 # Such a name is new each time, so no grant for it would help.
 _TEMPORARY = re.compile(r"sed\w{6}|\.?te?mp.+|.*\.te?mp\b.*")
+_REMOVING = re.compile(r"(?i)\b(delete|remove|rmdir)\b")
 _RUNNING, _CANNOT_RUN = re.compile(r"\b(spawn|exec)"), 126
-_MAX_LINES, _MAX_WORDS = 100, 40
+# Where in its own code a program failed, as Perl, PHP, bash, Ruby and compilers give it.
+_PLACE_IN_SOURCE = re.compile(r"(?<!\S)\S+?( (on )?line \d+|: line \d+|:\d+(?=[:,)]|$))")
+# In home. Many programs keep their files in these, so a grant is for a folder inside.
+_SHARED = (".local", ".local/share", ".local/state", ".config", ".cache", "Library/Application Support")
+_MAX_LINES, _MAX_WORDS, _MAX_CHARACTERS = 100, 40, 1000
 
 
 def may_have_failed(report: CommandReport) -> bool:
@@ -81,8 +86,8 @@ class Complaints:
         only_named = is_read_only(report.command)
         lines = [line for line in report.output.splitlines() if DENIED.search(line) or _MISSING.search(line)]
         for line in reversed(lines[-_MAX_LINES:]):
-            # The path that was refused comes after the program's own name and the place in its source.
-            for word in reversed([*_words(line)][:_MAX_WORDS]):
+            # The path that was refused comes after the program's own name.
+            for word in reversed([*_words(_PLACE_IN_SOURCE.sub("", line[:_MAX_CHARACTERS]))][:_MAX_WORDS]):
                 path = self._absolute(word)
                 if only_named and not within_any(path, self._named):
                     continue
@@ -110,6 +115,8 @@ class Complaints:
         real, is_denial = os.path.realpath(path), bool(DENIED.search(line))
         level = self._access.level(real)
         # Only a command with a root of its own is told that a closed file is missing.
+        if is_denial and real in self._access.writable and _REMOVING.search(line):
+            return Advice(f"Commands can empty {path}, but not remove a granted place itself. The user can do that.")
         if level == "write" or not (is_denial or (self._mode.has_namespaces and not level)):
             return None
         # `is_private` is also true of a folder that only holds such a place, but not of another name in that folder.
@@ -159,6 +166,8 @@ class Complaints:
                 return self._request(sentence, "write", parent)
             if _TEMPORARY.fullmatch(os.path.basename(place)):
                 return Advice(f"Commands cannot make files in {parent}. Work on a copy in $TMPDIR, and `cat` it back.")
+        while place != path and os.path.relpath(place, self._home) in _SHARED:
+            place = os.path.join(place, Path(path).relative_to(place).parts[0])
         if "Could not install packages" in line and place == os.path.join(self._home, ".local"):
             place, is_folder = f"{place}/lib", True
         if not exists:

@@ -24,6 +24,7 @@ from typing import NamedTuple
 from tools.base.git_config import pointer_target
 from tools.base.protection import DEFAULT_DENY_PATHS
 from tools.base.safety import Safety
+from tools.base.secret_values import secret_values
 from tools.shell.guard.rules import Activity
 from tools.shell.guard.store import Store
 from tools.shell.guard.versions import Version, read_version
@@ -156,13 +157,16 @@ class DeniedFiles:
             return _File(entry, version, False, b"")
         # A file that was kept from commands is the user's, whatever a command says.
         is_new = activity.ran and path not in self.masked and path not in self.used
-        if is_new and (names(activity.commands, path) or version.data in self._templates_beside(path)):
-            self._env_files.note_written(path, version.data)
-        # An earlier release's journal leaves its notes in the guard's store.
-        is_written = self._env_files.was_written_by_agent(path, version.data)
-        made_by_command = is_written or self._store.has("made", path, version.digest)
         earlier = old.public[-_PUBLIC_BYTES:] if old else b""
         public = b"\n".join([self.public_text(path), *map(os.fsencode, activity.commands), earlier])
+        if is_new and (names(activity.commands, path) or version.data in self._templates_beside(path)):
+            self._store.add("made", path, version.digest)
+            # The command may have fetched real keys, or the user saved some meanwhile. File tools cannot blank them.
+            if all(value in os.fsdecode(public) for value in secret_values(version.data)):
+                self._env_files.note_written(path, version.data)
+        if self._env_files.was_written_by_agent(path, version.data):
+            return _File(entry, version, True, b"\n".join([public, version.data]))
+        made_by_command = self._store.has("made", path, version.digest)
         return _File(entry, version, made_by_command, public)
 
     def public_text(self, path: str) -> bytes:

@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 _BURST = 0.3
 _TICK = 0.05
 _PROGRESS = 3.0
-# For a process that outlives its shell by a moment, such as a process substitution.
-_STRAGGLER = 0.1
+# For a process that outlives its shell by a moment, such as a process substitution or Python's forkserver.
+_STRAGGLER = 0.4
+# For the rest of what was printed together with a match.
+_AFTER_MATCH = 0.1
 # Pairs: how long the job may lie idle, and how long the wait may last in all.
 _START, _SERVER_START = (0.5, 5.0), (8.0, 30.0)
 _REPLY, _UNPROMPTED_REPLY = (3.0, 15.0), (0.5, 2.0)
@@ -187,7 +189,7 @@ class Wait:
             is_last, searched_at = self._is_over or (job.is_prompting and self._idle >= _WAITING_JOB), time.monotonic()
             text, following = output.page(position)
             if (found := await _search(pattern, text)) is not None:
-                await self._until(lambda: self._quiet >= _STRAGGLER, _BURST)
+                await self._until(lambda: self._quiet >= _AFTER_MATCH, _BURST)
                 is_cut = position > output.unread_from() or len(text) > limits.RESULT_BYTES // 2
                 return f"until matched {found!r}." if is_cut or following else ""
             if following is not None and (job.is_gone or time.monotonic() < self._limit + _SEARCH):

@@ -2,10 +2,9 @@
 
 from tools.shell.modes.mode import Mode
 
-HOW_TO_ENABLE = (
-    "enable user namespaces (Ubuntu: sysctl kernel.apparmor_restrict_unprivileged_userns=0; "
-    "Docker: --security-opt with each of seccomp=unconfined, apparmor=unconfined and systempaths=unconfined)"
-)
+ON_UBUNTU = "sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0"
+IN_DOCKER = " ".join(f"--security-opt {name}=unconfined" for name in ("seccomp", "apparmor", "systempaths"))
+HOW_TO_ENABLE = f"enable user namespaces (Ubuntu: {ON_UBUNTU}; Docker: {IN_DOCKER})"
 
 
 class Namespaces(Mode):

@@ -139,3 +139,16 @@ async def test_settings_above_the_project_are_asked_for_alone(open_shell, ws):
     await works_after_one_answer(shell, f"{PYTHON} tool.py", "read", settings)
     assert "above the workspace" in (await shell.run("ls ..")).notice
     assert requests(shell) == []
+
+
+@needs("perl")
+async def test_the_place_in_a_programs_source_is_not_taken_for_what_it_was_refused(shell, home):
+    command = """perl -MFile::Path=mkpath -e 'mkpath("$ENV{HOME}/perl5/lib")'"""
+    await works_after_one_answer(shell, command, "write", home / "perl5")
+    assert "not remove a granted place" in (await shell.run("rm -r ~/perl5")).notice
+
+
+async def test_a_folder_that_many_programs_share_is_not_asked_for(open_shell, home):
+    shell = open_shell("namespaces")
+    await shell.run("mkdir -p ~/.local/share/tool/cache")
+    assert requests(shell) == [("write", str(home / ".local/share/tool"))]

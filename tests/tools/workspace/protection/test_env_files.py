@@ -65,6 +65,9 @@ async def test_file_tools_and_commands_agree(ws):
         await tools.edit_file(path=".env", old="N=1", new="N=2")
         assert not (undone := await tools.undo()).failed, undone
         assert "N=1" in (await tools.read_file(path=".env")).text
+        lay(ws / "fetch", "echo API_KEY=$(echo eulav-yranac | rev) > $1")
+        assert "[secret]" in (await tools.run_command(command="sh fetch .env.pulled; cat .env.pulled")).text
+        assert (await tools.read_file(path=".env.pulled")).failed
         lay(ws / ".env", "N=canary\n")
         assert (await tools.read_file(path=".env")).failed
         assert (await tools.run_command(command="cat .env")).failed
