@@ -4,7 +4,7 @@ import re
 
 from tools.base.switches import option
 from tools.shell.access import git
-from tools.shell.advice import network, paths
+from tools.shell.advice import network, outside, paths
 from tools.shell.advice.advice import Advice
 from tools.shell.backend import CommandReport
 from tools.shell.modes.mode import Mode
@@ -28,7 +28,7 @@ def explain(report: CommandReport, policy: Policy, mode: Mode, plan: Plan, acces
     # A message that `cat` or `grep` prints is a file's text.
     is_own_output = not is_read_only(report.command)
     if is_own_output and (sentence := network.explain(output, mode, plan)):
-        return Advice(sentence)
+        return Advice(f"{sentence} {outside.offer(policy.grants)}")
     if advice := paths.Complaints(report, policy, mode, access).explain():
         return advice
     return _about_a_limit(output, policy, mode) if is_own_output else None
@@ -42,7 +42,7 @@ def _about_a_limit(output: str, policy: Policy, mode: Mode) -> Advice | None:
     if mode.needs_broker and _NO_TERMINAL.search(output):
         return Advice("Landlock could not give the command a terminal here.", ("write", "/dev/pts"))
     if mode.needs_broker and _NO_SYSTEM_V.search(output):
-        return Advice("Landlock cannot confine this kind of System V IPC, so it is refused. It works under namespaces.")
+        return Advice(f"Landlock cannot confine this kind of System V IPC. {outside.offer(policy.grants)}")
     if "ERR_PNPM_UNEXPECTED_STORE" in output:
         return Advice(
             "This sandbox gives pnpm a store of its own. Run plain `pnpm`, from the project's folder. If that fails "

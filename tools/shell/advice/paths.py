@@ -12,6 +12,7 @@ from pathlib import Path
 from tools.base.grant_kinds import KindName
 from tools.base.outside import is_private
 from tools.shell.access import wanted
+from tools.shell.advice import outside
 from tools.shell.advice.advice import Advice
 from tools.shell.backend import CommandReport
 from tools.shell.modes.mode import Mode
@@ -141,7 +142,8 @@ class Complaints:
         if not os.access(real, os.R_OK):
             return None
         if within(self._roots[0], real):
-            return Advice(f"{path} is above the workspace, and the sandbox does not let commands list it.")
+            sentence = f"{path} is above the workspace, and the sandbox does not let commands list it."
+            return Advice(sentence if path in self._named else f"{sentence} {outside.offer(self._policy.grants)}")
         sentence = f"{path} is outside the sandbox."
         if within(self._roots[0], os.path.dirname(real)) and path not in self._named:
             sentence = f"{path} is outside the sandbox. The program looks for settings in the folders above its own."
