@@ -64,7 +64,7 @@ class _Recording:
 
 def recorded_roots(roots: Sequence[Path]) -> tuple[str, ...]:
     """With the repositories of linked worktrees and submodules, which commands may write too."""
-    outside = []
+    outside: list[str] = []
     if sys.platform != "win32" and any(os.path.isfile(root / ".git") for root in roots):
         from tools.shell.access.places import outside_repositories
 

@@ -7,6 +7,7 @@ config, that leads to a copy. What they change there is carried over to the real
 import contextlib
 import os
 import stat
+import sys
 from collections.abc import Collection, Iterator
 
 from tools.base import git_config
@@ -15,6 +16,9 @@ from tools.base.wording import temporary_name
 from tools.shell.advice.advice import Advice
 from tools.shell.guard.versions import Version, read_version, write_version
 from tools.shell.runner.paths import parent_of, within_any
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _REQUESTS_AT_ONCE = 3
 

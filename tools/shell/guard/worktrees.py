@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -10,6 +11,9 @@ from tools.base.git_config import pointer_target
 from tools.shell.advice.advice import Advice
 from tools.shell.runner.paths import parent_of, read_small, within_any
 from tools.workspace.protection.listing import Entry
+
+if sys.platform == "win32":
+    raise ImportError("not for Windows")
 
 _RECORDS = ("HEAD", "commondir", "gitdir", "index")
 

@@ -24,7 +24,8 @@ class _Probe(threading.Thread):
         self.start()
 
     def run(self) -> None:
-        assert sys.platform != "win32", "only Linux lists its mounts"
+        if sys.platform == "win32":
+            raise NotImplementedError("only Linux lists its mounts")
         try:
             os.statvfs(self._point)
             self.device = os.lstat(self._point).st_dev
