@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 
 from tools.base.blocking import with_progress
 from tools.base.errors import ToolError, cause_of
+from tools.base.limits import MIB
 from tools.base.protection import fold
 from tools.base.state import state_home
 from tools.base.wording import temporary_name
@@ -93,7 +94,8 @@ class Applier:
         else:
             # A file that comes back from the history can come back again after a power cut, so it needs no flush.
             flush = bool(old) or not self._restoring
-            writes.store_chunks(location, old, self._content(new.digest), temporary, new.mode & 0o777, flush=flush)
+            chunks, sparse = self._content(new.digest), self._restoring and new.size > MIB
+            writes.store_chunks(location, old, chunks, temporary, new.mode & 0o777, flush=flush, sparse=sparse)
         if self._restoring and new != NEW_FOLDER and not stat.S_ISLNK(new.mode):
             # Some disks have no modes. An overwritten file keeps its new time, or build tools would miss the change.
             with contextlib.suppress(OSError):

@@ -10,7 +10,7 @@ from tools.base.limits import WHOLE_FILE_BYTES
 from tools.base.protection import fold
 from tools.workspace.changes import repositories, writes
 from tools.workspace.changes.history.baseline import Baseline
-from tools.workspace.changes.history.contents import DamagedError, digest_of_file
+from tools.workspace.changes.history.contents import DamagedError, digest_of_file, size_on_disk
 from tools.workspace.changes.history.database import SMALL_BYTES
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import Step, Version, digest_of, same_content, version_of
@@ -92,7 +92,8 @@ class Disk:
                 staged = contents.stage(self.tree.link_target(path))
             else:
                 quota, info = self._history.quota, self.tree.lstat(path)
-                is_too_large = version.size > SMALL_BYTES and version.size > min(quota.free(), quota.cap / 2)
+                size = size_on_disk(info) if info else 0
+                is_too_large = size > SMALL_BYTES and size > min(quota.free(), quota.cap / 2)
                 if is_too_large or not info or not version.is_file or is_placeholder(info):
                     return None
                 with self.tree.open(path) as (descriptor, _):

@@ -10,6 +10,7 @@ from tools.base.durability import flush_to_disk
 from tools.base.errors import ToolError
 from tools.base.limits import KIB
 from tools.base.wording import temporary_name
+from tools.workspace.changes.history import pages
 from tools.workspace.changes.history.versions import Version, identity_of, version_of
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.paths.resolution import Location
@@ -23,13 +24,32 @@ def write_all(descriptor: int, data: bytes | memoryview) -> None:
         rest = rest[os.write(descriptor, rest) :]
 
 
+def _write_with_holes(descriptor: int, data: bytes) -> None:
+    """At the end of a new file. Pages of zeros are passed over, so that they take no room."""
+    if bytes(pages.PAGE_BYTES) not in data:
+        write_all(descriptor, data)
+        return
+    offset = os.lseek(descriptor, 0, os.SEEK_CUR)
+    for start, end in pages.differing(data):
+        os.lseek(descriptor, offset + start, os.SEEK_SET)
+        write_all(descriptor, memoryview(data)[start:end])
+    os.ftruncate(descriptor, os.lseek(descriptor, offset + len(data), os.SEEK_SET))
+
+
 def store(location: Location, old: LoadedFile | None, data: bytes, temporary: str, mode: int = 0o666) -> None:
     """For a file that is in no workspace, and so has no history."""
     store_chunks(location, old and version_of(old.info), [data], temporary, mode)
 
 
 def store_chunks(
-    location: Location, old: Version | None, chunks: Iterable[bytes], temporary: str, mode: int, *, flush: bool = True
+    location: Location,
+    old: Version | None,
+    chunks: Iterable[bytes],
+    temporary: str,
+    mode: int,
+    *,
+    flush: bool = True,
+    sparse: bool = False,
 ) -> None:
     """Put `chunks` in the place of `old` in one step, so that the name always has one or the other, whole."""
     folder, name = location.folder, location.name
@@ -40,7 +60,7 @@ def store_chunks(
     try:
         try:
             for chunk in chunks:
-                write_all(descriptor, chunk)
+                (_write_with_holes if sparse else write_all)(descriptor, chunk)
             if old:
                 folder.copy_attributes(name, require_unchanged(location, old, folder.lstat(name)), descriptor)
             if flush:

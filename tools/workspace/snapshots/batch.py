@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tools.base.limits import KIB
 from tools.workspace.changes.groups import group_of
-from tools.workspace.changes.history.attribution import Attribution
+from tools.workspace.changes.history.attribution import Attribution, read_runs
 from tools.workspace.changes.history.baseline import Baseline, UnsavedFile
 from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.history import History
@@ -48,6 +48,7 @@ class Batch:
         # Roughly how much the history has grown.
         self.added_bytes = 0
         with history.database.reading() as sql:
+            self.ends_command = any(run.key == ending and run.kind == "command" for run in read_runs(sql))
             self._tool_steps = _ToolSteps(sql)
 
     def add(self, difference: Difference) -> None:

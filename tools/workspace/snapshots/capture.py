@@ -9,7 +9,7 @@ from typing import NamedTuple
 from tools.base.limits import MIB
 from tools.workspace.changes import repositories
 from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED
-from tools.workspace.changes.history.contents import DamagedError, Staged, digest_of_file, read_start
+from tools.workspace.changes.history.contents import DamagedError, Staged, digest_of_file, read_start, size_on_disk
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
@@ -27,6 +27,8 @@ from tools.workspace.tree.tree import Tree, is_placeholder
 # How long one update of the baseline may spend reading files, and the largest that it reads.
 _READING_SECONDS = 3.0
 _LARGEST_BYTES = 256 * MIB
+# A command's result waits for only this much. The copier reads the rest before the next command begins.
+_PROMPT_FILES, _PROMPT_BYTES = 32, 4 * MIB
 
 
 class Captured(NamedTuple):
@@ -41,11 +43,14 @@ class Captured(NamedTuple):
 class Capture:
     """For the length of one update."""
 
-    def __init__(self, history: History, tree: Tree, secrets: Secrets, *, has_jobs: bool) -> None:
+    def __init__(self, history: History, tree: Tree, secrets: Secrets, *, has_jobs: bool, may_defer: bool) -> None:
         self._history = history
         self._tree = tree
         self._secrets = secrets
         self._has_jobs = has_jobs
+        # Only reading a file tells whether it holds a secret, which the result must say.
+        self._may_defer = may_defer and not secrets
+        self._files = self._bytes = 0
         self._deadline = time.monotonic() + _READING_SECONDS
         self._room: Room | None = None
         # The large files that have left their place, by inode. Finding one again saves reading it.
@@ -65,6 +70,9 @@ class Capture:
             return found._replace(version=found.version._replace(flags=GROWING), wanted=NOT_KEPT)
         if info.st_size > SMALL_BYTES and not old and (digest := self._digest_by_identity(found.version)):
             return found._replace(version=found.version._replace(digest=digest))
+        self._files, self._bytes = self._files + 1, self._bytes + info.st_size
+        if (self._files > _PROMPT_FILES or self._bytes > _PROMPT_BYTES) and self._can_wait(path, found.version, old):
+            return found
         if time.monotonic() < self._deadline and info.st_size <= _LARGEST_BYTES and not is_placeholder(info):
             try:
                 if stat.S_ISLNK(info.st_mode):
@@ -77,6 +85,12 @@ class Capture:
             except (OSError, HistoryError):
                 pass
         return self._unread(found, old, has_grown)
+
+    def _can_wait(self, path: str, version: Version, old: Version | None) -> bool:
+        """Whether the result needs nothing from the content: that it differs, is a job's log, or what a ref holds."""
+        if not (self._may_defer and version.is_file) or (old and (self._has_jobs or old.size == version.size)):
+            return False
+        return not repositories.git_folder_of(path) or repositories.is_object(path)
 
     def _is_busy_log(self, path: str, info: os.stat_result) -> bool:
         """Copying a job's long log again for each command would cost ever more. A database needs its own log."""
@@ -118,9 +132,9 @@ class Capture:
                     return _unchanged(found, old)
                 version = version._replace(flags=GROWING)
             os.lseek(descriptor, 0, os.SEEK_SET)
-        if not self._take_room(version, old):
+        if not self._take_room(version._replace(size=size_on_disk(os.fstat(descriptor))), old):
             return self._unread(found, old, has_grown)._replace(wanted=NOT_KEPT)
-        staged = self._history.contents.stage_file(descriptor, version.size)
+        staged = self._history.contents.stage_file(descriptor, version.size, earlier=old.digest if old else None)
         return self._keep(version, found.fingerprint, staged, old)
 
     def _keep(

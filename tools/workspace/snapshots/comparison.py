@@ -36,7 +36,8 @@ class Comparison:
         with self._database.reading() as sql:
             runs = read_runs(sql)
         self._has_runs = bool(runs)
-        self._capture = Capture(history, tree, coverage.secrets, has_jobs=any(run.kind == "job" for run in runs))
+        has_jobs = any(run.kind == "job" for run in runs)
+        self._capture = Capture(history, tree, coverage.secrets, has_jobs=has_jobs, may_defer=batch.ends_command)
         # The folders that are new since the last update, so that all in them is new too.
         self._made: set[str] = set()
 

@@ -1,17 +1,17 @@
 """Copies the files that the baseline lists but does not hold yet: small before large, and the newest first."""
 
 import os
-import sqlite3
 import sys
 import time
 from collections.abc import Callable, Sequence
 
+from tools.workspace.changes.history import records
 from tools.workspace.changes.history.baseline import NOT_KEPT, WANTED, Baseline
-from tools.workspace.changes.history.contents import Staged
+from tools.workspace.changes.history.contents import Staged, size_on_disk
 from tools.workspace.changes.history.database import SMALL_BYTES, HistoryError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.quota import Room
-from tools.workspace.changes.history.versions import GROWING, HOLDS_SECRET, Version, identity_of, pack, unpack
+from tools.workspace.changes.history.versions import GROWING, HOLDS_SECRET, Version, identity_of, unpack
 from tools.workspace.snapshots.secrets import Secrets
 from tools.workspace.tree.tree import Tree, is_placeholder
 
@@ -70,21 +70,29 @@ def try_again(history: History) -> bool:
 def _stage(
     history: History, tree: Tree, path: str, version: Version, room: Room, check: Callable[[], None]
 ) -> Staged | None:
-    if not room.take(version.size):
+    if version.size <= SMALL_BYTES and not room.take(version.size):
         return None
     try:
         # Merely opening a cloud placeholder can download it. Linux has none.
         if sys.platform != "linux" and (info := tree.lstat(path)) and is_placeholder(info):
             return None
         with tree.open(path) as (descriptor, opened):
-            if identity_of(opened) == version.identity:
-                staged = history.contents.stage_file(descriptor, version.size, check)
+            is_large = version.size > SMALL_BYTES
+            if identity_of(opened) == version.identity and (not is_large or room.take(size_on_disk(opened))):
+                earlier = _earlier_digest(history, path) if is_large else None
+                staged = history.contents.stage_file(descriptor, version.size, check, earlier)
                 if os.fstat(descriptor).st_mtime_ns == opened.st_mtime_ns:
                     return staged
                 staged.discard()
     except (OSError, HistoryError):
         pass
     return None
+
+
+def _earlier_digest(history: History, path: str) -> bytes | None:
+    query = "SELECT after, before FROM steps WHERE path = ? ORDER BY number DESC LIMIT 1"
+    versions = (unpack(packed) for row in history.database.rows(query, os.fsencode(path)) for packed in row)
+    return next((version.digest for version in versions if version and version.digest), None)
 
 
 def _save(history: History, secrets: Secrets, copies: list[_Copy]) -> None:
@@ -101,18 +109,10 @@ def _save(history: History, secrets: Secrets, copies: list[_Copy]) -> None:
                 kept.append(staged)
                 size += version.size
                 if has_steps:
-                    _complete_step(sql, path, version, staged.digest)
+                    records.complete_step(sql, path, version._replace(digest=staged.digest))
             elif staged:
                 staged.discard()
         history.contents.add(*kept)
         Baseline(sql).add_covered(size)
         history.quota.note_live(history.quota.used() - used)
     copies.clear()
-
-
-def _complete_step(sql: sqlite3.Connection, path: str, version: Version, digest: bytes) -> None:
-    """The command that made this version had no time to read it."""
-    last = "SELECT number, after FROM steps WHERE path = ? ORDER BY number DESC LIMIT 1"
-    for number, packed in sql.execute(last, (os.fsencode(path),)).fetchall():
-        if (after := unpack(packed)) and not after.digest and after.identity == version.identity:
-            sql.execute("UPDATE steps SET after = ? WHERE number = ?", (pack(after._replace(digest=digest)), number))

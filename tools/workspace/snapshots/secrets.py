@@ -26,6 +26,10 @@ class Secrets:
         self._fingerprints: dict[bytes, int] = {}
         self._values: frozenset[bytes] = frozenset()
 
+    def __bool__(self) -> bool:
+        """Whether there is any to look for."""
+        return bool(self._values)
+
     def register(self, paths: Iterable[str]) -> None:
         """The files that programs may read. They are stored, since any server may be the one that sees a copy."""
         rows = [(os.fsencode(os.path.realpath(path)), time.time()) for path in paths]
@@ -49,7 +53,11 @@ class Secrets:
     def are_in(self, staged: Staged, old: Version | None = None) -> bool:
         """Whether the content holds a secret that the history lacks, as a password in a compose file would not."""
         contents = self._history.contents
-        if not self._values or not (found := self._found_in(staged.chunks())) or contents.has(staged.digest):
+        if (
+            not self._values
+            or not (found := self._found_in(contents.staged_chunks(staged)))
+            or contents.has(staged.digest)
+        ):
             return False
         with contextlib.suppress(DamagedError):
             found -= self._found_in(contents.chunks(old.digest)) if old and old.digest else set()

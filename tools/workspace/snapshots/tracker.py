@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
@@ -62,6 +62,10 @@ class Tracker:
         self.copied.set_result(None)
         self._copying = threading.Lock()
         self._copy_again = False
+        # Set between tasks. The copier starts only then, so that it does not slow a command's result down.
+        self._idle = threading.Event()
+        # Whether the copier has files that a command wrote. Once those change again, that command's diff is lost.
+        self._owes_copies = False
         self._threads = [threading.Thread(target=self._work, name="snapshots", daemon=True)]
         self._threads[0].start()
 
@@ -78,6 +82,8 @@ class Tracker:
             if self._users:
                 return
             del self._shared[self._state]
+        if self._owes_copies:
+            wait([self.copied], _CLOSING_SECONDS)
         self._is_closed = True
         self._tasks.put(None)
         self._threads[0].join(_CLOSING_SECONDS)
@@ -136,6 +142,7 @@ class Tracker:
             updater.has_unsaved |= copier.try_again(self.history)
         if updater.has_unsaved:
             updater.has_unsaved = False
+            self._owes_copies = bool(ending) or (self._owes_copies and not self.copied.done())
             self._start_copying()
 
     def _outlast_killed_commands(self, ending: str) -> None:
@@ -189,12 +196,14 @@ class Tracker:
     def _work(self) -> None:
         while item := self._tasks.get():
             task, future, self._asked_at = item
+            self._idle.clear()
             try:
                 future.set_result(task())
             except _Closed:
                 future.set_exception(ToolError("The server is closing."))
             except Exception as error:
                 future.set_exception(error)
+            self._idle.set()
             if self._tasks.empty() and not self._commands and self.copied.done() and self.history.database.exists():
                 with contextlib.suppress(ToolError, OSError):
                     added, self._updater.added_bytes = self._updater.added_bytes, 0
@@ -215,6 +224,7 @@ class Tracker:
                 self._threads[1].start()
 
     def _copy(self) -> None:
+        self._idle.wait()
         while True:
             with self._copying:
                 if not self._copy_again:

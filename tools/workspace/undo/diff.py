@@ -11,7 +11,7 @@ from tools.base.limits import KIB, WHOLE_FILE_BYTES
 from tools.base.wording import readable_size
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
-from tools.workspace.changes.history.contents import DamagedError, shared_ends
+from tools.workspace.changes.history.contents import DamagedError, read_start, shared_ends
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.states import State
 from tools.workspace.changes.history.versions import (
@@ -20,10 +20,11 @@ from tools.workspace.changes.history.versions import (
     SECRET_ALIAS,
     Step,
     Version,
+    identity_of,
     same,
     same_content,
 )
-from tools.workspace.tree.tree import Tree, relative_to, shown_from
+from tools.workspace.tree.tree import Tree, is_placeholder, relative_to, shown_from
 from tools.workspace.undo import hunks
 from tools.workspace.undo.selection import named_steps
 
@@ -174,6 +175,11 @@ def _is_large_binary(history: History, version: Version) -> bool:
 def _content(history: History, file: FileChange, version: Version | None) -> bytes:
     if version is None or version.is_folder:
         return b""
+    if version.is_file and not (version.digest or version.is_opaque):
+        # The copier has not come to it yet.
+        with contextlib.suppress(OSError), Tree([file.root]) as tree, tree.open(file.path) as (descriptor, info):
+            if identity_of(info) == version.identity and not is_placeholder(info):
+                return read_start(descriptor, version.size)
     if version.digest and not history.has_content(version.digest):
         # Format 1 kept no new contents, but the file may still have the last of them.
         with contextlib.suppress(OSError), Tree([file.root]) as tree:

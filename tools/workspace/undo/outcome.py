@@ -28,14 +28,16 @@ def new_states(
         if step in chosen and step.path not in plan.blocked:
             found[one.number] = State.LEFT if step.path in left else State.UNDONE
     done = [one for one in recorded if found.get(one.number) == State.UNDONE]
-    # Restoring a file anyway also takes back all that later changes did to it.
-    first = {one.step.path: one.number for one in reversed(done) if one.step.path in plan.overwritten}
-    for path, number in first.items():
-        found |= {later.number: State.UNDONE for later in history.recorded_after(number, path) if not later.step.source}
+    # A file that is restored anyway, or brought back, is whole as it was then, whatever later changes did to it.
+    whole = plan.overwritten | {step.path for step in plan.steps if step.after and not (step.before or step.source)}
+    first = {one.step.path: one for one in reversed(done) if one.step.path in whole}
+    replaced = [one for path, one in first.items() if path in plan.overwritten or not one.step.after]
     with history.database.reading() as sql:
         for change in changes:
             if change.kind == "undo":
                 found |= states.before(sql, change.number, paths_of(one.step for one in done))
+        for one in replaced:
+            found |= states.rewound(sql, one.step.path, one.number, one.change)
     return found
 
 

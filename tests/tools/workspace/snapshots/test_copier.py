@@ -5,6 +5,7 @@ import threading
 
 import pytest
 
+from tests.in_process import invoke
 from tests.tools.workspace.undo.support import (
     fill,
     history_of,
@@ -54,3 +55,23 @@ async def test_files_saved_in_bulk_survive_a_sweep_and_leave_with_a_purge(ws):
         stored = stored_bytes(ws)
     assert {name for name, content in files.items() if content[:100] in stored} == {f"work/{n}" for n in range(8)}
     assert {name: (ws / name).read_bytes() for name in files} == files
+
+
+async def test_a_result_does_not_wait_for_the_copies_and_nothing_else_misses_them(tools, ws, monkeypatch):
+    await run(tools, ": > first")
+    may_copy, copy = threading.Event(), copier.copy_wanted
+    monkeypatch.setattr(copier, "copy_wanted", lambda *arguments: may_copy.wait(20) and copy(*arguments))
+    try:
+        result = await run(tools, "for ((n = 100; n < 200; n++)); do echo old $n > f$n; done")
+        assert result.notice.startswith("Created f100, f101, f102 and 97 more.")
+        with history_of(ws) as history:
+            assert not history.steps([history.find(result.undo_id)])[-1].after.digest
+        assert "+old 199" in invoke("diff", ws).stdout
+        await tools.edit_file(path="f199", old="old", new="new")
+        await tools.undo()
+    finally:
+        may_copy.set()
+    await run(tools, "rm f19?")
+    for _ in range(2):
+        await tools.undo()
+    assert [path.name for path in ws.iterdir()] == ["first"]

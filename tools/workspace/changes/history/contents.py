@@ -1,5 +1,5 @@
 """File contents by digest. Small ones are compressed, and kept in the database or, if many come at once, in a pack
-beside it. Each large one is a file of its own."""
+beside it. Each large one is a file of its own, which holds all of it or some of its pages."""
 
 import contextlib
 import functools
@@ -16,6 +16,8 @@ from tools.base.durability import flush_to_disk
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
 from tools.base.state import make_private
+from tools.workspace.changes.history import pages
+from tools.workspace.changes.history.cloning import clone, open_private
 from tools.workspace.changes.history.database import SMALL_BYTES, Database, HistoryError
 from tools.workspace.changes.history.versions import digest_of, finish
 
@@ -28,14 +30,13 @@ _LEVEL = -3
 _COMPARE_BYTES = 16 * KIB
 # The most deltas in a row, each of which costs a copy of the file when it is read.
 _MAX_DEPTH = 16
-_FICLONE = 0x40049409
 # The least that is worth a pack.
 _PACK_BYTES, _PACK_CONTENTS = 512 * KIB, 4
 _LEAST_LIVE_SHARE = 0.75
 
 _HAS = "SELECT 1 FROM contents WHERE digest = ?"
 _GROW = "UPDATE settings SET value = value + ? WHERE name = 'large'"
-_ADD_SMALL = """
+_ADD = """
 INSERT INTO contents VALUES (?1, ?2, ?3, ?4, ?5,
     CASE WHEN ?3 IS NULL THEN 0 ELSE (SELECT depth + 1 FROM contents WHERE digest = ?3) END, ?6, ?7, ?8)
 """
@@ -54,18 +55,11 @@ class Staged(NamedTuple):
     data: bytes | None = None
     file: Path | None = None
     base: bytes | None = None
+    # With a `file`, `head` is the size of a content that is stored as pages, and `tail` that of its holes.
     head: int = 0
     tail: int = 0
     # The whole content, where it was found saved already. A sweep may have dropped it since.
     spare: bytes | None = None
-
-    def chunks(self) -> Iterator[bytes]:
-        """Not for one with a `base` or a `spare`."""
-        if self.file:
-            with open(self.file, "rb") as file:
-                yield from iter(lambda: file.read(MIB), b"")
-        else:
-            yield zstd.decompress(self.data or b"")
 
     def discard(self) -> None:
         if self.file:
@@ -105,7 +99,7 @@ class Contents:
         digest = digest or digest_of(data)
         if len(data) <= SMALL_BYTES:
             return Staged(digest, self._compress(data))
-        with self._new_file() as file, open(file, "xb", opener=_private) as copy:
+        with self._new_file() as file, open(file, "xb", opener=open_private) as copy:
             copy.write(data)
         return Staged(digest, file=file)
 
@@ -121,21 +115,76 @@ class Contents:
             return self.stage(data, digest)
         return Staged(digest, self._compress(middle), None, old_digest, head, tail)
 
-    def stage_file(self, descriptor: int, size: int, check: Callable[[], None] = lambda: None) -> Staged:
-        """Copy the first `size` bytes of an open file. `check` may raise, to stop a long copy."""
+    def stage_file(
+        self, descriptor: int, size: int, check: Callable[[], None] = lambda: None, earlier: bytes | None = None
+    ) -> Staged:
+        """Copy the first `size` bytes of an open file. `check` may raise, to stop a long copy.
+
+        `earlier` is the digest of an earlier version, with which a large file may share most of its pages.
+        """
         if size <= SMALL_BYTES:
             return self.stage(read_start(descriptor, size))
+        holes = size - min(size, size_on_disk(os.fstat(descriptor)))
+        if (base := self._base_for(earlier)) and (staged := self._stage_pages(descriptor, size, holes, base, check)):
+            return staged
+        if holes and (staged := self._stage_pages(descriptor, size, holes, None, check)):
+            return staged
         with self._new_file() as file:
-            if _clone(descriptor, file):
+            if clone(descriptor, file):
                 os.truncate(file, size)
-                with open(file, "rb") as clone:
-                    return Staged(digest_of_file(clone.fileno(), size, check), file=file)
+                with open(file, "rb") as copy:
+                    return Staged(digest_of_file(copy.fileno(), size, check), file=file)
             hasher = hashlib.sha256()
-            with open(file, "xb", opener=_private) as copy:
+            with open(file, "xb", opener=open_private) as copy:
                 for chunk in _chunks(descriptor, size, check):
                     hasher.update(chunk)
                     copy.write(chunk)
         return Staged(finish(hasher), file=file)
+
+    def _base_for(self, earlier: bytes | None) -> bytes | None:
+        """`earlier`, or the first of its own bases if the row of them is too long."""
+        query = "SELECT base, depth FROM contents WHERE digest = ?"
+        rows = self._database.rows(query, earlier)
+        if rows and rows[0][1] >= _MAX_DEPTH:
+            while rows and rows[0][0]:
+                rows = self._database.rows(query, earlier := rows[0][0])
+        return earlier if rows else None
+
+    def _stage_pages(
+        self, descriptor: int, size: int, holes: int, base: bytes | None, check: Callable[[], None]
+    ) -> Staged | None:
+        """None unless that saves a good part of the room."""
+        hasher, length = hashlib.sha256(), 0
+
+        def hashed() -> Iterator[bytes]:
+            nonlocal length
+            for chunk in _chunks(descriptor, size, check):
+                hasher.update(chunk)
+                length += len(chunk)
+                yield chunk
+
+        # A disk that compresses also reports fewer blocks than the size, though the file has no holes.
+        limit = (size - holes) // 2 if base else size - holes // 2
+        with self._new_file() as file:
+            with open(file, "xb", opener=open_private) as copy, contextlib.suppress(DamagedError):
+                if pages.write(copy, hashed(), self.unchecked_chunks(base) if base else (), limit) and length:
+                    return Staged(finish(hasher), None, file, base, length, holes)
+            file.unlink()
+        os.lseek(descriptor, 0, os.SEEK_SET)
+        return None
+
+    def staged_chunks(self, staged: Staged) -> Iterator[bytes]:
+        """For one that `stage` or `stage_file` made."""
+        if staged.file:
+            return self._file_chunks(staged.file, staged.head, staged.base)
+        return iter([zstd.decompress(staged.data or b"")])
+
+    def _file_chunks(self, path: Path, paged_size: int, base: bytes | None) -> Iterator[bytes]:
+        with open(path, "rb") as file:
+            if paged_size:
+                yield from pages.read(file, paged_size, self.unchecked_chunks(base) if base else ())
+            else:
+                yield from iter(lambda: file.read(MIB), b"")
 
     def add(self, *contents: Staged) -> None:
         """Until something refers to a content, a sweep takes it for garbage. A base comes before its edits."""
@@ -148,7 +197,7 @@ class Contents:
                 if staged.spare is not None:
                     staged = self.stage(staged.spare, staged.digest)
                 if staged.file:
-                    self._add_large(sql, staged.digest, staged.file)
+                    self._add_large(sql, staged, staged.file)
                 else:
                     small[staged.digest] = staged
             places = self._pack(sql, [staged.data or b"" for staged in small.values()])
@@ -156,12 +205,14 @@ class Contents:
                 (one.digest, len(one.data or b""), one.base, one.head, one.tail, *place)
                 for one, place in zip(small.values(), places, strict=True)
             )
-            sql.executemany(_ADD_SMALL, rows)
+            sql.executemany(_ADD, rows)
 
-    def _add_large(self, sql: sqlite3.Connection, digest: bytes, file: Path) -> None:
+    def _add_large(self, sql: sqlite3.Connection, staged: Staged, file: Path) -> None:
         size = file.stat().st_size
-        sql.execute("INSERT INTO contents (digest, stored, depth) VALUES (?, ?, 0)", (digest, size))
-        os.replace(file, self.folder / digest.hex())
+        sql.execute(_ADD, (staged.digest, size, staged.base, staged.head, staged.tail, None, None, None))
+        os.replace(file, self.folder / staged.digest.hex())
+        if staged.tail:
+            self._database.set("has holes", 1)
         sql.execute(_GROW, (size,))
 
     def _pack(self, sql: sqlite3.Connection, pieces: list[bytes]) -> list[tuple[int | None, int, bytes | None]]:
@@ -171,7 +222,7 @@ class Contents:
             return [(None, 0, piece) for piece in pieces]
         number = int.from_bytes(os.urandom(7))
         with self._new_file() as file:
-            with open(file, "xb", buffering=MIB, opener=_private) as pack:
+            with open(file, "xb", buffering=MIB, opener=open_private) as pack:
                 pack.writelines(pieces)
                 pack.flush()
                 flush_to_disk(pack.fileno())
@@ -225,8 +276,7 @@ class Contents:
         try:
             base, head, tail, data = self._fetch(digest)
             if data is None:
-                with open(self.folder / digest.hex(), "rb") as file:
-                    yield from iter(lambda: file.read(MIB), b"")
+                yield from self._file_chunks(self.folder / digest.hex(), head, base)
             elif base:
                 yield splice(b"".join(self.unchecked_chunks(base)), head, zstd.decompress(data), tail)
             else:
@@ -271,6 +321,12 @@ def splice(base: bytes, head: int, middle: bytes, tail: int) -> bytes:
     return b"".join([view[:head], middle, view[len(base) - tail :]])
 
 
+def size_on_disk(info: os.stat_result) -> int:
+    """Less than the size for a large file with holes. Windows does not tell."""
+    allocated: int = getattr(info, "st_blocks", info.st_size) * 512
+    return allocated if allocated + MIB < info.st_size else info.st_size
+
+
 def read_start(descriptor: int, size: int) -> bytes:
     data = os.read(descriptor, size)
     return data if len(data) == size else data + b"".join(_chunks(descriptor, size - len(data), lambda: None))
@@ -289,31 +345,6 @@ def _chunks(descriptor: int, size: int, check: Callable[[], None]) -> Iterator[b
         check()
         size -= len(chunk)
         yield chunk
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
-
-
-def _clone(descriptor: int, file: Path) -> bool:
-    """On APFS, btrfs and XFS, a copy can share the original's blocks."""
-    if sys.platform == "linux":
-        import fcntl
-
-        with contextlib.suppress(OSError), open(file, "xb", opener=_private) as clone:
-            fcntl.ioctl(clone, _FICLONE, descriptor)
-            return True
-    elif sys.platform == "darwin":
-        import ctypes
-
-        current_folder = -2
-        if ctypes.CDLL(None).fclonefileat(descriptor, current_folder, os.fsencode(file), 0) == 0:
-            # A clone has the original's flags and mode, which might keep us from removing it.
-            os.chflags(file, 0)
-            file.chmod(0o600)
-            return True
-    file.unlink(missing_ok=True)
-    return False
 
 
 def shared_ends(old: bytes, new: bytes) -> tuple[int, int]:

@@ -50,6 +50,7 @@ CREATE INDEX undoes_by_change ON undoes (change);
 
 -- With a `base`, the content is that one's first `head` and last `tail` bytes around what is stored. That is
 -- in `data`, or at `start` in a `pack`, or else in a large file.
+-- A large file with a `head` holds only pages (see pages.py), of a content of that size with `tail` bytes of holes.
 CREATE TABLE contents (
     digest BLOB NOT NULL UNIQUE, stored INTEGER NOT NULL, base BLOB, head INTEGER, tail INTEGER, depth INTEGER NOT NULL,
     pack INTEGER, start INTEGER, data BLOB);

@@ -131,15 +131,9 @@ class History:
 
     def recorded(self, changes: Iterable[Change | Pending]) -> list[Recorded]:
         """As `steps`, with the state of each."""
-        return sorted(one for change in changes for one in self._recorded("change = ?", change.number))
-
-    def recorded_after(self, number: int, path: str) -> list[Recorded]:
-        """The steps on `path`, of any change, that came after the step with this number."""
-        return self._recorded("path = ? AND number > ? ORDER BY number", os.fsencode(path), number)
-
-    def _recorded(self, condition: str, *values: object) -> list[Recorded]:
-        query = f"SELECT {records.STEP_COLUMNS}, number, change, state FROM steps WHERE {condition}"
-        rows = self.database.rows(query, *values)
+        query = f"SELECT {records.STEP_COLUMNS}, number, change, state FROM steps WHERE change = ?"
+        rows = [row for change in changes for row in self.database.rows(query, change.number)]
+        rows.sort(key=lambda row: row[4])
         return [Recorded(row[4], row[5], State(row[6]), records.step_of(row)) for row in rows]
 
     def taken_back_by(self, undo: Change) -> list[Change]:
@@ -173,6 +167,9 @@ class History:
         change_id, owner = records.new_id(), self.database.owner
         with self.database.writing() as sql:
             self.contents.add(*contents)
+            for path, before, after, source in steps:
+                if (found := after if source else before) and found.digest:
+                    records.complete_step(sql, source or path, found)
             self._account_for_commands(sql, steps)
             kind: records.Kind = "tool" if undoes is None else "undo"
             number = records.add_change(sql, agent, kind, roots, owner=owner, change_id=change_id)

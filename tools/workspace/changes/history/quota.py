@@ -74,7 +74,8 @@ class Quota:
 
     def room(self) -> "Room":
         settings = self._database.settings()
-        return Room(settings.get("cap", HISTORY_BYTES) / 2, settings["covered"], self.free())
+        holes = int(self._database.value(_HOLES)) if "has holes" in settings else 0
+        return Room(settings.get("cap", HISTORY_BYTES) / 2, settings["covered"] - holes, self.free())
 
     @contextlib.contextmanager
     def paused(self, seconds: float = 60) -> Iterator[None]:
@@ -174,6 +175,10 @@ _OF_A_CHANGE = (
     ("changes", "number"),
 )
 _DROPPABLE = "SELECT number FROM changes WHERE owner IS NULL AND number < (SELECT max(number) FROM changes)"
+_HOLES = f"""
+SELECT total(tail) FROM entries CROSS JOIN contents USING (digest)
+WHERE size > {SMALL_BYTES} AND data IS NULL AND pack IS NULL
+"""
 _FREED = f"""
 SELECT total({_ROW_BYTES} + coalesce(stored, 0)) FROM steps LEFT JOIN contents ON digest = substr(before, {DIGEST_AT})
 WHERE change = ?

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
-from tools.workspace.changes.history.versions import Step, pack, unpack
+from tools.workspace.changes.history.versions import Step, Version, pack, unpack
 
 # "slow" is a command that ran for more than `attribution.SLOW_SECONDS`. "outside" is no longer recorded: earlier
 # releases used it for what the user changed while a command ran.
@@ -47,3 +47,12 @@ def add_steps(sql: sqlite3.Connection, change: int, steps: Iterable[Step]) -> No
 def step_of(row: Sequence[bytes]) -> Step:
     """From `STEP_COLUMNS`."""
     return Step(os.fsdecode(row[0]), unpack(row[1]), unpack(row[2]), os.fsdecode(row[3]) if row[3] else None)
+
+
+def complete_step(sql: sqlite3.Connection, path: str, version: Version) -> None:
+    """Give the digest of `version` to the step that made it, if its command did not wait for the file to be read."""
+    last = "SELECT number, after FROM steps WHERE path = ? ORDER BY number DESC LIMIT 1"
+    for number, packed in sql.execute(last, (os.fsencode(path),)).fetchall():
+        if (after := unpack(packed)) and not (after.digest or after.is_opaque) and after.identity == version.identity:
+            completed = pack(after._replace(digest=version.digest))
+            sql.execute("UPDATE steps SET after = ? WHERE number = ?", (completed, number))

@@ -41,6 +41,15 @@ def before(sql: sqlite3.Connection, undo: int, redone: Collection[str] | None = 
     }
 
 
+def rewound(sql: sqlite3.Connection, path: str, step: int, change: int) -> dict[int, State]:
+    """The states once the file is put back as that step of that change found it, whatever came later."""
+    name = os.fsencode(path)
+    later = sql.execute("SELECT number FROM steps WHERE path = ? AND number >= ? AND source IS NULL", (name, step))
+    undone = {number: State.UNDONE for (number,) in later}
+    earlier = sql.execute(_MARKS_SINCE, (change, name)) if len(undone) > 1 else ()
+    return {number: State(was) for number, was in earlier} | undone
+
+
 def infer(sql: sqlite3.Connection, undo: int) -> None:
     """For an undo of format 1 or 2, which named the changes that it took back whole, and none if it took some paths."""
     states: dict[int, State] = {}
@@ -65,6 +74,10 @@ UPDATE changes SET (undone, run) = (
     SELECT count(*) = 0, CASE WHEN count(*) THEN run END
     FROM steps WHERE change = changes.number AND state != {State.UNDONE})
 WHERE number IN (SELECT change FROM marks CROSS JOIN steps ON steps.number = step WHERE undo = ?)
+"""
+_MARKS_SINCE = """
+SELECT step, was FROM steps CROSS JOIN marks ON step = number
+WHERE path = ?2 AND undo IN (SELECT change FROM steps WHERE path = ?2 AND change >= ?1) ORDER BY undo DESC
 """
 _EARLIER_STEPS = f"""
 SELECT steps.number, before FROM steps CROSS JOIN changes ON change = changes.number
