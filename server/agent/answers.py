@@ -65,7 +65,7 @@ def grant(store: GrantStore, given: Grant, via: str) -> str:
         real_path(given.kind, str(store.folder / given.value)), str(state_home())
     ):
         raise ToolError("No grant opens the state folder, where keys and grants are kept.")
-    if given.kind in ("restore", "write") and sys.platform != "win32":
+    if sys.platform != "win32" and given.kind in ("restore", "write"):
         from tools.shell.guard import held
 
         if given.kind == "restore":
