@@ -8,7 +8,7 @@ from tools.base.errors import RefusedError, ToolError
 from tools.base.grant_store import own_program, shell_word
 from tools.base.limits import RESULT_BYTES
 from tools.base.result import Result
-from tools.base.wording import clipped, cut_at, readable
+from tools.base.wording import clipped, cut_at, is_within, readable
 from tools.tool import READ_ONLY, Arguments, Context, Tool
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.workspace import Workspace
@@ -96,7 +96,8 @@ def _may_read(workspace: Workspace, path: str) -> bool:
         workspace.judge(path, changing=False)
     except RefusedError:
         return False
-    return bool(workspace.relative_paths(path))
+    granted = workspace.granted.places(changing=False).values()
+    return workspace.is_served(path) or any(is_within(path, place) for place in granted)
 
 
 TOOL = Tool(

@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from tools.base.grant_kinds import CHOICES, Choice
 TITLE = "Workspace tools"
 DENY = "Deny"
 _MORE = "Other choices"
+_COLUMNS = 72
 
 
 class DialogError(Exception):
@@ -74,8 +76,8 @@ class Zenity(Dialog):
         # Under the C locale it refuses an argument that is not ASCII.
         self._environment["LC_ALL"] = "C.UTF-8"
         code, printed, errors = await self._run(
-            *("--question", "--no-markup", "--default-cancel", "--width=560", f"--timeout={seconds}"),
-            *(f"--title={TITLE}", f"--text={text}", f"--cancel-label={DENY}", f"--ok-label={labels[0]}"),
+            *("--question", "--no-markup", "--default-cancel", "--no-wrap", f"--timeout={seconds}"),
+            *(f"--title={TITLE}", f"--text={_wrapped(text)}", f"--cancel-label={DENY}", f"--ok-label={labels[0]}"),
             *(f"--extra-button={label}" for label in labels[1:]),
         )
         # Status 1 stands for Deny, for an extra button, which prints its label, and for a display that is not there.
@@ -128,6 +130,15 @@ class MessageBox(Dialog):
         if code not in pressed:
             raise DialogError(errors.strip() or f"status {code}")
         return pressed[code]
+
+
+def _wrapped(text: str) -> str:
+    """Zenity would grow as wide as the screen, and wider for a long word. An indented line stays indented."""
+    lines = []
+    for line in text.split("\n"):
+        indent = "    " if line.startswith(" ") else ""
+        lines += textwrap.wrap(line, _COLUMNS, subsequent_indent=indent, break_on_hyphens=False) or [""]
+    return "\n".join(lines)
 
 
 def system_dialog(environment: Mapping[str, str]) -> Dialog | None:

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.in_process import invoke
 from tests.support import open_tools
 from tools.base.limits import RESULT_BYTES
 
@@ -26,6 +27,15 @@ async def test_an_agent_sees_neither_anothers_changes_nor_what_is_now_denied(ws)
         assert (await bob.list_changes(id=change)).failed
     async with open_tools(ws, agent="ann", settings={"agent": {"safety": {"deny_paths": ["a.key"]}}}) as ann:
         assert (await ann.list_changes(id=change)).text == "added a.key (off limits)"
+
+
+async def test_a_diff_in_a_granted_folder_goes_with_the_grant(ws, tools, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    invoke("allow", ws, "write", other)
+    change = (await tools.write_file(path=str(other / "a"), content="canary\n")).undo_id
+    assert "canary" in (await tools.list_changes(id=change)).text
+    invoke("allow", ws, "write", other, "--revoke")
+    assert (await tools.list_changes(id=change)).text.endswith("(off limits)")
 
 
 async def test_a_long_diff_is_cut_and_says_so(tools):

@@ -124,7 +124,8 @@ def action_of(kind: KindName, value: str) -> str:
         # The value is the file's name and a hash of that version.
         value = value.rpartition(" ")[0]
     if kind == "unsandboxed":
-        value = cut_at(value, 60)
+        # A question shows all of it below this.
+        value = cut_at(value, min(60, len(value.partition("\n")[0])))
     return KINDS[kind].action.format(readable(called_tool(value) if kind == "call" else value))
 
 

@@ -130,7 +130,8 @@ function grantRow(grant) {
 function deniedRow(request) {
   const allow = button("Allow", act("answer", { id: request.id, allow: true }), { style: "quiet", about: request.action });
   allow.title = request.risk;
-  return element("li.bar", element("div", element("span", request.action), element("span.muted", `for agent ${request.agent}`)), allow);
+  const command = request.kind === "unsandboxed" && scrollable(request.tried, "The whole command");
+  return element("li.bar", element("div", element("span", request.action), command, element("span.muted", `for agent ${request.agent}`)), allow);
 }
 
 function showSection(id, items, keyOf, make) {

@@ -5,12 +5,13 @@ import json
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 
 from tests.http_support import HttpServer, audited
 from tests.server.desktop.stand_in import call_page
-from tests.support import StdioServer, text_of
+from tests.support import COMMAND, StdioServer, text_of
 from tools.base.grant_store import GrantStore
 
 PROTECTED = {"path": ".mcp.json", "content": "{}"}
@@ -40,7 +41,8 @@ def test_a_yes_in_the_dialog_lets_the_call_through(ws, screen):
         shown = screen.answer("Allow")
         assert not result_of(server)["isError"]
     assert shown["default"] == "Deny"
-    assert all(part in shown["text"] for part in ("changes to .mcp.json", "Agent default", str(ws), "your rights"))
+    for part in ("changes to .mcp.json", "Agent default", str(ws), "your rights"):
+        assert part.replace(" ", "") in "".join(shown["text"].split())
     assert [entry["via"] for entry in audited(ws) if entry["tool"] == "allow"] == ["dialog"]
 
 
@@ -157,3 +159,33 @@ def test_a_dialog_program_in_the_workspace_is_never_run(ws, screen):
         server.start_call("write_file", **PROTECTED)
         screen.answer("Deny")
         assert result_of(server)["isError"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux shows a process's environment")
+def test_a_server_with_a_bare_environment_finds_its_clients_screen(ws, screen):
+    # The shell stands for the client. It must stay, as the server's parent, so a second command follows.
+    client = ["/bin/sh", "-c", 'env -u DISPLAY -u WAYLAND_DISPLAY "$@"; exit', "sh", *COMMAND]
+    with StdioServer(ws, command=client, env=screen.env) as server:
+        server.start_call("write_file", **PROTECTED)
+        screen.answer("Allow")
+        assert not result_of(server)["isError"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs the guard's verdict on a new file")
+def test_a_file_that_was_set_aside_is_put_back_from_the_dialog(ws, screen):
+    (ws / "servers.txt").write_text('{"mcpServers": {"a": {"command": "canary"}}}')
+    with StdioServer(ws, env=screen.env) as server:
+        server.start_call("run_command", command="cp servers.txt .mcp.json")
+        assert "set aside" in screen.answer("Allow")["text"].replace("\n", " ")
+        assert "has now allowed" in text_of(result_of(server))
+        assert "canary" in (ws / ".mcp.json").read_text()
+
+
+def test_the_dialog_shows_the_whole_command_and_a_yes_runs_it_once(ws, screen, tmp_path):
+    command = f"echo {'x' * 100} >> {tmp_path / 'canary'}"
+    with StdioServer(ws, env=screen.env) as server:
+        for button in ("Allow once", "Deny"):
+            server.start_call("run_command", command=command, unsandboxed=True)
+            assert command.replace(" ", "") in "".join(screen.answer(button)["text"].split())
+            assert result_of(server)["isError"] == (button == "Deny")
+    assert (tmp_path / "canary").read_text() == f"{'x' * 100}\n"
