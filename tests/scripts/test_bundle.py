@@ -92,7 +92,7 @@ def test_the_switches_reach_the_server(bundle, ws, switch, writes, open_world):
         tools = {tool["name"]: tool for tool in server.request("tools/list")["result"]["tools"]}
         server.call("write_file", path="a.txt", content="x")
     assert (ws / "a.txt").exists() == writes
-    assert tools["run_command"]["annotations"]["openWorldHint"] == open_world
+    assert tools["run_command"]["annotations"]["openWorldHint"] == (open_world or sys.platform == "win32")
 
 
 def test_several_folders_are_served(bundle, ws, tmp_path):

@@ -15,7 +15,7 @@ pytestmark = [
 ]
 
 CANCEL, YES, NO = 2, 6, 7
-TEXT, WM_COMMAND, DM_GETDEFID = 0xFFFF, 0x111, 0x400
+TEXT, WM_COMMAND, GWL_STYLE, BS_DEFPUSHBUTTON = 0xFFFF, 0x111, -16, 1
 
 
 def press(button, about):
@@ -27,7 +27,7 @@ def press(button, about):
         time.sleep(0.05)
         if (box := user32.FindWindowW("#32770", "Workspace tools")) and user32.IsWindowVisible(box):
             user32.GetDlgItemTextW(box, TEXT, text, len(text))
-    assert user32.SendMessageW(box, DM_GETDEFID, 0, 0) & 0xFFFF == NO
+    assert user32.GetWindowLongW(user32.GetDlgItem(box, NO), GWL_STYLE) & 0xF == BS_DEFPUSHBUTTON
     user32.PostMessageW(box, WM_COMMAND, button, 0)
     while user32.IsWindow(box):
         assert time.monotonic() < deadline
