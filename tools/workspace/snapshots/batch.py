@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import time
+from collections.abc import Collection
 from typing import NamedTuple
 
 from tools.base.limits import KIB
@@ -11,7 +12,7 @@ from tools.workspace.changes.history.attribution import Attribution, read_runs
 from tools.workspace.changes.history.baseline import Baseline, UnsavedFile
 from tools.workspace.changes.history.contents import Staged
 from tools.workspace.changes.history.history import History
-from tools.workspace.changes.history.versions import GROWING, Step, Version, same, same_content
+from tools.workspace.changes.history.versions import GROWING, SAVED_AGAIN, Step, Version, same, same_content
 from tools.workspace.snapshots.birth_time import existed_before
 from tools.workspace.snapshots.capture import Captured
 from tools.workspace.tree.tree import split
@@ -30,7 +31,9 @@ class Difference(NamedTuple):
 class Batch:
     """For the length of one update. `ending` is the key of the run that has just ended, if one has."""
 
-    def __init__(self, history: History, folders: Walker, ending: str) -> None:
+    def __init__(self, history: History, folders: Walker, ending: str, saved: Collection[str]) -> None:
+        """`saved` has the files that the feed saw being saved since the last update, and their folders."""
+        self._saved = saved
         self._history = history
         self._folders = folders
         self._started_at = time.time_ns()
@@ -101,6 +104,12 @@ class Batch:
                 difference.new.staged.discard()
         self._differences, self.first_seen, self._staged, self._size = [], {}, [], 0
 
+    def _marked(self, step: Step) -> Step:
+        before = step.before
+        if not before or step.after or (step.path in self._saved) == bool(before.flags & SAVED_AGAIN):
+            return step
+        return step._replace(before=before._replace(flags=before.flags ^ SAVED_AGAIN))
+
     def _store(self, baseline: Baseline, attribution: Attribution | None, difference: Difference) -> None:
         path, old, new = difference
         version = new.version if new else None
@@ -110,8 +119,8 @@ class Batch:
         if attribution and attribution.runs and not same(old, version) and not (new and new.is_refresh):
             # A folder that is no longer entered still holds its files.
             for step in () if is_same_inode and version and version.is_folder else below:
-                attribution.record(step)
-            version = attribution.record(Step(path, old, version), existed_before)
+                attribution.record(self._marked(step))
+            version = attribution.record(self._marked(Step(path, old, version)), existed_before)
         if new is None or version is None:
             baseline.put(path, None)
             return

@@ -10,7 +10,7 @@ from tools.workspace.changes.history import records
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import GROWING, Step, same_content, unpack
 from tools.workspace.changes.moves import with_folder_moves
-from tools.workspace.snapshots.summary import beyond_undo, has_deletions, listed, summarise
+from tools.workspace.snapshots.summary import about_deletions, beyond_undo, listed, summarise
 
 _NEW_STEPS = f"""
 SELECT {records.STEP_COLUMNS}, steps.number, id FROM steps CROSS JOIN changes ON change = changes.number
@@ -59,8 +59,7 @@ def report(history: History, key: str, agent: str, after_step: int, *, is_copyin
         shortage = functools.cache(lambda: _shortage(history, is_copying))
         if lost := beyond_undo(steps, change.shown, shortage):
             sentences.append(f"Cannot be undone: {lost}.")
-        if change.may_hold_users_work and has_deletions(steps):
-            sentences.append("Undo has the deleted files as they were before it ran, without anything saved meanwhile.")
+        sentences += about_deletions(steps, change.shown, is_long=change.may_hold_users_work)
     return Report(" ".join(sentences), undo_id, rows[-1][-2] if rows else after_step)
 
 

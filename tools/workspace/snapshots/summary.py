@@ -11,6 +11,7 @@ from tools.workspace.changes.history.versions import (
     DENIED,
     HOLDS_SECRET,
     OPAQUE,
+    SAVED_AGAIN,
     SECRET_ALIAS,
     SKIPPED,
     Step,
@@ -119,8 +120,17 @@ def _by_top_folder(paths: dict[str, bool], shown: Shown) -> list[str]:
     return names
 
 
-def has_deletions(steps: Iterable[Step]) -> bool:
-    return any(step.before and not step.after and not repositories.git_folder_of(step.path) for step in steps)
+def about_deletions(steps: Iterable[Step], shown: Shown, *, is_long: bool) -> list[str]:
+    """The warning, if one is due, that what a command deleted may have been newer than the history's copy."""
+    deleted = {
+        path: before
+        for path, before, after, _ in steps
+        if before and not after and not repositories.git_folder_of(path)
+    }
+    if saved := sorted(shown(path) + "/" * one.is_folder for path, one in deleted.items() if one.flags & SAVED_AGAIN):
+        return [f"What was saved in {listed(saved)} while it ran, and then deleted, is beyond undo."]
+    # Scans see no saves, so there it is unknown.
+    return ["Anything that was saved while it ran, and then deleted, is beyond undo."] if deleted and is_long else []
 
 
 def beyond_undo(steps: Sequence[Step], shown: Shown, shortage: Callable[[], str]) -> str:

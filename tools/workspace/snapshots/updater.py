@@ -1,5 +1,6 @@
 """Brings the baseline up to date with the disk. It walks once, and then reads only what the feed names."""
 
+import os
 import time
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ from tools.workspace.snapshots.comparison import Comparison
 from tools.workspace.snapshots.coverage import Coverage
 from tools.workspace.snapshots.denials import Denials
 from tools.workspace.snapshots.secrets import Secrets
+from tools.workspace.tree.feed import Event
 from tools.workspace.tree.tree import Tree
 from tools.workspace.tree.walker import Walker
 
@@ -17,6 +19,7 @@ from tools.workspace.tree.walker import Walker
 _ROUNDS, _PAUSE_SECONDS = 4, 0.005
 # How often a file that changes while it is read is read again.
 _REREADS = 2
+_MOST_SAVES = 10_000
 # Before a command that does not plainly remove files, looking at every file's times may take this share of the time.
 _STAT_SHARE = 0.02
 
@@ -29,7 +32,8 @@ class Updater:
         self._denials = denials
         self._check = check
         self._coverage = Coverage(denials, secrets)
-        self.folders = Walker(contents=True)
+        self._saved: set[str] = set()
+        self.folders = Walker(contents=True, on_event=self._note_save)
         self._generation = 0
         # Whether files are waiting for the copier.
         self.has_unsaved = False
@@ -69,19 +73,24 @@ class Updater:
         try:
             if asks_feed or start_over:
                 folders.catch_up(start_over=start_over)
+            saved, self._saved = self._saved, set()
             if folders.dirty:
                 new_aliases = self._denials.find_aliases(folders.roots)
-                self._store_differences(ending)
+                self._store_differences(ending, saved)
                 if new_aliases:
                     self._denials.purge_aliases(new_aliases)
         except BaseException:
             self._generation, self._denials.aliases = 0, set()
             raise
 
-    def _store_differences(self, ending: str) -> None:
+    def _note_save(self, event: Event) -> None:
+        if event.is_save and len(self._saved) < _MOST_SAVES:
+            self._saved.update([event.watched, f"{event.watched}{os.sep}{event.name}"])
+
+    def _store_differences(self, ending: str, saved: set[str]) -> None:
         self._coverage.secrets.refresh(self.folders.roots)
         for _ in range(_ROUNDS):
-            batch = Batch(self._history, self.folders, ending)
+            batch = Batch(self._history, self.folders, ending, saved)
             with Tree(self.folders.roots) as tree:
                 Comparison(self._history, tree, self.folders, self._coverage, batch).run(self._check)
             self.has_unsaved |= batch.has_unsaved

@@ -17,7 +17,7 @@ from tools.workspace.changes.locks import lock_paths
 from tools.workspace.changes.moves import with_folder_moves
 from tools.workspace.changes.plans import Plan, Rules
 from tools.workspace.changes.reversal import plan_reversal
-from tools.workspace.snapshots.summary import listed
+from tools.workspace.snapshots.summary import about_deletions, listed
 from tools.workspace.snapshots.tracker import catch_up
 from tools.workspace.tree.tree import Tree
 from tools.workspace.undo import wording
@@ -125,11 +125,14 @@ def undo(
             states = new_states(history, changes, recorded, every_step, taken, plan)
             is_partial = any(states.get(one.number) != State.UNDONE for one in recorded)
             sentences = wording.describe(history, plan, changes, tree, dry_run=dry_run, is_partial=is_partial)
+            written = {step.path for step in plan.steps}
+            is_long = any(change.may_hold_users_work for change in changes)
+            sentences += about_deletions((step for step in taken if step.path in written), tree.shown, is_long=is_long)
             if missed := [path for path in selection.paths if not touches(history.steps(changes), changes, path)]:
                 sentences.append(f"It did not change {listed(map(readable, missed))}.")
             if left:
                 standing = still_standing(disk, [step for step in steps if step in left])
-                sentences += wording.describe_left(standing, changes, tree)
+                sentences += wording.describe_left(history, standing, changes, tree)
                 sentences += wording.describe_previous(history, selection)
             names = listed(tree.shown(step.path) for step in plan.steps)
             undone = Undone("", " ".join(sentences), names, sorted(map(tree.shown, plan.configs)), changes, bool(left))

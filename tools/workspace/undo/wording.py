@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Sequence
 
 from tools.base.wording import counted, readable
+from tools.workspace.changes import repositories
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import Step
 from tools.workspace.changes.plans import Plan
@@ -40,8 +41,6 @@ def describe(
         verbs = ("revert", "restore", "remove") if dry_run else ("reverted", "restored", "removed")
         summary = summarise(plan.steps, tree.shown, verbs, contents=history.contents, is_past=not dry_run)
         sentences = [f"{action} {'part of ' * is_partial}{whole}: {summary}."]
-        if any(change.may_hold_users_work for change in changes) and any(not step.before for step in plan.steps):
-            sentences.append("Deleted files return as they were before it ran, without anything saved meanwhile.")
     written = {step.path for step in plan.steps}
     for paths, start in (
         (plan.merged & written, f"Later edits {'would be' if dry_run else 'were'} kept in"),
@@ -82,9 +81,13 @@ def describe_repeat(plan: Plan, changes: Sequence[Change], tree: Tree) -> str:
     return f"{sentence(name(changes))} was undone already. Changed since: {listed(map(tree.shown, plan.conflicts))}."
 
 
-def describe_left(steps: Sequence[Step], changes: Sequence[Change], tree: Tree) -> list[str]:
+def describe_left(history: History, steps: Sequence[Step], changes: Sequence[Change], tree: Tree) -> list[str]:
     who = "the user or another agent" if any(change.overlapped for change in changes) else "the user"
     files = summarise(steps, tree.shown, join=listed_in_full)
+    own = [step for step in steps if repositories.git_folder_of(step.path)]
+    events = summarise(own, tree.shown, contents=history.contents)
+    if events != summarise(own, tree.shown):
+        files += f" (in git: {events})"
     return [f"Left as it is, as {who} may have done some of this while the command ran: {files}."]
 
 

@@ -85,8 +85,8 @@ async def test_the_user_gets_the_same_list_and_may_force_all(slow, tools, ws):
 async def test_a_repositorys_refs_and_index_wait_together_and_go_together(slow, repository, tools, ws):
     git(ws, "branch", "other")
     await run(tools, "git branch -qD other && git rm -q a.py && git commit -qm second")
-    assert "restored a.py. Deleted files return as they were before it ran" in (result := await tools.undo()).text
-    assert result.text.endswith("changed .git.")
+    assert "restored a.py. " in (result := await tools.undo()).text
+    assert result.text.endswith('changed .git (in git: added commit "second" to branch main, deleted branch other).')
     assert (git(ws, "branch"), git(ws, "log", "-1", "--format=%s")) == ("* main", "second")
     await tools.undo(paths=[".git/refs/heads/main"])
     assert (git(ws, "status", "--short"), git(ws, "log", "--format=%s", "main", "other")) == ("", "first")
@@ -111,3 +111,14 @@ async def test_a_deleted_file_waits_for_the_file_that_it_depends_on(slow, ws, co
         assert tree(ws) == after
         await tools.undo(paths=[part.split()[1] for part in left.split("; ")])
     assert tree(ws) == before
+
+
+async def test_a_save_that_the_command_then_deleted_is_warned_of(feed, tools, ws, monkeypatch):
+    if feed == "scans":
+        monkeypatch.setattr(attribution, "SLOW_SECONDS", 0)
+    fill(ws, {"d/f": "old"})
+    async with during(tools, ws, ":", then="rm -r d") as results:
+        fill(ws, {"d/f": "mine", "d/new": "mine"})
+    warning = "Anything that was saved" if feed == "scans" else "What was saved in d/, d/f"
+    assert warning in results[0].notice
+    assert warning in (await tools.undo()).text

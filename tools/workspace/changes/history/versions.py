@@ -17,6 +17,8 @@ BY_COMMAND = 16
 GROWING = 32
 # It kept changing while it was read, so no copy was kept.
 BEING_WRITTEN = 1024
+# Only on the `before` of a deletion: it, or a file in it, was saved again first, and that version was never seen.
+SAVED_AGAIN = 2048
 # The flags below are only on the `after` of a step.
 # It is older than the command during which it appeared at this path, so it was renamed.
 RENAMED = 64

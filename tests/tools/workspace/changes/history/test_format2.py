@@ -1,4 +1,4 @@
-"""What the released commits stored, with their undos and redos, is carried on file by file."""
+"""What releases stored in format 2, with their undos and redos, is carried on file by file."""
 
 import subprocess
 import sys
@@ -25,29 +25,25 @@ for name in ("kept", "undone", "redone"):
     if name != "kept":
         ids = cli("undo", ws)
 cli("undo", ws, ids[-1])
-if sys.argv[2] != "b2b8d35":
-    cli("call", ws, "run_command", "command=sed -i s/old/new/ part rest; rm large")
-    cli("undo", ws, "--path", "part")
+cli("call", ws, "run_command", "command=sed -i s/old/new/ part rest; rm large")
+cli("undo", ws, "--path", "part")
 """
 
 
-@pytest.mark.parametrize("commit", ["b2b8d35", "e7cc2e3", "d13ccca"])
+@pytest.mark.parametrize("commit", ["e7cc2e3", "d13ccca"])
 def test_what_stood_still_stands_and_merges(ws, tmp_path, commit):
     archive = subprocess.run(["git", "archive", commit], cwd=Path(__file__).parents[5], capture_output=True)
     if archive.returncode:
         pytest.skip("needs a clone with the project's history")
     (release := tmp_path / "release").mkdir()
     subprocess.run(["tar", "x"], input=archive.stdout, cwd=release, check=True)
-    # The first release imports a detector of encodings, which it does not ask about ASCII.
-    (release / "cchardet.py").touch()
     start = dict.fromkeys(["kept", "undone", "redone", "part", "rest"], "old\n") | {"large": "line\n" * 300_000}
     fill(ws, start)
-    subprocess.run([sys.executable, "-c", STORY, ws, commit], cwd=release, check=True)
-    standing = {"kept", "redone"} | (set() if commit == "b2b8d35" else {"rest", "large"})
+    subprocess.run([sys.executable, "-c", STORY, ws], cwd=release, check=True)
     listed = invoke("diff", ws, "--since", "1h", "--stat").stdout.splitlines()[:-1]
-    assert {line.split()[1] for line in listed} == standing
+    assert {line.split()[1] for line in listed} == {"kept", "redone", "rest", "large"}
     fill(ws, {"kept": "new\nmine\n"})
-    for _ in range(2 if commit == "b2b8d35" else 3):
+    for _ in range(3):
         assert invoke("undo", ws).returncode == 0
     assert texts(ws) == start | {"kept": "old\nmine\n"}
     assert "no change left" in invoke("undo", ws).stderr
