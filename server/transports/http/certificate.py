@@ -3,6 +3,7 @@
 import logging
 import os
 import ssl
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -70,6 +71,14 @@ class Certificate:
                 "The TLS private key is in a served folder, or under read_paths or write_paths, where agents could "
                 "read it. Move it out."
             )
+        if sys.platform != "win32":
+            from tools.shell.access.places import is_in_readable_system_folder
+
+            if is_in_readable_system_folder(os.path.realpath(self._private_key)):
+                raise SetupError(
+                    "The TLS private key is in a system folder that agents' commands can read. Move it to your home, "
+                    "or to a folder in /etc that is closed to other users."
+                )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         try:
             # Without a password, OpenSSL would stop to ask for one.

@@ -114,6 +114,16 @@ def resolve_access(
     return access._replace(stand_ins=stand_ins)
 
 
+def is_in_readable_system_folder(path: str) -> bool:
+    """Whether every agent's commands can read files in the folder of this real path.
+
+    A private file in /etc is hidden by itself, but a new version of it is not, until the next sandbox starts.
+    """
+    folder = os.path.dirname(path)
+    system = map(os.path.realpath, _MACOS if sys.platform == "darwin" else _LINUX)
+    return within_any(folder, system) and not within_any(folder, _private_entries(os.path.realpath("/etc")))
+
+
 def _neighbours(root: str, top: str) -> Iterator[str]:
     """What lies beside the way down to a workspace in a system folder, but for installed programs."""
     folder = top
@@ -177,7 +187,11 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 def _private_entries(folder: str) -> Iterator[str]:
     """What this user can read there and others cannot. Root owns /etc/shadow even without capabilities."""
     for entry in _entries(folder):
-        if entry.is_symlink() or not os.access(entry, os.R_OK):
+        if entry.is_symlink():
+            continue
+        # Debian's /etc/ssl/private lets a group reach its keys by name, though not list them.
+        is_ours_to_enter = entry.is_dir() and not entry.stat().st_mode & stat.S_IXOTH and os.access(entry, os.X_OK)
+        if not is_ours_to_enter and not os.access(entry, os.R_OK):
             continue
         if not entry.stat().st_mode & stat.S_IROTH:
             yield entry.path

@@ -82,6 +82,10 @@ def test_off_loopback_it_does_not_start_unprotected(ws, arguments, cause):
         ({"tls_proxy": ("nginx",)}, "IP address"),
         ({"tls_key": "key.pem"}, "needs --tls-cert"),
         ({"tls_cert": "chain.pem", "tls_key": "served/key.pem"}, "in a served folder"),
+        *[
+            ({"tls_cert": f"{folder}/absent.pem"}, "system folder")
+            for folder in (() if sys.platform == "win32" else ("/opt/tls", "/etc/ssl"))
+        ],
         ({"tls_cert": "absent.pem"}, "PEM certificate"),
     ],
 )
