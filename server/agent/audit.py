@@ -5,8 +5,9 @@ so rotation needs no lock. Each agent has its own series of files, so its flood 
 """
 
 import contextlib
+import functools
 import os
-from datetime import UTC, datetime
+import time
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -55,11 +56,11 @@ class AuditLog:
 
     def record(self, agent: str, tool: str, outcome: str, seconds: float, **details: str | int) -> None:
         """`details` never hold file contents; a key in one is blanked. Raises OSError if it could not be written."""
-        now = datetime.now(UTC)
-        moment = now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        second, microsecond = divmod(time.time_ns() // 1000, 1_000_000)
+        moment = f"{_time_at(second)}.{microsecond // 1000:03}Z"
         entry = {"format": FORMAT, "time": moment, "agent": agent, "tool": tool, **details, "outcome": outcome}
         # The microseconds put the lines of different agents' files in order.
-        line = to_json({**entry, "ms": round(seconds * 1000, 2), "us": now.microsecond % 1000}) + b"\n"
+        line = to_json({**entry, "ms": round(seconds * 1000, 2), "us": microsecond % 1000}) + b"\n"
         if b"wt_" in line:
             line = KEY_START.sub(b"[key]", line)
         descriptor = self._current(agent)
@@ -91,6 +92,12 @@ class AuditLog:
                 with contextlib.suppress(OSError):
                     file.unlink()
         return descriptor
+
+
+@functools.lru_cache(maxsize=1)
+def _time_at(second: int) -> str:
+    """A busy server writes thousands of lines in each second."""
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
 def _number(file: Path) -> int:

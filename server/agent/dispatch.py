@@ -140,7 +140,9 @@ class Agent:
         finally:
             self._in_flight -= 1
         result, self._news = result.with_notice(self._news), ""
-        result = result._replace(text=sendable(result.text), notice=sendable(result.notice))
+        # Text in ASCII can be sent as it is.
+        if not (result.text.isascii() and result.notice.isascii()):
+            result = result._replace(text=sendable(result.text), notice=sendable(result.notice))
         return self._record(name, sent, result, "cancelled" if result.is_cut_short else outcome, started, origin)
 
     def _record(

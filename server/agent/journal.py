@@ -76,5 +76,5 @@ def _logged_arguments(name: str, sent: Mapping[str, Any]) -> dict[str, str]:
     """Also for a tool that this agent does not have: the log should show what the refused call was aimed at."""
     if not (tool := known_tool(name)):
         return {}
-    found = {key: dict.fromkeys(values_of(sent, key)) for key in (*tool.paths, *tool.logged)}
-    return {key: for_log(", ".join(values)) for key, values in found.items() if values}
+    keys = (*tool.paths, *tool.logged)
+    return {key: for_log(", ".join(dict.fromkeys(values))) for key in keys if (values := values_of(sent, key))}

@@ -22,6 +22,9 @@ def translate(tool: AnyTool, sent: Mapping[str, Any], nested: bool = False) -> C
         alias = tool.aliases.get(name, name)
         if value is None and alias != name:
             continue
+        if alias == name and name not in own:
+            own[name], sources[name] = value, name
+            continue
         try:
             converted = Converted({alias: value}) if isinstance(alias, str) else alias(value, sent)
         except ValueError as error:

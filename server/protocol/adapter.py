@@ -40,7 +40,14 @@ _RESOURCE_NOT_FOUND = -32002
 _CODEX_BYTES = 10_000
 
 
-class _ReloadingServer(Server[Any]):
+class _Server(Server[Any]):
+    @property
+    def server_info_stamp(self) -> dict[str, Any]:
+        """It goes into every result. The SDK makes a deep copy for each, which three strings do not need."""
+        return {"name": self.name, "title": self.title, "version": self.version}
+
+
+class _ReloadingServer(_Server):
     def create_initialization_options(self, *options: Any, **named: Any) -> InitializationOptions:
         """The transports tell sessions of a change of the tools."""
         return super().create_initialization_options(NotificationOptions(tools_changed=True))
@@ -102,7 +109,7 @@ def build_server(agent: Agent, reloads: bool = False) -> Server[Any]:
         contents = types.TextResourceContents(uri=params.uri, mime_type=_FOOTPRINT.mime_type, text=text)
         return types.ReadResourceResult(contents=[contents])
 
-    server: Server[Any] = (_ReloadingServer if reloads else Server)(
+    server: Server[Any] = (_ReloadingServer if reloads else _Server)(
         NAME,
         version=VERSION,
         title="Workspace tools",

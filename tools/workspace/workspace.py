@@ -60,6 +60,7 @@ class Workspace:
         self.known_folders: dict[str, KnownFolders[Any]] = {}
         self.disks = Disks(map(str, roots))
         self._served = [Root(str(root), root.stat()) for root in roots]
+        self._served_prefixes = tuple(root.path.rstrip(os.sep) + os.sep for root in self._served)
         self.protected = ProtectedFiles.share(map(str, roots), protection)
 
     def _note_write(self, path: str, data: bytes) -> None:
@@ -134,7 +135,7 @@ class Workspace:
         return readable(absolute.replace(os.sep, "/"))
 
     def is_served(self, absolute: str) -> bool:
-        return any(is_within(absolute, root.path) for root in self._served)
+        return (absolute + os.sep).startswith(self._served_prefixes)
 
     def looks_outside(self, path: str) -> bool:
         """By its text alone, so it misses a link that leads out."""
@@ -161,8 +162,9 @@ class Workspace:
             )
         if not (appending and self.env_files.is_env_file(absolute)):
             self._require_not_denied(absolute, is_folder)
-        paths = self.relative_paths(absolute) if changing and not self.granted.temp_holding(absolute) else ()
-        if any(self.protection.is_executable_config(path, is_folder) for path in paths):
+        if not changing or self.granted.temp_holding(absolute):
+            return
+        if any(self.protection.is_executable_config(path, is_folder) for path in self.relative_paths(absolute)):
             self._require_grant(absolute, self.shown(absolute))
 
     def _require_not_denied(self, absolute: str, is_folder: bool) -> None:
@@ -212,20 +214,21 @@ class Workspace:
         return [*map(str, self.protection.own_files), *(link.target for link in listing.links.values())]
 
     def _judge_other_names(self, location: Location, changing: bool) -> None:
-        if self.granted.is_output(location.absolute):
+        absolute = location.absolute
+        if self.granted.is_output(absolute):
             return
         listing, info = self.protected.current(), location.info
-        twin = next((name for name, _ in listing.other_names(location.absolute, "denied")), None)
-        if not twin and not self.is_served(location.absolute):
+        twin = next((name for name, _ in listing.other_names(absolute, "denied")), None)
+        if not twin and not self.is_served(absolute):
             links = listing.denied_links()
-            twin = next((link.name for link in links if is_within(fold(location.absolute), fold(link.target))), None)
+            twin = next((link.name for link in links if is_within(fold(absolute), fold(link.target))), None)
         if not twin and info and (path := listing.denied_twin(info)):
             twin = self.protected.name_of(path)
         if twin:
             raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
-        for name, _ in listing.other_names(location.absolute, "config") if changing else ():
+        for name, _ in listing.other_names(absolute, "config") if changing else ():
             if self.protection.is_executable_config(name, location.is_folder):
-                self._require_grant(location.absolute, f"{location.shown}, as {readable(name)},")
+                self._require_grant(absolute, f"{location.shown}, as {readable(name)},")
 
     def _not_found(self, location: Location) -> ToolError:
         if "*" in location.shown:

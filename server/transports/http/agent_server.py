@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 PATHS = ("/mcp", "/sse", MESSAGES_PATH)
 # Room for a stream on each session and every call in flight, with plenty waiting their turn.
 OPEN_REQUESTS = 2048
-_ROUTING_HEADERS = ("mcp-protocol-version", "mcp-method", "mcp-name")
+_ROUTING_HEADERS = {name: name.encode() for name in ("mcp-protocol-version", "mcp-method", "mcp-name")}
 _STARTS_PER_TURN = 16
 
 
@@ -129,7 +129,7 @@ class AgentServer:
             return None
         if exchange.repeats_headers or not exchange.accepts(b"application/json"):
             return None
-        headers = {name: exchange.header(name.encode()) for name in _ROUTING_HEADERS}
+        headers = {name: exchange.header(raw) for name, raw in _ROUTING_HEADERS.items()}
         runner = self._direct.runner_for(request, headers)
         return await direct.answer(runner, request, exchange) if runner else None
 

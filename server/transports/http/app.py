@@ -41,6 +41,7 @@ class HttpApp:
         self._by_digest: dict[str, AgentServer] = {}
         self._admitting = anyio.Lock()
         self._stopping = False
+        self._last_good_host: bytes | None = None
         self._warned_of: set[str] = set()
 
     @contextlib.asynccontextmanager
@@ -131,8 +132,11 @@ class HttpApp:
             names = [name for name, _ in exchange.scope["headers"]]
             if any(names.count(name) > 1 for name in (b"host", b"origin", b"authorization", b"mcp-protocol-version")):
                 raise HttpError(400, "Send each of Host, Origin, Authorization and MCP-Protocol-Version once.")
-        if not listener.answers_to(exchange.header(b"host")):
-            raise HttpError(421, "The Host header does not name this server. Its names are set with --allow-host.")
+        # Nearly every request names the same host as the one before.
+        if (host := exchange.headers.get(b"host", b"")) != self._last_good_host:
+            if not listener.answers_to(exchange.header(b"host")):
+                raise HttpError(421, "The Host header does not name this server. Its names are set with --allow-host.")
+            self._last_good_host = host
         if b"origin" in exchange.headers and not listener.trusts(exchange.header(b"origin")):
             raise HttpError(403, "The Origin header names another site, whose pages may not use this server.")
 

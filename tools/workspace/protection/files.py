@@ -128,11 +128,12 @@ class ProtectedFiles:
         return has_news or self._must_start_over or self._turn.locked() or bool(self._walker and self._walker.dirty)
 
     def is_stale(self) -> bool:
-        return self.has_events() or self.is_polled or self.submounts.may_have_changed()
+        is_scanned = any(cursor.scanned for cursor in self._cursors())
+        return is_scanned or self.has_events() or self.submounts.may_have_changed()
 
     def current(self) -> Listing:
         """For the file tools. A link's target was readable until the link was made, so a scan may be a moment old."""
-        if self.has_events() or (self.is_stale() and time.monotonic() >= self._reuse_until):
+        if self.is_stale() and (time.monotonic() >= self._reuse_until or self.has_events()):
             leave_event_loop()
             return self.refresh()
         return self.listing

@@ -200,7 +200,9 @@ class _Feed:
         return any(watch in paths for cursor in self._cursors for paths in cursor._paths.values())
 
     def drain(self) -> None:
-        for watch, mask, raw_name in _without_repeats(list(self._inotify.read())):
+        if not (queued := list(self._inotify.read())):
+            return
+        for watch, mask, raw_name in _without_repeats(queued):
             if mask & inotify.OVERFLOW:
                 for cursor in self._cursors:
                     for path in cursor._watches:

@@ -50,7 +50,7 @@ class Submounts:
 
     def may_have_changed(self) -> bool:
         """It touches no disk."""
-        return self._disks.mounts() is not self._table or not self.are_local()
+        return (table := self._disks.mounts()) is not self._table or not all(table.values())
 
     def check(self) -> set[str]:
         """Blocks for two seconds at most. Returns the mount points at which something else is to be found now."""
