@@ -18,7 +18,6 @@ import anyio.from_thread
 
 from tools.base import limits
 from tools.base.blocking import leave_event_loop
-from tools.base.encoding import decode
 from tools.base.errors import ToolError
 from tools.base.grants import Grants
 from tools.base.protection import Protection
@@ -32,7 +31,7 @@ from tools.shell.jobs.keys import END_OF_INPUT, parse_input
 from tools.shell.jobs.result import join_reports, result_of
 from tools.shell.jobs.waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
-from tools.shell.output.blanking import BLANK
+from tools.shell.output import blanking
 from tools.shell.policy import Policy
 from tools.workspace.granted import TempFolder
 
@@ -340,15 +339,8 @@ class Shell:
         return result
 
     def refuse_new_blanks(self, old: str | bytes, new: str) -> None:
-        """Text that is copied from a command's output would put the placeholder where the real value belongs."""
-        if not (self._has_shown_blanks and (blank := BLANK.decode()) in new):
-            return
-        if new.count(blank) > (old if isinstance(old, str) else decode(old)).count(blank):
-            raise ToolError(
-                f"Nothing was written: the new text has {blank}, which only stood for a secret value in a command's "
-                "output. Take the text from read_file, or have the program read the value from its environment. "
-                "If you mean those very characters, write them with a command."
-            )
+        if self._has_shown_blanks:
+            blanking.refuse_new_blanks(old, new)
 
     def _get_backends(self) -> Backends:
         if not self._backends:

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import COMMAND
-from tests.tools.shell.helpers import LINUX_ONLY, git, needs, output_of, repository, require
+from tests.tools.shell.helpers import LINUX_ONLY, git, lay, needs, output_of, repository, require
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY]
 PYTHON = os.path.realpath(sys.executable)
@@ -205,3 +205,12 @@ async def test_java_has_a_temp_folder_that_it_can_write(shell):
     settings = await output_of(shell, "java -XshowSettings:properties -version")
     folder = settings.partition("java.io.tmpdir = ")[2].partition("\n")[0]
     await output_of(shell, f"test -n '{folder}' && touch '{folder}/made'")
+
+
+async def test_go_and_node_that_were_unpacked_in_home_find_their_own_files(shell, home, monkeypatch):
+    own = ["sdk/go/pkg/tool/compile", "sdk/go/src/fmt.go", "node/lib/node_modules/npm/index.js"]
+    for name in (*own, "sdk/go/bin/go", "node/bin/node", "sdk/notes", "node/etc/npmrc"):
+        lay(home / name, "found\n")
+    monkeypatch.setenv("PATH", f"{home}/sdk/go/bin:{home}/node/bin:/usr/bin:/bin")
+    assert await output_of(shell, f"cd && cat {' '.join(own)}") == "found\n" * 3
+    assert "found" not in (await shell.run("cat ~/sdk/notes ~/node/etc/npmrc")).text

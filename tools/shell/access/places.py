@@ -29,7 +29,7 @@ _MACOS = (
 )
 _CONDAS = ("miniconda3", "anaconda3", "miniforge3", "mambaforge", "micromamba", ".conda/envs", ".local/share/mamba")
 # Not the whole prefix: its .condarc and etc/conda may hold tokens.
-_IN_CONDA_PREFIX = ("lib", "lib64", "libexec", "include", "share", "ssl", "x86_64-conda-linux-gnu")
+_IN_CONDA_PREFIX = ("lib", "lib64", "libexec", "include", "share", "ssl", "go", "x86_64-conda-linux-gnu")
 _IN_HOME = (
     *(".pyenv", ".rbenv", ".rustup", ".cargo/bin", ".nvm", ".volta", ".asdf", ".bun/bin", ".deno/bin", "go/bin"),
     *(".sdkman/candidates", ".npm-global", ".nix-profile", ".tool-versions", ".local/bin", ".local/lib"),
@@ -164,6 +164,11 @@ def _toolchains(environment: Mapping[str, str]) -> Iterator[str]:
                 yield from (str(entry.parent / name) for name in _IN_CONDA_PREFIX)
             elif os.path.exists(entry.parent / "pyvenv.cfg"):
                 yield from (str(entry.parent / name) for name in ("pyvenv.cfg", "lib", "lib64"))
+            elif os.path.isdir(entry.parent / "pkg/tool") and os.path.isfile(entry / "go"):
+                # Go and Node are often just unpacked somewhere in home.
+                yield str(entry.parent)
+            elif os.path.isfile(entry / "node"):
+                yield from (str(entry.parent / name) for name in ("lib/node_modules", "include/node"))
 
 
 def _linked_programs(search_path: str) -> Iterator[str]:

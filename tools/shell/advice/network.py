@@ -24,9 +24,12 @@ _NO_ROUTE = re.compile(
     r"|java\.net\.UnknownHostException: \S"
 )
 _UNIX_SOCKET = re.compile(r"AF_UNIX|forkserver|multiprocessing|(?i:\bunix\b)|EACCES:? (permission denied )?/")
-_NO_FORKSERVER = (
-    " Python's forkserver, the default from 3.14, needs one: call multiprocessing.set_start_method('spawn') first."
-)
+# How a program can do without, by a word in its message.
+_WITHOUT_UNIX_SOCKETS = {
+    "multiprocessing": " Python's forkserver, the default from 3.14, needs one: call "
+    "multiprocessing.set_start_method('spawn') first.",
+    "could not create Unix socket": " Start PostgreSQL with -k '', and connect with -h localhost.",
+}
 
 
 def explain(output: str, mode: Mode, plan: Plan) -> str:
@@ -48,7 +51,7 @@ def explain(output: str, mode: Mode, plan: Plan) -> str:
         return (
             "This kernel cannot tell Unix sockets inside the sandbox from those outside, so all are refused. "
             f"They work in the namespaces sandbox without {option('--allow-network')}, or on a newer kernel."
-        ) + (_NO_FORKSERVER if "multiprocessing" in output else "")
+        ) + "".join(way for sign, way in _WITHOUT_UNIX_SOCKETS.items() if sign in output)
     if is_denied and is_brokered and not is_unix and not re.search("(listen|bind) EACCES", output):
         return (
             f"This sandbox allows only TCP, to granted hosts. For more, the user must use {option('--allow-network')}."

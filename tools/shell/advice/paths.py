@@ -24,6 +24,8 @@ from tools.shell.runner.paths import within, within_any
 _READ_ONLY = re.compile(r"(?i:\bread-only file ?system\b)|\bEROFS\b")
 DENIED = re.compile(rf"(?i:\bpermission denied\b|\boperation not permitted\b)|\bE(ACCES|PERM)\b|{_READ_ONLY.pattern}")
 _MISSING = re.compile(r"(?i:\bno such file\b|\bdoes not exist\b|\bdoes not appear to be\b)|\bENOENT\b")
+# A program may leave the reason out.
+_NOT_MADE = re.compile(r"(?i)\b(cannot|can't|could not|couldn't|unable to|failed to) (create|make)\b")
 _MAKING_A_FOLDER = re.compile(r"(?i:mkdir|makedirs|creat\w+ (leading |work tree )?dir)")
 _WRITING = re.compile(rf"(?i:cannot (create|touch|move|remove)|not install|\bwrit(e|ing)\b)|{_MAKING_A_FOLDER.pattern}")
 _WORD = re.compile(r"""'([^'\n]+)'|"([^"\n]+)"|‘([^’\n]+)’|([^\s'"‘’`:,;=|&()\[\]<>]+)""")
@@ -85,7 +87,11 @@ class Complaints:
         report = self._report
         # What `cat` and `grep` print is a file's text, unless it is about a path that they were given.
         only_named = is_read_only(report.command)
-        lines = [line for line in report.output.splitlines() if DENIED.search(line) or _MISSING.search(line)]
+        lines = [
+            line
+            for line in report.output.splitlines()
+            if any(sign.search(line) for sign in (DENIED, _MISSING, _NOT_MADE))
+        ]
         for line in reversed(lines[-_MAX_LINES:]):
             # The path that was refused comes after the program's own name.
             for word in reversed([*_words(_PLACE_IN_SOURCE.sub("", line[:_MAX_CHARACTERS]))][:_MAX_WORDS]):
@@ -118,7 +124,9 @@ class Complaints:
         # Only a command with a root of its own is told that a closed file is missing.
         if is_denial and real in self._access.writable and _REMOVING.search(line):
             return Advice(f"Commands can empty {path}, but not remove a granted place itself. The user can do that.")
-        if level == "write" or not (is_denial or (self._mode.has_namespaces and not level)):
+        seems_missing = self._mode.has_namespaces and not level and _MISSING.search(line)
+        was_not_made = _NOT_MADE.search(line) and not os.path.lexists(path) and os.path.isdir(os.path.dirname(path))
+        if level == "write" or not (is_denial or seems_missing or was_not_made):
             return None
         # `is_private` is also true of a folder that only holds such a place, but not of another name in that folder.
         is_private_itself = is_private(os.path.join(real, "any name"), self._access.secrets)
@@ -127,17 +135,25 @@ class Complaints:
             return Advice(f"{path} is outside the sandbox. It is private to the user: do without it.")
         if os.path.dirname(path) == "/tmp" and word.startswith("/") and not os.path.isdir(path):
             if is_denial:
-                return Advice(f"{path} is outside the sandbox. For temporary files, use $TMPDIR.")
+                sentence = f"{path} is outside the sandbox. For temporary files, use $TMPDIR."
+                return Advice(sentence if path in self._named else f"{sentence} {outside.offer(self._policy.grants)}")
             return None
         rest = line.replace(word, "")
         is_redirected = re.search(rf""">\s*["']?{re.escape(word)}""", self._report.command) or (
             path in self._named and re.search(rf">\s*\S*{re.escape(os.path.basename(path))}", self._report.command)
         )
         is_missing = not os.path.lexists(path)
-        # Only making a file can be denied where there is none. A file that is no program cannot be run anywhere.
+        # A file that is no program cannot be run anywhere.
         if level and (self._report.status.code == _CANNOT_RUN or _RUNNING.search(rest)):
             return None
-        if is_redirected or _READ_ONLY.search(rest) or _WRITING.search(rest) or (is_denial and (level or is_missing)):
+        # Only making a file can be denied where there is none.
+        if (
+            is_redirected
+            or was_not_made
+            or _READ_ONLY.search(rest)
+            or _WRITING.search(rest)
+            or (is_denial and (level or is_missing))
+        ):
             return self._about_writing(real, rest, is_denial=is_denial, is_file=bool(is_redirected))
         if not os.access(real, os.R_OK):
             return None

@@ -3,6 +3,9 @@
 import functools
 from collections.abc import Collection
 
+from tools.base.encoding import decode
+from tools.base.errors import ToolError
+
 BLANK = b"[secret]"
 NOTICE = "Each [secret] stands for a value from a denied file, and is not the real text."
 # Longer values are blanked piece by piece, so that a piece always fits in the output that is still held in memory.
@@ -39,3 +42,16 @@ def without_partial(text: bytes, values: Collection[str]) -> bytes:
             if piece.startswith(text[at:]):
                 end = at
     return text[:end]
+
+
+def refuse_new_blanks(old: str | bytes, new: str) -> None:
+    """Text that is copied from a command's output would put the placeholder where the real value belongs."""
+    placeholder = BLANK.decode()
+    if placeholder in new and new.count(placeholder) > (old if isinstance(old, str) else decode(old)).count(
+        placeholder
+    ):
+        raise ToolError(
+            f"Nothing was written: the new text has {placeholder}, which only stood for a secret value in a command's "
+            "output. Take the text from read_file, or have the program read the value from its environment. "
+            "If you mean those very characters, write them with a command."
+        )

@@ -216,3 +216,15 @@ async def test_python_installs_from_the_users_cache(shell, ws, home, index, inst
     await output_of(shell, f"{install} ours", timeout=55)
     assert (ws / "ours/cached.py").read_text() == "text"
     assert contents(home) == before
+
+
+@needs("go")
+async def test_go_compiles_nothing_that_the_users_build_cache_holds(shell, ws, home):
+    lay(ws / "go.mod", "module app\n")
+    lay(ws / "app.go", 'package app\n\nimport _ "unicode/utf8"\n')
+    outside = {name: value for name, value in os.environ.items() if name not in ("GOCACHE", "XDG_CACHE_HOME")}
+    subprocess.run(["go", "build"], cwd=ws, env=outside, check=True)
+    before = contents(home / ".cache/go-build")
+    lay(ws / "new.go", "package app\n")
+    assert await output_of(shell, "go build -v") == "app\n"
+    assert contents(home / ".cache/go-build") == before

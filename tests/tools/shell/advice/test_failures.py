@@ -152,3 +152,8 @@ async def test_a_folder_that_many_programs_share_is_not_asked_for(open_shell, ho
     shell = open_shell("namespaces")
     await shell.run("mkdir -p ~/.local/share/tool/cache")
     assert requests(shell) == [("write", str(home / ".local/share/tool"))]
+
+
+async def test_a_program_that_gives_no_reason_still_gets_its_request(shell, ws, home):
+    lay(ws / "app", 'test -d ~/.app || mkdir ~/.app 2>/dev/null || { echo "cannot create $HOME/.app"; exit 1; }')
+    await works_after_one_answer(shell, "sh app", "write", home / ".app")

@@ -1,6 +1,7 @@
 import ctypes
 import os
 import secrets
+import socket
 import sys
 from pathlib import Path
 
@@ -40,3 +41,23 @@ async def test_commands_have_shared_memory_of_their_own_and_none_of_the_users(op
         assert keys() & {key, key + 1} == {key + 1}
     finally:
         libc.shmctl(canary, 0, None)
+
+
+@pytest.mark.ordinary_user
+@pytest.mark.parametrize("abi", [4, 99])
+async def test_postgresql_runs_under_landlock(open_shell, old_landlock, abi):
+    if not (programs := next(Path("/usr/lib/postgresql").glob("*/bin"), None)):
+        pytest.skip("needs PostgreSQL")
+    if os.geteuid() == 0:
+        pytest.skip("PostgreSQL does not run as root")
+    old_landlock(abi)
+    shell = open_shell("landlock")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        setup = f"export PATH={programs}:$PATH PGDATA=$TMPDIR/db PGPORT={free.getsockname()[1]}; "
+    await output_of(shell, setup + "initdb -N -A trust", timeout=50)
+    started = await shell.run(setup + 'pg_ctl -w start -o "-k $TMPDIR"')
+    if started.failed:
+        assert "Start PostgreSQL with -k ''" in started.notice
+        started = await shell.run(setup + """pg_ctl -w start -o "-k ''" """)
+    assert not started.failed, started
+    assert await output_of(shell, setup + "psql -h localhost postgres -Atc 'select 6 * 7'") == "42\n"
