@@ -95,7 +95,7 @@ class _Keeper:
             if self._server.fileno() in ready:
                 self._obey(*wire.receive(self._server)[0])
             for listener in listeners:
-                if listener in ready:
+                if listener in ready and sys.platform == "linux":
                     broker.answer(listener, sockets, self.memory)
             if sockets and sockets.fileno() in ready:
                 sockets.serve()
