@@ -81,13 +81,15 @@ def test_clones_are_isolated_and_their_work_gets_back(tmp_path):
         ("git switch -q release && git commit -q --allow-empty -m x && git switch -q bob", "release"),
     ],
 )
-def test_in_a_worktree_a_change_to_anothers_branch_is_alerted_with_the_way_back(worktrees, project, command, branch):
+def test_in_a_worktree_a_change_to_anothers_branch_is_alerted_and_can_be_undone(worktrees, project, command, branch):
     assert run(worktrees, "ann", COMMIT.format("ann")).startswith("exit 0")
     before = sh(f"git -C ~/project rev-parse {branch}")
     said = run(worktrees, "bob", command)
     [(agent, alert)] = alerts(project)
     assert (agent, alert in said, repr(branch) in alert) == ("bob", True, True)
-    sh("cd ~/project; " + re.search("`(.*)`", alert)[1])
+    assert f"`git update-ref refs/heads/{branch} {before}`" in alert
+    with worktrees.client("new", worktrees.key("bob")) as client:
+        assert not client.call("undo")["isError"]
     assert sh(f"git -C ~/project rev-parse {branch}") == before
 
 
