@@ -55,7 +55,9 @@ def analyze(
     """Measures `servers` as the tools of one request, on each model. `window` replaces each model's own."""
     check_options(models, baseline, max_growth, no_drift)
     named = list(_with_distinct_names(servers))
-    proposals = [proposal for proposal in propose(named) if proposal.changes]
+    # Behind the gateway, shorter definitions would save next to nothing.
+    direct = [server for server in named if not (server.behind or server.is_gateway)]
+    proposals = [proposal for proposal in propose(direct) if proposal.changes]
     cyclic = [tool.name for server in named for tool in server.tools if is_cyclic(tool.schema)]
     reports = []
     for model in dict.fromkeys(model.with_window(window) if window else model for model in map(find_model, models)):

@@ -57,7 +57,10 @@ class Dispatcher:
         except ToolError as error:
             result = self._results.fit(text_result(str(error), failed=True))
         # The gateway's own tools are logged with no server's name.
-        server, tool = (call.server or "", call.tool) if call.tool else ("", name)
+        server, tool = "", name
+        if call.server and call.tool is not None:
+            server = call.server
+            tool = call.tool if call.tool in self._fleet.servers[server].tools else "(unknown)"
         self._log.add(server, tool, failed=bool(result.get("isError")), characters=characters_in(result))
         return result
 
@@ -141,7 +144,7 @@ class Dispatcher:
                 raise ToolError(f"Wrong arguments, so nothing ran: {'; '.join(wrong)}\n{signature(shown, tool)}")
             return await client.call_tool(name, arguments, progress_callback=call.progress)
 
-        call.server, call.tool = server.name, name[:200]
+        call.server, call.tool = server.name, name
         try:
             result = (await server.request(send)).model_dump(mode="json", by_alias=True, exclude_none=True)
         except MCPError as error:

@@ -31,7 +31,8 @@ PINS = (
 def claude_code(modules, home, servers, url):
     (home / ".claude.json").write_text(json.dumps({"mcpServers": servers}))
     program = next(modules.glob("@anthropic-ai/claude-code-linux-*/claude"))
-    command = [program, "-p", "go", "--model", "claude-sonnet-4-6", "--allowedTools", "mcp__my_files,mcp__gateway"]
+    allowed = ",".join(f"mcp__{name}" for name in servers)
+    command = [program, "-p", "go", "--model", "claude-sonnet-4-6", "--allowedTools", allowed]
     env = {"ANTHROPIC_API_KEY": "mock", "ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     return command, [*command, "--continue", "--fork-session"], env | WAIT_FOR_SERVERS
 

@@ -59,8 +59,7 @@ class Planner:
 
     def __init__(self, servers: Sequence[Server], direct: Mapping[str, int], meter: Meter) -> None:
         self._servers, self._direct, self._meter = {server.name: server for server in servers}, direct, meter
-        self._unnamed = {server.name: server.other_use.calls if server.other_use else 0 for server in servers}
-        self._calls = sum(self._unnamed.values()) + sum(tool.use.calls for server in servers for tool in server.tools)
+        self._calls = sum(_calls(server, server.tools) for server in servers)
         first = servers[0]
         self._prefix = CLIENTS[first.client].tool_prefix("gateway") if first.client else ""
         self._added = first.added_to_each_tool
@@ -76,10 +75,7 @@ class Planner:
             tokens += self._meter.text(server.instructions) if pinned else 0
         if pins:
             tokens += self._count(gateway_tools({name: list(map(_as_listed, unpinned[name])) for name in pins}))
-        turns = len(pins) / len(self._servers)
-        if self._calls:
-            missed = sum(self._unnamed[name] + sum(tool.use.calls for tool in unpinned[name]) for name in pins)
-            turns = min(1, turns * _NEW_TOOL_SHARE + missed / self._calls)
+        turns = min(1, sum(self._extra_turns(self._servers[name], unpinned[name]) for name in pins))
         return Setup(pins, tokens, turns, task_cost(self._meter.model, tokens, turns))
 
     def worth_pinning(self, server: str) -> list[str]:
@@ -103,6 +99,13 @@ class Planner:
                 best = min(without, best, key=lambda setup: setup.cost)
         return best
 
+    def _extra_turns(self, server: Server, unpinned: Sequence[Tool]) -> float:
+        """What one server adds to a task. Where its use is unknown, it is taken to get an even share of the tasks."""
+        share = 1 / len(self._servers)
+        if not (self._calls and server.other_use):
+            return share
+        return share * _NEW_TOOL_SHARE + _calls(server, unpinned) / self._calls
+
     def _count_pinned(self, server: str, name: str) -> int:
         tool = next(tool for tool in self._servers[server].tools if tool.name == name)
         return self._count([pinned_tool(server, _as_listed(tool))])
@@ -110,6 +113,11 @@ class Planner:
     def _count(self, definitions: list[dict[str, Any]]) -> int:
         tools = parse_server("gateway", definitions).tools
         return sum(self._meter.tool(replace(tool, name=self._prefix + tool.name)) + self._added for tool in tools)
+
+
+def _calls(server: Server, tools: Sequence[Tool]) -> int:
+    """Those of `tools`, and those that name no tool of the server."""
+    return sum(tool.use.calls for tool in tools) + (server.other_use.calls if server.other_use else 0)
 
 
 def _as_listed(tool: Tool) -> dict[str, Any]:

@@ -27,6 +27,8 @@ def choose(
     candidates = {one.name: one for one in (*behind, *movable)}
     listed = [_as_server(client, file, one) for one in candidates.values()]
     listed[: len(behind)] = [replace(server, behind=gateway) for server in listed[: len(behind)]]
+    # The gateway's log says nothing of a server that is not behind it yet.
+    listed[len(behind) :] = [replace(server, config=None) for server in listed[len(behind) :]]
     (_, *servers), usage = with_usage([Server(gateway, client=client.name, config=file, is_gateway=True), *listed])
     meter = Meter(client.model or DEFAULT_MODEL)
     direct = meter.servers(replace(server, behind=None) for server in servers)
