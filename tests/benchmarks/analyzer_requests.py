@@ -88,6 +88,7 @@ def main():
                 (home / ".claude/settings.json").write_text(json.dumps({"permissions": {"deny": arguments.deny}}))
             elif stage == "behind the gateway":
                 slim = [sys.executable, "-I", "-m", "server", "slim", "claude-code"]
+                slim += json.loads(arguments.config.read_bytes())["mcpServers"]
                 subprocess.run(slim, cwd=project, env=env, capture_output=True, check=True)
             for switch in ("false", "true"):
                 env["ENABLE_TOOL_SEARCH"] = switch

@@ -134,7 +134,7 @@ def choice_lines(report: Report) -> list[Line]:
             for model in report.models
         )
         label = f"With {some(choice.servers)} {'behind the gateway' if choice.command else 'turned off'}"
-        turns = f"{choice.extra_turns:g} extra turns for each task" if choice.extra_turns else "no extra turn"
+        turns = f"an extra turn in {choice.extra_turns:.0%} of tasks" if choice.extra_turns else "no extra turn"
         remark = f"{first.cost.total - choice.saving:,} tokens and {turns}" + (
             "" if choice.wins else ", so it does not pay"
         )

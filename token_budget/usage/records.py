@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -11,6 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from token_budget.text import counted
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 MAX_LINE = 32 * 1024 * 1024
 # What a record raises when it has another shape than the one that is known here.
@@ -58,7 +64,8 @@ class Reader:
     def calls(self, path: Path, read_line: Callable[[bytes], Iterator[Call]]) -> Iterator[Call]:
         """The calls that `read_line` finds in each line of the file."""
         try:
-            with path.open("rb", buffering=1 << 20) as file:
+            # Codex compresses its older chats.
+            with zstd.open(path) if path.suffix == ".zst" else path.open("rb", buffering=1 << 20) as file:
                 for line in iter(partial(file.readline, MAX_LINE), b""):
                     if len(line) == MAX_LINE:
                         self.unread["line", f"of more than {MAX_LINE >> 20} MiB"] += 1
@@ -71,6 +78,8 @@ class Reader:
                         self.unread["line", "that could not be understood"] += 1
         except OSError as error:
             self.unread["file", f"that could not be read ({error.strerror})"] += 1
+        except (zstd.ZstdError, EOFError):
+            self.unread["file", "that is damaged"] += 1
 
     def text_of(self, content: Any) -> str:
         """The text of a result, which is a string or a list of blocks."""

@@ -71,9 +71,6 @@ def _codex(path: Path, reader: Reader) -> Iterator[Call]:
             known.result = reader.text_of(payload["output"])
             yield waiting.pop(known.id)
 
-    if path.suffix != ".jsonl":
-        reader.unread["chat", "that Codex has compressed"] += 1
-        return
     yield from reader.calls(path, read_line)
     yield from waiting.values()
 
@@ -190,7 +187,9 @@ RECORDS: Mapping[str, Records] = {
         lambda: [claude_code_folder() / "projects"], lambda path: path.suffix == ".jsonl", _claude_code
     ),
     "codex": Records(
-        _beside_config("codex", "sessions", "archived_sessions"), lambda path: ".jsonl" in path.name, _codex
+        _beside_config("codex", "sessions", "archived_sessions"),
+        lambda path: path.name.endswith((".jsonl", ".jsonl.zst")),
+        _codex,
     ),
     "gemini": Records(
         _beside_config("gemini", "tmp"),

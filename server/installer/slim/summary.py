@@ -29,7 +29,9 @@ def summary(plan: Plan) -> list[str]:
     if not (choice and plan.changes_anything):
         return [*lines, f"There is nothing more to slim in {plan.path}."]
     lines += _prices(choice)
-    lines.append("The client will ask about read_tool, call_tool and each pinned tool. Do not approve call_tool for good.")
+    lines.append(
+        "The client will ask about read_tool, call_tool and each pinned tool. Do not approve call_tool for good."
+    )
     if client.name in HIDDEN_SWITCHES and plan.moving:
         lines.append(
             f"Switches that you set in {client.title}'s own window cannot be read from here. If you turned a tool "

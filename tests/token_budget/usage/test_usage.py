@@ -112,6 +112,16 @@ def test_a_line_past_the_limit_is_reported_and_the_next_is_read(configure, measu
     assert (list(used(report)), "1 line of more than" in report["usage"]["notes"][1]) == (["peek"], True)
 
 
+def test_a_compressed_chat_is_read_and_a_cut_one_is_reported(configure, measure, home):
+    configure("codex")
+    (folder := home / ".codex/archived_sessions").mkdir()
+    packed = records.zstd.compress(lines(codex("a", "peek", stamp(), False)).encode())
+    (folder / "whole.jsonl.zst").write_bytes(packed)
+    (folder / "cut.jsonl.zst").write_bytes(packed[:20])
+    report = measure("--client", "codex", "--usage")
+    assert (list(used(report)), "1 file that is damaged" in report["usage"]["notes"][1]) == (["peek"], True)
+
+
 @pytest.mark.parametrize("client", CHATS)
 def test_damaged_records_never_stop_the_reading(client, tmp_path):
     chance, good = random.Random(3), CHATS[client][0]("a", "peek", stamp(), False)
