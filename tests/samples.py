@@ -3,6 +3,7 @@
 import hashlib
 import io
 import random
+import struct
 import zipfile
 from xml.sax.saxutils import escape, quoteattr
 
@@ -138,6 +139,33 @@ def zip_of(members):
             method = zipfile.ZIP_STORED if name == "mimetype" else zipfile.ZIP_DEFLATED
             archive.writestr(zipfile.ZipInfo(name), content, method, compresslevel=1)
     return saved.getvalue()
+
+
+def compound_file(streams):
+    """Microsoft's container, from {name: bytes, or a dict for a folder}. Each stream has at most 64 bytes."""
+    end, none, entries, contents = 0xFFFFFFFE, 0xFFFFFFFF, [None], []
+
+    def entry(name, kind, sibling, child, start, size):
+        wide = f"{name}\0".encode("utf-16-le")
+        return struct.pack("<64sHBBIII36xIQ", wide, len(wide), kind, 1, none, sibling, child, start, size)
+
+    def add(folder):
+        last = none
+        for name, content in folder.items():
+            if isinstance(content, dict):
+                entries.append(entry(name, 1, last, add(content), 0, 0))
+            else:
+                entries.append(entry(name, 2, last, none, len(contents), len(content)))
+                contents.append(content.ljust(64, b"\0"))
+            last = len(entries) - 1
+        return last
+
+    # Sectors of 4,096 bytes: the table of sectors, the directory, the table of small streams, and those streams.
+    entries[0] = entry("Root Entry", 5, none, add(streams), 3, 64 * len(contents))
+    header = struct.pack("<16x5H6x10I", 62, 4, 0xFFFE, 12, 6, 1, 1, 1, 0, 4096, 2, 1, end, 0, 0) + b"\xff" * 432
+    ends = struct.pack("<I", end) * 1024
+    sectors = [b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + header, ends, b"".join(entries), ends, b"".join(contents)]
+    return b"".join(sector.ljust(4096, b"\0") for sector in sectors)
 
 
 def _cell(value):

@@ -110,7 +110,7 @@ load()
 @pytest.mark.anyio
 async def test_it_serves_without_the_libraries_that_lack_a_wheel_somewhere(ws, state_home):
     """Windows on ARM has none of these, and musl lacks two."""
-    absent = dict.fromkeys(["anydoc", "ast_grep_py", "python_calamine", "toktok"])
+    absent = dict.fromkeys(["anydoc", "ast_grep_py", "pi_heif", "toktok"])
     program = f"import sys; sys.modules.update({absent}); from server.cli import main; main()"
     arguments = ["-I", "-c", program, "serve", str(ws), "--sandbox", "none"]
     launch = StdioServerParameters(command=sys.executable, args=arguments, env={"XDG_STATE_HOME": str(state_home)})

@@ -81,8 +81,8 @@ def _diff(workspace: Workspace, change_id: str) -> Result:
         elif not _may_read(workspace, file.path):
             text += f"{heading} (off limits)\n"
         else:
-            diff = diff_of(history, file, room)
-            text += f"{heading} ({diff.note})\n" if diff.note else f"{heading}\n{diff.text}"
+            diff = diff_of(history, file, room, converter=workspace.converter)
+            text += f"{heading} ({diff.note})\n{diff.text}" if diff.note else f"{heading}\n{diff.text}"
             is_cut = diff.is_cut
         shown += 1
     is_cut = is_cut or len(text.encode(errors="replace")) > _ROOM

@@ -55,8 +55,8 @@ def read_file(arguments: ReadFile, context: Context) -> Result:
 
 
 def _read_image(workspace: Workspace, source: Source, page: int | None) -> Result:
-    if source.format not in ("image", "pdf") or (source.format == "image" and (page or 1) > 1):
-        raise ToolError(f"{source.shown} is not a PDF, so it has no page to show as an image. Use offset and limit.")
+    if source.format not in ("image", "pdf", "notebook") or (source.format == "image" and (page or 1) > 1):
+        raise ToolError(f"{source.shown} is not a PDF or a notebook, so it has no page to show. Use offset and limit.")
     request = Request("image", source.format, str(page or ""))
     reply = workspace.converter.convert(request, Content((source.file, source.size)), source.shown)
     return Result("", f"{source.shown}: {reply.note}", Image(reply.body, reply.label))

@@ -1,4 +1,4 @@
-"""write_file: create, replace or add to a text file."""
+"""write_file: create, replace or add to a text file, or create a Word or Excel file."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tools.documents.kinds import is_named_like_media
 from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
 from tools.workspace.changes import writes
 from tools.workspace.changes.history.versions import version_of as version_of_file
-from tools.workspace.contents import files
+from tools.workspace.contents import documents, files
 from tools.workspace.contents.editing import as_text, refuse_media, require_text
 from tools.workspace.contents.files import LoadedFile
 from tools.workspace.contents.preview import short_diff
@@ -36,7 +36,7 @@ def write_file(arguments: WriteFile, context: Context) -> Result:
     with workspace.locate(arguments.path, "create") as location, workspace.changes.lock(location):
         old = files.load(location)
         context.shell.refuse_new_blanks(old.data if old and not arguments.append else b"", str(arguments.content))
-        data, remarks = _compose(arguments, location, old)
+        data, remarks = _compose(arguments, context, location, old)
         if old and not arguments.append:
             workspace.seen.check_overwrite(location, version_of(old.info, old.data))
         stored = workspace.changes.store(location, old, data, in_place=arguments.append)
@@ -69,7 +69,7 @@ def _append_unread(arguments: WriteFile, context: Context) -> Result:
         # The agent cannot see whether the last line has its end.
         if decode(old.data)[-1:] not in "\r\n":
             arguments = arguments.model_copy(update={"content": f"\n{content}"})
-        writes.change_end(location, version_of_file(old.info), _compose(arguments, location, old)[0])
+        writes.change_end(location, version_of_file(old.info), _compose(arguments, context, location, old)[0])
     return Result(f"Appended to {location.shown}. The history holds no denied file, so this cannot be undone.")
 
 
@@ -78,16 +78,27 @@ def preview(arguments: WriteFile, context: Context) -> Result:
         return Result(f"Append to {arguments.path}\n{short_diff(b'', str(arguments.content).encode(errors='replace'))}")
     with context.workspace.locate(arguments.path, "create") as location:
         old = files.load(location)
-        data, _ = _compose(arguments, location, old)
+        data, _ = _compose(arguments, context, location, old)
     action = "Create" if not old else "Append to" if arguments.append else "Replace"
-    return Result(f"{action} {location.shown}\n{short_diff(old.data if old else b'', data)}")
+    diff = documents.diff(context.workspace.converter, location.shown, old.data if old else b"", data)
+    return Result(f"{action} {location.shown}\n{diff}")
 
 
-def _compose(arguments: WriteFile, location: Location, old: LoadedFile | None) -> tuple[bytes, str]:
+def _compose(arguments: WriteFile, context: Context, location: Location, old: LoadedFile | None) -> tuple[bytes, str]:
     """The file's new bytes, in its own encoding and line ends, and what to say about them."""
     if arguments.path.endswith(("/", os.sep)):
         raise ToolError(f"{location.shown}/ names a folder. Write a file in it, and the folder is made too.")
     content, remarks = arguments.content, ""
+    suffix = documents.suffix_to_create(location.name)
+    if suffix and old and documents.is_office(location.name, old.data):
+        raise ToolError(
+            f"{location.shown} exists, and writing text over it would destroy its formatting and all else in it. "
+            "Change it with edit_file, or write under another name."
+        )
+    if suffix and not (old and old.data):
+        if not isinstance(content, str):
+            raise ToolError(f"Give the content of {location.shown} as {documents.MADE_FROM[suffix]} text.")
+        return documents.create(context.workspace.converter, location.shown, suffix, content)
     if not isinstance(content, str):
         try:
             content = json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n"
@@ -112,7 +123,7 @@ def _compose(arguments: WriteFile, location: Location, old: LoadedFile | None) -
 
 TOOL = Tool(
     "write_file",
-    "Write a text file; makes folders",
+    "Write text, Markdown to docx, CSV to xlsx; makes folders",
     WriteFile,
     write_file,
     DESTRUCTIVE,

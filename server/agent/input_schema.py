@@ -32,6 +32,8 @@ def _schema(annotation: Any) -> dict[str, Any]:
         return {"type": _JSON_TYPES[type(members[0])], "enum": list(members)}
     if origin in (list, tuple):
         return {"type": "array", "items": _schema(members[0])}
+    if origin is dict:
+        return {"type": "object"}
     if members:
         # A union or an annotated type. The other types of a union are accepted, but not advertised.
         return _schema(members[0])

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 import click
@@ -11,6 +12,8 @@ from server.cli.options import refuse_inside_sandbox, warn
 from server.settings.configuration import recorded_folder
 from tools.base.state import state_folder
 from tools.base.wording import counted, plain
+from tools.documents.converter import Converter
+from tools.shell import readers
 from tools.workspace.changes.history.history import History
 from tools.workspace.snapshots.summary import listed
 from tools.workspace.snapshots.tracker import catch_up
@@ -31,16 +34,17 @@ def command(folder: Path, selection: Selection, stat: bool) -> None:
         if undone := [file.shown for file in files if file.undone]:
             warn("This change is undone." if changes[0].undone else f"Undone, and so left out: {listed(undone)}.")
             files = [file for file in files if file.undone == changes[0].undone]
-        (_show_stat if stat else _show_diff)(history, files)
+        with closing(Converter(readers.worker_command())) as converter:
+            (_show_stat if stat else _show_diff)(history, files, converter)
     if not (files or undone):
         warn("There are no such changes in this folder's history.")
 
 
-def _show_diff(history: History, files: Sequence[FileChange]) -> None:
+def _show_diff(history: History, files: Sequence[FileChange], converter: Converter) -> None:
     """A pipe gets the files' own bytes, so that the diff applies. A terminal gets control codes spelled out."""
     is_piped = not sys.stdout.isatty()
     for file in files:
-        diff = diff_of(history, file, exact=is_piped)
+        diff = diff_of(history, file, exact=is_piped, converter=converter)
         if has_header(file, diff):
             header, body = header_of(file, diff), diff.text
         else:
@@ -54,10 +58,10 @@ def _show_diff(history: History, files: Sequence[FileChange]) -> None:
     sys.stdout.flush()
 
 
-def _show_stat(history: History, files: Sequence[FileChange]) -> None:
+def _show_stat(history: History, files: Sequence[FileChange], converter: Converter) -> None:
     added = removed = 0
     for file in files:
-        diff = diff_of(history, file, exact=True)
+        diff = diff_of(history, file, exact=True, converter=converter)
         added, removed = added + diff.added, removed + diff.removed
         click.echo(f"{_about(file, diff)}  +{diff.added} -{diff.removed}" if diff.text else _about(file, diff))
     if files:

@@ -79,21 +79,24 @@ class Converter:
     def convert(self, request: Request, content: Content, name: str, seconds: float = SECONDS) -> Message:
         """`seconds` includes any wait for a free worker."""
         leave_event_loop()
+        verb = request.task if request.task in ("edit", "create") else "read"
         if content.size > WHOLE_FILE_BYTES:
             raise ToolError(
-                f"Cannot read {name}: it comes to {content.size:,} bytes, over the limit of "
+                f"Cannot {verb} {name}: it comes to {content.size:,} bytes, over the limit of "
                 f"{WHOLE_FILE_BYTES // MIB} MiB for a file to convert. Use run_command for it."
             )
         try:
             reply = self._reply(request, content, time.monotonic() + seconds)
         except TimeoutError:
             raise TooSlowError(
-                f"Cannot read {name}: converting it took over {seconds:.3g} s. Split it, or extract a part of it."
+                f"Cannot {verb} {name}: converting it took over {seconds:.3g} s. Split it, or extract a part of it."
             ) from None
         except UnreadableError as error:
-            raise InterruptedConversionError(f"Cannot read {name}: {error}.") from None
+            raise InterruptedConversionError(f"Cannot {verb} {name}: {error}.") from None
         if reply.label == FAILED:
-            raise ToolError(f"Cannot read {name}: {reply.note}.")
+            # A note of several lines ends in a quote from the file, which must stay exact.
+            end = "" if "\n" in reply.note or reply.note.endswith(".") else "."
+            raise ToolError(f"Cannot {verb} {name}: {reply.note}{end}")
         return reply
 
     def _reply(self, request: Request, content: Content, deadline: float) -> Message:
@@ -122,14 +125,14 @@ class Converter:
 
     def _remember(self, key: _Key, reply: Message) -> None:
         self._cache[key] = reply
-        self._room -= _weight(reply)
+        self._room -= _weight(key, reply)
         # The newest always stays: the larger a text is, the more pages will be asked for.
         while self._room < 0 and len(self._cache) > 1:
-            self._room += _weight(self._cache.popitem(last=False)[1])
+            self._room += _weight(*self._cache.popitem(last=False))
 
 
-def _weight(reply: Message) -> int:
-    return len(reply.body) + len(reply.note) + KIB
+def _weight(key: _Key, reply: Message) -> int:
+    return len(key[0].argument) + len(reply.body) + len(reply.note) + KIB
 
 
 def document_text(converter: Converter, name: str, data: bytes) -> str | None:

@@ -26,17 +26,18 @@ _LENGTHS = struct.Struct("<III")
 
 
 class UnreadableError(Exception):
-    """The message ends a sentence that begins "Cannot read x: "."""
+    """The message ends a sentence that begins "Cannot read x: ", or "Cannot edit x: " or "Cannot create x: "."""
 
 
 class Request(NamedTuple):
     """What to do with a file."""
 
     # "extract" gives what a path into an archive leads to, and "unpack" every member's content.
-    task: Literal["text", "outline", "image", "extract", "unpack"]
+    task: Literal["text", "outline", "image", "extract", "unpack", "edit", "create"]
     # None for plain text, which comes as UTF-8.
     format: Format | None
-    # A PDF's page for "image"; the path for "extract"; the name of a text file; where a database's log starts.
+    # A PDF's page for "image"; the path for "extract"; the name of a text file; where a database's log starts;
+    # what to change, as JSON, for "edit"; the new file's suffix for "create".
     argument: str = ""
 
 

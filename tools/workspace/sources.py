@@ -12,7 +12,7 @@ from tools.base.limits import MIB
 from tools.base.wording import counted, readable, readable_size
 from tools.documents import wire
 from tools.documents.converter import SECONDS, Content
-from tools.documents.kinds import ARCHIVE_FORMATS, Format, format_of
+from tools.documents.kinds import ARCHIVE_FORMATS, FORMATS_WITH_MEMBERS, UNREAD, Format, format_of
 from tools.documents.wire import Member, Message, Request
 from tools.workspace.contents import files
 from tools.workspace.contents.pages import CHUNK_BYTES
@@ -91,6 +91,8 @@ def open_source(location: Location) -> Iterator[Source]:
 def convert(
     workspace: Workspace, source: Source, task: Literal["text", "outline"], seconds: float = SECONDS
 ) -> Message:
+    if source.format in UNREAD:
+        raise ToolError(f"Cannot read {source.shown}: {UNREAD[source.format]}.")
     parts, argument = [(source.file, source.size)], ""
     with contextlib.ExitStack() as stack:
         if source.format == "sqlite":
@@ -104,7 +106,7 @@ def convert(
 
 def descend(workspace: Workspace, source: Source, inner: str) -> Source:
     """The member that the path `inner` leads to. An archive, or a folder in one, comes as a list of its members."""
-    while source.format in ARCHIVE_FORMATS or (inner and source.format == "mail"):
+    while source.format in ARCHIVE_FORMATS or (inner and source.format in FORMATS_WITH_MEMBERS):
         if _is_denied(workspace, source, inner):
             raise _off_limits(f"{source.shown}/{readable(inner)}")
         unpacked = unpack(workspace, source, Request("extract", source.format, inner))

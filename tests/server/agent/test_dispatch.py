@@ -12,7 +12,7 @@ pytestmark = pytest.mark.anyio
 CONTRACT = {
     "read_file": "path offset? limit? outline?",
     "write_file": "path content append?",
-    "edit_file": "path? old? new? replace_all? edits?",
+    "edit_file": "path? old? new? replace_all? edits? cells?",
     "move_file": "path to",
     "list_files": "path? recursive? include_hidden?",
     "search_files": "pattern? text? path? max_results? include_hidden? context?",

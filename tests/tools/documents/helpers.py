@@ -1,6 +1,8 @@
 import io
+import zipfile
 from typing import NamedTuple
 
+from tests import samples
 from tools.base.result import Image
 from tools.documents.converter import SECONDS, Content, Converter
 from tools.documents.wire import Request
@@ -25,3 +27,50 @@ class BytesConverter(Converter):
     def image(self, data, name):
         reply = self.convert(Request("image", "image"), Content((io.BytesIO(data), len(data))), name)
         return Image(reply.body, reply.label), f"{name}: {reply.note}"
+
+
+WORD = f'xmlns:w="{samples.OPEN_XML}/wordprocessingml/2006/main"'
+SHEET = f'xmlns="{samples.OPEN_XML}/spreadsheetml/2006/main"'
+
+
+def members(data):
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+def with_parts(data, parts):
+    return samples.zip_of(members(data) | parts)
+
+
+def changed(data, part, old, new):
+    """The file with a replacement made in one of its parts."""
+    content = members(data)[part].decode()
+    assert old in content
+    return with_parts(data, {part: content.replace(old, new)})
+
+
+def links(**targets):
+    """A part's list of links, from the kind of each to its target."""
+    entries = "".join(
+        f'<Relationship Id="{kind}" Type="{samples.RELATIONS}/{kind}" Target="{name}"/>'
+        for kind, name in targets.items()
+    )
+    return f'<Relationships xmlns="{samples.OPEN_XML}/package/2006/relationships">{entries}</Relationships>'
+
+
+def run(text, style=""):
+    return f'<w:r><w:rPr>{style}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
+
+
+def field(instruction, result="", form=""):
+    def stage(name, content=""):
+        return f'<w:r><w:fldChar w:fldCharType="{name}">{content}</w:fldChar></w:r>'
+
+    start = stage("begin", form and f"<w:ffData>{form}</w:ffData>")
+    shown = result and stage("separate") + run(result)
+    return f"{start}<w:r><w:instrText>{instruction}</w:instrText></w:r>{shown}{stage('end')}"
+
+
+def word_body(body, **parts):
+    document = f"<w:document {WORD}><w:body>{body}</w:body></w:document>"
+    return with_parts(samples.docx(), {"word/document.xml": document, **parts})

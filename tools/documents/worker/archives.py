@@ -16,6 +16,7 @@ from typing import IO, cast
 
 from tools.base.limits import KIB, MIB
 from tools.base.wording import counted
+from tools.documents.kinds import MAIL_FORMATS
 from tools.documents.wire import PARTIAL, SCAN_SECONDS, UNPACKED_BYTES, WHOLE, Member, Message, Request, pack
 
 _MAX_MEMBERS = 20_000
@@ -83,12 +84,12 @@ def _with_content(member: Member, opener: Callable[[], IO[bytes] | None], room: 
 
 
 def _entries(request: Request, data: bytes) -> Iterator[_Entry]:
-    if request.format == "zip":
+    if request.format in ("zip", "iwork"):
         yield from _zip_entries(data)
-    elif request.format == "mail":
-        from tools.documents.worker.mail import attachments
+    elif request.format in MAIL_FORMATS:
+        from tools.documents.worker.mail import attachments, parse
 
-        for name, content in attachments(data):
+        for name, content in attachments(parse(data)):
             yield Member(name, len(content)), functools.partial(io.BytesIO, content)
     elif request.format == "tar":
         yield from _tar_entries(io.BytesIO(data))

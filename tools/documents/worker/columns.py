@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 
-import pypdfium2  # type: ignore[import-untyped]
-
-from tools.documents.worker.glyphs import HYPHEN, Cell, Glyphs, Line
+from tools.documents.worker.glyphs import HYPHEN, Cell, Line
 from tools.documents.worker.rows import ROW_DISTANCE, TABLE_GAP, in_rows
 
 # Narrower than most letters, so that cells fit and a table has the same scale on each of its pages.
@@ -18,8 +16,7 @@ _WIDEST_LINE = 300
 _LIST_MARKER = re.compile(r"\S|[(\[]?\w{1,4}[.)\]]|\d{1,2}(\.\d{1,2})*\.?")
 
 
-def page_lines(page: pypdfium2.PdfTextPage) -> list[str]:
-    drawn = list(Glyphs(page).lines())
+def page_lines(drawn: list[Line]) -> list[str]:
     lines = in_rows(drawn)
     rows = dict(_table_rows(lines))
     texts = [line.text for line in lines]

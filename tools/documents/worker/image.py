@@ -1,6 +1,7 @@
 """Fits an image to what clients and model APIs accept. Runs in a worker."""
 
 import io
+import re
 
 from PIL import ExifTags, Image, ImageOps, ImageStat
 
@@ -32,7 +33,7 @@ def fit_image(data: bytes) -> Message:
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     if orientation in (5, 6, 7, 8):
         width, height = height, width
-    description = f"{kind} image, {width}x{height}"
+    description = f"{kind} image, {width}x{height}{_when_taken(image)}"
     is_plain = kind in _ACCEPTED and frames == 1 and orientation == 1 and image.mode not in ("CMYK", "I;16")
     if is_plain and max(width, height) <= SIDE and len(data) <= _BYTES:
         return Message(f"image/{kind.lower()}", description, data)
@@ -40,7 +41,7 @@ def fit_image(data: bytes) -> Message:
     fitted = _in_eight_bits(image)
     fitted.thumbnail((SIDE, SIDE), Image.Resampling.LANCZOS)
     ImageOps.exif_transpose(fitted, in_place=True)
-    sent_as, size, encoded = _encode(fitted, is_photo=kind == "JPEG")
+    sent_as, size, encoded = _encode(fitted, is_photo=kind in ("JPEG", "HEIF"))
     if frames > 1:
         description += f", first of {frames} frames"
     if size != (width, height):
@@ -57,11 +58,29 @@ def fit_drawing(image: Image.Image, description: str) -> Message:
 
 
 def _open(data: bytes) -> Image.Image:
-    if data[4:11] in (b"ftyphei", b"ftypmif") and b"avif" not in data[:64]:
-        raise UnreadableError("HEIC images are not supported. Convert it to JPEG or PNG first")
+    formats: tuple[str, ...] = _READ
+    if data[4:8] == b"ftyp" and b"avis" not in data[:64] and b"avif" not in data[:64]:
+        _add_heif()
+        formats = ("HEIF",)
     # Pillow's own limit would count a JPEG's pixels before draft() has cut them.
     Image.MAX_IMAGE_PIXELS = None
-    return Image.open(io.BytesIO(data), formats=_READ)
+    return Image.open(io.BytesIO(data), formats=formats)
+
+
+def _add_heif() -> None:
+    try:
+        import pi_heif  # type: ignore[import-untyped]
+    except ImportError:
+        raise UnreadableError("the library for HEIC images is not available here. Convert it to JPEG first") from None
+    pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+def _when_taken(image: Image.Image) -> str:
+    """By the camera's clock. The date of the last change, which editors set, is not the photo's."""
+    details = image.getexif().get_ifd(ExifTags.IFD.Exif)
+    moment = f"{details.get(ExifTags.Base.DateTimeOriginal)} {details.get(ExifTags.Base.OffsetTimeOriginal)}"
+    found = re.match(r"([12]\d{3})[:-](\d\d)[:-](\d\d)[ T](\d\d:\d\d:\d\d)\0?( [+-]\d\d:\d\d)?", moment)
+    return ", taken {}-{}-{} {}{}".format(*found.groups("")) if found else ""
 
 
 def _within(size: tuple[int, int], side: int) -> tuple[int, int]:

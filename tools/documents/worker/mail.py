@@ -10,24 +10,25 @@ from typing import cast
 
 from tools.base.encoding import decode
 from tools.base.wording import readable_size
+from tools.documents.kinds import COMPOUND_SIGNATURE
 from tools.documents.wire import UnreadableError
 
-_HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject")
+_HEADERS = ("From", "To", "Cc", "Bcc", "Reply-To", "Date", "Subject", "Start", "End")
 _BLOCKS = {"p", "div", "br", "tr", "li", "table", "blockquote", "hr", "pre", "h1", "h2", "h3", "h4", "h5", "h6"}
 
 
 def read_mail(data: bytes) -> tuple[str, list[str]]:
-    message = _parse(data)
+    message = parse(data)
     lines = [f"{name}: {value}" for name in _HEADERS for value in message.get_all(name, ())]
-    lines += [f"[Attachment: {name}, {readable_size(len(content))}]" for name, content in attachments(data)]
+    lines += [f"[Attachment: {name}, {readable_size(len(content))}]" for name, content in attachments(message)]
     bodies = [_text(part) for part in _leaves(message) if _is_body(part)]
     notices = ["Read an attachment by adding /NAME to the path."] if "[Attachment: " in "".join(lines[-1:]) else []
     return "\n\n".join(["\n".join(lines), *bodies]) + "\n", notices
 
 
-def attachments(data: bytes) -> Iterator[tuple[str, bytes]]:
+def attachments(message: EmailMessage) -> Iterator[tuple[str, bytes]]:
     taken: set[str] = set()
-    for number, part in enumerate((part for part in _leaves(_parse(data)) if not _is_body(part)), 1):
+    for number, part in enumerate((part for part in _leaves(message) if not _is_body(part)), 1):
         suffix = "eml" if part.get_content_maintype() == "message" else part.get_content_subtype()
         name = re.sub(r"[/\\]", "_", part.get_filename() or f"attachment-{number}.{suffix}")
         name = f"{number}-{name}" if name in taken else name
@@ -38,7 +39,11 @@ def attachments(data: bytes) -> Iterator[tuple[str, bytes]]:
             yield name, cast(bytes, part.get_payload(decode=True))
 
 
-def _parse(data: bytes) -> EmailMessage:
+def parse(data: bytes) -> EmailMessage:
+    if data.startswith(COMPOUND_SIGNATURE):
+        from tools.documents.worker.outlook import as_mail
+
+        return as_mail(data)
     message = email.message_from_bytes(data.removeprefix(b"\xef\xbb\xbf"), policy=email.policy.default)
     if not message.keys():
         raise UnreadableError("it has no mail headers")

@@ -1,7 +1,7 @@
 """A PDF's text, page by page. Runs in a worker."""
 
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import groupby, islice
 
@@ -9,11 +9,14 @@ import pypdfium2  # type: ignore[import-untyped]
 from pypdfium2 import raw
 
 from tools.documents.wire import DAMAGED, ENCRYPTED, TEXT_CHARACTERS, Message, UnreadableError
+from tools.documents.worker.annotations import annotations, links
 from tools.documents.worker.columns import page_lines
-from tools.documents.worker.glyphs import UNKNOWN
+from tools.documents.worker.glyphs import UNKNOWN, Glyphs
 
 _RANGES_NAMED = 20
 _MAX_BOOKMARKS = 10_000
+# A page number, a fax's header or a signature's stamp has fewer, and a scan with recognised text has more.
+_STAMP_CHARACTERS = 400
 # Enough to read small print.
 _PIXELS_PER_POINT = 2.2
 
@@ -52,6 +55,7 @@ def bookmarks(data: bytes) -> list[tuple[int, int, str]]:
 def read_pdf(data: bytes) -> tuple[str, list[str]]:
     pages: list[str] = []
     empty: list[int] = []
+    stamped: list[int] = []
     broken: list[int] = []
     unknown: list[int] = []
     length = 0
@@ -59,13 +63,15 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
         count = len(document)
         for number in range(1, count + 1):
             try:
-                text = _page_text(document, number - 1)
+                text, is_scan = _page_text(document, number - 1)
             except pypdfium2.PdfiumError:
                 broken.append(number)
                 continue
             if not text:
                 empty.append(number)
-            elif UNKNOWN in text:
+            elif is_scan:
+                stamped.append(number)
+            if UNKNOWN in text:
                 unknown.append(number)
             pages.append(f"--- Page {number} of {count} ---\n{text}")
             length += len(pages[-1])
@@ -79,6 +85,11 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
             f"On {_name_pages(unknown)}, {UNKNOWN} is a glyph whose meaning the file does not give. "
             f"Pass page={unknown[0]} to see a page as an image."
         )
+    if stamped:
+        notices.append(
+            f"A picture fills most of {_name_pages(stamped)}, and any words in it are not read. It may be a scan. "
+            f"Pass page={stamped[0]} to see a page as an image."
+        )
     if empty:
         way = f"Pass page={empty[0]} to see a page as an image."
         if len(empty) == len(pages):
@@ -87,12 +98,28 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
     return "".join(pages), notices
 
 
-def _page_text(document: pypdfium2.PdfDocument, index: int) -> str:
+def _page_text(document: pypdfium2.PdfDocument, index: int) -> tuple[str, bool]:
+    """And whether the page looks like a scan with a few words added."""
     with closing(document[index]) as page:
         _widen_missing_glyphs(page.raw, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject)
         text = page.get_textpage()
-        lines = [*page_lines(text), *dict.fromkeys(_links(document, page, text)), *_annotations(document, page)]
-    return "".join(f"{line.rstrip()}\n" for line in lines)
+        drawn = list(Glyphs(text).lines())
+        remarks = annotations(document, page, text, drawn)
+        lines = [*page_lines(drawn), *dict.fromkeys(links(document, page, text)), *remarks]
+        is_scan = text.count_chars() < _STAMP_CHARACTERS and _is_mostly_picture(page)
+    return "".join(f"{line.rstrip()}\n" for line in lines), is_scan
+
+
+def _is_mostly_picture(page: pypdfium2.PdfPage) -> bool:
+    """A scan may be stored in strips, and inside a form that a stamping program wrapped around it."""
+    area = 0.0
+    for picture in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE]):
+        scale, item = 1.0, picture
+        while item is not None:
+            a, b, c, d, _, _ = item.get_matrix().get()
+            scale, item = scale * abs(a * d - b * c), item.container
+        area += scale
+    return bool(area > page.get_width() * page.get_height() / 2)
 
 
 def _widen_missing_glyphs(parent: object, count: Callable[..., int], child: Callable[..., object]) -> None:
@@ -110,49 +137,6 @@ def _widen_missing_glyphs(parent: object, count: Callable[..., int], child: Call
                 raw.FPDFTextObj_SetTextRenderMode(item, raw.FPDF_TEXTRENDERMODE_STROKE)
                 raw.FPDFPageObj_SetStrokeWidth(item, 1)
                 raw.FPDFPageObj_Transform(item, 1, 0, 0, 1, 0, 0)
-
-
-def _links(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage, text: pypdfium2.PdfTextPage) -> Iterator[str]:
-    """Each link that leads out of the file, unless its words are its address."""
-    position, link, box = ctypes.c_int(0), raw.FPDF_LINK(), raw.FS_RECTF()
-    while raw.FPDFLink_Enumerate(page, position, link):
-        action = raw.FPDFLink_GetAction(link)
-        if not action or raw.FPDFAction_GetType(action) != raw.PDFACTION_URI:
-            continue
-        buffer = ctypes.create_string_buffer(raw.FPDFAction_GetURIPath(document, action, None, 0))
-        raw.FPDFAction_GetURIPath(document, action, buffer, len(buffer))
-        address = "".join(buffer.value.decode(errors="replace").split())
-        raw.FPDFLink_GetAnnotRect(link, box)
-        (left, right), (bottom, top) = sorted((box.left, box.right)), sorted((box.bottom, box.top))
-        # A link's box often reaches into the lines above and below.
-        inset = min(top - bottom, right - left) / 4
-        words = " ".join(text.get_text_bounded(left + inset, bottom + inset, right - inset, top - inset).split())
-        if address and address not in (words, f"mailto:{words}"):
-            yield f"[{words.replace(chr(2), '') or 'Link'}]({address})"
-
-
-def _annotations(document: pypdfium2.PdfDocument, page: pypdfium2.PdfPage) -> Iterator[str]:
-    """What was filled into a form, and comments. Neither is part of the page's own text."""
-    for index in range(raw.FPDFPage_GetAnnotCount(page)):
-        annotation = raw.FPDFPage_GetAnnot(page, index)
-        subtype = raw.FPDFAnnot_GetSubtype(annotation)
-        if subtype == raw.FPDF_ANNOT_WIDGET and document.formenv:
-            value = _string(raw.FPDFAnnot_GetFormFieldValue, document.formenv, annotation)
-            # Each button of a radio group has the group's value, and only the chosen one is not "Off".
-            if value and "Off" not in (value, _string(raw.FPDFAnnot_GetStringValue, annotation, b"AS")):
-                yield f"[Field {_string(raw.FPDFAnnot_GetFormFieldName, document.formenv, annotation)}: {value}]"
-        elif subtype not in (raw.FPDF_ANNOT_LINK, raw.FPDF_ANNOT_POPUP) and (
-            comment := _string(raw.FPDFAnnot_GetStringValue, annotation, b"Contents")
-        ):
-            yield f"[Comment: {comment}]"
-        raw.FPDFPage_CloseAnnot(annotation)
-
-
-def _string(getter: Callable[..., int], *arguments: object) -> str:
-    size = getter(*arguments, None, 0)
-    buffer = (ctypes.c_ushort * (size // 2))()
-    getter(*arguments, buffer, size)
-    return " ".join(bytes(buffer)[:-2].decode("utf-16-le", "replace").split())
 
 
 def _name_pages(numbers: list[int]) -> str:

@@ -10,6 +10,12 @@ def perform(request: Request, data: bytes) -> Message:
             from tools.documents.worker.pdf import draw_page
 
             return draw_page(data, int(request.argument))
+        case "image" if request.format == "notebook":
+            from tools.base.encoding import decode
+            from tools.documents.notebook import picture
+            from tools.documents.worker.image import fit_image
+
+            return fit_image(picture(decode(data), int(request.argument)))
         case "image":
             from tools.documents.worker.image import fit_image
 
@@ -18,6 +24,10 @@ def perform(request: Request, data: bytes) -> Message:
             from tools.documents.worker.archives import read_members
 
             return read_members(request, data)
+        case "edit" | "create":
+            from tools.documents.worker.office.write import create, edit
+
+            return edit(data, request.argument) if request.task == "edit" else create(data.decode(), request.argument)
         case "outline":
             return Message(WHOLE, "", _outline(request, data).encode(errors="replace"))
     text, notices = _text(request, data)
@@ -35,21 +45,21 @@ def _text(request: Request, data: bytes) -> tuple[str, list[str]]:
             from tools.documents.worker.pdf import read_pdf
 
             return read_pdf(data)
-        case "mail":
+        case "mail" | "outlook":
             from tools.documents.worker.mail import read_mail
 
             return read_mail(data)
         case "notebook":
             from tools.base.encoding import decode
-            from tools.documents.notebook import parts_of
+            from tools.documents.notebook import text_of
 
-            return "".join(part.text for part in parts_of(decode(data))), []
+            return text_of(decode(data))
         case "sqlite":
             from tools.documents.worker.database import read_database
 
             log_start = int(request.argument)
             return read_database(data[:log_start], data[log_start:])
-    from tools.documents.worker.office import read_office
+    from tools.documents.worker.office.read import read_office
 
     return read_office(data)
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from tools.base import editing_hints
 from tools.base.encoding import Encoding, encoding_of, is_binary, line_end_of, lines_in_common, with_line_end
 from tools.base.errors import ToolError
 from tools.base.limits import MIB, WHOLE_FILE_BYTES
 from tools.documents.kinds import kind_of
-from tools.workspace.contents import editing_hints
 
 _LINE_END = re.compile(r"\r?\n")
 _LINES_NAMED = 10
@@ -53,6 +53,7 @@ class Text(NamedTuple):
 class Edit(NamedTuple):
     data: bytes
     matches: int
+    # 0 in a workbook, where the matches are cells.
     first_line: int
     remark: str
 
@@ -60,7 +61,8 @@ class Edit(NamedTuple):
 def refuse_media(name: str) -> ToolError:
     return ToolError(
         f"{name} is a PDF, Office or image file, which text would destroy. "
-        "Write a text file under another name, or make it with a program through run_command."
+        "write_file makes a new .docx from Markdown or .xlsx from CSV, and edit_file changes those in place. "
+        "For any other, write a text file under another name, or use a program through run_command."
     )
 
 
@@ -85,11 +87,15 @@ def require_text(name: str, data: bytes, named: str | None = None) -> Text:
     raise ToolError(f"{name} is a binary file, which a text change would damage. Use a program through run_command.")
 
 
-def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
+def require_change(old: str, new: str) -> None:
     if not old:
         raise ToolError("`old` is empty, so there is nothing to find. To add text, use write_file with append.")
     if old == new:
         raise ToolError("`old` and `new` are the same, so nothing would change.")
+
+
+def replace(file: Text, old: str, new: str, everywhere: bool) -> Edit:
+    require_change(old, new)
     text = file.text
     # Line ends count only if the edit is about them, or the caller spelled them out on both sides.
     literal = _plain(old) == _plain(new) or ("\r" in old and "\r" in new and old in text)

@@ -11,7 +11,7 @@ from tools.base.encoding import is_binary
 from tools.base.errors import ToolError
 from tools.base.limits import KIB
 from tools.documents.converter import InterruptedConversionError, TooSlowError
-from tools.documents.kinds import ARCHIVE_FORMATS, TEXT_FORMATS, format_of
+from tools.documents.kinds import ARCHIVE_FORMATS, FORMATS_WITH_MEMBERS, MAIL_FORMATS, TEXT_FORMATS, format_of
 from tools.documents.wire import PARTIAL, SCAN_SECONDS, Member, Request
 from tools.workspace import sources
 from tools.workspace.contents.pages import CHUNK_BYTES
@@ -114,7 +114,7 @@ class Reader:
         self.may_differ |= isinstance(error, InterruptedConversionError) or isinstance(error.__cause__, OSError)
 
     def _read_source(self, source: Source, path: str, inner: str) -> Reason | None:
-        if source.format in ARCHIVE_FORMATS or (inner and source.format == "mail"):
+        if source.format in ARCHIVE_FORMATS or (inner and source.format in FORMATS_WITH_MEMBERS):
             return self._read_archive(source, path, inner)
         if source.format == "image":
             return Reason.BINARY
@@ -132,7 +132,7 @@ class Reader:
     def _read_converted(self, source: Source, path: str) -> Reason | None:
         reply = sources.convert(self._workspace, source, "text", self._seconds_left)
         self._sink.take(path, _pieces_of(reply.body))
-        if source.format == "mail":
+        if source.format in MAIL_FORMATS:
             return self._read_archive(source, path, "")
         return Reason.UNREADABLE if not reply.body else Reason.PARTLY if reply.label == PARTIAL else None
 
@@ -141,7 +141,7 @@ class Reader:
         unpacked = sources.unpack(self._workspace, archive, request, self._seconds_left)
         if unpacked.denied:
             self._omissions.add(Reason.DENIED, "", [path] * unpacked.denied)
-        if not inner and archive.format != "mail" and all(member.name for member in unpacked.members):
+        if not inner and archive.format not in MAIL_FORMATS and all(member.name for member in unpacked.members):
             self._sink.take(path, _pieces_of(sources.listing(unpacked.members)))
         self.may_differ |= unpacked.is_partial and time.monotonic() - started > SCAN_SECONDS
         is_partial = unpacked.is_partial

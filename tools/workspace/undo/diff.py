@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 from tools.base.encoding import encoding_of, is_binary
 from tools.base.limits import KIB, WHOLE_FILE_BYTES
 from tools.base.wording import readable_size
+from tools.documents.converter import Converter, document_text
+from tools.documents.kinds import DOCUMENT_SUFFIXES
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.contents import DamagedError, read_start, shared_ends
@@ -113,10 +115,18 @@ def _folded(steps: Sequence[Step]) -> list[Step]:
     return [step for step in folded if not same(step.before, step.after)]
 
 
-def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *, exact: bool = False) -> FileDiff:
+def diff_of(
+    history: History,
+    file: FileChange,
+    max_bytes: int | None = None,
+    *,
+    exact: bool = False,
+    converter: Converter | None = None,
+) -> FileDiff:
     """With `max_bytes`, the text and the time spent comparing are bounded, however large the file.
 
     With `exact`, each character of the text stands for one byte of the file, as in Latin-1, so that it can be applied.
+    With `converter`, documents are compared by their text. That diff has a note too, since it cannot be applied.
     """
     _, before, after, source = file.step
     versions = [version for version in (before, after) if version]
@@ -129,11 +139,17 @@ def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *,
     if (size := max(version.size for version in versions)) > WHOLE_FILE_BYTES:
         return FileDiff(note=f"too large to compare, at {readable_size(size)}")
     try:
-        if any(_is_large_binary(history, version) for version in versions):
+        is_document = converter and os.path.splitext(file.path)[1].lower() in DOCUMENT_SUFFIXES
+        if not is_document and any(_is_large_binary(history, version) for version in versions):
             return FileDiff(note="binary")
         new, old = (_content(history, file, version) for version in (after, before))
     except DamagedError as error:
         return FileDiff(note=str(error))
+    note = ""
+    if converter and is_document:
+        texts = [document_text(converter, file.shown, data) if data else "" for data in (old, new)]
+        if None not in texts:
+            note, (old, new) = "the document's text", ((text or "").encode() for text in texts)
     encodings = [encoding_of(data[:_STRIDE], whole=len(data) <= _STRIDE) for data in (old, new)]
     if any(map(is_binary, (old, new), encodings)):
         return FileDiff(note="binary")
@@ -147,7 +163,11 @@ def diff_of(history: History, file: FileChange, max_bytes: int | None = None, *,
     codecs = ["latin-1" if exact else encoding.codec for encoding in encodings]
     sides = [hunks.split_lines(str(data, codec, "replace")) for data, codec in zip((old, new), codecs, strict=True)]
     diff = _collect(hunks.hunks(sides[0], sides[1], skipped, is_cut=is_cut), max_bytes, is_cut)
-    return diff if diff.text or is_cut or not (before and after) else FileDiff(note="the same text, in other bytes")
+    return (
+        diff._replace(note=note)
+        if diff.text or is_cut or not (before and after)
+        else FileDiff(note="the same text, in other bytes")
+    )
 
 
 def _collect(lines: Iterator[str], max_bytes: int | None, is_cut: bool) -> FileDiff:

@@ -1,6 +1,8 @@
 import base64
 import io
+import shutil
 import struct
+import subprocess
 import zlib
 
 import pytest
@@ -111,6 +113,22 @@ def test_a_small_damaged_one_is_not_passed_on(fit, form):
         fit(samples.image(format=form, noise=True)[:1200])
 
 
-def test_heic_is_named(fit):
-    with pytest.raises(ToolError, match="HEIC images are not supported"):
-        fit(b"\0\0\0\x18ftypheic" + bytes(99))
+def test_a_photo_says_when_it_was_taken(fit):
+    exif = Image.Exif()
+    exif.get_ifd(0x8769).update({0x9003: "2024:05:06 07:08:09", 0x9011: "+02:00"})
+    assert fit(samples.image(format="JPEG", exif=exif))[1].endswith("64x48, taken 2024-05-06 07:08:09 +02:00")
+    exif.get_ifd(0x8769)[0x9003] = "0000:00:00 00:00:00"
+    assert "taken" not in fit(samples.image(format="JPEG", exif=exif))[1]
+
+
+@pytest.mark.skipif(not shutil.which("heif-enc"), reason="needs heif-enc")
+def test_heic(fit, tmp_path):
+    pytest.importorskip("pi_heif")
+    exif = Image.Exif()
+    exif.get_ifd(0x8769)[0x9003] = "2024:05:06 07:08:09"
+    (tmp_path / "a.jpg").write_bytes(samples.image(128, 96, "JPEG", exif=exif))
+    subprocess.run(["heif-enc", "a.jpg", "-o", "a.heic"], cwd=tmp_path, check=True, capture_output=True)
+    image, notice = fit((tmp_path / "a.heic").read_bytes())
+    assert notice.endswith("HEIF image, 128x96, taken 2024-05-06 07:08:09, sent as JPEG")
+    red, green, _ = image.getpixel((9, 9))
+    assert red > 200 > 50 > green

@@ -75,7 +75,7 @@ async def test_documents(tools, ws):
     expected = {
         "a.pdf": (samples.pdf("one\ntwo", "three"), "1-3 Page 1 of 2: one\n4-5 Page 2 of 2: three\n"),
         "b.pdf": (marked, "3-8 Intro\n"),
-        "c.xlsx": (samples.xlsx({"A": [[1]], "B": [[2]]}), "1-4 ## A\n5-7 ## B\n"),
+        "c.xlsx": (samples.xlsx({"A": [[1]], "B": [[2]]}), "1-5 ## A\n6-9 ## B\n"),
     }
     for name, (data, outline) in expected.items():
         (ws / name).write_bytes(data)

@@ -1,42 +1,22 @@
-import io
-import zipfile
+import re
 
 import pytest
 
 from tests import samples
+from tests.tools.documents.helpers import WORD, members, run, with_parts, word_body
 from tools.base.errors import ToolError
 from tools.base.limits import READ_LINES
-
-WORD = f'xmlns:w="{samples.OPEN_XML}/wordprocessingml/2006/main"'
-
-
-def members(data):
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return {name: archive.read(name) for name in archive.namelist()}
-
-
-def with_parts(data, parts):
-    return samples.zip_of(members(data) | parts)
 
 
 def test_word(read):
     assert read(samples.docx("Total £5 & more", "季度报告")) == ("Total £5 & more\n\n季度报告\n", "")
 
 
-def run(text, style=""):
-    return f'<w:r><w:rPr>{style}</w:rPr><w:t xml:space="preserve">{text}</w:t></w:r>'
-
-
-def word_body(body, **parts):
-    document = f"<w:document {WORD}><w:body>{body}</w:body></w:document>"
-    return with_parts(samples.docx(), {"word/document.xml": document, **parts})
-
-
 def test_nothing_comes_between_the_words(read):
     literal = r"2*3*4 __init__ C:\Users <b> [a](b) $5 or $6 &amp; `x`"
     assert read(samples.docx(literal, "1. one")).text == f"{literal}\n\n1. one\n"
     assert read(samples.xlsx({"a_b_": [[literal, "=A1*B1*C1", "x|y"]]})).text == (
-        f"## a_b_\n\n| {literal} | =A1*B1*C1 | x\\|y |\n"
+        f"## a_b_\n\n| Row | A | B | C |\n| 1 | {literal} | =A1*B1*C1 | x\\|y |\n"
     )
     runs = run("net\xa0") + run("thirty", "<w:b/>") + run(" days", "<w:i/>") + run("!", "<w:strike/>")
     assert read(word_body(f"<w:p>{runs}</w:p>")).text == "net thirty days~~!~~\n"
@@ -72,7 +52,11 @@ def test_headings_tables_and_footnotes(read):
 
 
 def links(*targets):
-    entries = "".join(f'<Relationship Id="r{at}" Type="t" Target="../{name}"/>' for at, name in enumerate(targets))
+    kinds = [re.match("threadedComment|comments|drawing", name)[0] for name in targets]
+    entries = "".join(
+        f'<Relationship Id="{kind}" Type="t/{kind}" Target="../{name}"/>'
+        for kind, name in zip(kinds, targets, strict=True)
+    )
     return f"<Relationships>{entries}</Relationships>"
 
 
@@ -81,7 +65,8 @@ def test_comments_and_text_boxes_of_a_workbook(read):
     parts = {
         "xl/comments1.xml": f"<comments><commentList>{notes}</commentList></comments>",
         "xl/threadedComments/t1.xml": '<all><threadedComment ref="B2"><text>Why?</text></threadedComment></all>',
-        "xl/drawings/drawing1.xml": "<wsDr><twoCellAnchor><p><t>In </t><t>euros</t></p></twoCellAnchor></wsDr>",
+        "xl/drawings/drawing1.xml": f'<wsDr xmlns="{samples.OPEN_XML}/drawingml/2006/main"><twoCellAnchor><txBody>'
+        "<p><r><t>In </t></r><r><t>euros</t></r></p></txBody></twoCellAnchor></wsDr>",
     }
     parts["xl/worksheets/_rels/sheet2.xml.rels"] = links(*(name.removeprefix("xl/") for name in parts))
     text = read(with_parts(samples.xlsx({"A": [[1]], "B": [[2]]}), parts)).text
@@ -98,7 +83,7 @@ def test_comments_on_slides(read):
 
 def test_word_headers_and_comments(read):
     header = f"<w:hdr {WORD}><w:p><w:r><w:t>Dra</w:t></w:r><w:r><w:t>ft</w:t></w:r></w:p></w:hdr>"
-    comments = f'<w:comments {WORD}><w:comment w:author="A"><w:p><w:t>Why?</w:t></w:p></w:comment></w:comments>'
+    comments = f'<w:comments {WORD}><w:comment w:author="A"><w:p>{run("Why?")}</w:p></w:comment></w:comments>'
     parts = {"word/header1.xml": header, "word/header2.xml": header, "word/comments.xml": comments}
     text = read(with_parts(samples.docx("body"), parts)).text
     assert text == "body\n\n--- Headers and footers ---\nDraft\n\n--- Comments ---\nA: Why?\n"
@@ -121,7 +106,7 @@ def test_rtf_under_a_word_name(read):
 
 def test_both_sheets(read):
     text, notice = read(samples.xlsx({"Sales": [["tea", 3]], "库存": [["茶", 4.5]]}))
-    marks = ["## Sales", "| tea | 3 |", "## 库存", "| 茶 | 4.5 |"]
+    marks = ["## Sales", "| 1 | tea | 3 |", "## 库存", "| 1 | 茶 | 4.5 |"]
     assert [line for line in text.splitlines() if line in marks] == marks
     assert notice == ""
 
@@ -144,7 +129,7 @@ def test_dates_formats_and_results(read):
     cells = '<c s="1"><v>45000</v></c><c s="2"><v>0.15</v></c><c><f>1-1</f><v>0</v></c><c t="str"><f>""</f><v/></c>'
     text, notice = read(samples.xlsx({"Only": f"<row>{cells}<c><v>7</v></c></row>"}))
     assert text.startswith("## Only\n")
-    assert "| 2023-03-15 | 15% | 0 |  | 7 |" in text
+    assert "| 2023-03-15 | 15% | 0 | 7 |" in text
     assert notice == ""
 
 
@@ -172,24 +157,21 @@ def test_a_lost_sheet_is_counted(read):
     assert "1 of 2 sheets" in read(data).notice
 
 
-@pytest.mark.parametrize("cell", ["<c><v>1</v></c>", '<c s="0" t="n"><v>1.0000</v></c>'], ids=["nodes", "bytes"])
-def test_a_sheet_of_a_million_cells(read, cell):
+def test_a_sheet_of_a_million_cells(read):
+    cell = '<c s="0" t="n"><v>1.0000</v></c>'
     last = '<c s="1"><v>45000</v></c><c t="e"><v>#N/A</v></c><c t="b"><v>1</v></c><c><v>2.5</v></c><c><f>A1</f></c>'
     text, notice = read(samples.xlsx({"Big": f"<row>{cell * 20}</row>" * 50_000 + f"<row>{last}</row>", "B": [["茶"]]}))
     assert text.count("| 1 " * 20 + "|\n") == 50_000
-    assert text.endswith("| 2023-03-15 | #N/A | TRUE | 2.5 | =A1 |\n\n## B\n\n| 茶 |\n")
-    assert "large" in notice
-    assert notice.endswith("Sheets: Big (line 1), B (line 50005).")
+    assert text.count("| Row | A | B |") == 501
+    assert text.endswith(
+        "| 2023-03-15 | #N/A | TRUE | 2.5 | =A1 |" + "  |" * 15 + "\n\n## B\n\n| Row | A |\n| 1 | 茶 |\n"
+    )
+    assert notice.endswith("Sheets: Big (line 1), B (line 50506).")
 
 
 def test_a_stray_cell_in_the_last_row(read):
     rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1048576"><c r="E1048576"><v>2</v></c></row>'
-    assert read(samples.xlsx({"A": rows})).text == "## A\n\n| 1 |\n|  |  |  |  | 2 |\n"
-
-
-def test_a_long_gap_takes_one_line(read):
-    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="5002"><c r="B5002"><v>2</v></c></row>'
-    assert read(samples.xlsx({"A": rows})).text.endswith(" |\n(5,000 blank rows)\n|  | 2 |\n")
+    assert read(samples.xlsx({"A": rows})).text == "## A\n\n| Row | A | E |\n| 1 | 1 |  |\n| 1048576 |  | 2 |\n"
 
 
 def test_slides_are_marked_with_their_notes(read):
@@ -217,17 +199,18 @@ def test_open_document_slides(read):
     assert read(data).text == "--- Slide 1 of 2 ---\n--- Slide 2 of 2 ---\nHello\n"
 
 
-def test_open_document_comments_are_said_to_be_left_out(read):
+def test_open_document_comments(read):
     namespaces = " ".join(
         f'xmlns:{a}="urn:oasis:names:tc:opendocument:xmlns:{a}:1.0"' for a in ("office", "table", "text")
     )
     content = (
-        f"<office:document-content {namespaces}><office:body><office:spreadsheet><table:table><table:table-row>"
+        f"<office:document-content {namespaces}><office:body><office:spreadsheet>"
+        '<table:table table:name="S"><table:table-row>'
         "<table:table-cell><office:annotation><text:p>Why?</text:p></office:annotation><text:p>7</text:p>"
         "</table:table-cell></table:table-row></table:table></office:spreadsheet></office:body></office:document-content>"
     )
     data = samples.zip_of({"mimetype": "application/vnd.oasis.opendocument.spreadsheet", "content.xml": content})
-    assert read(data) == ("| 7 |\n", "Its comments are left out.")
+    assert read(data) == ("## S\n\n| Row | A |\n| 1 | 7 |\n\n--- Comments ---\nS!A1: Why?\n", "")
 
 
 def test_encrypted(read):

@@ -1,0 +1,1 @@
+"""OpenDocument files: .odt, .ods and .odp."""

@@ -1,0 +1,127 @@
+"""An OpenDocument text, presentation or spreadsheet as text."""
+
+import io
+import re
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from tools.documents.wire import DAMAGED, ENCRYPTED, TOO_LARGE, UnreadableError
+from tools.documents.worker.office import layout, number_formats, runs
+from tools.documents.worker.office.opendocument.text import DRAW, OFFICE, PRESENTATION, STYLE, TABLE, TEXT, TextReader
+from tools.documents.worker.office.package import DAMAGE, LOCAL, Package, parse
+from tools.documents.worker.office.sheets.addresses import LAST_COLUMN, column_letters
+from tools.documents.worker.office.sheets.grid import HIDDEN_LINES, NO_RESULT, Grids, Rows
+from tools.documents.worker.office.slides import slide_heading
+
+_MANIFEST = "META-INF/manifest.xml"
+_ROW, _SHEET, _STYLES, _PARAGRAPH = f"{TABLE}table-row", f"{TABLE}table", f"{OFFICE}automatic-styles", f"{TEXT}p"
+_REPEATS, _TYPE, _VALUE = f"{TABLE}number-columns-repeated", f"{OFFICE}value-type", f"{OFFICE}value"
+_CELL_STYLE = f"{TABLE}style-name"
+# A row or a cell may be stored once and repeated.
+_MOST_CELLS = 12_000_000
+
+
+def read_open_document(package: Package) -> tuple[str, list[str]]:
+    if _MANIFEST in package and package.tree(_MANIFEST).find(".//{*}encryption-data") is not None:
+        raise UnreadableError(ENCRYPTED)
+    reader, notices = TextReader(package), []
+    try:
+        styles = package.tree("styles.xml") if "styles.xml" in package else Element("styles")
+    except DAMAGE:
+        styles, notices = Element("styles"), ["Its styles, headers and footers are damaged, and left out."]
+    reader.learn(styles)
+    content = package.read("content.xml")
+    if re.search(rb":body>\s*<\w+:spreadsheet\b", content):
+        text, found = _Spreadsheet(reader).read(content)
+        notices += found
+    else:
+        root = parse(content)
+        if (body := root.find(f"{OFFICE}body/*")) is None:
+            raise UnreadableError(DAMAGED)
+        margins = _margins(reader, styles) if LOCAL[body.tag] == "text" else ""
+        reader.learn(root)
+        main = list(reader.blocks(body)) if LOCAL[body.tag] == "text" else [_slides(reader, body)]
+        text = layout.stacked([*main, *reader.notes, margins])
+    text = layout.stacked([text.rstrip("\n"), layout.section("Comments", reader.comments)])
+    return text, [*notices, runs.TRACKED] if reader.has_changes else notices
+
+
+def _margins(reader: TextReader, styles: Element) -> str:
+    shown = (one for one in styles.iterfind(f".//{STYLE}master-page/*") if one.get(f"{STYLE}display") != "false")
+    texts = (layout.one_line(" ".join(reader.blocks(margin))) for margin in shown)
+    return layout.section("Headers and footers", dict.fromkeys(texts))
+
+
+def _slides(reader: TextReader, body: Element) -> str:
+    pages, text = body.findall(f"{DRAW}page"), ""
+    for number, page in enumerate(pages, 1):
+        reader.place = f"Slide {number}"
+        visibility = reader.option("drawing-page", page.get(f"{DRAW}style-name"), f"{PRESENTATION}visibility")
+        notes = (layout.quoted(layout.stacked(reader.blocks(one))) for one in page.findall(f"{PRESENTATION}notes"))
+        content = layout.stacked([*reader.blocks(page), *notes])
+        text += slide_heading(number, len(pages), visibility == "hidden") + (content and f"{content}\n\n")
+    return text
+
+
+class _Spreadsheet:
+    """Reads a row at a time, since the tree of a large sheet would not fit in memory."""
+
+    def __init__(self, reader: TextReader) -> None:
+        self._reader = reader
+        self._notices: dict[str, None] = {}
+
+    def read(self, content: bytes) -> tuple[str, list[str]]:
+        reader, grids, room = self._reader, Grids(), _MOST_CELLS
+        rows: Rows = {}
+        number, comments, boxes = 1, 0, list[str]()
+        for _, element in ElementTree.iterparse(io.BytesIO(content)):
+            if (tag := element.tag) == _ROW:
+                cells, count = self._cells(element, number), int(element.get(f"{TABLE}number-rows-repeated", 1))
+                if (room := room - len(cells) * count) < 0:
+                    raise UnreadableError(TOO_LARGE)
+                rows.update((at, cells) for at in range(number, number + count if cells else 0))
+                number += count
+                element.clear()
+            elif tag == _SHEET:
+                name = element.get(f"{TABLE}name", "")
+                grids.add(name, rows, reader.option("table", element.get(_CELL_STYLE), f"{TABLE}display") == "false")
+                reader.comments[comments:] = [f"{name}!{comment}" for comment in reader.comments[comments:]]
+                for shapes in element.findall(f"{TABLE}shapes"):
+                    boxes += [f"{name}: {layout.one_line(text)}" for text in reader.blocks(shapes) if text]
+                rows, number, comments = {}, 1, len(reader.comments)
+                element.clear()
+            elif tag in (_STYLES, f"{OFFICE}forms"):
+                reader.learn(element)
+        if re.search(rb""":visibility=["'](?:collapse|filter)""", content):
+            self._notices[HIDDEN_LINES] = None
+        return layout.stacked([*grids.blocks, layout.section("Text boxes", boxes)]), [*self._notices, *grids.notices()]
+
+    def _cells(self, row: Element, number: int) -> dict[str, str]:
+        cells, column = {}, 1
+        for cell in row:
+            count = int(cell.get(_REPEATS, 1))
+            if (len(cell) or len(cell.attrib) > 1) and (text := self._text(cell, column, number)):
+                for at in range(column, min(column + count, LAST_COLUMN + 1)):
+                    cells[column_letters(at)] = text
+            column += count
+        return cells
+
+    def _text(self, cell: Element, column: int, row: int) -> str:
+        font = self._reader.font("table-cell", cell.get(_CELL_STYLE))
+        if len(cell) == 1 and cell[0].tag == _PARAGRAPH and not len(cell[0]):
+            shown = runs.joined([font.run(cell[0].text or "")])
+        else:
+            self._reader.place = f"{column_letters(column)}{row}"
+            shown = "\n".join(filter(None, self._reader.blocks(cell, font)))
+        kind = cell.get(_TYPE)
+        if kind in ("float", "percentage", "currency") and (stored := cell.get(_VALUE)) != shown and stored:
+            shown = number_formats.checked(shown, float(stored))
+        elif kind == "date":
+            day, _, time = cell.get(f"{OFFICE}date-value", shown).partition("T")
+            shown = day if time in ("", "00:00:00") else f"{day} {time}"
+        elif not shown and kind:
+            shown = cell.get(f"{OFFICE}{kind}-value", "")
+        elif not shown and (formula := cell.get(f"{TABLE}formula")) and not len(cell):
+            self._notices[NO_RESULT] = None
+            shown = formula[formula.find("=") :]
+        return layout.table_cell(shown)

@@ -1,0 +1,87 @@
+"""Takes an Office or OpenDocument file to the reader for its format. Each is imported when it is first needed."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+from tools.documents.kinds import COMPOUND_SIGNATURE
+from tools.documents.wire import DAMAGED, ENCRYPTED, UnreadableError
+from tools.documents.worker.office.package import LOCAL, Package
+
+_LOCKED_STREAM = "EncryptedPackage".encode("utf-16-le")
+
+
+def read_office(data: bytes) -> tuple[str, list[str]]:
+    refuse_encrypted(data)
+    with without_collecting():
+        text, notices = _read_zip(data) if data.startswith(b"PK") else _read_other(data)
+    text = text.rstrip("\n")
+    return (
+        (f"{text}\n", notices) if text.strip() else ("", [*notices, "No text was found in it. Pictures are not read."])
+    )
+
+
+def refuse_encrypted(data: bytes) -> None:
+    if data.startswith(COMPOUND_SIGNATURE) and _LOCKED_STREAM in data:
+        raise UnreadableError(ENCRYPTED)
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    """Reading makes millions of objects and no garbage, so looking for garbage meanwhile only takes time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def _read_zip(data: bytes) -> tuple[str, list[str]]:
+    package = Package(data)
+    text, notices = _read_package(package)
+    if package.has_twin_parts:
+        notices.append("It holds two parts of one name. The later was read, and another program may show the earlier.")
+    return text, notices
+
+
+def _read_package(package: Package) -> tuple[str, list[str]]:
+    if "content.xml" in package:
+        from tools.documents.worker.office.opendocument.reader import read_open_document
+
+        return read_open_document(package)
+    if not (main := package.main_part()):
+        from tools.documents.worker.office.legacy import read_epub
+
+        return read_epub(package)
+    if main.lower().endswith(".bin"):
+        from tools.documents.worker.office.sheets.xlsb import read_xlsb
+
+        return read_xlsb(package, main)
+    root = package.tree(main)
+    match LOCAL[root.tag]:
+        case "document":
+            from tools.documents.worker.office.word.reader import WordReader
+
+            reader = WordReader(package, main, root)
+            return reader.text(), reader.notices
+        case "workbook":
+            from tools.documents.worker.office.sheets.reader import read_workbook
+            from tools.documents.worker.office.sheets.workbook import Workbook
+
+            return read_workbook(Workbook(package, main, root))
+        case "presentation":
+            from tools.documents.worker.office.slides import read_slides
+
+            return read_slides(package, main, root)
+    raise UnreadableError(DAMAGED)
+
+
+def _read_other(data: bytes) -> tuple[str, list[str]]:
+    if data.startswith(COMPOUND_SIGNATURE):
+        from tools.documents.worker.office.sheets import xls
+
+        if (stream := xls.workbook_stream(data)) is not None:
+            return xls.read_xls(stream)
+    from tools.documents.worker.office.legacy import read_legacy
+
+    return read_legacy(data)
