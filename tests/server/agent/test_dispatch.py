@@ -14,7 +14,7 @@ CONTRACT = {
     "write_file": "path content append?",
     "edit_file": "path? old? new? replace_all? edits? cells?",
     "move_file": "path to",
-    "list_files": "path? recursive? include_hidden?",
+    "list_files": "path? recursive? include_hidden? by_date?",
     "search_files": "pattern? text? path? max_results? include_hidden? context?",
     "count_file_types": "path? recursive?",
     "current_time": "timezone?",
