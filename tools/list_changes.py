@@ -58,8 +58,9 @@ def _line(history: History, change: Change) -> str:
     if (count := history.count(change)) > _SUMMARISED_STEPS:
         summary = f"changed {count:,} files and folders"
     else:
-        summary = summarise(history.steps([change]), change.shown) or "changed nothing"
+        summary = summarise(history.steps([change]), change.shown, contents=history.contents) or "changed nothing"
     remarks = {"undone": change.undone, "an undo": change.kind == "undo", "may include others' work": change.is_shared}
+    remarks["partly undone"] = not change.undone and history.count(change, only_undone=True) > 0
     tags = "".join(f" ({remark})" for remark, holds in remarks.items() if holds)
     command = f"  $ {readable(cut_at(change.command, 60))}" if change.command else ""
     return f"{change.id} {time.strftime('%b %d %H:%M', time.localtime(change.time))}{tags} {summary}{command}"

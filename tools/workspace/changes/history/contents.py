@@ -341,7 +341,8 @@ def digest_of_file(descriptor: int, size: int, check: Callable[[], None] = lambd
 
 
 def _chunks(descriptor: int, size: int, check: Callable[[], None]) -> Iterator[bytes]:
-    while size and (chunk := os.read(descriptor, min(size, MIB))):
+    is_sparse = size > MIB and size_on_disk(info := os.fstat(descriptor)) < info.st_size
+    while size and (chunk := (pages.read_over_holes if is_sparse else os.read)(descriptor, min(size, MIB))):
         check()
         size -= len(chunk)
         yield chunk

@@ -4,8 +4,11 @@ A log that grows, a database in which a few rows change and a sparse image then 
 The stored form is a series of runs, each an offset and a length followed by that many bytes. No run spans two chunks.
 """
 
+import errno
 import itertools
+import os
 import struct
+import sys
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
@@ -49,6 +52,21 @@ def differing(chunk: bytes, old: bytes = _ZEROS) -> Iterator[tuple[int, int]]:
         if not is_same:
             run = list(group)
             yield run[0], min(run[-1] + PAGE_BYTES, len(chunk))
+
+
+def read_over_holes(descriptor: int, size: int) -> bytes:
+    """As `os.read`, of at most a chunk. Reading a hole would fill the kernel's cache with zeros, which is slow."""
+    if sys.platform != "win32":
+        start = os.lseek(descriptor, 0, os.SEEK_CUR)
+        try:
+            data_at = os.lseek(descriptor, start, os.SEEK_DATA)
+        except OSError as error:
+            data_at = os.fstat(descriptor).st_size if error.errno == errno.ENXIO else start
+        is_hole = data_at >= start + size
+        os.lseek(descriptor, start + size if is_hole else start, os.SEEK_SET)
+        if is_hole:
+            return _ZEROS[:size]
+    return os.read(descriptor, size)
 
 
 def _runs(file: BinaryIO) -> Iterator[tuple[int, bytes]]:
