@@ -22,7 +22,6 @@ MAX_CELLS = 100_000
 
 _FILES_NAMED = 20
 _FAILURES_NAMED = 5
-_DIFFS_SHOWN = 10
 
 
 class Edit(Arguments):
@@ -70,7 +69,7 @@ def preview(arguments: EditFile, context: Context) -> Result:
         _make(edits, change, arguments, context)
     # Every file is named, since one answer approves them all.
     parts = [f"Edit {file.shown}" for file in change.files]
-    for at, file in enumerate(change.files[:_DIFFS_SHOWN]):
+    for at, file in enumerate(change.files):
         old = file.old.data if file.old else b""
         parts[at] += f"\n{documents.diff(context.workspace.converter, file.shown, old, file.data)}"
     return Result("\n".join(parts))

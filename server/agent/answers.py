@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 from server.agent.audit import for_log, log_user_action
+from server.agent.standing_rights import settings_that_allow
 from tools.base.errors import ToolError, state_errors
-from tools.base.grant_kinds import KINDS, Choice, KindName, action_of, normal_value, real_path
+from tools.base.grant_kinds import KINDS, Choice, KindName, action_of, covers, normal_value, real_path
 from tools.base.grant_store import Grant, GrantStore, Request, one_run
 from tools.base.state import state_home
 from tools.base.wording import is_within
@@ -40,7 +41,11 @@ def answer(store: GrantStore, request: Request, allowed: bool | Choice, via: str
     with state_errors(store.state):
         store.deny(request)
     log_user_action(store.state, "deny", kind=request.kind, value=for_log(request.value), of=request.agent, via=via)
-    return f"Did not allow {request.action}, for agent {request.agent}."
+    denied = Grant(request.kind, request.value, request.agent)
+    with state_errors(store.state):
+        # A protected file needs an answer of its own, even inside a place that is allowed.
+        still = [] if request.kind == "write" else _still_allowed(store, denied)
+    return "\n".join([f"Did not allow {request.action}, for agent {request.agent}.", *still])
 
 
 def named_grant(store: GrantStore, kind: KindName, value: str, agent: str | None, everywhere: bool) -> Grant:
@@ -81,21 +86,37 @@ def grant(store: GrantStore, given: Grant, via: str) -> str:
 def revoke(store: GrantStore, named: Grant, via: str, exactly: bool = False) -> str:
     """With no agent named, it ends that grant for each agent that has it, unless `exactly` is set."""
     with state_errors(store.state):
-        alike = [one for one in store.grants() if (one.kind, one.value) == (named.kind, named.value)]
         ended = [
             one
-            for one in alike
-            if one.everywhere == named.everywhere
+            for one in store.grants()
+            if (one.kind, one.value, one.everywhere) == (named.kind, named.value, named.everywhere)
             and (one.agent == named.agent or (named.agent is None and not exactly))
             and store.revoke(one)
         ]
+        lines = []
+        for one in ended:
+            start = "Revoked one grant" if _still_allowed(store, one, only_its_agent=True) else "No longer allowed"
+            lines.append(f"{start}: {describe(one)}.")
+        lines += _still_allowed(store, named)
     for one in ended:
         _log(store, "revoke", one, via)
-    lines = [f"No longer allowed: {describe(one)}." for one in ended]
-    lines += [f"Still allowed: {describe(one)}." for one in alike if one not in ended]
     if not ended:
         raise ToolError(" ".join([f"There is no grant for {describe(named)}, so nothing was revoked.", *lines]))
     return "\n".join(lines)
+
+
+def _still_allowed(store: GrantStore, gone: Grant, only_its_agent: bool = False) -> list[str]:
+    """A sentence for each setting and each other grant that covers what was revoked or denied."""
+    lines = [
+        f"The settings of agent {agent} still allow it, through `{key}`."
+        for agent, key in settings_that_allow(store, gone)
+    ]
+    for other in store.grants():
+        is_same = other.value == gone.value and not only_its_agent
+        concerns = is_same or other.agent in (None, gone.agent)
+        if other.kind == gone.kind and concerns and covers(gone.kind, other.value, gone.value, store.folder):
+            lines.append(f"Still allowed: {describe(other)}.")
+    return lines
 
 
 def describe(given: Grant) -> str:

@@ -18,7 +18,7 @@ AuditRecord = dict[str, Any]
 _ENTRY_START = b'{"format":'
 _REQUIRED = frozenset(["time", "agent", "tool", "outcome", "ms"])
 # Every other field of a record is an argument of the call.
-_OWN_FIELDS = _REQUIRED | {"format", "us", "chars", "undo", "alert"}
+_OWN_FIELDS = _REQUIRED | {"format", "us", "chars", "undo", "alert", "heading", "result"}
 # These say where a call came from. In a line about a key, they are what the line is about.
 _ORIGIN_FIELDS = frozenset(["key", "peer", "forwarded_for", "traceparent"])
 _BLOCK_BYTES = 64 * KIB

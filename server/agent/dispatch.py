@@ -10,6 +10,7 @@ from server.agent.instructions import instructions_for
 from server.agent.journal import NO_ORIGIN, Journal
 from server.agent.questions import Answer, Caller, Questions, Screen
 from server.agent.runtime import Runtime, sandbox_settings
+from server.agent.standing_rights import note_settings
 from server.agent.validation import translate, validate
 from server.settings.configuration import AgentSettings, Configuration
 from tools.aliases import Converted
@@ -38,6 +39,7 @@ class Agent:
         self._journal = Journal(configuration.state, settings.name)
         self._runtime = Runtime(configuration, settings, self.catalog.setup, self._journal)
         self._built_on = sandbox_settings(configuration, settings, self.catalog.setup)
+        note_settings(configuration.state, settings.name, settings.safety)
         # Calls in flight, and those of them that wait for a confirmation.
         self._in_flight = self._waiting = 0
         # For the next result.
@@ -101,6 +103,7 @@ class Agent:
         self.settings, self.catalog, self._built_on = settings, catalog, built_on
         self._runtime.context = self._runtime.context._replace(search=settings.search)
         self.grants.change_settings(settings.safety)
+        note_settings(configuration.state, settings.name, settings.safety)
         if self._is_prepared:
             self.prepare()
         if old is not self._runtime:

@@ -9,6 +9,7 @@ from typing import Any
 
 from server.agent.audit import AuditLog, for_log
 from server.agent.catalog import known_tool
+from server.agent.results import save_result
 from tools.base.errors import cause_of
 from tools.base.grants import Request
 from tools.base.result import Result
@@ -22,7 +23,7 @@ NO_ORIGIN: Mapping[str, str] = {}
 
 class Journal:
     def __init__(self, state: Path, agent: str) -> None:
-        self._agent = agent
+        self._state, self._agent = state, agent
         self._audit = AuditLog(state)
 
     def close(self) -> None:
@@ -45,6 +46,10 @@ class Journal:
             details["alert"] = for_log(result.alert)
         if size := len(result.text) + len(result.notice):
             details["chars"] = size
+        if size and (tool := known_tool(name)) and (tool.runs_commands or tool.manages_jobs):
+            details |= self._saved(result.text, result.notice)
+            if result.is_output:
+                details["heading"] = result.text.partition("\n")[0]
         try:
             self._audit.record(self._agent, for_log(name), outcome, time.perf_counter() - started, **details)
         except OSError as error:
@@ -64,7 +69,16 @@ class Journal:
 
     def job_ended(self, job: Command) -> None:
         outcome, seconds = "failed" if job.status.failed else "ok", time.time() - job.started_at
-        self._note("job", outcome, seconds, id=job.id, status=str(job.status), command=for_log(job.command))
+        saved = self._saved(job.recent_output())
+        self._note("job", outcome, seconds, id=job.id, status=str(job.status), command=for_log(job.command), **saved)
+
+    def command_lost(self, job: str, command: str, output: str) -> None:
+        """Its server was killed, so whoever notices that writes this line."""
+        self._note("job", "failed", 0, id=job, status="its server was killed", command=command, **self._saved(output))
+
+    def _saved(self, text: str, notice: str = "") -> dict[str, str]:
+        reference = save_result(self._state, self._agent, text, notice)
+        return {"result": reference} if reference else {}
 
     def _note(self, what: str, outcome: str, seconds: float, **details: str) -> None:
         """No result is at hand to report a failure in; the next call's will."""

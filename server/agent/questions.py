@@ -14,18 +14,20 @@ import anyio
 from server.agent import answers
 from tools.base.errors import RefusedError, ToolError
 from tools.base.grant_kinds import KINDS, Choice, called_tool
-from tools.base.grant_store import Grant
+from tools.base.grant_store import Grant, own_program, shell_word
 from tools.base.grants import POLL_SECONDS, Attendant, Grants, Request
 from tools.base.limits import CALL_SECONDS
 from tools.base.result import Progress, Result
 from tools.base.storage import digest
 from tools.base.wording import cut_at, plain, readable
+from tools.workspace.contents.preview import DIFF_TOOLS
 
 # How long a question stays in the client.
 ANSWER_SECONDS = 600
 # With less of the client's patience left than this, nobody could read a question and answer it.
 _LEAST_SECONDS = 3
 _TRIED_CHARACTERS = 1000
+_DIFF_LINES, _DIFF_CHARACTERS = 60, 6000
 
 Answer = Literal["accepted", "declined", "cancelled", "unanswerable"] | Choice
 # Where a request is showing. "screen" is for one that waits for its turn, or for the browser.
@@ -102,11 +104,8 @@ class Questions:
             return
         answer: Answer | None = "unanswerable"
         if self._caller.confirm:
-            answer = None
             on_asking()
-            with anyio.move_on_after(ANSWER_SECONDS):
-                # Control characters could redraw the question to hide what is being approved.
-                answer = await self._caller.confirm(plain(f"Allow agent {grants.agent} to call {tool}?\n\n{details}"))
+            answer = await self._confirm_in_client(self._caller.confirm, approval, details)
         if answer == "accepted":
             return
         if answer is None:
@@ -122,6 +121,47 @@ class Questions:
             if grants.store.use_up(approval):
                 return
         raise RefusedError(self._not_confirmed(grants.store.current(request) or request))
+
+    async def _confirm_in_client(self, ask: Confirm, approval: Grant, details: str) -> Answer | None:
+        """None if no answer comes in time. A diff that does not fit is also stored, to be read and answered outside."""
+        grants, tool = self._grants, called_tool(approval.value)
+        shown, hidden = _start_of(details) if tool in DIFF_TOOLS else (details, "")
+        request = grants.request("call", approval.value, details) if hidden else None
+        if request and request.obstacle:
+            raise RefusedError(self._not_confirmed(request))
+        if request:
+            folder = shell_word(request.folder)
+            hidden = f"{hidden} To read all that you would allow, run: {own_program()} review {folder}\n\n"
+        answer: Answer | None = None
+
+        async def watch(request: Request) -> None:
+            nonlocal answer
+            with grants.store.awaiting(request) as renew:
+                while grants.store.current(request) == request:
+                    renew()
+                    await asyncio.sleep(POLL_SECONDS)
+            if grants.store.use_up(approval):
+                answer = "accepted"
+            elif grants.store.current(request):
+                answer = "declined"
+            else:
+                return
+            patience.cancel()
+
+        with anyio.move_on_after(ANSWER_SECONDS) as patience:
+            watcher = asyncio.ensure_future(watch(request)) if request else None
+            try:
+                # Control characters could redraw the question to hide what is being approved.
+                answer = await ask(plain(f"Allow agent {grants.agent} to call {tool}?\n\n{hidden}{shown}"))
+            finally:
+                if request and watcher:
+                    watcher.cancel()
+                    with contextlib.suppress(OSError):
+                        if answer == "accepted":
+                            # The user may have said yes in both places, which still allows only one call.
+                            grants.store.use_up(approval)
+                        grants.store.withdraw(request)
+        return answer
 
     async def settle(self, result: Result) -> tuple[Result, bool]:
         """Ask about the requests that `result` passes on. Returns it with the answers, and whether one is a new yes."""
@@ -201,10 +241,12 @@ class Questions:
         """Wait for the answer while the request is showing, and the client has not yet given up on the call."""
         if self._screen and self._grants.is_open(request):
             self._screen.ask(request)
-        while self._grants.is_open(request) and time.monotonic() < self._call_ends - _LEAST_SECONDS:
-            if not (self._screen and self._screen.place_of(request)) and not self._grants.is_on_the_page(request):
-                return
-            await asyncio.sleep(POLL_SECONDS / 4)
+        with self._grants.store.awaiting(request) as renew:
+            while self._grants.is_open(request) and time.monotonic() < self._call_ends - _LEAST_SECONDS:
+                if not (self._screen and self._screen.place_of(request)) and not self._grants.is_on_the_page(request):
+                    return
+                renew()
+                await asyncio.sleep(POLL_SECONDS / 4)
 
     def _not_confirmed(self, request: Request) -> str:
         if request.obstacle:
@@ -226,6 +268,17 @@ class Questions:
             f"This call needs the user's confirmation, and {why}. Nothing was done. "
             f"Ask the user to run `{request.command}` in their own terminal, then repeat the call unchanged."
         )
+
+
+def _start_of(diff: str) -> tuple[str, str]:
+    """What fits in a client's question, and a sentence on how much does not."""
+    lines = diff.split("\n")
+    shown = "\n".join(lines[:_DIFF_LINES])[:_DIFF_CHARACTERS]
+    if shown == diff:
+        return diff, ""
+    whole_lines = diff.count("\n", 0, len(shown) + 1)
+    amount = f"{len(lines) - whole_lines:,} of {len(lines):,} lines ({len(diff) - len(shown):,} characters)"
+    return f"{shown}\n[cut]", f"This question hides {amount}, and a yes allows those too."
 
 
 def _reworded(result: Result, old: str, new: str) -> Result:

@@ -1,7 +1,8 @@
 """The commands that run now, in any server of a workspace, and how the user stops one.
 
 Each server keeps a small file in the state folder for each of its commands, and looks for a stop file beside it. That
-needs no socket, which a command might reach, and works the same on every system.
+needs no socket, which a command might reach, and works the same on every system. It also holds a lock for each, which
+tells a server that was killed from one that is only suspended.
 """
 
 import asyncio
@@ -15,14 +16,17 @@ from typing import NamedTuple
 from server.agent.audit import for_log, log_user_action
 from server.agent.journal import Journal
 from tools.base.errors import ToolError, state_errors
+from tools.base.locks import is_locked, locked
 from tools.base.storage import write_private
 from tools.shell.hooks import Command, Hook, Remark
 
 FORMAT = 1
 # A command that ends sooner never touches the disk.
 _POLL_SECONDS = 0.25
-_RENEW_SECONDS = 2.0
-# A file that has not been renewed for this long was left by a server that was killed.
+_RENEW_SECONDS = 1.0
+# A server that has not renewed a file for this long is suspended, or stuck.
+_STALLED_SECONDS = 6.0
+# A file with no lock beside it, as earlier releases wrote, counts as left over after this long.
 _STALE_SECONDS = 10.0
 _STOP_SECONDS = 15.0
 
@@ -36,6 +40,10 @@ class Running(NamedTuple):
     started_at: float
     ports: list[int]
     output: str
+    # The ports of this machine that lead to it.
+    open_ports: list[int] = []  # noqa: RUF012
+    # Its server does not answer, so the other fields may be out of date.
+    is_stalled: bool = False
 
 
 class RunningCommands(Hook):
@@ -45,6 +53,7 @@ class RunningCommands(Hook):
         self._folder, self._agent, self._journal = state / "running", agent, journal
         # What was last written of each command, and when.
         self._published: dict[Command, tuple[Running | None, float]] = {}
+        self._locks: dict[Command, contextlib.ExitStack] = {}
         self._stopped_by_user: set[str] = set()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -77,7 +86,7 @@ class RunningCommands(Hook):
         self._keep_polling()
         for command in list(self._published):
             # With a full disk the list falls behind, and the commands go on.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, ToolError):
                 self._publish(command)
             if command.key not in self._stopped_by_user and os.path.exists(self._folder / f"{command.key}.stop"):
                 self._stopped_by_user.add(command.key)
@@ -92,30 +101,48 @@ class RunningCommands(Hook):
             command.started_at,
             sorted(command.ports),
             command.recent_output(),
+            sorted(command.ports if command.forwarded_ports is None else command.forwarded_ports),
         )
         before, written_at = self._published[command]
         if now != before or time.monotonic() - written_at > _RENEW_SECONDS:
             self._published[command] = now, time.monotonic()
+            if command not in self._locks:
+                held = contextlib.ExitStack()
+                held.enter_context(locked(self._folder, f"{command.key}.lock", 0))
+                self._locks[command] = held
             text = json.dumps({"format": FORMAT, "running": now._asdict()})
             write_private(self._folder / f"{command.key}.json", text, flush=False)
 
     def _withdraw(self, command: Command) -> None:
         published, _ = self._published.pop(command, (None, 0))
-        for suffix in ("json", "stop") if published else ():
+        # The stop file goes first: `stop_command` takes that as our word that the command has ended.
+        for suffix in ("stop", "json") if published else ():
             with contextlib.suppress(OSError):
                 (self._folder / f"{command.key}.{suffix}").unlink()
+        if held := self._locks.pop(command, None):
+            with contextlib.suppress(OSError):
+                held.close()
+                (self._folder / f"{command.key}.lock").unlink()
 
 
 def running_commands(state: Path) -> list[Running]:
-    """Oldest first."""
+    """Oldest first. A command whose server was killed moves from this list to the audit log."""
     found = []
     for path in (state / "running").glob("*"):
         with contextlib.suppress(OSError, ValueError, TypeError, KeyError):
-            if time.time() - path.stat().st_mtime > _STALE_SECONDS:
-                if path.suffix != ".stop" or not path.with_suffix(".json").exists():
+            age, lock = time.time() - path.stat().st_mtime, path.with_suffix(".lock")
+            if path.suffix != ".json":
+                if age > _STOP_SECONDS and not path.with_suffix(".json").exists():
                     path.unlink()
-            elif path.suffix == ".json" and (stored := json.loads(path.read_bytes()))["format"] == FORMAT:
-                found.append(Running(**stored["running"]))
+            elif (stored := json.loads(path.read_bytes()))["format"] == FORMAT:
+                running = Running(**stored["running"])
+                if is_locked(lock.parent, lock.name) if lock.exists() else age <= _STALE_SECONDS:
+                    found.append(running._replace(is_stalled=age > _STALLED_SECONDS))
+                    continue
+                # This raises if the server has just withdrawn the file, or if another reader was first.
+                path.unlink()
+                with contextlib.closing(Journal(state, running.agent)) as journal:
+                    journal.command_lost(running.job, running.command, running.output)
     return sorted(found, key=lambda running: running.started_at)
 
 
@@ -128,12 +155,26 @@ def stop_command(state: Path, name: str) -> Running:
     if len(named) > 1:
         raise ToolError(f"Several jobs are called {name}. Name one of {', '.join(one.id for one in named)}.")
     running = named[0]
+    order = state / "running" / f"{running.id}.stop"
     with state_errors(state):
-        (state / "running" / f"{running.id}.stop").touch()
-    log_user_action(state, "stop", of=running.agent, command=running.command)
-    deadline = time.monotonic() + _STOP_SECONDS
-    while any(one.id == running.id for one in running_commands(state)):
-        if time.monotonic() > deadline:
-            raise ToolError(f"Its server was told to stop it, but it is still there after {_STOP_SECONDS:g} s.")
-        time.sleep(0.05)
+        order.touch()
+    failure = _wait_for_end(state, running, order)
+    log_user_action(state, "stop", of=running.agent, command=running.command, status="not stopped" if failure else "")
+    if failure:
+        raise ToolError(failure)
     return running
+
+
+def _wait_for_end(state: Path, running: Running, order: Path) -> str:
+    """Returns "" once its server has ended it, or else what happened instead."""
+    deadline = time.monotonic() + _STOP_SECONDS
+    while now := next((one for one in running_commands(state) if one.id == running.id), None):
+        if now.is_stalled:
+            return (
+                f"Could not stop it: agent {running.agent}'s server does not answer. If you suspended its client with "
+                "Ctrl-Z, resume that with `fg`, and the command stops then."
+            )
+        if time.monotonic() > deadline:
+            return f"Its server was told to stop it, but it is still there after {_STOP_SECONDS:g} s."
+        time.sleep(0.05)
+    return "The command or its server ended before the order to stop it arrived." if order.exists() else ""

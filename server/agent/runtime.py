@@ -1,11 +1,11 @@
 """What one agent's tools run on: its grants, shell and workspace, put together from its settings."""
 
-import hashlib
 import sys
 
 from server import VERSION
 from server.agent.journal import Journal
 from server.agent.keys import KEY_START
+from server.agent.results import agent_folder
 from server.agent.running import RunningCommands
 from server.settings.configuration import AgentSettings, Configuration
 from tools.base.grant_kinds import KINDS
@@ -37,8 +37,7 @@ class Runtime:
     def __init__(self, configuration: Configuration, settings: AgentSettings, setup: Setup, journal: Journal) -> None:
         safety, state = settings.safety, configuration.state
         protection = Protection(safety.deny_paths, configuration.own_files)
-        # Hashed, since two names may differ only in a way that the disk ignores.
-        folder = state / "agents" / hashlib.sha256(settings.name.encode()).hexdigest()[:8]
+        folder = agent_folder(state, settings.name)
         hidden = configuration.others_roots(settings)
         self.grants = Grants(
             safety,

@@ -103,7 +103,7 @@ def _list(store: GrantStore, agent: str | None, as_json: bool) -> None:
         requests = [request for request in store.requests() if agent in (None, request.agent)]
         grants = [grant for grant in store.standing() if agent is None or grant.agent in (None, agent)]
     waiting = [request for request in requests if not request.denied]
-    denied = [request for request in requests if request.denied and request.kind != "call"]
+    denied = [request for request in requests if request.denied]
     if as_json:
         lists = {"requests": _as_json(waiting, _REQUEST_FIELDS), "denied": _as_json(denied, _REQUEST_FIELDS)}
         show(json.dumps(lists | {"grants": _as_json(grants, _GRANT_FIELDS)}))

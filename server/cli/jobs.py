@@ -34,5 +34,6 @@ def command(folder: Path, stop: str | None, as_json: bool) -> None:
     for running in everything:
         age = timedelta(seconds=max(0, round(time.time() - running.started_at)))
         about = [f"job {running.job}" if running.job else "call", *(f":{port}" for port in running.ports)]
+        about += ["(its server does not answer)"] * running.is_stalled
         line = f"{running.id}  {running.agent:10}  {age}  {' '.join(about):12}  $ {readable(running.command)}"
         show(json.dumps(running._asdict()) if as_json else line)

@@ -135,7 +135,7 @@ async def test_several_edits_are_one_change_with_one_confirmation(ws):
     assert result.text == "Edited a in 4 places, from line 1.\nEdited b at line 1."
     assert [(ws / name).read_text() for name in "ab"] == ["4", "1"]
     (question,) = questions
-    assert "Edit a\n@@ from line 1\n-one two two\n+4\nEdit b\n" in question
+    assert "Edit a\n@@ -1 +1 @@\n-one two two\n+4\nEdit b\n" in question
     assert invoke("undo", ws, result.undo_id).returncode == 0
     assert [(ws / name).read_text() for name in "ab"] == ["one two two", "one"]
 
@@ -212,7 +212,9 @@ async def test_a_log_that_a_job_holds_open_loses_no_line(tools, ws):
         (b"a\n", b"a", "[the line end at the end of the file is removed]"),
         (b"\xef\xbb\xbfa", b"a", "[the byte order mark is removed]"),
         (b"a\x0cb", b"a\nb", "+a\n+b"),
-        (b"x" * 900 + b" old", b"x" * 900 + b" new", "xxx old\n+[line cut] xxx"),
+        (b"x" * 900 + b" old", b"x" * 900 + b" new", f"-{'x' * 900} old\n+{'x' * 900} new"),
+        (b"a\nb\n", b"a\nb\rc\n", "[line ends change from 2 LF to 2 LF and 1 CR]"),
+        ("é\n".encode("utf-16"), "é\n".encode(), "[the encoding changes from utf-16-le to utf-8]"),
     ],
 )
 def test_a_preview_shows_changes_that_lines_alone_would_hide(old, new, said):

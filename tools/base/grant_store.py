@@ -12,7 +12,7 @@ import re
 import shlex
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -199,6 +199,31 @@ class GrantStore:
             self._requests.remove(oldest)
         self._requests.put(request)
 
+    def withdraw(self, request: Request) -> None:
+        self._requests.remove(request)
+
+    @contextlib.contextmanager
+    def awaiting(self, request: Request) -> Iterator[Callable[[], None]]:
+        """For a call that waits for the answer. It must keep calling the function, which shows that it is alive."""
+        mark = self._mark_of(request)
+
+        def renew() -> None:
+            with contextlib.suppress(OSError):
+                mark.touch()
+
+        try:
+            yield renew
+        finally:
+            with contextlib.suppress(OSError):
+                mark.unlink()
+
+    def is_awaited(self, request: Request) -> bool:
+        """Whether a call would go on at once if the request were allowed."""
+        return _is_fresh(self._mark_of(request))
+
+    def _mark_of(self, request: Request) -> Path:
+        return self.state / "requests" / f"{request.name}.awaited"
+
     def deny(self, request: Request) -> None:
         self._requests.put(replace(request, denied=True, time=time.time()))
 
@@ -221,13 +246,17 @@ class GrantStore:
         (make_private(self.state) / "present").touch()
 
     def user_is_present(self) -> bool:
-        try:
-            return abs(time.time() - (self.state / "present").stat().st_mtime) < PRESENCE_SECONDS
-        except OSError:
-            return False
+        return _is_fresh(self.state / "present")
 
     def _records_of(self, grant: Grant) -> _Records[Grant]:
         return self._everywhere if grant.everywhere else self._here
+
+
+def _is_fresh(mark: Path) -> bool:
+    try:
+        return abs(time.time() - mark.stat().st_mtime) < PRESENCE_SECONDS
+    except OSError:
+        return False
 
 
 def _lets_it_run(grant: Grant, request: Request) -> bool:

@@ -15,6 +15,7 @@ from pathlib import Path
 from tools.base.errors import RefusedError, cause_of
 from tools.base.grant_kinds import COMMAND_CHARACTERS, KINDS, KindName, covers, normal_value, real_path
 from tools.base.grant_store import Grant, GrantStore, Request, one_run
+from tools.base.limits import MESSAGE_BYTES
 from tools.base.safety import Safety
 from tools.base.state import state_home
 from tools.base.wording import cut_at, is_within
@@ -137,12 +138,16 @@ class Grants:
         self, kind: KindName, value: str, tried: str, denied: bool = False, has_sandbox: bool = True
     ) -> Request:
         """Ask for something, from any thread. It never raises: the request's `sentence` says what stands in the way."""
-        folder, tried = self.store.folder, cut_at(tried, COMMAND_CHARACTERS)
+        folder = self.store.folder
+        if not KINDS[kind].approves_what_was_tried:
+            tried = cut_at(tried, COMMAND_CHARACTERS)
         request = Request(secrets.token_hex(4), self.agent, kind, value[:200], tried, str(folder), time.time(), denied)
         request = replace(request, has_sandbox=has_sandbox)
         try:
             whole = str(self._roots[0] / value) if value and KINDS[kind].is_path else value
             request = replace(request, value=normal_value(kind, whole, folder))
+            if len(tried) > MESSAGE_BYTES:
+                raise ValueError(f"it would show the user {len(tried):,} characters. Make the change in smaller steps")
             if kind == "host" and request.value.startswith("*"):
                 raise ValueError("only the user can name a wildcard")
             if obstacle := self._obstacle(kind, str(folder / request.value)):

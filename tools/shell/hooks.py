@@ -29,6 +29,8 @@ class Command(Protocol):
     started_at: float
     # The TCP ports that its processes listen on. Only Linux tells.
     ports: frozenset[int]
+    # The ports of this machine that lead to those. None outside a sandbox, where they are the same.
+    forwarded_ports: frozenset[int] | None
     is_gone: bool
 
     @property

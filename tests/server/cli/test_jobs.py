@@ -32,12 +32,12 @@ def test_the_commands_of_every_server_are_listed_and_can_be_stopped(ws):
     assert [entry["of"] for entry in audited(ws) if entry["tool"] == "stop"] == ["default", "tester"]
 
 
-def test_a_killed_server_leaves_nothing_in_the_list(ws, monkeypatch):
+def test_a_killed_server_leaves_nothing_in_the_list(ws):
     state = state_folder(ws.resolve())
     with StdioServer(ws) as server:
         server.call("run_command", command="sleep 100", background=True)
         eventually(lambda: running.running_commands(state))
         server.process.kill()
-    monkeypatch.setattr(running, "_STALE_SECONDS", -1)
-    assert running.running_commands(state) == []
+    eventually(lambda: running.running_commands(state) == [])
+    assert [entry["status"] for entry in audited(ws) if entry["tool"] == "job"] == ["its server was killed"]
     assert "No command '1' is running" in invoke("jobs", ws, "--stop", "1").stderr

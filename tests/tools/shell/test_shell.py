@@ -135,7 +135,7 @@ async def test_long_output_is_cut_and_can_be_paged(ws, home, mode):
         *shown, count = head.replace("[", "").split()
         assert (shown[0], tail.split()[-1]) == ("1", "2000000")
         assert int(shown[-1]) + int(count) + 1 == int(tail.split()[0])
-        (path,) = tools.agent.shell.output_folder.iterdir()
+        (path,) = tools.agent.shell.output_folder.glob("*.txt")
         assert f"{path} " in result.notice
         assert f"offset={int(shown[-1]) + 1}." in result.notice
         assert (await tools.read_file(path=str(path), offset=1234567, limit=1)).text.strip() == "1234567"

@@ -40,6 +40,7 @@ class Job:
         self.is_bash = True
         self.started_at = time.time()
         self.ports: frozenset[int] = frozenset()
+        self.forwarded_ports: frozenset[int] | None = None
         # The task that runs the hooks for its end.
         self.finishing: asyncio.Task[None] | None = None
         self.on_finished: Callable[[], None] = lambda: None

@@ -1,5 +1,6 @@
 """One agent's network: gives each sandbox its link, follows the grants, and tells results of hosts and ports."""
 
+import asyncio
 import weakref
 from collections.abc import Callable, Mapping
 
@@ -19,6 +20,7 @@ from tools.shell.network.socket_errors import read_socket_errors
 # For one job. A dev server has two or three; a test suite may have hundreds.
 MAX_EXPOSED_PORTS = 16
 _ANSWER_SECONDS = 20.0
+_WATCH_SECONDS = 1.0
 _HOW_TO_ASK = "If it needs a service on the user's localhost, run `: </dev/tcp/127.0.0.1/PORT` to ask for that port."
 
 
@@ -67,11 +69,32 @@ class Network(Hook):
 
     async def before_start(self, command: Command) -> None:
         self._callers.running.append(command)
+        command.forwarded_ports = frozenset()
+        self._watch_output(command, set())
         for link in list(self._links):
             await link.follow_grants()
 
     def on_ports(self, command: Command) -> None:
         self._expose_jobs()
+        if command.id and command.ports and command not in self._outside and not command.is_gone:
+            # The user need not wait for the agent's next call on this job.
+            self._grants.request("ports", "", command.command)
+
+    def _watch_output(self, command: Command, seen: set[int]) -> None:
+        """Make a job's requests for local services as its errors appear, since no call may come to report them."""
+        if command not in self._callers.running:
+            return
+        if command.id and any(link.refuses_unseen for link in self._links):
+            ports = read_socket_errors(command.command, command.recent_output(), failed=False).local_ports
+            self._ask_for_services(command, ports - seen)
+            seen |= ports
+        asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._watch_output, command, seen)
+
+    def _ask_for_services(self, command: Command, ports: set[int]) -> None:
+        links = [link for link in self._links if link.refuses_unseen]
+        for service in (Host(LOCALHOST, port) for port in sorted(ports)):
+            if not self._gate.allowed.covers(service) and any(link.hides_service(service) for link in links):
+                self._callers.refuse([command], service, f"It seems to need {service}, which commands cannot reach")
 
     async def after_end(self, command: Command) -> None:
         if command in self._callers.running:
@@ -89,9 +112,7 @@ class Network(Hook):
         if not (links := [link for link in self._links if link.refuses_unseen]):
             return ""
         errors = read_socket_errors(command.command, command.recent_output(), failed=failed)
-        for service in (Host(LOCALHOST, port) for port in sorted(errors.local_ports)):
-            if not self._gate.allowed.covers(service) and any(link.hides_service(service) for link in links):
-                self._callers.refuse([command], service, f"It seems to need {service}, which commands cannot reach")
+        self._ask_for_services(command, errors.local_ports)
         if not failed:
             return ""
         may_listen = self._grants.effective().open_ports or not any(link.restricts_listening for link in links)
@@ -109,6 +130,8 @@ class Network(Hook):
             outside = link.expose({port for some in ports.values() for port in some})
             for job, some in ports.items():
                 self._outside[job] = {port: outside[port] for port in some if port in outside}
+        for command in self._callers.running:
+            command.forwarded_ports = frozenset(self._outside.get(command, {}).values())
 
     async def _about_ports(self, command: Command) -> str:
         if not (command.id and command.ports):

@@ -1,58 +1,52 @@
-"""A short diff for the person who is asked to approve a change."""
+"""The difference between two versions of a text file, as a person is shown it. Nothing is left out."""
 
-import bisect
-import difflib
-import itertools
+from typing import NamedTuple
 
-from tools.base.encoding import encoding_of, lines_in_common
+from tools.base import hunks
+from tools.base.encoding import Encoding, encoding_of
 
-_LINES = 40
-_LINE_CHARACTERS = 200
-# difflib is quadratic at worst.
-_COMPARED_LINES = 1000
+# The tools whose confirmation is a diff. The others' is plain text, whose lines may also start with + or -.
+DIFF_TOOLS = ("edit_file", "write_file")
+
+
+class TextDiff(NamedTuple):
+    # A unified diff with no header and no line ends.
+    lines: list[str]
+    # The changes that lines do not show, each as a clause.
+    notes: list[str]
+
+
+def compare(old: bytes, new: bytes) -> TextDiff:
+    encodings = [encoding_of(data) for data in (old, new)]
+    before, after = (encoding.decode(data) for encoding, data in zip(encodings, (old, new), strict=True))
+    lines = [line[:-1] for line in hunks.hunks(_lines(before), _lines(after))]
+    notes = []
+    if old and new:
+        notes += _changed_line_ends(before, after, always=not lines)
+        notes += _changed_encoding(*encodings, is_ascii=before.isascii() or after.isascii())
+    if not (lines or notes) and old != new:
+        notes.append("the text is the same, in other bytes")
+    return TextDiff(lines, notes)
 
 
 def short_diff(old: bytes, new: bytes) -> str:
-    """The changed lines, and then each change that lines do not show."""
-    encodings = [encoding_of(data) for data in (old, new)]
-    texts = [encoding.decode(data) for encoding, data in zip(encodings, (old, new), strict=True)]
-    parts = _changed_lines(*map(_lines, texts))
-    if old and new:
-        parts += _changed_line_ends(*texts, always=not parts)
-        if bool(encodings[0].bom) != bool(encodings[1].bom):
-            parts.append(f"[the byte order mark is {'removed' if encodings[0].bom else 'added'}]")
-    return "\n".join(parts) or ("[no change]" if old == new else "[the same text, in other bytes]")
+    lines, notes = compare(old, new)
+    return "\n".join([*lines, *(f"[{note}]" for note in notes)]) or "[no change]"
 
 
 def _lines(text: str) -> list[str]:
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    return lines if lines[-1] else lines[:-1]
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    return hunks.split_lines(text if not text or text.endswith("\n") else f"{text}\n")
 
 
-def _changed_lines(before: list[str], after: list[str]) -> list[str]:
-    start = max(lines_in_common(before, after) - 2, 0)
-    end = start + _COMPARED_LINES
-    diff = itertools.islice(difflib.unified_diff(before[start:end], after[start:end], lineterm="", n=2), 2, None)
-    lines = ["@@" if line.startswith("@@") else line for line in diff][1:]
-    shown = [_cut(line, lines[:_LINES]) for line in lines[:_LINES]]
-    if len(lines) > _LINES or before[end:] != after[end:]:
-        shown.append("[more changes follow]")
-    return [f"@@ from line {start + 1}", *shown] if shown else []
-
-
-def _cut(line: str, lines: list[str]) -> str:
-    """A long line is shown from just before the place where it differs from its other version."""
-    if len(line) <= _LINE_CHARACTERS:
-        return line
-    others = [other[1:] for other in lines if {other[0], line[0]} == {"+", "-"}]
-    shared = max((_shared_start(line[1:], other) for other in others), default=0)
-    start = 1 + max(shared - _LINE_CHARACTERS // 4, 0) if shared > _LINE_CHARACTERS // 2 else 1
-    end = start + _LINE_CHARACTERS - 1
-    return f"{line[0]}{'[line cut] ' if start > 1 else ''}{line[start:end]}{' [line cut]' if line[end:] else ''}"
-
-
-def _shared_start(one: str, other: str) -> int:
-    return bisect.bisect(range(len(one)), False, key=lambda at: not other.startswith(one[: at + 1]))
+def _changed_encoding(old: Encoding, new: Encoding, *, is_ascii: bool) -> list[str]:
+    # ASCII text fits every one-byte encoding, and two guesses may differ for one and the same encoding.
+    is_doubtful = old.unit == new.unit and (is_ascii or (old.is_guess and new.is_guess))
+    if old.codec != new.codec and not is_doubtful:
+        return [f"the encoding changes from {old.codec} to {new.codec}"]
+    if bool(old.bom) != bool(new.bom):
+        return [f"the byte order mark is {'removed' if old.bom else 'added'}"]
+    return []
 
 
 def _changed_line_ends(old: str, new: str, *, always: bool) -> list[str]:
@@ -60,11 +54,12 @@ def _changed_line_ends(old: str, new: str, *, always: bool) -> list[str]:
     notes = []
     ends_line = [text.endswith(("\n", "\r")) for text in (old, new)]
     if ends_line[0] != ends_line[1]:
-        notes.append(f"[the line end at the end of the file is {'removed' if ends_line[0] else 'added'}]")
+        notes.append(f"the line end at the end of the file is {'removed' if ends_line[0] else 'added'}")
     # Adding or removing lines moves the counts one way only.
     shifts = [after[kind] - before[kind] for kind in before]
-    if min(shifts) < 0 < max(shifts) or (always and not notes and old != new):
-        notes.append(f"[line ends change from {_counts(before)} to {_counts(after)}]")
+    has_new_kind = any(before.values()) and any(after[kind] and not before[kind] for kind in before)
+    if has_new_kind or min(shifts) < 0 < max(shifts) or (always and not notes and old != new):
+        notes.append(f"line ends change from {_counts(before)} to {_counts(after)}")
     return notes
 
 

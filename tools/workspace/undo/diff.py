@@ -6,6 +6,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from tools.base import hunks
 from tools.base.encoding import encoding_of, is_binary
 from tools.base.limits import KIB, WHOLE_FILE_BYTES
 from tools.base.wording import readable_size
@@ -27,7 +28,6 @@ from tools.workspace.changes.history.versions import (
     same_content,
 )
 from tools.workspace.tree.tree import Tree, is_placeholder, relative_to, shown_from
-from tools.workspace.undo import hunks
 from tools.workspace.undo.selection import named_steps
 
 Status = Literal["added", "deleted", "modified", "moved"]

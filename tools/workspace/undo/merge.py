@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii, line_end_of
+from tools.base.hunks import replacements, split_lines
 from tools.base.limits import WHOLE_FILE_BYTES
 from tools.base.wording import readable
 from tools.workspace.changes import repositories
@@ -13,7 +14,6 @@ from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.contents import DamagedError
 from tools.workspace.changes.history.history import History
 from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version
-from tools.workspace.undo.hunks import replacements, split_lines
 
 T = TypeVar("T")
 

@@ -162,7 +162,7 @@ async def test_long_output_is_cut_and_can_be_paged(tools):
     result = await tools.run_command(command=f'exec {PYTHON} -c "{program}"')
     assert "lines left out]" in result.text
     assert result.text.endswith("\n200000\n")
-    (path,) = tools.agent.shell.output_folder.iterdir()
+    (path,) = tools.agent.shell.output_folder.glob("*.txt")
     assert (await tools.read_file(path=str(path), offset=-100001, limit=1)).text == "100000\n"
 
 

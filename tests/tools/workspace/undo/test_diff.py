@@ -7,7 +7,7 @@ import pytest
 from tests.in_process import invoke
 from tests.support import cli
 from tests.tools.workspace.undo.support import fill, git, history_of, posix, run, tree
-from tools.workspace.undo import hunks
+from tools.base import hunks
 from tools.workspace.undo.diff import diff_of, files_of
 from tools.workspace.undo.usage import describe
 
