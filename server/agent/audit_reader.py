@@ -5,7 +5,7 @@ import heapq
 import itertools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +25,9 @@ _BLOCK_BYTES = 64 * KIB
 
 
 class AuditReader:
-    def __init__(self, state: Path, last_bytes: int | None = None) -> None:
-        """With `last_bytes`, reading starts about that far from the end of each agent's lines."""
+    def __init__(self, state: Path) -> None:
         self._state = state
-        self._offsets = {} if last_bytes is None else _offsets_of_tails(state, last_bytes)
+        self._offsets: dict[Path, int] = {}
         # Lines torn by a crash or a full disk, or in another version's format.
         self.skipped = 0
 
@@ -49,12 +48,15 @@ class AuditReader:
                     if entry := self._entry_in(line):
                         yield entry
 
-    def newest_first(self) -> Iterator[AuditRecord]:
-        """What is there now, read from the end and only as far as is asked for. `new_entries` goes on after it."""
+    def newest_first(self, may_pass: Callable[[bytes], bool] = lambda line: True) -> Iterator[AuditRecord]:
+        """What is there now, read from the end and only as far as is asked for. `new_entries` goes on after it.
+
+        Only the lines that `may_pass` are parsed, which is most of the cost of a search.
+        """
         self._offsets = {file: _end_of_last_line(file) for file in sorted(log_files(self._state), key=series_of)}
         ends = dict(self._offsets)
         series = [
-            (line for file in files for line in _lines_backwards(file, ends[file]))
+            (line for file in files for line in filter(may_pass, _lines_backwards(file, ends[file])))
             for files in (list(group)[::-1] for _, group in itertools.groupby(ends, series_of))
         ]
         return heapq.merge(*(filter(None, map(self._entry_in, lines)) for lines in series), key=moment_of, reverse=True)
@@ -90,17 +92,6 @@ def _lines_backwards(file: Path, end: int) -> Iterator[bytes]:
         yield from reversed(whole)
         if not start:
             yield partial
-
-
-def _offsets_of_tails(state: Path, size: int) -> dict[Path, int]:
-    """An offset may fall inside a line, which then counts as torn."""
-    offsets: dict[Path, int] = {}
-    left: dict[str, int] = {}
-    for file in reversed(log_files(state)):
-        with contextlib.suppress(FileNotFoundError):
-            length, wanted = file.stat().st_size, left.get(series_of(file), size)
-            offsets[file], left[series_of(file)] = max(length - wanted, 0), max(wanted - length, 0)
-    return offsets
 
 
 def arguments_of(entry: AuditRecord) -> dict[str, str]:

@@ -15,7 +15,8 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from server.review.desk import Desk, Query
+from server.review.desk import Desk
+from server.review.query import Query
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB
 from tools.base.wording import plain
@@ -25,7 +26,7 @@ _MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript",
 _LOOPBACK_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
 _QUERY_BYTES = 64 * KIB
 _HEADERS = {
-    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     # The browser then refuses to turn any string into markup.
     "require-trusted-types-for 'script'",

@@ -19,6 +19,8 @@ from server.review.desk import Desk
 from server.transports.http.serve import QuietServer
 from tools.base.errors import SetupError, state_errors
 from tools.base.state import make_private, state_folder
+from tools.documents.converter import Converter
+from tools.shell.readers import worker_command
 from tools.workspace.changes.history.history import History
 from tools.workspace.snapshots.tracker import catch_up
 
@@ -54,9 +56,9 @@ def serve_review(folder: Path, port: int, open_browser: bool, announce: Callable
 
 @contextlib.contextmanager
 def review_app(folder: Path, listener: socket.socket) -> Iterator[ReviewApp]:
-    with History(state_folder(folder)) as history:
+    with History(state_folder(folder)) as history, contextlib.closing(Converter(worker_command())) as converter:
         catch_up(history)
-        desk = Desk(folder, history)
+        desk = Desk(folder, history, converter)
         with _counting(desk.activity):
             yield ReviewApp(desk, listener.getsockname()[1])
 

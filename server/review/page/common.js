@@ -38,6 +38,20 @@ export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+export const speaker = (agent) => (agent === "(user)" ? "you" : agent);
+export const agentName = (agent) => element("span.agent", speaker(agent));
+export const act = (action, query) => async () => toast((await api(action, query)).message);
+
+export function scrollable(text, label) {
+  return Object.assign(element("pre", text), { tabIndex: 0, role: "group", ariaLabel: label });
+}
+
+// For the keyboard's sake, when what had the focus is about to go.
+export function moveFocusTo(node) {
+  node.tabIndex = -1;
+  node.focus();
+}
+
 // `about` completes the name for a screen reader, where a list has many buttons with one label.
 export function button(label, action, { style = "", about = "" } = {}) {
   const made = element(style ? `button.${style}` : "button", label);
@@ -45,7 +59,7 @@ export function button(label, action, { style = "", about = "" } = {}) {
   made.addEventListener("click", async (event) => {
     event.preventDefault();
     // Not `disabled`, which would drop the keyboard's focus. The second click of a double click is ignored, since
-    // another request's button may have moved under the pointer.
+    // another row's button may have moved under the pointer.
     if (made.ariaDisabled === "true" || event.detail > 1) return;
     made.ariaDisabled = "true";
     try {
@@ -66,17 +80,20 @@ export function toast(message, { failed = false, action } = {}) {
   box.className = failed ? "failed" : "";
   box.replaceChildren(...[element("span", message), action, button("Dismiss", close)].filter(Boolean));
   clearTimeout(toastTimer);
-  if (!failed) toastTimer = setTimeout(() => box.matches(":hover, :focus-within") || close(), action ? 15000 : 6000);
+  // A long message says that something is not as the user may expect, so it stays until they dismiss it.
+  if (!failed && message.length < 120) toastTimer = setTimeout(() => box.matches(":hover, :focus-within") || close(), action ? 15000 : 6000);
 }
 
-// Resolves to "yes" for the button with `label`, to "other" for the one with `otherLabel`, or else to false.
-export function confirmed(title, text, label, otherLabel = "") {
+// Resolves to "yes" for the button with `label`, to "other" for the one labelled `other`, or else to false.
+// `more` is an element to show below the text.
+export function confirmed(title, text, label, { other = "", more = false } = {}) {
   const dialog = $("dialog");
   setText($("h2", dialog), title);
   setText($("p", dialog), text);
+  $("#dialog-more").replaceChildren(more || "");
   setText($(".primary", dialog), label);
-  setText($("[value=other]", dialog), otherLabel);
-  $("[value=other]", dialog).hidden = !otherLabel;
+  setText($("[value=other]", dialog), other);
+  $("[value=other]", dialog).hidden = !other;
   dialog.returnValue = "";
   dialog.onclick = (event) => event.target.value && dialog.close(event.target.value);
   dialog.showModal();
@@ -91,8 +108,11 @@ export function showList(list, items, keyOf, make) {
   for (const [key, row] of rows) {
     if (wanted.has(key)) continue;
     if (row.contains(document.activeElement)) {
-      const heading = items.length ? $("h2", list.closest("section")) : $("#activity-title");
-      heading.focus({ preventScroll: true });
+      // A row, and never its button, so that pressing a key twice does not act on the next one.
+      const all = [...list.children];
+      const stays = (one) => wanted.has(one.key);
+      const near = all.slice(all.indexOf(row)).find(stays) ?? all.findLast(stays);
+      moveFocusTo(near ?? list.parentElement.closest("li") ?? $("#name"));
     }
     row.remove();
     rows.delete(key);
@@ -100,7 +120,7 @@ export function showList(list, items, keyOf, make) {
   let next = list.firstChild;
   for (const item of items) {
     const key = keyOf(item);
-    if (!rows.has(key)) rows.set(key, make(item));
+    if (!rows.has(key)) rows.set(key, Object.assign(make(item), { key }));
     const row = rows.get(key);
     row.update?.(item);
     if (row === next) next = next.nextSibling;

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 from tests.http_support import BEAT, HttpServer, audited, eventually, is_beating
+from tests.server.review.conftest import event, press
 from tests.support import StdioServer, text_of
 from tools.base.grant_store import Grant, GrantStore
 
@@ -15,14 +16,6 @@ expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox for commands")
 
 MARKUP = "<img src=x onerror=window.attacked=1>"
-
-
-def press(within, name):
-    within.get_by_role("button", name=name).first.click()
-
-
-def event(page, text):
-    return page.locator("li.event", has_text=text).first
 
 
 def user_actions(ws):
@@ -37,14 +30,15 @@ def test_requests_confirmations_and_grants_by_keyboard(ws, page):
         eventually(GrantStore(ws.resolve()).user_is_present)
         server.start_call("write_file", **protected)
         expect(page.locator("#waiting")).to_contain_text("Allow changes to .mcp.json?")
-        for key in ("Tab", "Tab", "Tab", "Enter"):
+        expect(page.locator(".request .primary")).to_be_enabled()
+        for key in ("Tab", "Enter", "Tab", "Tab", "Enter"):
             page.keyboard.press(key)
         expect(page.locator("#grants")).to_contain_text("write .mcp.json")
         assert not server.receive()["result"]["isError"]
         press(page, "Revoke")
         expect(page.locator("#grants li")).to_have_count(0)
         server.start_call("write_file", **protected)
-        press(page, "Deny")
+        press(page.locator(".request"), "Deny")
         assert server.receive()["result"]["isError"]
         expect(page.locator("#denied")).to_contain_text(".mcp.json")
 
@@ -97,7 +91,7 @@ def test_undo_of_a_change_a_file_an_agent_and_everything_since(ws, page):
     press(event(page, "Created e.txt"), "Undo change")
     expect(page.locator("#toast")).to_contain_text("removed e.txt")
     assert "e.txt" not in files()
-    press(page, "Redo")
+    press(page.locator("#toast"), "Redo")
     eventually(lambda: "e.txt" in files())
 
     command = event(page, "echo b > b.txt")
@@ -131,7 +125,7 @@ def test_undo_of_a_job_asks_before_it_takes_what_the_user_may_have_saved(ws, pag
     assert [(ws / name).read_text() for name in ("saved", "gone")] == ["mine", "old"]
     press(page.get_by_role("dialog"), "Undo them too")
     expect(page.locator("#toast")).to_contain_text("reverted saved")
-    press(page, "Redo")
+    press(page.locator("#toast"), "Redo")
     eventually(lambda: not (ws / "gone").exists())
     assert (ws / "saved").read_text() == "mine"
 

@@ -115,6 +115,21 @@ def _folded(steps: Sequence[Step]) -> list[Step]:
     return [step for step in folded if not same(step.before, step.after)]
 
 
+def without_comparing(file: FileChange) -> FileDiff | None:
+    """The diff of a file whose contents need not, or may not, be read."""
+    _, before, after, source = file.step
+    versions = [version for version in (before, after) if version]
+    if any(version.flags & (DENIED | SECRET_ALIAS) for version in versions):
+        return FileDiff(note="denied, so never saved")
+    if any(version.flags & HOLDS_SECRET for version in versions):
+        return FileDiff(note="holds a secret, so never saved")
+    if source or file.is_folder or same_content(before, after):
+        return FileDiff(note="not covered" if any(version.is_opaque for version in versions) else "")
+    if (size := max(version.size for version in versions)) > WHOLE_FILE_BYTES:
+        return FileDiff(note=f"too large to compare, at {readable_size(size)}")
+    return None
+
+
 def diff_of(
     history: History,
     file: FileChange,
@@ -128,21 +143,15 @@ def diff_of(
     With `exact`, each character of the text stands for one byte of the file, as in Latin-1, so that it can be applied.
     With `converter`, documents are compared by their text. That diff has a note too, since it cannot be applied.
     """
-    _, before, after, source = file.step
+    if settled := without_comparing(file):
+        return settled
+    _, before, after, _ = file.step
     versions = [version for version in (before, after) if version]
-    if any(version.flags & (DENIED | SECRET_ALIAS) for version in versions):
-        return FileDiff(note="denied, so never saved")
-    if any(version.flags & HOLDS_SECRET for version in versions):
-        return FileDiff(note="holds a secret, so never saved")
-    if source or file.is_folder or same_content(before, after):
-        return FileDiff(note="not covered" if any(version.is_opaque for version in versions) else "")
-    if (size := max(version.size for version in versions)) > WHOLE_FILE_BYTES:
-        return FileDiff(note=f"too large to compare, at {readable_size(size)}")
     try:
         is_document = converter and os.path.splitext(file.path)[1].lower() in DOCUMENT_SUFFIXES
         if not is_document and any(_is_large_binary(history, version) for version in versions):
             return FileDiff(note="binary")
-        new, old = (_content(history, file, version) for version in (after, before))
+        new, old = (content_of(history, file, version) for version in (after, before))
     except DamagedError as error:
         return FileDiff(note=str(error))
     note = ""
@@ -150,7 +159,7 @@ def diff_of(
         texts = [document_text(converter, file.shown, data) if data else "" for data in (old, new)]
         if None not in texts:
             note, (old, new) = "the document's text", ((text or "").encode() for text in texts)
-    encodings = [encoding_of(data[:_STRIDE], whole=len(data) <= _STRIDE) for data in (old, new)]
+    encodings = [encoding_of(data) for data in (old, new)]
     if any(map(is_binary, (old, new), encodings)):
         return FileDiff(note="binary")
     if any(encoding.unit > 1 for encoding in encodings):
@@ -192,7 +201,7 @@ def _is_large_binary(history: History, version: Version) -> bool:
     return is_binary(start, encoding_of(start, whole=False))
 
 
-def _content(history: History, file: FileChange, version: Version | None) -> bytes:
+def content_of(history: History, file: FileChange, version: Version | None) -> bytes:
     if version is None or version.is_folder:
         return b""
     if version.is_file and not (version.digest or version.is_opaque):

@@ -10,7 +10,7 @@ from tools.base.state import state_home
 from tools.base.wording import USER, readable
 from tools.workspace.changes.applying import Applier, carry_out, paths_of
 from tools.workspace.changes.disk import Disk
-from tools.workspace.changes.history.history import Change, History
+from tools.workspace.changes.history.history import Change, History, Recorded
 from tools.workspace.changes.history.states import State
 from tools.workspace.changes.history.versions import Step, Version
 from tools.workspace.changes.locks import lock_paths
@@ -78,11 +78,13 @@ def undo(
     overwrite: bool = False,
     dry_run: bool = False,
     limits: Limits | None = None,
+    only: Sequence[Recorded] | None = None,
 ) -> Undone:
     """Later edits to other lines of a text file are kept. Other later work is a conflict: `overwrite` restores such a
     file anyway, and `rest` leaves it and goes on. `configs` includes hooks and configs that commands wrote.
 
     Files that may be somebody else's work go back only if the selection's `paths` name them, or with `force`.
+    `only` holds the steps that the user was shown. Whatever was recorded since then stays.
     """
     kept = catch_up(history)
     for change in map(history.find, kept):
@@ -93,10 +95,16 @@ def undo(
         _require_changes(choose(history, selection), selection)
     with history.quota.paused():
         changes = choose(history, selection)
+        if only is not None and not selection.id:
+            numbers = {one.change for one in only}
+            changes = [change for change in changes if change.number in numbers]
         _require_changes(changes, selection)
         # A change that is named again is looked at afresh: earlier releases counted it undone despite a conflict.
         is_repeat = all(change.undone for change in changes)
         recorded = [one for one in history.recorded(changes) if is_repeat or one.state != State.UNDONE]
+        if only is not None:
+            shown = {(one.number, one.step) for one in only}
+            recorded = [one for one in recorded if (one.number, one.step) in shown]
         every_step = with_folder_moves([one.step for one in recorded])
         steps = _named(history, every_step, changes, selection.paths) if selection.paths else every_step
         shared = set() if force or selection.paths else shared_paths(history, changes, selection)

@@ -108,6 +108,9 @@ class History:
             ORDER BY (SELECT max(steps.number) FROM steps WHERE change = changes.number) DESC"""
         return self._changes(condition, agent)
 
+    def has_standing(self, agent: str) -> bool:
+        return bool(self._changes("agent = ? AND NOT undone AND kind NOT IN ('undo', 'outside') LIMIT 1", agent))
+
     def find(self, change_id: str) -> Change:
         if found := self._changes("id = ?", readable(change_id.strip().lower())):
             return found[0]
