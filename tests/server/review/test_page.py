@@ -95,7 +95,7 @@ def test_undo_of_a_change_a_file_an_agent_and_everything_since(ws, page):
     eventually(lambda: "e.txt" in files())
 
     command = event(page, "echo b > b.txt")
-    command.locator("summary").first.click()
+    command.locator(".change summary").first.click()
     press(command, "Undo file c.txt")
     expect(page.locator("#toast")).to_contain_text("removed c.txt")
     assert sorted(files()) == ["a.txt", "b.txt", "d.txt", "e.txt"]

@@ -38,8 +38,8 @@ def users_port():
 
 def test_stop_says_so_when_the_server_is_suspended(ws, page, serve):
     agent = serve()
-    agent.run(f"echo up; {BEAT}", background=True)
-    expect(page.locator("#running pre")).to_have_text("up")
+    agent.run(f"echo on; {BEAT}", background=True)
+    expect(page.locator("#running pre")).to_have_text("on")
     with suspended(agent.process):
         press(page, "Stop")
         expect(page.locator("#toast")).to_contain_text("Could not stop it")
@@ -51,8 +51,8 @@ def test_stop_says_so_when_the_server_is_suspended(ws, page, serve):
 
 def test_a_killed_server_and_a_suspended_page_show_as_such(ws, page, review, serve):
     agent = serve()
-    agent.run(f"echo up; {BEAT}", background=True)
-    expect(page.locator("#running pre")).to_have_text("up")
+    agent.run(f"echo on; {BEAT}", background=True)
+    expect(page.locator("#running pre")).to_have_text("on")
     agent.process.kill()
     expect(event(page, "its server was killed")).to_be_visible()
     expect(page.locator("#running")).to_be_hidden()
@@ -66,7 +66,7 @@ def test_a_late_dev_server_asks_and_its_link_reaches_it(ws, page, serve, users_p
     require("namespaces")
     (ws / "index.html").write_text("the job's page")
     server = f"python3 -m http.server -b 127.0.0.1 {users_port}"
-    (ws / "later").write_text(f"echo up; until [ -e go ]; do sleep 0.05; done; {server}")
+    (ws / "later").write_text(f"echo on; until [ -e go ]; do sleep 0.05; done; {server}")
     serve().run("sh later", background=True)
     (ws / "go").touch()
     expect(page.locator(".request")).to_contain_text("reach the ports that jobs listen on")
@@ -82,7 +82,7 @@ def test_a_late_dev_server_asks_and_its_link_reaches_it(ws, page, serve, users_p
 
 def test_a_job_that_is_refused_a_local_port_asks_at_once(ws, page, serve, users_port):
     require("namespaces")
-    wait = "echo up; until [ -e go ]; do sleep 0.05; done"
+    wait = "echo on; until [ -e go ]; do sleep 0.05; done"
     serve().run(f"{wait}; : </dev/tcp/127.0.0.1/{users_port}; sleep 100", background=True)
     (ws / "go").touch()
     expect(page.locator(".request h3")).to_contain_text(f"localhost:{users_port}")
@@ -109,7 +109,7 @@ def test_an_old_failure_is_found_with_its_output(ws, page, serve):
 
 
 def test_a_crashed_job_keeps_its_output(ws, page, serve):
-    serve().run("echo up; until [ -e go ]; do sleep 0.05; done; echo boom $((6 * 7)); exit 9", background=True)
+    serve().run("echo on; until [ -e go ]; do sleep 0.05; done; echo boom $((6 * 7)); exit 9", background=True)
     (ws / "go").touch()
     (row := event(page, "exit 9 ·")).get_by_text("Last output").click()
     expect(row.locator("pre")).to_contain_text("boom 42")
