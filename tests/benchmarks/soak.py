@@ -94,7 +94,7 @@ class Soak:
                 if is_granted:
                     self.grants.grant(passing)
                 shown = (await web.post(f"{address}api/overview", json={"visible": True})).json()
-                if any(grant["value"] == passing.value for grant in shown["grants"]) != is_granted:
+                if any(passing.value in grant["name"] for grant in shown["grants"]) != is_granted:
                     self.faults.append(f"the page shows {shown['grants']}")
                 self.page_views += 1
                 await asyncio.sleep(1)
