@@ -16,7 +16,7 @@ from tools.workspace.changes.history.versions import version_of as version_of_fi
 from tools.workspace.contents import documents, files
 from tools.workspace.contents.editing import as_text, refuse_media, require_text
 from tools.workspace.contents.files import LoadedFile
-from tools.workspace.contents.preview import short_diff
+from tools.workspace.contents.preview import whole_diff
 from tools.workspace.contents.seen import version_of
 from tools.workspace.paths.resolution import Location
 from tools.workspace.workspace import Workspace
@@ -75,7 +75,7 @@ def _append_unread(arguments: WriteFile, context: Context) -> Result:
 
 def preview(arguments: WriteFile, context: Context) -> Result:
     if _adds_to_secrets(arguments, context.workspace):
-        return Result(f"Append to {arguments.path}\n{short_diff(b'', str(arguments.content).encode(errors='replace'))}")
+        return Result(f"Append to {arguments.path}\n{whole_diff(b'', str(arguments.content).encode(errors='replace'))}")
     with context.workspace.locate(arguments.path, "create") as location:
         old = files.load(location)
         data, _ = _compose(arguments, context, location, old)

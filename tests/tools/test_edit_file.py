@@ -10,7 +10,7 @@ from tests.support import open_tools
 from tests.tools.test_read_file import CHINESE, FRENCH, JAPANESE
 from tools.workspace.changes import writes
 from tools.workspace.contents import editing
-from tools.workspace.contents.preview import short_diff
+from tools.workspace.contents.preview import whole_diff
 
 pytestmark = pytest.mark.anyio
 
@@ -218,7 +218,7 @@ async def test_a_log_that_a_job_holds_open_loses_no_line(tools, ws):
     ],
 )
 def test_a_preview_shows_changes_that_lines_alone_would_hide(old, new, said):
-    assert said in short_diff(old, new)
+    assert said in whole_diff(old, new)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tools.documents.converter import Content, Converter, document_text
 from tools.documents.kinds import kind_of
 from tools.documents.wire import Request
 from tools.workspace.contents.editing import Edit
-from tools.workspace.contents.preview import short_diff
+from tools.workspace.contents.preview import whole_diff
 
 # What each kind of new document is made from.
 MADE_FROM = {".docx": "Markdown", ".xlsx": "CSV"}
@@ -41,10 +41,10 @@ def create(converter: Converter, name: str, suffix: str, text: str) -> tuple[byt
 
 
 def diff(converter: Converter, name: str, old: bytes, new: bytes) -> str:
-    """A short diff of two versions of a file. For a document it is of their text."""
+    """The diff of two versions of a file. For a document it is of their text."""
     if not is_office(name, new):
-        return short_diff(old, new)
+        return whole_diff(old, new)
     texts = [document_text(converter, name, data) if data else "" for data in (old, new)]
     if texts[0] == texts[1]:
         return "[the text that it shows does not change]"
-    return short_diff(*((text or "").encode() for text in texts))
+    return whole_diff(*((text or "").encode() for text in texts))

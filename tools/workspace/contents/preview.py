@@ -29,7 +29,7 @@ def compare(old: bytes, new: bytes) -> TextDiff:
     return TextDiff(lines, notes)
 
 
-def short_diff(old: bytes, new: bytes) -> str:
+def whole_diff(old: bytes, new: bytes) -> str:
     lines, notes = compare(old, new)
     return "\n".join([*lines, *(f"[{note}]" for note in notes)]) or "[no change]"
 
