@@ -4,7 +4,6 @@ They lie among the agent's saved output, whose limits on count, size and age als
 many share a file, with one line of JSON each. The audit log holds only a reference.
 """
 
-import itertools
 import json
 import os
 import re
@@ -43,14 +42,12 @@ def save_result(state: Path, agent: str, text: str, notice: str = "") -> str:
 
 def _file_with_room(folder: Path, size: int) -> Path | None:
     """Each day has files of its own, so that old results expire however few new ones come."""
-    for number in itertools.count(1):
-        path = folder / f"results-{time.strftime('%Y%m%d')}-{number}.jsonl"
-        try:
-            if path.stat().st_size + size <= STEP_BYTES:
-                break
-        except FileNotFoundError:
-            return path if prune(make_private(folder), new_files=1, new_bytes=STEP_BYTES) else None
-    return path
+    day = f"results-{time.strftime('%Y%m%d')}-"
+    names = [name.removeprefix(day).removesuffix(".jsonl") for name in os.listdir(make_private(folder))]
+    last = max(map(int, filter(str.isdecimal, names)), default=0)
+    if last and (path := folder / f"{day}{last}.jsonl").stat().st_size + size <= STEP_BYTES:
+        return path
+    return folder / f"{day}{last + 1}.jsonl" if prune(folder, new_files=1, new_bytes=STEP_BYTES) else None
 
 
 def load_result(state: Path, agent: str, reference: str) -> tuple[str, str] | None:

@@ -42,7 +42,8 @@ class Changes:
             # A file is listed again if somebody else changed it in between.
             page.append(_file(file) | {"nth": earlier[file.path]})
             earlier[file.path] += 1
-        return {"files": page, "total": len(files)}
+        is_shared = any(change.is_shared for change in choose(self._history, query.selection))
+        return {"files": page, "total": len(files), "isShared": is_shared}
 
     def totals(self, query: Query) -> Reply:
         """Counts for a moment, from `offset` on. The page adds the replies up, and asks again while `next` is set."""

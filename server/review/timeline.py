@@ -64,7 +64,7 @@ class Timeline:
     def _change(self, change: Change) -> Item:
         count = self._history.count(change)
         undone = {"undone": change.undone, "undoneCount": self._history.count(change, only_undone=True)}
-        return {"id": change.id, "count": count, "shared": change.is_shared, **undone} | self._summary(change.id, count)
+        return {"id": change.id, "count": count, **undone} | self._summary(change.id, count)
 
     def _summarise(self, change_id: str, count: int) -> Item:
         history, change = self._history, self._history.find(change_id)

@@ -1,6 +1,6 @@
 // Lists of changed files, and their diffs. A `selection` is {id} for one change, or {agent, since} for many.
 
-import { api, button, counted, element, showList } from "./common.js";
+import { api, button, counted, element, showList, statusTag } from "./common.js";
 import { rowView } from "./rows.js";
 import { undo } from "./undo.js";
 
@@ -15,10 +15,11 @@ export function fileList(selection, whenEmpty) {
   const status = element("p.muted", "Loading…");
   const more = button("Show more files", () => load(files.length));
   const totals = element("p.totals.sizes");
-  const box = element("div.file-list", totals, list, element("div.bar", status, more));
+  const doubt = element("p.doubt.muted", "This may include what you or another agent saved while a command ran.");
+  const box = element("div.file-list", doubt, totals, list, element("div.bar", status, more));
   let files = [];
   let round = 0;
-  more.hidden = true;
+  more.hidden = doubt.hidden = true;
 
   async function load(offset, wanted = 0) {
     const mine = ++round;
@@ -30,6 +31,7 @@ export function fileList(selection, whenEmpty) {
     } while (reply.files.length && loaded.length < Math.min(wanted, reply.total));
     if (mine !== round) return;
     files = loaded;
+    doubt.hidden = !reply.isShared;
     const open = reply.total <= OPEN_AT_FIRST;
     showList(list, files, (file) => `${file.nth} ${file.undone} ${file.status} ${file.paths}`, (file) => fileRow(selection, file, open));
     more.hidden = files.length >= reply.total;
@@ -59,7 +61,7 @@ function fileRow(selection, file, open) {
   const query = { ...selection, paths: file.paths };
   const sizes = element("span.sizes.code");
   const body = element("div.diff-body");
-  const summary = element("summary", element(`span.tag.${file.status}`, file.status === "moved" ? "renamed" : file.status), element("span.code.name", file.name), sizes);
+  const summary = element("summary", statusTag(file.status), element("span.code.name", file.name), sizes);
   if (file.undone) summary.append(element("span.tag", "undone"));
   const details = element("details", summary, body);
   const takeBack = button("Undo file", () => undo(query, { title: `Undo the changes to ${file.name}?` }), { style: "quiet", about: file.name });

@@ -40,6 +40,7 @@ export function setText(node, text) {
 
 export const speaker = (agent) => (agent === "(user)" ? "you" : agent);
 export const agentName = (agent) => element("span.agent", speaker(agent));
+export const statusTag = (status) => element(`span.tag.${status}`, status === "moved" ? "renamed" : status);
 export const act = (action, query) => async () => toast((await api(action, query)).message);
 
 export function scrollable(text, label) {

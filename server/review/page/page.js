@@ -68,7 +68,7 @@ function agentRow({ name }) {
   const row = element("li.bar", element("div", element("strong", name), cost), takeBack);
   const compact = new Intl.NumberFormat("en", { notation: "compact" });
   row.update = ({ calls, tokens, hasChanges }) => {
-    setText(cost, calls ? `${counted(calls, "call")} · ~${compact.format(tokens)} tokens` : "…");
+    setText(cost, calls ? `${counted(calls, "call")} · ~${compact.format(tokens)} tokens` : "");
     takeBack.hidden = !hasChanges;
   };
   return row;

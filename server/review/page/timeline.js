@@ -42,7 +42,7 @@ function resultBox({ agent, result, command, tool }) {
   return details;
 }
 
-function changeBox({ id, shared, reverse }, agent, view) {
+function changeBox({ id, reverse }, agent, view) {
   const text = element("span");
   const undone = element("span.tag");
   const lost = element("p.alert");
@@ -58,8 +58,7 @@ function changeBox({ id, shared, reverse }, agent, view) {
       button("Undo everything since here", () => undo(since(), { title: title() }), { style: "quiet" }),
     ),
   );
-  const doubt = shared && element("p.muted", "This may include what you or another agent saved while the command ran.");
-  const details = element("details", element("summary", text, undone), doubt, files, footer);
+  const details = element("details", element("summary", text, undone), files, footer);
   const takeBack = button(reverse, () => undo({ id }, { reverse: opposite(reverse) }), { style: "quiet", about: `change ${id} by ${speaker(agent)}` });
   const box = element("div.change", details, takeBack, lost);
   let version;

@@ -1,11 +1,11 @@
 // Undo, and the dialogs on its way. A `selection` is {id} for one change, or {agent, since} for many.
 
-import { api, button, confirmed, counted, element, toast } from "./common.js";
+import { api, button, confirmed, counted, element, statusTag, toast } from "./common.js";
 
 function listOf(files) {
   const standing = files.filter((file) => !file.undone);
   const list = element("ul.listing");
-  for (const file of standing) list.append(element("li", element(`span.tag.${file.status}`, file.status), element("span.code", file.name)));
+  for (const file of standing) list.append(element("li", statusTag(file.status), element("span.code", file.name)));
   Object.assign(list, { tabIndex: 0, ariaLabel: "The files concerned" });
   return standing.length > 0 && element("div", element("strong", `This concerns ${counted(standing.length, "path")}:`), list);
 }

@@ -6,10 +6,11 @@ import mcp_types as types
 import pytest
 from mcp import Client, StdioServerParameters
 
-from server.agent import questions
+from server.agent import answers, questions
 from server.protocol.adapter import build_server
-from tests.http_support import WIRES, HttpServer, audited, next_event, official_client
+from tests.http_support import WIRES, HttpServer, audited, eventually, next_event, official_client
 from tests.support import COMMAND, open_tools, text_of
+from tools.base.grant_store import GrantStore
 
 pytestmark = pytest.mark.anyio
 
@@ -204,3 +205,25 @@ def test_a_question_past_the_cap_is_refused_in_a_session(server):
         client.post({"id": asked[0]["id"], "result": {"action": "decline"}})
         assert "declined" in next_event(client.stream)
         assert next(client.messages("tools/call", name="write_file", arguments=WRITE))["method"] == "elicitation/create"
+
+
+@pytest.mark.parametrize("wire", ["new", "old"])
+@pytest.mark.parametrize("where", ["client", "outside"])
+async def test_a_question_that_hides_lines_says_so_and_can_be_read_whole_outside(ws, server, wire, where):
+    store, content = GrantStore(ws.resolve()), "".join(f"line {number}\n" for number in range(100))
+    seen = []
+
+    async def user(context, params):
+        (request,) = store.requests()
+        seen.extend([params.message, request.tried])
+        if where == "outside":
+            answers.answer(store, request, True, "test")
+            await anyio.to_thread.run_sync(eventually, (ws / "a").exists)
+        return types.ElicitResult(**YES)
+
+    async with official_client(server.url, wire, server.key(), elicitation_callback=user) as client:
+        assert not (await client.call_tool("write_file", {"path": "a", "content": content})).is_error
+    question, whole = seen
+    assert all(part in question for part in ("hides 42 of 102 lines", f"review {ws.resolve()}", "+line 57\n[cut]"))
+    assert whole.endswith("+line 99")
+    assert ((ws / "a").read_text(), store.requests(), store.grants()) == (content, [], [])

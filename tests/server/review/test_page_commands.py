@@ -2,14 +2,16 @@
 
 import contextlib
 import http.server
+import secrets
 import signal
+import subprocess
 import sys
 import threading
 
 import pytest
 
 from server.agent.audit import log_files
-from tests.http_support import BEAT, eventually, is_beating
+from tests.http_support import eventually
 from tests.server.review.conftest import event, press
 from tests.tools.shell.helpers import require
 from tools.base.grant_store import Grant, GrantStore
@@ -29,6 +31,16 @@ def suspended(process):
 
 
 @pytest.fixture
+def sleeper():
+    """A command that no other test runs."""
+    return f"sleep 100.{secrets.randbelow(10**9)}"
+
+
+def in_process_table(command):
+    return command in subprocess.check_output(["ps", "-A", "-o", "args="], text=True, errors="replace").splitlines()
+
+
+@pytest.fixture
 def users_port():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as app:
         threading.Thread(target=app.serve_forever, args=(0.02,), daemon=True).start()
@@ -36,27 +48,28 @@ def users_port():
         app.shutdown()
 
 
-def test_stop_says_so_when_the_server_is_suspended(ws, page, serve):
+def test_stop_says_so_when_the_server_is_suspended(page, serve, sleeper):
     agent = serve()
-    agent.run(f"echo on; {BEAT}", background=True)
+    agent.run(f"echo on; {sleeper}", background=True)
     expect(page.locator("#running pre")).to_have_text("on")
     with suspended(agent.process):
         press(page, "Stop")
         expect(page.locator("#toast")).to_contain_text("Could not stop it")
         expect(page.locator("#running").get_by_text("Its server does not answer")).to_be_visible()
-        assert eventually(lambda: is_beating(ws))
+        assert in_process_table(sleeper)
     expect(page.locator("#running")).to_be_hidden()
-    assert not is_beating(ws)
+    assert not in_process_table(sleeper)
 
 
-def test_a_killed_server_and_a_suspended_page_show_as_such(ws, page, review, serve):
+def test_a_killed_server_and_a_suspended_page_show_as_such(page, review, serve, sleeper):
     agent = serve()
-    agent.run(f"echo on; {BEAT}", background=True)
+    agent.run(f"echo on; {sleeper}", background=True)
     expect(page.locator("#running pre")).to_have_text("on")
+    eventually(lambda: in_process_table(sleeper))
     agent.process.kill()
     expect(event(page, "its server was killed")).to_be_visible()
     expect(page.locator("#running")).to_be_hidden()
-    eventually(lambda: not is_beating(ws))
+    eventually(lambda: not in_process_table(sleeper))
     with suspended(review[0]):
         expect(page.locator("#connection")).to_have_text("Not answering")
     expect(page.locator("#connection")).to_have_text("Live")

@@ -153,3 +153,16 @@ def test_requests_and_grants_are_near_however_far_the_page_is_scrolled(ws, page,
     expect(page.locator(".request")).to_be_in_viewport()
     press(page.locator(".request"), "Deny")
     assert call.result()["isError"]
+
+
+def test_a_page_in_the_background_sends_one_notification(page, serve):
+    # A headless browser has no desktop to notify, and always has the focus.
+    page.evaluate("""() => {
+        document.hasFocus = () => false;
+        window.sent = [];
+        window.Notification = class { static permission = "granted"; constructor(title) { sent.push(title); } };
+    }""")
+    call = serve().start("write_file", path=".mcp.json", content="{}")
+    press(page.locator(".request"), "Deny")
+    assert call.result()["isError"]
+    assert page.evaluate("sent") == ["Agent ann is waiting in ws"]
