@@ -118,7 +118,7 @@ def test_a_card_that_moves_under_the_pointer_takes_no_answer(ws, browser, url, s
         clicked = page.evaluate("""() => new Promise((resolve) => {
             const first = document.querySelector(".request .primary"), box = first.getBoundingClientRect();
             new MutationObserver(() => setTimeout(() => {
-                const next = document.elementFromPoint(box.x + 5, box.y + 5);
+                const next = document.elementFromPoint(box.x + box.width / 2, box.y + box.height / 2);
                 next.click();
                 resolve(next.textContent);
             }, 600)).observe(document.querySelector("#waiting ul"), {childList: true});
