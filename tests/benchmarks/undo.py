@@ -34,7 +34,7 @@ ROUNDS = {0: 9, 1: 9, 1000: 3}
 class Command:
     """Stands for a command, so that only what is done before and after it is timed."""
 
-    command, id, is_gone, interactive = "make", "", False, False
+    command, id, is_gone, interactive, is_bash = "make", "", False, False, True
 
     def __init__(self):
         self.key = os.urandom(4).hex()
