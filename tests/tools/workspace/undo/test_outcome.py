@@ -3,16 +3,19 @@
 Every edit inserts a line that is unique, so the disk alone tells whether that edit stands.
 """
 
+import contextlib
 import os
 import random
 
 import anyio
 import pytest
 
-from server.review.desk import Desk, Query
+from server.review.desk import Desk
+from server.review.query import Query
 from tests.in_process import invoke
 from tests.tools.workspace.undo.support import fill, history_of, posix, run, texts, undo
 from tools.base.errors import ToolError
+from tools.documents.converter import Converter
 
 pytestmark = [pytest.mark.anyio, posix]
 
@@ -79,7 +82,7 @@ class Story:
             self.undos.append(undone.undo_id)
 
     def _files(self, change):
-        return self.desk.files(Query(id=change))["files"]
+        return self.desk.actions["files"](Query(id=change))["files"]
 
     def _diff(self, *arguments):
         found, name = set(), ""
@@ -106,7 +109,7 @@ class Story:
         on_disk = {(name, line) for name, line in lines_of(disk, "+", {}) if line.startswith("+agent")}
         assert {(name, f"+{line}") for name, line in standing if name in disk} == on_disk
         assert {one for one in self._diff("--agent", "default") if one[0] in disk} == on_disk
-        assert {file["name"] for file in self.desk.files(Query())["files"]} == {name for name, _ in standing}
+        assert {file["name"] for file in self.desk.actions["files"](Query())["files"]} == {name for name, _ in standing}
         with history_of(self.ws) as history:
             replaced = {step.before.digest for step in history.steps(history.changes()) if step.before}
             kept = "".join([*disk.values(), *(history.contents.read(digest).decode() for digest in replaced)])
@@ -125,8 +128,8 @@ def lines_of(files, sign, others):
 @pytest.mark.parametrize("seed", range(int(os.environ.get("UNDO_SEEDS", "3"))))
 async def test_every_view_agrees_with_the_disk_and_no_save_is_lost(tools, ws, seed):
     fill(ws, {name: "".join(f"{name[-1]}{number}.\n" for number in range(8)) for name in NAMES})
-    with history_of(ws) as history:
-        story = Story(ws, tools, Desk(ws.resolve(), history), seed)
+    with history_of(ws) as history, contextlib.closing(Converter()) as converter:
+        story = Story(ws, tools, Desk(ws.resolve(), history, converter), seed)
         for number in range(30):
             kind = story.chance.choice(
                 ["edit", "edit", "command", "job", "rm", "save", "save", *["undo", "redo"] * 2, "undo"]
