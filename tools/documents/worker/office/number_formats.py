@@ -55,6 +55,7 @@ _ELAPSED = re.compile(r"\[(h+|m+|s+)\]")
 _COMPARISONS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge, "=": operator.eq}
 _PLACES = ("0", "#", "?")
 _LOOKS_NEGATIVE = re.compile(r"^\D*[-−–]|[-−–]\s*$|^\D*\(.*\d.*\)\D*$")
+_IS_SHORT_AND_PLAIN = re.compile(r"(?!.{16})-?[0-9]++(?:\.[0-9]++(?<!0))?(?<!-0)").fullmatch
 _DAY_ZERO = datetime.datetime(1899, 12, 30)
 _DAYS_TO_1904 = 1462
 _LAST_DAY = 2_958_465
@@ -79,7 +80,7 @@ def general(value: float) -> str:
 
 
 def _stored_general(stored: str | float) -> str:
-    if isinstance(stored, str) and stored.isdigit() and len(stored) < 16:
+    if isinstance(stored, str) and _IS_SHORT_AND_PLAIN(stored):
         return stored
     try:
         return f"{float(stored) + 0.0:.15g}"

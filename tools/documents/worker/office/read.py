@@ -2,12 +2,19 @@
 
 import contextlib
 import gc
+import re
 from collections.abc import Iterator
 
 from tools.documents.kinds import COMPOUND_SIGNATURE
 from tools.documents.wire import DAMAGED, ENCRYPTED, UnreadableError
-from tools.documents.worker.office.package import LOCAL, Package
+from tools.documents.worker.office.package import LOCAL, Package, parse
 
+# Most elements of a Word document are these, which say nothing about its text.
+# Removing them is quicker than parsing them.
+_MERE_APPEARANCE = re.compile(
+    rb"<w:(?:sz|szCs|lang|b|bCs|i|iCs|color|jc|spacing|ind|top|left|bottom|right|shd|tcW|vAlign|noWrap|noProof|proofErr)"
+    rb'(?: w:\w++="[^"]*+")*+/>'
+)
 _LOCKED_STREAM = "EncryptedPackage".encode("utf-16-le")
 
 
@@ -57,7 +64,8 @@ def _read_package(package: Package) -> tuple[str, list[str]]:
         from tools.documents.worker.office.sheets.xlsb import read_xlsb
 
         return read_xlsb(package, main)
-    root = package.tree(main)
+    xml = package.read(main)
+    root = parse(xml if b"<![CDATA[" in xml else _MERE_APPEARANCE.sub(b"", xml))
     match LOCAL[root.tag]:
         case "document":
             from tools.documents.worker.office.word.reader import WordReader

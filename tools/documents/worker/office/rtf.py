@@ -8,6 +8,8 @@ from tools.documents.worker.office import runs, symbols
 # It lies between two code points that Unicode keeps out of documents.
 CUE = re.compile("\ufdd2(\\d+),([^\ufdd3]*)\ufdd3")
 
+# The marks, the symbol font, and whether the group holds text at all.
+_PLAIN = (0, "", True)
 _LEVEL = runs.RAISED | runs.LOWERED
 _SWITCHES = {b"v": runs.HIDDEN, b"revised": runs.INSERTED, b"deleted": runs.DELETED}
 _LEVELS = {b"super": runs.RAISED, b"up": runs.RAISED, b"sub": runs.LOWERED, b"dn": runs.LOWERED, b"nosupersub": 0}
@@ -27,10 +29,11 @@ _CHARACTERS = (b"u", b"endash", b"emdash")
 _WORDS = b"|".join((*_SWITCHES, *_LEVELS, *_ENDS, *_WITHOUT_TEXT, *_CHARACTERS, b"f", b"plain", b"field", b"bin"))
 # Control words that matter here, and text. A stretch of other control words is one token.
 _TOKEN = re.compile(
-    rb"\\(%s)(?![a-z])(-?\d*) ?|(?:\\(?!(?:%s)(?![a-z]))[a-z]+-?\d* ?|[\r\n])+|[{}]|\\\*|((?:[^\\{}]|\\[^a-z*])+)"
+    rb"\\(%s)(?![a-z])(-?\d*) ?|(?:\\(?!(?:%s)(?![a-z]))[a-z]+-?\d* ?|[\r\n])+|[{}]|\\\*|((?:[^\\{}]++|\\[^a-z*])++)"
     % (_WORDS, _WORDS),
     re.IGNORECASE,
 )
+_FONT_TABLE = re.compile(rb"\\fonttbl(?:[^{}]++|\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})*+")
 _FONT = re.compile(rb"\\f(\d+)(?:\\[a-z]+-?\d* ?|\{[^{}]*\}|\s)*+([^\\{};]+)(?:\{[^{}]*\})?;")
 _CHECK_BOX = re.compile(
     rb"(?:(?!\\fldrslt|\\field).){0,2000}?FORMCHECKBOX((?:(?!\\fldrslt|\\field).){0,4000})", re.DOTALL
@@ -42,11 +45,11 @@ def cue(marks: int, font: str = "") -> str:
 
 
 def with_cues(data: bytes) -> bytes:
-    table = data[max(data.find(b"\\fonttbl"), 0) :][:100_000]
+    table = found[0] if (found := _FONT_TABLE.search(data)) else b""
     fonts = {number: symbols.symbol_font(name.decode("latin-1")) for number, name in reversed(_FONT.findall(table))}
     pieces: list[bytes] = []
     outer: list[tuple[int, str, bool]] = []
-    marks, font, is_text, told = 0, "", True, (0, "")
+    (marks, font, is_text), told = _PLAIN, (0, "")
     at = copied = 0
 
     def put(start: int, end: int, content: bytes) -> None:
@@ -54,7 +57,15 @@ def with_cues(data: bytes) -> bytes:
         pieces.extend((data[copied:start], content))
         copied = end
 
-    while token := _TOKEN.search(data, at):
+    words = [*_SWITCHES, *_LEVELS, *_WITHOUT_TEXT, b"field", b"bin", *(b"f" + key for key in fonts if fonts[key])]
+    next_of_note = re.compile(rb"\\(?:[\\*]|(?:%s)(?![a-z]))|\Z" % b"|".join(words))
+    while at < len(data):
+        if told == (0, "") and (marks, font, is_text) == _PLAIN and outer.count(_PLAIN) == len(outer):
+            # Most of a file is plain text in plain groups, where nothing needs to be kept track of.
+            at = next(next_of_note.finditer(data, at)).start()
+            outer.clear()
+        if not (token := _TOKEN.search(data, at)):
+            break
         start, at = token.span()
         word, number, text = token.groups()
         if text or word in _CHARACTERS:
@@ -63,8 +74,8 @@ def with_cues(data: bytes) -> bytes:
                 put(start, start, _literal(cue(marks, font)))
         elif token[0] == b"{":
             outer.append((marks, font, is_text))
-        elif token[0] == b"}" and outer:
-            marks, font, is_text = outer.pop()
+        elif token[0] == b"}":
+            marks, font, is_text = outer.pop() if outer else _PLAIN
         elif word in _WITHOUT_TEXT or (token[0] == b"\\*" and not data.startswith((b"\\footnote", b"\\shpinst"), at)):
             is_text = False
         elif word in _SWITCHES:

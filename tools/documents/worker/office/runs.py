@@ -7,6 +7,8 @@ import functools
 import re
 from itertools import groupby
 
+from tools.documents.worker.office.symbols import private_in_font
+
 # A run's marks are the sum of these.
 RAISED, LOWERED, STRUCK, PLACEHOLDER, HIDDEN, INSERTED, DELETED = (1 << bit for bit in range(7))
 Run = tuple[str, int]
@@ -48,7 +50,10 @@ def joined(runs: list[Run]) -> str:
         for _, marks in runs:
             present |= marks
         text = _bracketed(runs, present) if present else "".join([text for text, _ in runs])
-    return text if text.isascii() else text.replace("\xa0", " ").replace("\xad", "").replace("\u2011", "-")
+    if text.isascii():
+        return text
+    # A symbol whose font is not known would otherwise be an invisible character.
+    return private_in_font(text, "").replace("\xa0", " ").replace("\xad", "").replace("\u2011", "-")
 
 
 def _has(marks: int, run: Run) -> int:

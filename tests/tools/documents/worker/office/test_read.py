@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests import samples
-from tests.tools.documents.helpers import WORD, members, run, with_parts, word_body
+from tests.tools.documents.helpers import WORD, changed, members, run, with_parts, word_body
 from tools.base.errors import ToolError
 from tools.base.limits import READ_LINES
 
@@ -52,7 +52,7 @@ def test_headings_tables_and_footnotes(read):
 
 
 def links(*targets):
-    kinds = [re.match("threadedComment|comments|drawing", name)[0] for name in targets]
+    kinds = [re.match("threadedComment|comments|drawing|chart", name)[0] for name in targets]
     entries = "".join(
         f'<Relationship Id="{kind}" Type="t/{kind}" Target="../{name}"/>'
         for kind, name in zip(kinds, targets, strict=True)
@@ -223,3 +223,22 @@ def test_encrypted(read):
 def test_damaged(read, data):
     with pytest.raises(ToolError, match="it is damaged,"):
         read(data, "a.docx")
+
+
+def test_formatting_in_rtf_ends_with_its_group(read):
+    fonts = rb"{\fonttbl{\f0 Arial;}{\f3\fcharset2 Symbol;}}{\stylesheet{\super Note;}}"
+    body = rb"{\b C:\\v {x}{\super 1{\nosupersub -}2}y} 5 {\f3 m}g\par \sub 3\par 4\plain  z\par"
+    assert read(rb"{\rtf1\ansi%s%s}" % (fonts, body), "a.rtf").text == "C:\\v x^1-^2y 5 μg\n\n_3\n\n_4 z\n"
+
+
+def test_a_chart_gives_its_values_as_formatted(read):
+    def cache(kind, code, value):
+        return f'<{kind}><numLit><formatCode>{code}</formatCode><pt idx="0"><v>{value}</v></pt></numLit></{kind}>'
+
+    series = f"<ser><tx><v>Share</v></tx>{cache('cat', 'd/m/yy', 45292)}{cache('val', '0%', 0.15)}</ser>"
+    frame = f'<p:graphicFrame><a:graphicData><chart xmlns:r="{samples.RELATIONS}" r:id="chart"/></a:graphicData>'
+    data = changed(samples.pptx("a"), "ppt/slides/slide1.xml", "</p:sp>", f"</p:sp>{frame}</p:graphicFrame>")
+    parts = {"ppt/slides/_rels/slide1.xml.rels": links("chart.xml")}
+    assert "damaged" in read(with_parts(data, parts)).text
+    parts["ppt/chart.xml"] = f'<chartSpace xmlns="{samples.OPEN_XML}/drawingml/2006/chart">{series}</chartSpace>'
+    assert read(with_parts(data, parts)).text.endswith("a\n\n[Chart]\n|  | Share |\n| 2024-01-01 | 15% |\n")

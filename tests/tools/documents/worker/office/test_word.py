@@ -52,6 +52,7 @@ def text_of(data):
         (field("EQ \\f(1,2)") + field('XE "index"'), "[field: EQ \\f(1,2)]"),
         (field('HYPERLINK "http://a.test"', "here") + field("DATE", "May"), "[here](http://a.test)May"),
         (control("<w:showingPlcHdr/>", "Name"), "[placeholder: Name]"),
+        ('<w:r><w:fldChar w:fldCharType="begin"/></w:r>' + run("no end"), "no end"),
         (f"<w:unknown>{run('kept')}</w:unknown>", "kept"),
         (f"<w:r><w:ruby><w:rt>{run('ちゃ')}</w:rt><w:rubyBase>{run('茶')}</w:rubyBase></w:ruby></w:r>", "茶(ちゃ)"),
         (run("a") + text_box("b"), "a\n\nb"),

@@ -238,7 +238,8 @@ class TextReader:
 
     def _object(self, link: Element) -> str:
         try:
-            root = link[0] if len(link) else self._package.tree(f"{link.get(_ADDRESS, '').strip('./')}/content.xml")
+            folder = link.get(_ADDRESS, "").strip("./")
+            root = self._package.tree(f"{folder}/content.xml") if folder else link[0]
         except DAMAGE:
             return embedded_object(None)
         if LOCAL[root.tag] == "math":

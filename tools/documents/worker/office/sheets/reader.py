@@ -31,6 +31,8 @@ _ROW_OR_CELL = re.compile(
     r"(?:(?:<v>|(?<=<t>))([^<]++)(?:</v>|</t></is>)</c>|(.*?)</c\s*>))|(row\b[^>]*+))",
     re.DOTALL,
 )
+# The version of the calculation engine that this library names in its files.
+_XLSXWRITER = "124519"
 _ROW_NUMBER = re.compile(r"""\sr\s*=\s*["'](\d+)""")
 _SHARED_STRING = re.compile(r"<si\b[^>]*+>(?:(?<=/>)|<t>([^<]*+)</t></si>|(.*?)</si\s*>)", re.DOTALL)
 _HIDDEN_LINE = re.compile(r"""hidden=["'](?:1|true)""")
@@ -66,7 +68,7 @@ class _Reader:
         # By the attributes of a cell: the function from its stored value to its text.
         self._shows: dict[str, Callable[[str], str]] = {}
         self._show = functools.cache(self._new_show)
-        self._recalculates = any(is_on(one.get("fullCalcOnLoad")) for one in workbook.root.iterfind("{*}calcPr"))
+        self._calculation = next((one.attrib for one in workbook.root.iterfind("{*}calcPr")), {})
         self._xml = ""
         self._shared: dict[str, tuple[str, int, int]] | None = None
         self._has_placeholders: bool | None = None
@@ -148,9 +150,14 @@ class _Reader:
         return stored and self._show(kind, index)(stored)
 
     def _are_zeros_placeholders(self) -> bool:
-        """XlsxWriter saves 0 in place of every result, and asks for all to be worked out on opening."""
+        """Some libraries save 0 in place of a result, and ask for all to be worked out on opening.
+
+        The editor asks for that too, in files whose zeros are real. So there must be a second sign.
+        """
         if self._has_placeholders is None:
-            self._has_placeholders = self._recalculates and not re.search(r"</f><v>(?!0?</v>)", self._xml)
+            self._has_placeholders = is_on(self._calculation.get("fullCalcOnLoad")) and (
+                self._calculation.get("calcId") == _XLSXWRITER or not re.search(r"</f><v>(?!0?</v>)", self._xml)
+            )
         return self._has_placeholders
 
     def _formula(self, formula: re.Match[str], row: int, column: int) -> str:

@@ -19,6 +19,9 @@ _FONT, _FORMAT, _XF, _BOUND_SHEET, _SST, _ROW, _COL_INFO = 0x31, 0x41E, 0xE0, 0x
 _LABEL_SST, _NUMBER, _RK, _MUL_RK, _FORMULA, _STRING = 0xFD, 0x203, 0x27E, 0xBD, 0x06, 0x207
 _LABEL, _RICH_LABEL, _BOOL_ERR = 0x204, 0xD6, 0x205
 _CELLS = frozenset({_LABEL_SST, _NUMBER, _RK, _MUL_RK, _FORMULA, _LABEL, _RICH_LABEL, _BOOL_ERR})
+# Some programs give a formula's record the number that it had in an earlier version.
+_OLD_FORMULAS = frozenset({0x206, 0x406})
+_CELLS |= _OLD_FORMULAS
 _TELLING = _CELLS | {_BOF, _EOF, _STRING, _ROW, _COL_INFO}
 _SETTINGS = frozenset({_EOF, _FILE_PASS, _CODE_PAGE, _DATE_1904, _FONT, _FORMAT, _XF, _BOUND_SHEET, _SST})
 _HEADER, _PLACE = struct.Struct("<HH").unpack_from, struct.Struct("<HHH").unpack_from
@@ -160,7 +163,7 @@ class _Book:
                     for at, (own_style, packed) in enumerate(struct.iter_unpack("<Hi", data[4:-2]), column + 1):
                         row[column_letters(at)] = cells.number(own_style, packed_number(packed))
                     continue
-                text = self._value(kind, parts, style)
+                text = self._value(_FORMULA if kind in _OLD_FORMULAS else kind, parts, style)
             elif kind == _STRING:
                 # The result of the formula before it.
                 text = cells.text(style, self._text(parts, 0, 2))

@@ -40,6 +40,8 @@ class WordReader:
 
     def text(self) -> str:
         blocks = self._blocks(self.trees[self._main], 0, [])
+        if self._open_instruction():
+            self._say("One of its fields has no end, so the results of later fields may be left out.")
         for read in (self._footnotes, self._margins, self._comments):
             try:
                 blocks += read()
@@ -224,7 +226,7 @@ class WordReader:
                 continue
             if self._fields and not text.strip(_EN_SPACE) and self._fields[-1].kind == "FORMTEXT":
                 text = "_" * len(text)
-            if self._fields and (field := self._open_instruction()):
+            if self._fields and self._fields[-1].line is not None and (field := self._open_instruction()):
                 # The result of a field inside another's instruction is a part of that instruction.
                 field.instruction += text
             elif self._trace:
