@@ -212,9 +212,8 @@ def test_a_zip_bomb(converter, mebibytes):
 
 def test_a_huge_sparse_sheet(converter):
     rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1048576"><c r="XFD1048576"><v>2</v></c></row>'
-    with pytest.raises(ToolError, match="too large"):
-        converter.text(samples.xlsx({"A": rows}), "a.xlsx", "office")
-    assert says(converter, "after")
+    text = converter.text(samples.xlsx({"A": rows}), "a.xlsx", "office").text
+    assert text == "## A\n\n| Row | A | XFD |\n| 1 | 1 |  |\n| 1048576 |  | 2 |\n"
 
 
 def test_endless_text_is_cut_and_said_so(converter):

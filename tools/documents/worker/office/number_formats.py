@@ -278,8 +278,9 @@ def _scientific(tokens: list[str]) -> Show:
 
     def show(value: float) -> str:
         power = int(f"{value:.14e}".partition("e")[2]) // step * step
-        if step == 1 and mantissa(value / 10.0**power).startswith("10"):
-            power += 1
+        if mantissa(value / 10.0**power).startswith(str(10**step)):
+            # Rounding has added a digit.
+            power += step
         return f"{mantissa(value / 10.0**power)}E{'-' if power < 0 else plus}{abs(power):0{width}}"
 
     return show

@@ -169,11 +169,6 @@ def test_a_sheet_of_a_million_cells(read):
     assert notice.endswith("Sheets: Big (line 1), B (line 50506).")
 
 
-def test_a_stray_cell_in_the_last_row(read):
-    rows = '<row r="1"><c r="A1"><v>1</v></c></row><row r="1048576"><c r="E1048576"><v>2</v></c></row>'
-    assert read(samples.xlsx({"A": rows})).text == "## A\n\n| Row | A | E |\n| 1 | 1 |  |\n| 1048576 |  | 2 |\n"
-
-
 def test_slides_are_marked_with_their_notes(read):
     assert read(samples.pptx("Intro", "", "結論", notes={1: "Smile"})) == (
         "--- Slide 1 of 3 ---\nIntro\n\n> Smile\n\n--- Slide 2 of 3 ---\n--- Slide 3 of 3 ---\n結論\n",

@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests import samples
@@ -103,6 +103,7 @@ def test_any_stretch_of_any_runs_can_be_replaced(texts, data):
     text = text_of(before)
     start = data.draw(st.integers(1, len(text) - 2))
     old, new = text[start : data.draw(st.integers(start + 1, len(text) - 1))], data.draw(st.text("ab 2<", max_size=6))
+    assume(old != new)
     assert text_of(edited(before, old, new, everywhere=True)) == text.replace(old, new)
 
 
@@ -147,6 +148,7 @@ PROTECTED = {
         (samples.docx("one", "one"), "one", "two", "at lines 1, 3"),
         (samples.docx("it’s one"), "it's one", "two", "not found.*quotes"),
         (samples.docx("one", "two"), "one\n\ntwo", "one two", "would not read as"),
+        (samples.docx("one", "two"), "one\n\ntwo", "one\ntwo", "would not read as"),
         (write.create("1. one", ".docx").body, "1. one", "7. one", "would not read as"),
         (samples.pptx("one"), "one", "two", "only .docx"),
     ],

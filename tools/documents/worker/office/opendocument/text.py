@@ -248,7 +248,7 @@ class TextReader:
             return embedded_object(None)
         titles = "; ".join(layout.one_line("".join(title.itertext())) for title in chart.iterfind(".//{*}title"))
         rows = [[cell.findtext(f"{TEXT}p", "") for cell in row] for row in chart.iter(f"{TABLE}table-row")]
-        return f"[Chart{titles and ': '}{titles}]\n{layout.table(rows)}".rstrip()
+        return f"[Chart{titles and ': '}{titles}] Its values, without their formats:\n{layout.table(rows)}".rstrip()
 
 
 def rows_of(table: Element) -> Iterator[Element]:

@@ -54,7 +54,7 @@ def replace_text(package: Package, main: str, old: str, new: str, everywhere: bo
                 edit.change(start + first, start + last, words)
         data = package.with_parts(edit.parts())
         result = TracedText(Package(data), main).text
-        if _gist(result, edit.renumbers) == _gist(text.replace(old, new), edit.renumbers):
+        if result != traced.text and _gist(result, edit.renumbers) == _gist(text.replace(old, new), edit.renumbers):
             return data, len(starts), text.count("\n", 0, starts[0]) + 1, remark
     raise UnreadableError(_NOT_AS_ASKED)
 
