@@ -101,35 +101,29 @@ def read_pdf(data: bytes) -> tuple[str, list[str]]:
 def _page_text(document: pypdfium2.PdfDocument, index: int) -> tuple[str, bool]:
     """And whether the page looks like a scan with a few words added."""
     with closing(document[index]) as page:
-        _widen_missing_glyphs(page.raw, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject)
+        pictured = _survey(page.raw, raw.FPDFPage_CountObjects, raw.FPDFPage_GetObject)
         text = page.get_textpage()
         drawn = list(Glyphs(text).lines())
         remarks = annotations(document, page, text, drawn)
         lines = [*page_lines(drawn), *dict.fromkeys(links(document, page, text)), *remarks]
-        is_scan = text.count_chars() < _STAMP_CHARACTERS and _is_mostly_picture(page)
+        is_scan = text.count_chars() < _STAMP_CHARACTERS and pictured > page.get_width() * page.get_height() / 2
     return "".join(f"{line.rstrip()}\n" for line in lines), is_scan
 
 
-def _is_mostly_picture(page: pypdfium2.PdfPage) -> bool:
-    """A scan may be stored in strips, and inside a form that a stamping program wrapped around it."""
+def _survey(parent: object, count: Callable[..., int], child: Callable[..., object]) -> float:
+    """Returns the area of the pictures among its objects, and on the way gives all text a width.
+
+    PDFium skips text that covers no area, as a lone character does when no font on this machine can draw it.
+    """
     area = 0.0
-    for picture in page.get_objects(filter=[raw.FPDF_PAGEOBJ_IMAGE]):
-        scale, item = 1.0, picture
-        while item is not None:
-            a, b, c, d, _, _ = item.get_matrix().get()
-            scale, item = scale * abs(a * d - b * c), item.container
-        area += scale
-    return bool(area > page.get_width() * page.get_height() / 2)
-
-
-def _widen_missing_glyphs(parent: object, count: Callable[..., int], child: Callable[..., object]) -> None:
-    """PDFium skips text that covers no area, as a lone character does when no font on this machine can draw it."""
     left, bottom, right, top = (ctypes.c_float() for _ in range(4))
     for index in range(count(parent)):
         item = child(parent, index)
         kind = raw.FPDFPageObj_GetType(item)
         if kind == raw.FPDF_PAGEOBJ_FORM:
-            _widen_missing_glyphs(item, raw.FPDFFormObj_CountObjects, raw.FPDFFormObj_GetObject)
+            area += _scale(item) * _survey(item, raw.FPDFFormObj_CountObjects, raw.FPDFFormObj_GetObject)
+        elif kind == raw.FPDF_PAGEOBJ_IMAGE:
+            area += _scale(item)
         elif kind == raw.FPDF_PAGEOBJ_TEXT:
             raw.FPDFPageObj_GetBounds(item, left, bottom, right, top)
             if right.value - left.value < 0.01 and not raw.FPDFFont_GetIsEmbedded(raw.FPDFTextObj_GetFont(item)):
@@ -137,6 +131,14 @@ def _widen_missing_glyphs(parent: object, count: Callable[..., int], child: Call
                 raw.FPDFTextObj_SetTextRenderMode(item, raw.FPDF_TEXTRENDERMODE_STROKE)
                 raw.FPDFPageObj_SetStrokeWidth(item, 1)
                 raw.FPDFPageObj_Transform(item, 1, 0, 0, 1, 0, 0)
+    return area
+
+
+def _scale(item: object) -> float:
+    """The factor by which its matrix enlarges areas. Before that, a picture is a square of one point."""
+    matrix = raw.FS_MATRIX()
+    raw.FPDFPageObj_GetMatrix(item, matrix)
+    return float(abs(matrix.a * matrix.d - matrix.b * matrix.c))
 
 
 def _name_pages(numbers: list[int]) -> str:
