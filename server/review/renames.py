@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 
 from tools.workspace.changes import repositories
-from tools.workspace.changes.history.versions import Step, Version
+from tools.workspace.changes.history.versions import Step, Version, same_content
 
 
 def with_renames(steps: Sequence[Step]) -> list[Step]:
@@ -16,6 +16,7 @@ def with_renames(steps: Sequence[Step]) -> list[Step]:
     new = {one.path: one.after for one in single if one.after and not one.before and not one.source}
     by_likeness = {_likeness(version): path for path, version in gone.items()}
     sources = {path: old for path, version in new.items() if (old := by_likeness.pop(_likeness(version), None))}
+    sources = {path: old for path, old in sources.items() if same_content(gone[old], new[path])}
     # A new folder often gets a deleted one's inode, so it counts as renamed only if some file went along.
     carriers = {pair for path, old in sources.items() if not new[path].is_folder for pair in _parents(path, old)}
     sources = {path: old for path, old in sources.items() if not new[path].is_folder or (path, old) in carriers}
@@ -30,8 +31,8 @@ def with_renames(steps: Sequence[Step]) -> list[Step]:
 
 
 def _likeness(version: Version) -> object:
-    """All that a rename keeps."""
-    return version.mode, version.identity, version.digest
+    """What a rename keeps. The digest is left out, since the new name's copy may not have been made yet."""
+    return version.mode, version.identity
 
 
 def _parents(path: str, old: str) -> list[tuple[str, str]]:

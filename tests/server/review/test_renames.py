@@ -19,3 +19,8 @@ def test_a_renamed_folder_stands_for_its_files():
 
 def test_a_new_folder_with_a_deleted_ones_inode_is_no_rename():
     assert with_renames(replaced(FILE, OTHER)) == replaced(FILE, OTHER)
+
+
+def test_a_rename_is_found_before_its_file_has_been_copied():
+    uncopied = FILE._replace(digest=None)
+    assert with_renames([Step("a", FILE, None), Step("b", None, uncopied)]) == [Step("b", None, uncopied, "a")]
