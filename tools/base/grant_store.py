@@ -271,7 +271,7 @@ def _lets_it_run(grant: Grant, request: Request) -> bool:
 def own_program() -> str:
     """How the user's shell can start `workspace-tools`, which is often not on their PATH."""
     script = Path(sys.executable).with_name("workspace-tools.exe" if sys.platform == "win32" else "workspace-tools")
-    program, *arguments = [str(script)] if script.is_file() else [sys.executable, "-I", "-m", "server"]
+    program, *arguments = [str(script.with_suffix(""))] if script.is_file() else [sys.executable, "-I", "-m", "server"]
     if sys.platform != "win32":
         return shlex.join([program, *arguments])
     # A bare path works in both of Windows' shells. PowerShell, the default one, runs a quoted path only after `&`.
