@@ -72,7 +72,7 @@ class Runtime:
             self.workspace, safety, configuration.history_bytes, has_commands=setup.has_commands, secrets=KEY_START
         )
         self.shell.hooks += [self._running, self._recorder]
-        if hidden and setup.has_commands and not safety.read_only and sys.platform != "win32":
+        if sys.platform != "win32" and hidden and setup.has_commands and not safety.read_only:
             from tools.shell.branches import BranchWatch
 
             self.shell.hooks += filter(None, (BranchWatch.of(root, journal.branch_alert) for root in settings.roots))
