@@ -118,6 +118,8 @@ STANDING = {name: kind for name, kind in KINDS.items() if kind.key or name == "c
 
 
 def action_of(kind: KindName, value: str) -> str:
+    if kind == "call" and called_tool(value) == "unsandboxed":
+        return "one run of a command outside the sandbox"
     if (kind, value) == ("use", "."):
         return "programs to read this project's denied files, such as .env, now and later"
     if kind == "restore":
