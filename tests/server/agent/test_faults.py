@@ -184,7 +184,9 @@ async def test_a_folder_that_stalls_ends_its_own_calls_only(tools, ws, monkeypat
     assert (await tools.read_file(path="a")).text == "local"
     if not os.path.exists("/dev/fuse"):
         pytest.skip("needs FUSE")
-    monkeypatch.setattr(scheduling, "STALL_SECONDS", 2)
+    # Other calls wait once, for a small share of that time, until a new disk is known to have stalled.
+    monkeypatch.setattr(scheduling, "STALL_SECONDS", 4)
+    monkeypatch.setattr("tools.workspace.tree.submounts._PATIENCE_SECONDS", 0.2)
     # A FUSE mount whose server never answers.
     device = os.open("/dev/fuse", os.O_RDWR)
     mount = ["mount", "-i", "-t", "fuse", "-o", f"fd={device},rootmode=40000,user_id=0,group_id=0", "x", ws / "share"]
