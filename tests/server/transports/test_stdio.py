@@ -43,7 +43,7 @@ async def test_the_python_client_works_in_both_eras(ws, mode, version):
     parameters = StdioServerParameters(command=COMMAND[0], args=[*COMMAND[1:], "serve", str(ws)], env=dict(os.environ))
     async with Client(parameters, mode=mode) as client:
         assert client.protocol_version == version
-        assert len((await client.list_tools()).tools) == 11
+        assert len((await client.list_tools()).tools) == 12
         await client.call_tool("write_file", {"path": "a", "content": "x\n" * 2001})
         result = await client.call_tool("read_file", {"path": "a"})
         assert (result.content[0].text, result.structured_content, result.is_error) == ("x\n" * 2000, None, False)

@@ -49,7 +49,7 @@ async def test_an_archive_is_listed_read_and_searched(tools, ws, name):
     assert f"{name}/NAME" in listed.notice
     assert (await tools.read_file(path=f"{name}/src")).text == "src/a.py 11 B\n"
     assert (await tools.read_file(path=f"{ws}/{name}/src/a.py", offset=2)).text == "needle\n"
-    assert (await tools.search_files(text="needle|crème")).text == (
+    assert (await tools.search_files(text="needle|crème", pattern=name)).text == (
         f"{name}/src/a.py:2:needle\n{name}/notes.txt:1:café crème"
     )
     assert (await tools.search_files(text="needle|crème", path=f"{name}/src")).text == f"{name}/src/a.py:2:needle"
@@ -63,7 +63,7 @@ async def test_members_read_as_the_files_that_they_are(tools, ws):
     plant(ws, {"a.zip": samples.zip_of({"b.tar": tar_of(inner)})})
     assert (await tools.read_file(path="a.zip/b.tar/b.png")).image.media_type == "image/png"
     assert (await tools.read_file(path="a.zip/b.tar/c.log.gz")).text == "x\nneedle\n"
-    found = await tools.search_files(text="needle")
+    found = await tools.search_files(text="needle", pattern="*.{zip,tgz,gz}")
     assert found.text == "a.zip/b.tar/a.pdf:2:needle\na.zip/b.tar/c.log.gz:2:needle"
     assert found.notice == "Left out: 1 binary."
 
@@ -90,7 +90,7 @@ async def test_a_denied_member_stays_denied(ws, name):
         assert (await tools.read_file(path="l.tar/l")).text == "Cannot read l.tar/l: it is a link."
         listed = await tools.read_file(path=name)
         assert [line.split()[0] for line in listed.text.splitlines()] == ["in.zip", "a.pem.gz", "ok"]
-        found = await tools.search_files(text="canary")
+        found = await tools.search_files(text="canary", pattern="*.{zip,tgz,gz,tar}")
         assert found.text == ""
         assert "8 in deny_paths" in found.notice
 
@@ -113,7 +113,7 @@ async def test_fifty_archives_deep(tools, ws):
     plant(ws, {"z.zip": data})
     assert (await tools.read_file(path="z.zip/z.zip")).text.startswith("z.zip ")
     assert "which is the limit" in (await tools.read_file(path="z.zip/" * 51 + "end.txt")).text
-    assert "1 unreadable (z.zip/z.zip/" in (await tools.search_files(text="needle")).notice
+    assert "1 unreadable (z.zip/z.zip/" in (await tools.search_files(text="needle", pattern="*.{zip,tgz,gz}")).notice
 
 
 async def test_an_archive_that_unpacks_to_100_gb(tools, ws):
@@ -129,7 +129,10 @@ async def test_an_archive_that_unpacks_to_100_gb(tools, ws):
         result = await tools.read_file(path=path, limit=1)
         assert result.text == "filler\n"
         assert "the limit is 64 MiB" in result.notice
-    assert "2 only partly searched (a.tgz, b.gz)" in (await tools.search_files(text="needle")).notice
+    assert (
+        "2 only partly searched (a.tgz, b.gz)"
+        in (await tools.search_files(text="needle", pattern="*.{zip,tgz,gz}")).notice
+    )
 
 
 async def test_a_locked_member_and_a_stream_that_is_cut_short(tools, ws):

@@ -41,6 +41,8 @@ class _Mount:
     # Since it was last known to be in place: how often its name came or went, and how often it was saved.
     namings: int = 0
     saves: int = 0
+    # It was put back after the rules were last applied, so the next rules may come from a moment when it was missing.
+    is_renewed: bool = False
     # When the guard stopped asking for it, if it has.
     dropped_at: float = 0.0
 
@@ -121,6 +123,7 @@ class Mounts(Enforcer):
                 mount.is_doubtful |= mount.saves > 1 or mount.is_folder or _has_other_links(path)
                 if mount.namings == namings and not is_open:
                     mount.namings = mount.saves = 0
+                    mount.is_renewed = True
 
     def author_of(self, path: str) -> Author:
         self._cursor.has_events()
@@ -135,6 +138,7 @@ class Mounts(Enforcer):
     def apply(self, rules: Rules, activity: Activity, pending: Collection[str]) -> bool:
         places = self._places(rules) | dict.fromkeys(rules.used, False)
         self._clear_doubts(rules, pending)
+        is_ahead = any(mount.is_renewed and path not in places for path, mount in self._mounts.items())
         self._drop_unwanted(places, activity)
         new = {
             path: _Mount(stamp_of(os.path.dirname(path))[0], is_folder)
@@ -156,7 +160,7 @@ class Mounts(Enforcer):
         if (self._sent, rules) != self._applied:
             self._applied = self._sent, rules
             self._tell_keeper(self._sent)
-        return has_written or (activity.running and bool(new))
+        return has_written or is_ahead or (activity.running and bool(new))
 
     def _places(self, rules: Rules) -> dict[str, bool]:
         """The fewest mounts that cover the executable config, each with whether it is a folder."""
@@ -186,6 +190,7 @@ class Mounts(Enforcer):
         for path, mount in self._mounts.items():
             mount.dropped_at = 0.0 if path in places else mount.dropped_at or now
             is_awaited = activity.running and mount.namings and now < mount.dropped_at + _GRACE_SECONDS
+            is_awaited, mount.is_renewed = is_awaited or mount.is_renewed, False
             if (path in places or is_awaited) and stamp_of(os.path.dirname(path))[0] == mount.folder:
                 kept[path] = mount
         with self._counting:

@@ -129,7 +129,7 @@ def test_landlock_is_not_chosen_silently_over_a_denied_file(ws, home):
     refused = without_namespaces("call", ws, "run_command", "command=cat .env")
     assert refused.returncode == 1
     assert "KEY=1" not in refused.stdout
-    for way_out in ("enable user namespaces", "change deny_paths", "--sandbox landlock"):
+    for way_out in ("workspace-tools allow", "workspace-tools doctor"):
         assert way_out in refused.stderr
     assert without_namespaces("call", ws, "run_command", "command=true", "--sandbox", "landlock").returncode == 0
 

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from tests.tools.shell.guard.test_configs import SERVER
-from tests.tools.shell.helpers import LINUX_ONLY, lay, needs, repository
+from tests.tools.shell.helpers import LINUX_ONLY, lay, needs, repository, until
+from tools.workspace.protection.files import ProtectedFiles
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git")]
 
@@ -49,3 +50,23 @@ async def test_what_a_planted_link_leads_to_is_left_alone(shell, ws, link):
     lay(ws / "src/main.sh", "echo mine")
     assert "set aside" in (await shell.run(link)).alert
     assert os.listdir(ws / "src") == ["main.sh"]
+
+
+async def test_a_save_that_a_review_saw_half_of_stays_the_users(open_shell, ws, monkeypatch, feed):
+    """Git saves by deleting a file and making a new one."""
+    if feed != "inotify":
+        pytest.skip("only inotify counts saves")
+    config, shell = lay(ws / ".mcp.json", SERVER), open_shell("namespaces")
+    await shell.run("cat", background=True)
+
+    def refresh_then_save(files, refresh=ProtectedFiles.refresh):
+        listing = refresh(files)
+        if not config.exists() and str(config) not in listing.entries:
+            config.write_text(SERVER.replace("true", "mine"))
+        return listing
+
+    monkeypatch.setattr(ProtectedFiles, "refresh", refresh_then_save)
+    config.unlink()
+    await until(config.exists)
+    await shell.run("true")
+    assert "mine" in config.read_text()

@@ -33,7 +33,7 @@ async def test_a_notebook_reads_and_is_searched_as_cells(tools, ws):
     (ws / "a.ipynb").write_bytes(notebook())
     result = await tools.read_file(path="a.ipynb")
     assert result.text == (
-        f"--- Cell 1 (code) ---\n{CODE}\n--- Output ---\n100%\ndone\n[Picture: image/png]\n"
+        f"--- Cell 1 (code) ---\n{CODE}\n--- Output ---\n100%\ndone\n[Picture: image/png] (page=1)\n"
         f"--- Cell 2 (markdown) ---\n{PROSE}\n"
     )
     assert "raw=true" in result.notice
@@ -81,7 +81,7 @@ def test_text_from_the_view_changes_only_its_cell(layout, old, new, code, prose)
 
 
 def test_an_edit_may_span_cells():
-    between = "\n--- Output ---\n100%\ndone\n[Picture: image/png]\n--- Cell 2 (markdown) ---\n"
+    between = "\n--- Output ---\n100%\ndone\n[Picture: image/png] (page=1)\n--- Cell 2 (markdown) ---\n"
     after = notebook(CODE.replace("1", "2"), f"#{PROSE}")
     assert edited(notebook(), f"1){between}# T", f"2){between}## T") == after
 

@@ -44,7 +44,7 @@ async def test_pytest_below_a_parents_settings_works_or_is_told_how_to(open_shel
     shell = open_shell(mode, read_paths=(sys.prefix,))
     command = f"PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 {sys.executable} -m pytest -q"
     if mode == "landlock":
-        assert "searching the folders above the workspace" in (await shell.run(command)).notice
+        assert "looks for settings in the folders above" in (await shell.run(command)).notice
         assert requests(shell) == [("read", str(parents))]
         lay(ws / "pytest.ini", "")
     assert "1 passed" in await output_of(shell, command)
