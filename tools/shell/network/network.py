@@ -141,14 +141,15 @@ class Network(Hook):
         if command not in self._outside and command not in self._has_asked:
             self._has_asked.add(command)
             request = self._grants.request("ports", "", command.command)
-            # If the user answers now, this very result can give the URL.
+            # If the user answers now, this very result can give the address.
             if not await self._grants.wait(request, _ANSWER_SECONDS):
-                return f"Only commands can reach it, not the user's browser. {request.sentence}"
+                return f"Only commands can reach it, not the user's programs. {request.sentence}"
         announced, outside = self._announced.get(command, {}), self._outside.get(command, {})
         self._announced[command] = outside
-        urls = [
-            f"http://localhost:{there}" if there == port else f"http://localhost:{there} (for port {port})"
+        # An open port says nothing of its protocol: it may be a database's.
+        addresses = [
+            f"localhost:{there}" if there == port else f"localhost:{there} (for port {port})"
             for port, there in outside.items()
             if announced.get(port) != there
         ]
-        return f"The user can open {' and '.join(urls)}" if urls else ""
+        return f"The user can reach it at {' and '.join(addresses)}." if addresses else ""

@@ -64,7 +64,7 @@ async def test_a_running_job_is_opened_by_a_grant_and_closed_by_its_revocation(p
     user.allow("", kind="ports")
     await until(lambda: is_listening(port))
     assert await talk(port) == b"hello browser"
-    assert f"http://localhost:{port}" in (await shell.manage("1", timeout=0.01)).notice
+    assert f"reach it at localhost:{port}" in (await shell.manage("1", timeout=0.01)).notice
 
     async with await anyio.connect_tcp("127.0.0.1", port) as stream:
         await stream.receive()
@@ -80,13 +80,13 @@ async def test_the_result_gives_a_url_that_works_until_the_job_ends(shell, user,
     if ":" in address and not has_ipv6():
         pytest.skip("needs IPv6 on loopback")
     user.allow("", kind="ports")
-    port = int(re.search(r"http://localhost:(\d+)", await start(shell, echo_server(0, address)))[1])
+    port = int(re.search(r"reach it at localhost:(\d+)", await start(shell, echo_server(0, address)))[1])
     assert await talk(port, "::1" if ":" in address else "127.0.0.1") == b"hello browser"
     await shell.manage("1", stop=True)
     await until(lambda: not is_listening(port))
 
 
-async def test_an_answer_given_at_once_puts_the_url_in_the_same_result(private):
+async def test_an_answer_given_at_once_puts_the_address_in_the_same_result(private):
     (shell, user), port = private, free_port()
 
     async def answer(request):
@@ -94,14 +94,14 @@ async def test_an_answer_given_at_once_puts_the_url_in_the_same_result(private):
 
     with user.grants.attended(Attendant(answer), at_once=True):
         notice = await start(shell, echo_server(port))
-    assert notice == f"Listening on localhost:{port}. The user can open http://localhost:{port}"
+    assert notice == f"Listening on localhost:{port}. The user can reach it at localhost:{port}."
 
 
 async def test_a_port_that_the_user_has_is_left_to_them(private, site):
     shell, user = private
     user.allow("", kind="ports")
     notice = await start(shell, echo_server(site.port))
-    outside = int(re.search(rf"http://localhost:(\d+) \(for port {site.port}\)", notice)[1])
+    outside = int(re.search(rf"reach it at localhost:(\d+) \(for port {site.port}\)", notice)[1])
     assert (await talk(outside), site.connections) == (b"hello browser", 0)
 
 
