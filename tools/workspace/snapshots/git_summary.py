@@ -61,7 +61,7 @@ def _events(files: dict[str, _File]) -> Iterator[tuple[str, str]]:
     for ref in sorted(old.keys() | new.keys()):
         _, kind, name = [*ref.split("/", 2), "", ""][:3]
         if old.get(ref) != new.get(ref) and kind in _KINDS:
-            yield _ref_event(f"{_KINDS[kind]} {name}", files.get(f"logs/{ref}"), new.get(ref))
+            yield from _ref_events(f"{_KINDS[kind]} {name}", files.get(f"logs/{ref}"), new.get(ref))
     if stashes := files.get("logs/refs/stash"):
         more = len(stashes.after or ()) - len(stashes.before or ())
         count = "a stash" if abs(more) == 1 else f"{abs(more)} stashes"
@@ -78,20 +78,26 @@ def _refs(files: dict[str, _File], side: int) -> dict[str, str]:
     return refs | {name: lines[0] for name, file in files.items() if name.startswith("refs/") and (lines := file[side])}
 
 
-def _ref_event(ref: str, log: _File | None, target: str | None) -> tuple[str, str]:
+def _ref_events(ref: str, log: _File | None, target: str | None) -> Iterator[tuple[str, str]]:
     """Only the log tells whether a ref came or went: one with no file may be in an unchanged `packed-refs`."""
     if not log:
-        return "change", ref
+        yield "change", ref
+        return
     if log.after is None and not target:
-        return "delete", ref
+        yield "delete", ref
+        return
     before, after = log.before or [], log.after or []
+    # A repository's first commit starts a log too, and is told as a commit.
+    if not before and after and after[0].startswith("0" * 40) and not _COMMIT.search(after[0]):
+        yield "create", ref
+        if (before := after[:1]) == after:
+            return
     shorter, longer = sorted((before, after), key=len)
     commits = [_COMMIT.search(line) for line in longer[len(shorter) :]]
     if commits and all(commits) and longer[: len(shorter)] == shorter:
         subject = commits[0][1] if commits[0] else ""
         subject = subject[:_SUBJECT_CHARACTERS] + "…" * (len(subject) > _SUBJECT_CHARACTERS)
         what = f'commit "{subject}"' if len(commits) == 1 else counted(len(commits), "commit")
-        return ("add", f"{what} to {ref}") if longer is after else ("remove", f"{what} from {ref}")
-    if not before and after and after[0].startswith("0" * 40):
-        return "create", ref
-    return "move", f"{ref} to {target[:7]}" if target else ref
+        yield ("add", f"{what} to {ref}") if longer is after else ("remove", f"{what} from {ref}")
+    else:
+        yield "move", f"{ref} to {target[:7]}" if target else ref

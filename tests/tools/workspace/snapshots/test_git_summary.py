@@ -15,6 +15,11 @@ COMMIT = "echo new > a.py && git -c user.name=T -c user.email=t@example.test com
     [
         (COMMIT, 'Added commit "second" to branch main; changed a.py.', 'remove commit "second" from branch main; '),
         ("git switch -qc b", "Created branch b, switched to branch b.", "delete branch b, switch to branch main."),
+        (
+            f"git checkout -qb b && {COMMIT}",
+            'Created branch b, added commit "second" to branch b, switched to branch b; changed a.py.',
+            "delete branch b, switch to branch main; ",
+        ),
         ("git branch -qD packed", "Deleted branch packed.", "create branch packed."),
         ("git stash drop -q", "Dropped a stash.", "add a stash."),
         ("git tag v1", "Changed tag v1.", "change tag v1."),
