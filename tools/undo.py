@@ -34,7 +34,7 @@ class Undo(Arguments):
 def undo(arguments: Undo, context: Context) -> Result:
     undone = _undo(arguments, context.workspace, dry_run=False)
     ids = " ".join(change.id for change in undone.changes)
-    notices = [f"To redo it, undo id={undone.undo_id}."] if undone.undo_id else []
+    notices = [f"To redo it, undo id={undone.undo_id}."] if undone.undo_id and undone.path else []
     if undone.needs_paths:
         notices.append(
             f"To take back what the command itself did, name those files: undo id={ids} paths=[…]. "

@@ -151,7 +151,7 @@ def beyond_undo(steps: Sequence[Step], shown: Shown, shortage: Callable[[], str]
         if was_renamed or (same_content(before, after) and not version.is_opaque):
             continue
         if version.flags & (DENIED | SECRET_ALIAS):
-            reason = "denied files are never saved"
+            reason = "no copy is kept of a name in deny_paths, even if git tracks it"
         elif version.flags & HOLDS_SECRET:
             reason = "it held a secret, so no copy was kept"
         elif version.flags & SKIPPED:

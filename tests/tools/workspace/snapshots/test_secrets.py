@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.in_process import invoke
+from tests.tools.shell.helpers import repository
 from tests.tools.workspace.undo.support import (
     fill,
     open_tools,
@@ -29,7 +30,7 @@ async def test_a_denied_file_is_never_stored_under_any_name(ws):
         assert not (await tools.undo()).failed
         assert (ws / ".env").read_text() == f"A={SECRET}1"
         result = await run(tools, "rm .env twin config/real a")
-        assert "Cannot be undone: .env, config/real, twin (denied" in result.notice
+        assert "Cannot be undone: .env, config/real, twin (no copy is kept" in result.notice
         assert "no copy: .env" in (await tools.undo()).text
         stored = stored_bytes(ws)
     assert (SECRET.encode() in stored, b"plain-content" in stored) == (False, True)
@@ -75,3 +76,14 @@ async def test_a_secret_that_a_program_copies_is_not_stored(ws):
         stored = stored_bytes(ws)
     assert SECRET.encode() not in stored
     assert [(ws / name).exists() for name in ("compose.yml", "large")] == [True, True]
+
+
+@posix
+async def test_a_commands_change_to_a_tracked_env_file_is_said_to_be_beyond_undo(ws):
+    repository(ws, **{".env": "MODE=dev\n"})
+    async with open_tools(ws) as tools:
+        result = await run(tools, "echo MODE=test > .env")
+        assert "Cannot be undone: .env (no copy is kept of a name in deny_paths, even if git tracks" in result.notice
+        undone = await tools.undo()
+    assert "no copy: .env" in undone.text
+    assert ("redo" in undone.notice, (ws / ".env").read_text()) == (False, "MODE=test\n")
