@@ -58,7 +58,7 @@ def _check_link(workspace: Workspace, source: Location, target: Location) -> Non
     if not workspace.is_served(target.absolute):
         raise RefusedError(f"{source.shown} is a link, which cannot be moved outside the workspace.")
     if CLIENT_FOLDERS & {fold(source.name), fold(target.name)} or any(
-        is_within(path, leads_to) for path in workspace.pinned_paths()
+        is_within(path, leads_to) for path in workspace.pinned_paths(source.absolute)
     ):
         raise _changes_protection(source.shown)
 
@@ -66,7 +66,7 @@ def _check_link(workspace: Workspace, source: Location, target: Location) -> Non
 def _check_contents(workspace: Workspace, source: Location, target: Location) -> None:
     """A folder's new name must neither uncover a protected file nor turn a plain one into a hook or config."""
     old_folder, new_folder = source.absolute, target.absolute
-    pinned = [*workspace.pinned_paths(), *workspace.granted.closed()]
+    pinned = [*workspace.pinned_paths(old_folder), *workspace.granted.closed()]
     if any(is_within(fold(path), fold(old_folder)) for path in pinned):
         raise _changes_protection(source.shown)
     deadline = time.monotonic() + _CHECK_SECONDS

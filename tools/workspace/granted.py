@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from tools.base.state import state_home
 from tools.base.wording import is_within, readable
 from tools.workspace.paths.folder import may_stat
 from tools.workspace.paths.resolution import Root
+from tools.workspace.protection.files import ProtectedFiles
+from tools.workspace.protection.listing import Listing
 
 # Through these, the server would hand out its own environment and open files.
 _SYSTEM_FOLDERS = () if sys.platform == "win32" else ("/proc", "/dev")
@@ -37,7 +40,9 @@ class GrantedPlaces:
         self._home = os.path.realpath(os.path.expanduser("~"))
         self._rule_starts = {rule.steps[0] for rule in protection.rules}
         self._roots = [str(root) for root in roots]
-        self._grants = grants
+        self._protection, self._grants = protection, grants
+        self._protected: dict[str, ProtectedFiles] = {}
+        self._protecting = threading.Lock()
         self._output = [str(output_folder)] if output_folder else []
         # Gives the temp folder if the agent has one. With True, it first starts the sandbox that would make one.
         self.find_temp: Callable[[bool], TempFolder | None] = lambda start: None
@@ -74,6 +79,29 @@ class GrantedPlaces:
                 # Windows also has junctions and short names, which only this call resolves.
                 found[name] = os.path.realpath(real) if sys.platform == "win32" else real
         return {name: real for name, real in found.items() if not any(is_within(real, root) for root in self._roots)}
+
+    def listings(self, absolute: str) -> list[Listing]:
+        """The protected files of each granted folder that holds this path. The first call walks the whole folder."""
+        if self.is_output(absolute) or self.temp_holding(absolute):
+            return []
+        places = self.places(changing=False).values()
+        # A walk of the whole disk would enter /proc, so there each top folder stands for itself.
+        top = os.path.join(*PurePath(absolute).parts[:2])
+        holders = {max(place, top, key=len) for place in places if is_within(absolute, place)}
+        folders = sorted(filter(os.path.isdir, holders))
+        with self._protecting:
+            for revoked in [one for one in self._protected if not any(is_within(one, place) for place in places)]:
+                self._protected.pop(revoked).release()
+            for folder in folders:
+                if folder not in self._protected:
+                    self._protected[folder] = ProtectedFiles.share([folder], self._protection)
+            lists = [self._protected[folder] for folder in folders]
+        return [files.current() for files in lists]
+
+    def close(self) -> None:
+        with self._protecting:
+            while self._protected:
+                self._protected.popitem()[1].release()
 
     def roots_for(self, path: str, changing: bool) -> Iterator[Root]:
         """Where the absolute `path`, which is not in the workspace, may lead. The first that fits counts."""

@@ -24,6 +24,7 @@ from tools.workspace.paths.disks import Disks
 from tools.workspace.paths.resolution import Location, OutsideError, Resolver, Root
 from tools.workspace.protection.env_files import EnvFiles
 from tools.workspace.protection.files import ProtectedFiles
+from tools.workspace.protection.listing import Listing
 from tools.workspace.tree.known_folders import KnownFolders
 
 # "create" is a change for which the path need not exist. "append" adds to a denied env file, and must show none of it.
@@ -77,6 +78,7 @@ class Workspace:
             known.close()
         self.changes.close()
         self.protected.release()
+        self.granted.close()
         self.disks.close()
         self.converter.close()
 
@@ -208,25 +210,33 @@ class Workspace:
                 f"{name} is protected: a program outside the sandbox runs what it says. {request.sentence}"
             )
 
-    def pinned_paths(self) -> list[str]:
-        """Real paths that are protected for where they are, so that no folder above them may move."""
-        listing = self.protected.current()
-        return [*map(str, self.protection.own_files), *(link.target for link in listing.links.values())]
+    def listings(self, absolute: str) -> list[Listing]:
+        """The lists of protected files that bear on a real path: the workspace's, and those of granted folders."""
+        return [self.protected.current(), *([] if self.is_served(absolute) else self.granted.listings(absolute))]
+
+    def pinned_paths(self, near: str = "") -> list[str]:
+        """Real paths that are protected for where they are, so that no folder above them may move.
+
+        Those in a granted folder are included if it holds the path `near`.
+        """
+        links = (link for one in self.listings(near or self._served[0].path) for link in one.links.values())
+        return [*map(str, self.protection.own_files), *(link.target for link in links)]
 
     def _judge_other_names(self, location: Location, changing: bool) -> None:
         absolute = location.absolute
         if self.granted.is_output(absolute):
             return
-        listing, info = self.protected.current(), location.info
-        twin = next((name for name, _ in listing.other_names(absolute, "denied")), None)
-        if not twin and not self.is_served(absolute):
-            links = listing.denied_links()
-            twin = next((link.name for link in links if is_within(fold(absolute), fold(link.target))), None)
-        if not twin and info and (path := listing.denied_twin(info)):
-            twin = self.protected.name_of(path)
-        if twin:
-            raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
-        for name, _ in listing.other_names(absolute, "config") if changing else ():
+        listings, info = self.listings(absolute), location.info
+        for listing in listings:
+            twin = next((name for name, _ in listing.other_names(absolute, "denied")), None)
+            if not twin and not self.is_served(absolute):
+                links = listing.denied_links()
+                twin = next((link.name for link in links if is_within(fold(absolute), fold(link.target))), None)
+            if not twin and info and (path := listing.denied_twin(info)):
+                twin = self.protected.name_of(path)
+            if twin:
+                raise RefusedError(f"{location.shown} is off limits: it is {readable(twin)}, which is in deny_paths.")
+        for name, _ in listings[0].other_names(absolute, "config") if changing else ():
             if self.protection.is_executable_config(name, location.is_folder):
                 self._require_grant(absolute, f"{location.shown}, as {readable(name)},")
 

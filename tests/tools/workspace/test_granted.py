@@ -171,6 +171,28 @@ async def test_the_target_of_a_denied_link_stays_denied_in_a_granted_folder(ws, 
 
 
 @posix
+@pytest.mark.parametrize("link", [".env", "app/.env"])
+async def test_a_denied_link_in_a_granted_folder_protects_its_target(ws, other, link):
+    for folder in ("app", "keys"):
+        (other / folder).mkdir()
+    secret = other / "keys/secrets.txt"
+    secret.write_text("hunter2")
+    async with granting(ws, write_paths=[other]) as tools:
+        assert (await tools.read_file(path=str(secret))).text == "hunter2"
+        (other / link).symlink_to(os.path.relpath(secret, (other / link).parent))
+        os.link(secret, other / "twin")
+        for path in (secret, other / "twin"):
+            assert "deny_paths" in (await tools.read_file(path=str(path))).text
+            assert "deny_paths" in (await tools.write_file(path=str(path), content="x")).text
+        for start in (other, other / "keys"):
+            assert "hunter2" not in (await tools.search_files(path=str(start), text="hunter")).text
+        for moved in ("keys", "keys/secrets.txt"):
+            assert (await tools.move_file(path=str(other / moved), to="../other/plain")).failed
+        assert (await tools.read_file(path="../other/a.txt")).text == "first"
+    assert secret.read_text() == "hunter2"
+
+
+@posix
 async def test_a_granted_folder_is_reached_by_any_of_its_names(ws, other):
     (ws.parent / "door").symlink_to(other)
     (ws / "data").symlink_to(other)

@@ -18,13 +18,13 @@ def _any_denied_name(protection: Protection) -> re.Pattern[str]:
 
 
 class DeniedNames:
-    def __init__(self, workspace: Workspace, is_in_root: bool) -> None:
+    def __init__(self, workspace: Workspace, start: str, is_in_root: bool) -> None:
         self._workspace = workspace
-        self.listing = workspace.protected.current()
+        self._listings = workspace.listings(start)
         self._may_deny_any = _any_denied_name(workspace.protection).search
-        self.targets = {fold(target) for target in self.listing.targets("denied")}
+        self.targets = {fold(target) for target in self._listings[0].targets("denied")}
         if not is_in_root:
-            self.targets |= {fold(link.target) for link in self.listing.denied_links()}
+            self.targets |= {fold(link.target) for one in self._listings for link in one.denied_links()}
             self.targets |= set(map(fold, workspace.granted.closed()))
         self._target_names = set(map(os.path.basename, self.targets))
 
@@ -38,6 +38,10 @@ class DeniedNames:
         return (
             {name for name in suspects if self._denies(os.path.join(folder, name), are_folders)} if suspects else set()
         )
+
+    def is_denied_twin(self, info: os.stat_result) -> bool:
+        """Whether this file is another hard link of a denied one."""
+        return info.st_nlink > 1 and any(listing.denied_twin(info) for listing in self._listings)
 
     def is_ordinary_env_file(self, absolute: str) -> bool:
         workspace = self._workspace

@@ -65,7 +65,7 @@ class TreeWalk:
         self._recursive = recursive and location.is_folder
         self._is_in_root = location.root in map(str, workspace.roots)
         self.is_local = workspace.disks.are_local() and self._is_in_root
-        self._denials = DeniedNames(workspace, self._is_in_root)
+        self._denials = DeniedNames(workspace, location.absolute, self._is_in_root)
         names = (location.shown, location.absolute.replace(os.sep, "/"))
         self._pattern = None if pattern is None else parse_pattern(pattern, names)
         self._pattern_text = (pattern or "").lower()
@@ -263,7 +263,7 @@ class TreeWalk:
             info = os.fstat(descriptor)
             if not stat.S_ISREG(info.st_mode):
                 reason = Reason.NOT_FILE
-            elif self._denials.listing.denied_twin(info):
+            elif self._denials.is_denied_twin(info):
                 reason = Reason.DENIED
             else:
                 return descriptor, info
