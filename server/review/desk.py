@@ -50,7 +50,7 @@ class Desk:
             "quotedFolder": shell_word(str(self._store.folder)),
             "now": time.time(),
             "waiting": [self._request(request) for request in requests if not request.denied],
-            "denied": [self._request(request) for request in requests if request.denied],
+            "denied": [self._request(request) | _whole_command(request) for request in requests if request.denied],
             "running": list(map(_running, running)),
             "grants": [_grant(one) for one in self._store.grants() if one.kind != "restore"],
             "agents": [self._agent(name, totals.get(name)) for name in sorted(names - {USER, STRANGER})],
@@ -126,6 +126,12 @@ class Desk:
     def _agent(self, name: str, totals: Totals | None) -> Reply:
         counts = {"calls": totals.calls, "tokens": totals.tokens} if totals else {}
         return {"name": name, "hasChanges": self._history.has_standing(name), **counts}
+
+
+def _whole_command(request: Request) -> Reply:
+    """The action names only the start of a long command, and a denied request has no card that shows the rest."""
+    is_cut = request.kind == "unsandboxed" and readable(request.value) not in request.action
+    return {"command": plain(request.value)} if is_cut else {}
 
 
 def _running(running: Running) -> Reply:

@@ -80,14 +80,15 @@ function grantRow({ id, name, scope }) {
 }
 
 // Allowing it takes its card, so that what was tried is read first.
-function deniedRow({ id, action, agent }) {
+function deniedRow({ id, action, agent, command }) {
   function reconsider() {
     reconsidered.add(id);
     render(latest);
     moveFocusTo($("#waiting ul").rowsByKey.get(id));
   }
   const again = button("Reconsider", reconsider, { style: "quiet", about: `${action} for ${agent}` });
-  return element("li.bar", element("div", element("span", action), element("span.muted", `for agent ${agent}`)), again);
+  const whole = command && scrollable(command, "The command");
+  return element("li.bar", element("div", element("span", action), whole, element("span.muted", `for agent ${agent}`)), again);
 }
 
 function showSection(id, items, keyOf, make) {

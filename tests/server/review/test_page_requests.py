@@ -94,6 +94,16 @@ def test_a_late_approval_is_listed_and_a_denial_can_be_reconsidered(ws, browser,
     assert (ws / "a").read_text() == "one\n"
 
 
+def test_a_denied_command_is_shown_whole(page, serve, store):
+    command = f"echo {'long ' * 30}\necho the end"
+    agent = serve(unsandboxed="ask")
+    eventually(store.user_is_present)
+    call = agent.start("run_command", command=command, unsandboxed=True)
+    press(page.locator(".request"), "Deny")
+    assert call.result()["isError"]
+    expect(page.locator("#denied pre")).to_have_text(command)
+
+
 def test_a_host_that_the_settings_allow_is_not_called_ended(page, serve, store):
     serve(allow_hosts=["*.shop.test"]).call("list_files")
     store.grant(Grant("host", "api.shop.test", "ann"))
