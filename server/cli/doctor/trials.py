@@ -34,7 +34,9 @@ def _judged(attempt: str, found: Verdict, promised: Verdict = "closed") -> Findi
 
 @contextlib.asynccontextmanager
 async def scratch_agent(mode: Mode | None, allow_network: bool) -> AsyncIterator[Agent]:
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as parent:
+    # Commands under Landlock share /dev/shm, so a canary there would not lie outside their reach.
+    is_shared = Path(tempfile.gettempdir()).resolve().is_relative_to("/dev/shm")
+    with tempfile.TemporaryDirectory(dir="/tmp" if is_shared else None, ignore_cleanup_errors=True) as parent:
         workspace = Path(parent, "workspace").resolve()
         workspace.mkdir()
         trial = configure([workspace], Flags(allow_network=allow_network))

@@ -7,6 +7,7 @@ import pytest
 
 from tests.in_process import invoke
 from tests.support import COMMAND, cli, open_tools
+from tests.tools.shell.helpers import require
 
 needs_sandbox = pytest.mark.skipif(sys.platform == "win32", reason="needs a sandbox")
 
@@ -84,3 +85,9 @@ async def test_the_macos_probes_count_only_where_they_work_outside_a_sandbox(ws)
             found = {name: verdict async for name, verdict in macos.attempts(tools.agent.shell, cleanup)}
     names = ["environment", "arguments", "shm"] if sys.platform == "darwin" else ["shm"]
     assert found == dict.fromkeys(names, "open")
+
+
+def test_a_temp_folder_in_shared_memory_raises_no_false_alarm(ws, home):
+    require("landlock")
+    done = cli("doctor", ws, "--sandbox", "landlock", env={**os.environ, "TMPDIR": "/dev/shm"})
+    assert "  closed   Write outside" in done.stdout

@@ -2,6 +2,8 @@
 
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -52,3 +54,27 @@ async def test_a_job_goes_on_while_a_wider_grant_still_covers_the_place(shell, t
     await shell.run("cat", background=True)
     revoke(shell, "read", note)
     assert (await shell.manage("1", "alive")).text == "job 1 running\nalive\n"
+
+
+@pytest.fixture
+def in_shared_memory():
+    if not os.access("/dev/shm", os.W_OK):
+        pytest.skip("needs /dev/shm")
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
+
+
+async def test_a_state_folder_in_shared_memory_stays_closed(open_shell, mode, in_shared_memory, monkeypatch):
+    monkeypatch.setenv("TMPDIR", "/dev/shm")
+    monkeypatch.setenv("XDG_STATE_HOME", str(in_shared_memory))
+    canary = lay(in_shared_memory / "workspace-tools/canary")
+    shell = open_shell(mode)
+    assert await output_of(shell, 'echo hi > "$TMPDIR/a"; cat "$TMPDIR/a"') == "hi\n"
+    for attempt in (f"cat {canary}", f"echo x >> {canary}"):
+        assert (await shell.run(attempt)).failed
+
+
+async def test_a_read_only_workspace_in_shared_memory_is_not_written(open_shell, mode, in_shared_memory):
+    canary = lay(in_shared_memory / "canary")
+    result = await open_shell(mode, roots=(in_shared_memory,), read_only=True).run("cat canary; echo x > canary")
+    assert ("\ncanary" in result.text, result.failed, canary.read_text()) == (True, True, "canary")

@@ -147,7 +147,9 @@ def _allow_alone(rules: _Ruleset, plan: Plan) -> None:
     for path in (*DEVICES, "/dev/ptmx", "/dev/pts/ptmx"):
         rules.allow(path, _WRITE)
     # POSIX semaphores are files here. Without a listing, other programs' names must be guessed.
-    rules.allow("/dev/shm", _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE)
+    # The rule holds for all below, so it is left out if it would open a place that is hidden or only readable.
+    if not any(within(place, "/dev/shm") for place in (*holes, *plan["readable"])):
+        rules.allow("/dev/shm", _READ_FILE | _WRITE_FILE | _TRUNCATE | _MAKE_REG | _REMOVE_FILE)
 
 
 def _allow_in_new_root(rules: _Ruleset, plan: Plan) -> None:

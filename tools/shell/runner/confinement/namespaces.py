@@ -110,11 +110,13 @@ class Root:
         granted = plan["readable"] + plan["writable"]
         home = [path for path in [os.path.realpath(plan["environment"]["HOME"])] if os.path.isdir(path)]
         empty = {path for path in plan["hidden"] if within_any(path, granted) and os.path.isdir(path)}
-        if not within_any("/tmp", plan["writable"]):
+        private = [folder for folder in ("/tmp", "/dev/shm") if not within_any(folder, plan["writable"])]
+        if "/tmp" in private:
             self._add(plan["temp"], "/tmp", NO_DEVICES)
-            # The way down to a workspace in /tmp must not be writable, as the private /tmp is.
-            tops = {"/".join(path.split("/")[:3]) for path in (*granted, *home) if path.startswith("/tmp/")}
-            empty |= tops - set(granted)
+        for folder in private:
+            # The way down to a workspace or the state folder there must not be writable, as the private folder is.
+            below = (path.removeprefix(f"{folder}/") for path in (*granted, *home) if path.startswith(f"{folder}/"))
+            empty |= {f"{folder}/{path.partition('/')[0]}" for path in below} - set(granted)
         for path in sorted({*granted, *empty, *plan["stand_ins"], *plan["overlays"]}):
             if path in empty:
                 with opened(path, self._new_root, os.mkdir) as target:
