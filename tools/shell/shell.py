@@ -1,17 +1,13 @@
 """One agent's commands and jobs."""
 
 import asyncio
-import contextlib
-import itertools
 import re
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import anyio
 import anyio.from_thread
@@ -24,32 +20,25 @@ from tools.base.protection import Protection
 from tools.base.result import Progress, Result
 from tools.base.safety import Safety
 from tools.shell.backend import Backend, NoSandboxError, State
-from tools.shell.backends import Backends, shell_name
+from tools.shell.backends import Backends
 from tools.shell.hooks import Command, Hook
+from tools.shell.idle import IdleTimer
 from tools.shell.jobs.job import STOP_SECONDS, Job
 from tools.shell.jobs.keys import END_OF_INPUT, parse_input
 from tools.shell.jobs.result import join_reports, result_of
+from tools.shell.jobs.table import MAX_JOBS, JobTable
 from tools.shell.jobs.waiting import Wait, compile_until
 from tools.shell.modes.mode import Mode
 from tools.shell.output import blanking
 from tools.shell.policy import Policy
+from tools.shell.screening import Screening, check_cwd
 from tools.workspace.granted import TempFolder
 
-if TYPE_CHECKING:
-    from tools.shell.blocklist import Blocklist
-
-COMMAND_BYTES = 100_000
 # A command with no timeout becomes a job after the first of these, and is ended after the second.
 DEFAULT_TIMEOUT, SLOW_COMMAND_SECONDS = 30.0, 600.0
-MAX_JOBS = 32
-IDLE_SECONDS = 600.0
 
-# Longer text is parsed in a thread.
-_INLINE_CHARACTERS = 500
 # Longer than the runner lets a command clean up. A process that waits on a stalled disk cannot be killed at all.
 _LAST_STOP_SECONDS = 8.0
-_NOT_TEXT = re.compile(r"[\ud800-\udfff]")
-_PATH_CHARACTERS = 4096
 # The continuation prompt of Python and Node.
 _OPEN_BLOCK = re.compile(r"(?:^|\n|>>> )(?:\.\.\. *)+\Z")
 
@@ -79,24 +68,16 @@ class Shell:
         self._has_jobs = jobs
         self._backends: Backends | None = None
         self._backend_of: weakref.WeakKeyDictionary[Job, Backend] = weakref.WeakKeyDictionary()
-        self._jobs: dict[str, Job] = {}
+        self._jobs = JobTable()
         # Every command from before its start until the hooks for its end have run.
         self._unfinished: dict[str, Job] = {}
         # The backend joins them, as the first, if it is a `Hook`.
         self.hooks: list[Hook] = []
-        self._ids = itertools.count(1)
+        self._screening = Screening(self._policy)
         self._has_shown_blanks = False
-        self._calls = 0
         self._interruption = ""
-        self._last_used = 0.0
-        self._expiry: asyncio.Task[None] | None = None
+        self._idle = IdleTimer(lambda: bool(self._jobs.running()), self._rest)
         self.output_folder = self._policy.output_folder
-
-    @cached_property
-    def _blocklist(self) -> "Blocklist":
-        from tools.shell.blocklist import Blocklist
-
-        return Blocklist(self._policy.safety.blocked_commands, is_bash=shell_name(self._policy.roots) == "bash")
 
     @property
     def mode(self) -> Mode | None:
@@ -123,7 +104,7 @@ class Shell:
     async def enforcement(self) -> str:
         """One line on what is enforced, or on why commands are refused."""
         try:
-            with self._in_use():
+            with self._idle.in_use():
                 await (backend := self._get_backends().usual).prepare()
                 return backend.summary
         except NoSandboxError as error:
@@ -135,15 +116,13 @@ class Shell:
 
     async def check(self, command: str, background: bool, text: str = "") -> None:
         """Raises if the command would be refused."""
-        if "\0" in command:
-            raise ToolError("The command holds a NUL character, which a shell cannot take. Use printf '\\0'.")
         if background and not self._has_jobs:
             raise ToolError("There are no background jobs here. Run the command without background.")
         if text and not self._has_jobs:
             raise ToolError("There are no jobs here, so nothing can be typed. Pipe the input into the command.")
-        await _screen("command", command, self._blocklist.check)
+        await self._screening.check_command(command)
         if text:
-            await _screen("input", parse_input(text).line, self._blocklist.check_input)
+            await self._screening.check_input(parse_input(text).line)
 
     async def run(
         self,
@@ -158,11 +137,10 @@ class Shell:
     ) -> Result:
         """`text` is typed at the command's prompts, which makes it a job."""
         # The time that questions took shortens the wait, unless that would end the command.
-        called_at = called_at if called_at and self._has_jobs and self._has_room() else time.monotonic()
+        called_at = called_at if called_at and self._can_add_job() else time.monotonic()
         await self.check(command, background, text)
-        if "\0" in cwd or _NOT_TEXT.search(cwd) or len(cwd) > _PATH_CHARACTERS:
-            raise ToolError("cwd is not the name of a folder.")
-        with self._in_use():
+        check_cwd(cwd)
+        with self._idle.in_use():
             backend = await self._get_backends().choose(command, cwd, text, unsandboxed)
             hooks = self._hooks_for(backend)
             job = Job(command, self.output_folder, cwd=cwd, interactive=background or bool(text), hooks=hooks)
@@ -174,14 +152,14 @@ class Shell:
                     await hook.before_start(job)
                 # A hook may have taken long enough for the sandbox to fall out of date.
                 await backend.prepare()
-                if job.interactive and not self._has_room():
+                if job.interactive and not self._jobs.has_room():
                     raise ToolError(f"{MAX_JOBS} jobs are running, which is the limit. Stop one with manage_job.")
                 if self._interruption:
                     raise ToolError(f"{self._interruption}, so the command was not run.")
                 if job.is_gone:
                     raise ToolError("The user stopped the command before it started.")
                 job.start(backend, backend.in_folder(cwd, command) if cwd else command)
-                if not job.interactive and not timeout and self._has_jobs and self._has_room():
+                if not job.interactive and not timeout and self._can_add_job():
                     wait = Wait(job, DEFAULT_TIMEOUT, progress, called_at)
                     return await self._run_foreground(job, SLOW_COMMAND_SECONDS, wait)
                 wait = Wait(job, None, progress, called_at)
@@ -189,12 +167,12 @@ class Shell:
                     return await self._run_foreground(job, timeout or DEFAULT_TIMEOUT, wait)
                 if timeout:
                     job.limit_to(timeout)
-                self._register(job)
+                self._jobs.add(job)
                 await (self._converse(job, text, wait, may_end_input=not background) if text else wait.for_start())
                 return await self._report_job(job, heading="" if job.is_gone or job.ending else "started")
             except BaseException:
                 job.stop()
-                self._jobs.pop(job.id, None)
+                self._jobs.discard(job)
                 with anyio.CancelScope(shield=True):
                     await self._await_end(job)
                 raise
@@ -227,8 +205,8 @@ class Shell:
             await self._await_end(job)
             return await self._report(job, str(job.status), self._about_ending(job), job.status.failed)
         heading, failed = f"exit {job.code}", job.code != 0
-        if self._has_jobs and self._has_room():
-            self._register(job)
+        if self._can_add_job():
+            self._jobs.add(job)
             if job.code is None:
                 note = f"It goes on for up to {timeout:g} s in all. Follow it with manage_job."
                 return await self._report(job, f"job {job.id} running", note)
@@ -266,17 +244,13 @@ class Shell:
         timeout: float | None = None,
         progress: Progress | None = None,
     ) -> Result:
-        if not (job := self._jobs.get(job_id.strip().removeprefix("job").strip())):
-            running = ", ".join(job.id for job in self._jobs.values() if not job.is_gone)
-            raise ToolError(
-                f"There is no job {job_id[:40]!r}. {f'Running: {running}.' if running else 'None is running.'}"
-            )
+        job = self._jobs.find(job_id)
         pattern = compile_until(until) if until else None
         wait, note = Wait(job, timeout, progress), ""
         # Models fill in every argument. An empty line is meant only for a question that the agent has seen.
         if text == "" and (stop or job.ports or not job.wants_input or job.output.has_news()):
             text = None
-        with self._in_use():
+        with self._idle.in_use():
             if text and job.is_gone:
                 ended = await self._report(
                     job, f"job {job.id} {job.status}", "It has ended, so it took no input.", True
@@ -300,17 +274,13 @@ class Shell:
     async def _type(self, job: Job, text: str, *, is_approved: bool) -> None:
         keys, backend = parse_input(text), self._backend_of[job]
         if keys.text:
-            await _screen("input", keys.line, self._blocklist.check_input)
+            await self._screening.check_input(keys.line)
             if not is_approved and backend is self._get_backends().outside:
                 self._get_backends().require_approval(job.command, job.cwd, text)
             for hook in self._hooks_for(backend):
                 await hook.before_input(job)
             await backend.prepare()
-            # A command can still span lines, with a backslash or an open quote.
-            checked = ""
-            while checked != (earlier := "".join(job.recent_input)[-COMMAND_BYTES:]):
-                await asyncio.to_thread(self._blocklist.check_input, earlier + keys.line)
-                checked = earlier
+            await self._screening.check_continuation(job.recent_input, keys.line)
         job.type(keys)
 
     async def _report_job(self, job: Job, note: str = "", heading: str = "") -> Result:
@@ -344,48 +314,24 @@ class Shell:
 
     def _get_backends(self) -> Backends:
         if not self._backends:
-            self._backends = Backends(replace(self._policy, banned_programs=self._blocklist.whole_programs), self.hooks)
+            banned = self._screening.blocklist.whole_programs
+            self._backends = Backends(replace(self._policy, banned_programs=banned), self.hooks)
         return self._backends
 
     def _hooks_for(self, backend: Backend) -> list[Hook]:
         is_outside = backend is self._get_backends().outside
         return [hook for hook in self.hooks if not hook.is_part_of_sandbox] if is_outside else self.hooks
 
-    def _has_room(self) -> bool:
-        return sum(not job.is_gone for job in self._jobs.values()) < MAX_JOBS
+    def _can_add_job(self) -> bool:
+        return self._has_jobs and self._jobs.has_room()
 
-    def _register(self, job: Job) -> None:
-        job.id = str(next(self._ids))
-        self._jobs[job.id] = job
-        for ended in [other for other in self._jobs.values() if other.is_gone][:-MAX_JOBS]:
-            del self._jobs[ended.id]
-
-    @contextlib.contextmanager
-    def _in_use(self) -> Iterator[None]:
-        self._calls += 1
-        if not self._expiry:
-            self._expiry = asyncio.create_task(self._expire_when_idle())
-        try:
-            yield
-        finally:
-            self._calls -= 1
-            self._last_used = time.monotonic()
-
-    async def _expire_when_idle(self) -> None:
-        pause = IDLE_SECONDS
-        while pause > 0:
-            await asyncio.sleep(pause)
-            is_busy = self._calls or any(not job.is_gone for job in self._jobs.values())
-            pause = IDLE_SECONDS if is_busy else self._last_used + IDLE_SECONDS - time.monotonic()
-        self._expiry = None
+    async def _rest(self) -> None:
         if self._backends:
             await self._backends.rest()
 
     async def aclose(self) -> None:
         """End every command, and remove the temporary files."""
-        if self._expiry:
-            self._expiry.cancel()
-            self._expiry = None
+        self._idle.cancel()
         if self._backends:
             with anyio.CancelScope(shield=True):
                 running = list(self._unfinished.values())
@@ -394,16 +340,3 @@ class Shell:
                 await asyncio.gather(*(job.wait_until_gone(STOP_SECONDS) for job in running))
                 await self._backends.aclose()
                 await asyncio.gather(*(job.finishing for job in self._unfinished.values() if job.finishing))
-
-
-async def _screen(what: str, text: str, check: Callable[[str], None]) -> None:
-    if len(text) > COMMAND_BYTES or len(text.encode(errors="replace")) > COMMAND_BYTES:
-        raise ToolError(
-            f"The {what} is over the limit of 100 KB. Put the text in a file with write_file, and use that."
-        )
-    if _NOT_TEXT.search(text):
-        raise ToolError(f"The {what} holds bytes that are not UTF-8. Write each as bash does: $'\\xe9'.")
-    if len(text) > _INLINE_CHARACTERS:
-        await asyncio.to_thread(check, text)
-    else:
-        check(text)

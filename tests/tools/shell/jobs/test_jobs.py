@@ -14,7 +14,6 @@ from tests.tools.shell.helpers import LINUX_ONLY, Sleepers, follow, needs, outpu
 from tools.base import limits
 from tools.base.errors import RefusedError, ToolError
 from tools.base.state import state_home
-from tools.shell import shell as shell_module
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("setsid")]
 
@@ -201,7 +200,7 @@ async def test_a_command_cannot_escape_its_timeout_through_the_runner(shell, sle
 
 
 async def test_an_idle_runner_expires_but_not_under_a_job(shell, sleepers, monkeypatch):
-    monkeypatch.setattr(shell_module, "IDLE_SECONDS", 0.1)
+    monkeypatch.setattr("tools.shell.idle.IDLE_SECONDS", 0.1)
     await shell.run(f'echo kept > "$TMPDIR/note"; sleep {sleepers.seconds}', background=True)
     await until(sleepers.alive)
     await anyio.sleep(0.4)

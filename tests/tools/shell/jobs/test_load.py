@@ -46,7 +46,7 @@ async def test_what_a_jobs_shell_leaves_running_is_not_hung_up_on(shell):
     await shell.run("(sleep .8; echo survived > /dev/stderr) &", background=True)
     await shell.manage("1", until="never")
     assert not shell.running()
-    assert shell._jobs["1"].recent_output() == "survived\n"
+    assert shell._jobs.find("1").recent_output() == "survived\n"
 
 
 async def test_the_command_that_keeps_allocating_is_ended_and_no_other(open_shell, mode):
