@@ -212,13 +212,16 @@ class PosixBackend(Backend, Hook):
 
     def _begin(self, *, restart: bool) -> None:
         if not self._transition:
-            self._transition = asyncio.create_task(self._replace(restart))
-            self._transition.add_done_callback(self._forget_transition)
+            self._transition = asyncio.create_task(self._run_transition(restart))
+            # Nobody may be waiting for it, and asyncio logs an error that was never retrieved.
+            self._transition.add_done_callback(lambda task: task.cancelled() or task.exception())
 
-    def _forget_transition(self, change: asyncio.Task[None]) -> None:
-        self._transition = None
-        if not change.cancelled():
-            change.exception()
+    async def _run_transition(self, restart: bool) -> None:
+        try:
+            await self._replace(restart)
+        finally:
+            # A callback would run later, and meanwhile a call could spend all its tries on a task that has ended.
+            self._transition = None
 
     async def _await_transition(self) -> None:
         if self._transition:

@@ -210,6 +210,19 @@ async def test_an_idle_runner_expires_but_not_under_a_job(shell, sleepers, monke
     assert await output_of(shell, 'cat "$TMPDIR/note"') == "kept\n"
 
 
+async def test_a_command_runs_at_the_very_moment_when_an_idle_runner_has_gone(shell):
+    await shell.run("true")
+    backend = shell._backends.usual
+    resting = asyncio.create_task(backend.rest())
+    await asyncio.sleep(0)
+    shutdown = backend._transition
+    # Polling gets ahead of the callbacks of the task that has just ended.
+    while not shutdown.done():
+        await asyncio.sleep(0)
+    assert await output_of(shell, "echo ran") == "ran\n"
+    await resting
+
+
 async def test_jobs_are_capped(open_shell):
     shell = open_shell("auto")
     results = await asyncio.gather(*(shell.run("sleep 60", background=True) for _ in range(33)), return_exceptions=True)
