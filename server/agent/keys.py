@@ -95,10 +95,6 @@ class Keys:
         """Also finds a key that is revoked or expired."""
         return self._read(digest, "json") or self._read(digest, "revoked")
 
-    def agent_of(self, digest: str) -> str | None:
-        """The agent that this key admits now."""
-        return key.agent if (key := self.find(digest)) and key.is_valid else None
-
     def is_still_valid(self, key: Key) -> bool:
         """It opens nothing, so a shortage of descriptors does not look like revocation."""
         return key.is_valid and os.path.exists(self._path(key.digest, "json"))

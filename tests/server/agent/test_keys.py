@@ -22,7 +22,8 @@ def keys(ws):
 
 
 def agent_of(keys, key):
-    return keys.agent_of(digest_of(key.strip().encode()))
+    found = keys.find(digest_of(key.strip().encode()))
+    return found.agent if found and found.is_valid else None
 
 
 def test_stdout_holds_the_key_alone_and_only_its_hash_is_kept(ws, keys, state_home):

@@ -151,11 +151,11 @@ class Configs:
             self.pending[path] = tries + 1
             return False
         if added:
-            return self._set_aside(path, new, added, self._last_accepted(path, is_suspect), review)
+            return self._set_aside(path, new, added, self._last_accepted(path, is_suspect))
         made_by_command = old.made_by_command if old else not store.has("the user's", path, version.digest)
         self._accept(path, new._replace(made_by_command=made_by_command))
-        if is_emptied := bool(old and old.version.data and version.data == b""):
-            assert old
+        is_emptied = bool(old and old.version.data and version.data == b"")
+        if old and is_emptied:
             self._displaced[path] = old
         is_known = (old and old.version.digest == version.digest) or store.is_trusted(entry.name, version.digest)
         is_routine = (
@@ -207,7 +207,7 @@ class Configs:
         # A shell makes the file before the program writes to it. That empty file is no version to go back to.
         return one.version if one and not (one.made_by_command and one.version.data == b"") else None
 
-    def _set_aside(self, path: str, new: _Accepted, added: list[str], old: Version | None, review: Review) -> bool:
+    def _set_aside(self, path: str, new: _Accepted, added: list[str], old: Version | None) -> bool:
         name = new.entry.name
         try:
             held_name = held.rename_aside(path)
