@@ -7,24 +7,14 @@ import tomllib
 from collections.abc import Collection, Iterator
 
 from tools.base import git_config
-from tools.base.protection import GIT_CONFIGS, PACKAGE_PATTERN, at_any_depth, fold
+from tools.base.protection import CLIENT_CONFIGS, GIT_CONFIGS, PACKAGE_PATTERN, at_any_depth, fold
 from tools.base.wording import is_temporary
 from tools.shell.guard.versions import Version
 from tools.shell.runner.paths import within_any
 from tools.workspace.protection.listing import Entry
 
 # Clients' settings. Any key but those below may name a program or a server, or set its variables.
-_SETTINGS = at_any_depth(
-    (
-        ".mcp.json",
-        ".vscode/mcp.json",
-        ".vscode/tasks.json",
-        ".cursor/mcp.json",
-        ".codex/config.toml",
-        ".claude/settings*.json",
-        ".gemini/settings.json",
-    )
-)
+_SETTINGS = at_any_depth(CLIENT_CONFIGS)
 _INERT_KEYS = frozenset(
     (
         "$schema",

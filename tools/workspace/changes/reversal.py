@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from tools.base.blocking import with_progress
 from tools.base.errors import cause_of
-from tools.base.protection import is_project_config
+from tools.base.protection import HELD, is_project_config
 from tools.base.wording import is_within
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
@@ -202,7 +202,7 @@ class _Model:
             return True
         # The sandbox's guard sets a planted file aside under this name.
         is_planted = bool(
-            wanted and self._rules.is_config(path, wanted) and (wanted.flags & BY_COMMAND or self._now(f"{path}.held"))
+            wanted and self._rules.is_config(path, wanted) and (wanted.flags & BY_COMMAND or self._now(path + HELD))
         )
         # What changed during a command may as well have been saved by the user's client.
         may_be_users = bool(now and path in self._by_command and self._rules.is_config(path, now))
