@@ -15,7 +15,7 @@ from pydantic_core import to_json
 from server.agent.keys import KEY_START
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import MIB
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 from tools.base.storage import agent_tag
 from tools.base.wording import USER, cut_at, sendable
 from tools.workspace.paths.folder import Folder

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from server.agent.keys import KEY_START
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 from tools.base.storage import agent_tag
 from tools.shell.output.store import STEP_BYTES, prune
 

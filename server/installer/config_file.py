@@ -13,7 +13,8 @@ from server.installer.config_text import NotEditableError
 from token_budget import BudgetError
 from token_budget.client_configs import decode
 from tools.base.errors import SetupError, ToolError, cause_of
-from tools.base.state import make_private, state_home
+from tools.base.private_folders import make_private
+from tools.base.state import state_home
 from tools.base.wording import readable, temporary_name
 from tools.workspace.changes import writes
 from tools.workspace.changes.locks import lock_paths

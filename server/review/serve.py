@@ -18,7 +18,8 @@ from server.review.app import ReviewApp
 from server.review.desk import Desk
 from server.transports.http.serve import QuietServer
 from tools.base.errors import SetupError, state_errors
-from tools.base.state import make_private, state_folder
+from tools.base.private_folders import make_private
+from tools.base.state import state_folder
 from tools.documents.converter import Converter
 from tools.shell.readers import worker_command
 from tools.workspace.changes.history.history import History

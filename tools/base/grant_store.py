@@ -18,7 +18,8 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from tools.base.grant_kinds import KINDS, STANDING, Choice, KindName, action_of, covers
-from tools.base.state import make_private, state_folder, state_home
+from tools.base.private_folders import make_private
+from tools.base.state import state_folder, state_home
 from tools.base.storage import digest, write_private
 from tools.base.wording import readable
 

@@ -12,7 +12,7 @@ import platformdirs
 
 from tools.base.errors import SetupError, ToolError, cause_of
 from tools.base.locks import locked
-from tools.base.private_folders import make_private as make_private
+from tools.base.private_folders import make_private
 from tools.base.state_merge import merge_folder
 
 APPLICATION = "workspace-tools"

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from tools.base.durability import flush_to_disk
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 
 
 def digest(*values: object) -> str:

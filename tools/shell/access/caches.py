@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 from tools.shell.runner.paths import parent_of, read_small
 from tools.workspace.tree.scan import stamp_of
 

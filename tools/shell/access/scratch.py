@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tools.base.locks import BusyError, lock_descriptor
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 from tools.shell.runner.paths import parent_of, within, within_any
 
 if sys.platform == "win32":

@@ -15,8 +15,8 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from tools.base.errors import ToolError
+from tools.base.private_folders import make_private
 from tools.base.result import Result
-from tools.base.state import make_private
 from tools.shell.access.places import interpreter
 from tools.shell.checks.claims import Verdict
 from tools.shell.shell import Shell

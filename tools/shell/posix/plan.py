@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 from tools.base.errors import RefusedError
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 from tools.shell.access import caches, environment, pnpm
 from tools.shell.access.places import config_home, resolve_access
 from tools.shell.access.scratch import Scratch

@@ -5,7 +5,7 @@ import os
 import re
 
 from tools.base.errors import RefusedError, ToolError, cause_of
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 from tools.base.switches import option
 from tools.shell.access import environment
 from tools.shell.backend import Backend, NoSandboxError, Process, ProcessListener

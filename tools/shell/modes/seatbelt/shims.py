@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from tools.base.private_folders import make_private
 from tools.base.protection import CLIENT_CONFIGS
-from tools.base.state import make_private
 
 # Apple's mktemp uses $TMPDIR only if it cannot learn the folder in /var/folders (shell_cmds, mktemp/mktemp.c), which
 # is out of reach. That matters with `-t` or with no template; the shim turns those two into a template of its own.

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from tools.base.durability import flush_to_disk
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import KIB, MIB
-from tools.base.state import make_private
+from tools.base.private_folders import make_private
 from tools.workspace.changes.history import pages
 from tools.workspace.changes.history.cloning import clone, open_private
 from tools.workspace.changes.history.database import SMALL_BYTES, Database, HistoryError
