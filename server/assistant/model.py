@@ -143,9 +143,10 @@ class Model:
                 self._options = {"reasoning_effort": "none"}
                 show(f"{self._name} takes tools here only with reasoning off. With --shell it can reason.", err=True)
                 return self.reply(messages, tools)
-            said = shorten(hide(str(said), filter(None, [self._endpoint.key])), 400)
             advice = self._advice(error.status_code, bool(tools))
-            raise ToolError(f"{server} answered HTTP {error.status_code}: {said}\n{advice}".strip()) from None
+            raise ToolError(
+                f"{server} answered HTTP {error.status_code}: {self._quoted(said)}\n{advice}".strip()
+            ) from None
         try:
             # Checked here, as the library passes on whatever shape it is sent.
             completion = _Completion.model_validate_json(body)
@@ -164,7 +165,11 @@ class Model:
         except ValidationError:
             return "sent something other than a chat completion. Check --base-url."
         said = error.get("message", error) if isinstance(error, dict) else error
-        return f"answered with an error: {shorten(hide(str(said), filter(None, [self._endpoint.key])), 400)}"
+        return f"answered with an error: {self._quoted(said)}"
+
+    def _quoted(self, said: object) -> str:
+        """A server's error may repeat the key."""
+        return shorten(hide(str(said), filter(None, [self._endpoint.key])), 400)
 
     def _advice(self, status: int, with_tools: bool) -> str:
         if status in (401, 403):

@@ -12,7 +12,7 @@ from server.review.query import MOST_ROWS
 from server.review.renames import with_renames
 from tools.base.errors import ToolError
 from tools.base.grant_kinds import called_tool
-from tools.base.wording import plain, readable
+from tools.base.wording import plain, readable, shortened
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.moves import with_folder_moves
 from tools.workspace.snapshots.summary import beyond_undo, summarise
@@ -117,4 +117,4 @@ def _unlogged(change: Change) -> Item:
 
 
 def _subject(text: str) -> str:
-    return readable(text[:_SUBJECT_CHARACTERS]) + ("…" if len(text) > _SUBJECT_CHARACTERS else "")
+    return readable(shortened(text, _SUBJECT_CHARACTERS))

@@ -38,6 +38,11 @@ def cut_at(text: str, characters: int) -> str:
     return text if len(text) <= characters else f"{text[:characters]} [cut]"
 
 
+def shortened(text: str, characters: int) -> str:
+    """For a name or a title within a sentence, where `cut_at` would be too loud."""
+    return text if len(text) <= characters else f"{text[:characters]}…"
+
+
 def sendable(text: str) -> str:
     """JSON cannot carry a lone surrogate, which is how Python holds a byte that did not decode."""
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -18,6 +18,7 @@ from weakref import WeakKeyDictionary
 from tools.base.errors import ToolError, cause_of
 from tools.base.limits import CALL_SECONDS
 from tools.base.safety import Safety
+from tools.base.wording import shortened
 from tools.shell.hooks import Command, Hook, Remark
 from tools.workspace.changes import repositories
 from tools.workspace.changes.applying import recover
@@ -189,9 +190,7 @@ class Recorder(Hook):
 
     def _run(self, command: Command, key: str, kind: Kind) -> Run:
         text = self._secrets.sub(b"[key]", command.command.encode()).decode()
-        if len(text) > _COMMAND_CHARACTERS:
-            text = f"{text[:_COMMAND_CHARACTERS]}…"
-        return Run(key, self._agent, self._roots, text, kind)
+        return Run(key, self._agent, self._roots, shortened(text, _COMMAND_CHARACTERS), kind)
 
     def _job(self, command: Command) -> Run | None:
         """It has the key of the command's first run, so that a command which goes on as a job stays one entry."""

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 from tools.base.encoding import Encoding, encoding_of, is_binary, is_plain_ascii, line_end_of
 from tools.base.hunks import replacements, split_lines
 from tools.base.limits import WHOLE_FILE_BYTES
-from tools.base.wording import readable
+from tools.base.wording import readable, shortened
 from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.history.contents import DamagedError
@@ -158,7 +158,7 @@ def _shown(overlaps: list[Overlap]) -> str:
         shown.append(f"at line {overlap.line}:")
         for label, lines in (("now:    ", overlap.now), ("before: ", overlap.restored)):
             texts = [line.rstrip("\r\n") for line in lines[:_LINES_SHOWN]] or ["(no lines)"]
-            texts = [readable(text[:_CHARACTERS_SHOWN]) + "…" * (len(text) > _CHARACTERS_SHOWN) for text in texts]
+            texts = [readable(shortened(text, _CHARACTERS_SHOWN)) for text in texts]
             more = [f"… and {len(lines) - _LINES_SHOWN:,} more"] if len(lines) > _LINES_SHOWN else []
             shown += [f"  {label}{text}" for text in texts + more]
     if len(overlaps) > _OVERLAPS_SHOWN:

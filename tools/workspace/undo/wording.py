@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from tools.base.wording import counted, readable
+from tools.base.wording import counted, readable, shortened
 from tools.workspace.changes import repositories
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import Step
@@ -19,7 +19,7 @@ def name(changes: Sequence[Change]) -> str:
     if len(changes) > 1:
         return counted(len(changes), "change")
     command = readable(changes[0].command)
-    return f"change {changes[0].id}" + (f" (`{command[:60]}{'…' if command[60:] else ''}`)" if command else "")
+    return f"change {changes[0].id}" + (f" (`{shortened(command, 60)}`)" if command else "")
 
 
 def sentence(start: str) -> str:
