@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 import os
 import re
-import stat
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +18,7 @@ from tools.base.limits import MIB
 from tools.base.wording import readable
 from tools.shell.access import git
 from tools.shell.hooks import Command, Hook, Remark
+from tools.shell.runner.paths import read_small
 
 if sys.platform == "win32":
     raise ImportError("not for Windows")
@@ -138,16 +138,11 @@ def _files_in(top: Path) -> list[Path]:
 
 
 def _text(path: Path, start: int = 0) -> str:
-    """Empty if there is no such plain file. A command may have put a link or a FIFO there."""
-    with contextlib.suppress(OSError), open(path, "rb", opener=_open_itself) as file:
-        if stat.S_ISREG((info := os.fstat(file.fileno())).st_mode) and start < info.st_size <= _FILE_BYTES:
-            file.seek(start)
-            return os.fsdecode(file.read(info.st_size - start))
-    return ""
-
-
-def _open_itself(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+    """Empty if there is no such regular file."""
+    try:
+        return read_small(path, _FILE_BYTES, start)
+    except OSError:
+        return ""
 
 
 def _joined(alerts: list[str]) -> str:

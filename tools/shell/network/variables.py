@@ -7,6 +7,8 @@ import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from tools.shell.runner.paths import read_small
+
 if sys.platform == "win32":
     raise ImportError("not for Windows")
 
@@ -42,9 +44,7 @@ def _node_version(search_path: str) -> int:
         return 0
     header = Path(os.path.realpath(node)).parent.parent / "include/node/node_version.h"
     try:
-        # Without O_NONBLOCK, a FIFO of that name would hang the server.
-        with open(header, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK)) as file:
-            found = re.search(rb"#define NODE_MAJOR_VERSION (\d{1,4})", file.read(65536) or b"")
+        found = re.search(r"#define NODE_MAJOR_VERSION ([0-9]{1,4})", read_small(os.path.realpath(header)))
     except OSError:
         return 0
     return int(found[1]) if found else 0

@@ -35,15 +35,19 @@ def parent_of(path: str, *, below: str = "/", create: bool = False) -> Iterator[
         os.close(folder)
 
 
-def read_small(path: str | os.PathLike[str], folder: int | None = None) -> str:
-    """The text of a file that a command may have made, so it may be a FIFO, a link or huge. Raises OSError."""
+def read_small(path: str | os.PathLike[str], most_bytes: int = _SMALL_FILE_BYTES, start: int = 0) -> str:
+    """The text of a file, from the offset `start` on.
+
+    A command may have made the file, so it may be a FIFO, a link or huge. Each of those raises OSError.
+    """
     flags = os.O_RDONLY | getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-    descriptor = os.open(path, flags, dir_fd=folder)
+    descriptor = os.open(path, flags)
     try:
         found = os.fstat(descriptor)
-        if not stat.S_ISREG(found.st_mode) or found.st_size > _SMALL_FILE_BYTES:
+        if not stat.S_ISREG(found.st_mode) or found.st_size > most_bytes:
             raise OSError(f"{path} is not a small file")
         with open(descriptor, "rb", closefd=False) as file:
-            return os.fsdecode(file.read(_SMALL_FILE_BYTES))
+            file.seek(start)
+            return os.fsdecode(file.read(most_bytes))
     finally:
         os.close(descriptor)

@@ -29,6 +29,9 @@ def test_no_folder_is_created_through_a_link(ws, tmp_path):
 
 def test_only_a_small_regular_file_is_read(ws):
     assert read_small(lay(ws / "small", "text")) == "text"
+    assert [read_small(ws / "small", start=start) for start in (2, 9)] == ["xt", ""]
+    with pytest.raises(OSError, match="small"):
+        read_small(ws / "small", most_bytes=3)
     (ws / "link").symlink_to("small")
     os.mkfifo(ws / "pipe")
     os.truncate(lay(ws / "huge"), 2**30)
