@@ -4,14 +4,13 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from server.cli.log import parse_moment
 from server.cli.options import PATH
+from server.cli.times import parse_moment
 from tools.workspace.undo.selection import Selection
 
 _CHANGE_ID = re.compile(r"[0-9a-fA-F]{12}")
@@ -20,7 +19,7 @@ _CHANGE_ID = re.compile(r"[0-9a-fA-F]{12}")
 def _since(context: click.Context, parameter: click.Parameter, text: str | None) -> float | str | None:
     if text is None or _CHANGE_ID.fullmatch(text):
         return text
-    return datetime.fromisoformat(parse_moment(context, parameter, text)).replace(tzinfo=UTC).timestamp()
+    return parse_moment(text).timestamp()
 
 
 def _real(path: str) -> str:

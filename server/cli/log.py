@@ -7,7 +7,6 @@ import re
 import sys
 import time
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -15,7 +14,7 @@ import click
 from server.agent.audit_reader import AuditReader, AuditRecord, arguments_of
 from server.agent.interrupted import log_interrupted
 from server.cli.options import PATH, warn
-from server.cli.times import parse_length
+from server.cli.times import parse_moment
 from server.settings.configuration import recorded_folder
 from server.terminal import show
 from tools.base.state import state_folder
@@ -27,18 +26,9 @@ _POLL_SECONDS = 0.2
 _LINES_AT_ONCE = 200
 
 
-def parse_moment(context: click.Context, parameter: click.Parameter, text: str | None) -> str:
-    """Parse --since into the log's own time format, which sorts as text."""
-    if text is None:
-        return ""
-    try:
-        if (ago := parse_length(text)) is not None:
-            moment = datetime.now(UTC) - ago
-        else:
-            moment = datetime.fromisoformat(text).astimezone(UTC)
-    except (ValueError, OverflowError, OSError):
-        raise click.BadParameter("use an age such as 30m, 2h or 7d, or a time such as 2026-05-01T09:00.") from None
-    return moment.replace(tzinfo=None).isoformat(timespec="milliseconds")
+def _since(context: click.Context, parameter: click.Parameter, text: str | None) -> str:
+    """The moment in the log's own time format, which sorts as text."""
+    return "" if text is None else parse_moment(text).replace(tzinfo=None).isoformat(timespec="milliseconds")
 
 
 @click.command("log")
@@ -48,7 +38,7 @@ def parse_moment(context: click.Context, parameter: click.Parameter, text: str |
 @click.option("--outcome", type=click.Choice(_OUTCOMES), multiple=True, help="Only calls that ended this way.")
 @click.option("--key", metavar="ID", multiple=True, help="Only what was done with this key, or to it.")
 @click.option("--match", metavar="TEXT", default="", help="Only calls whose path or command holds TEXT, in any case.")
-@click.option("--since", metavar="WHEN", callback=parse_moment, help="An age such as 2h, or an ISO 8601 time.")
+@click.option("--since", metavar="WHEN", callback=_since, help="An age such as 2h, or an ISO 8601 time.")
 @click.option("--last", "-n", type=click.IntRange(0, sys.maxsize), metavar="N", help="Only the newest N.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing calls as they end.")
 @click.option("--json", "as_json", is_flag=True, help="One JSON object on each line.")

@@ -3,6 +3,8 @@
 import re
 from datetime import UTC, datetime, timedelta
 
+import click
+
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
@@ -10,6 +12,16 @@ def parse_length(text: str) -> timedelta | None:
     """A length such as `30m` or `7d`. Raises OverflowError."""
     found = re.fullmatch(r"(\d{1,12}) ?([smhd])", text.lower())
     return timedelta(seconds=int(found[1]) * _UNIT_SECONDS[found[2]]) if found else None
+
+
+def parse_moment(text: str) -> datetime:
+    """The value of a `--since` option, which is an age or a time, in UTC."""
+    try:
+        if (ago := parse_length(text)) is not None:
+            return datetime.now(UTC) - ago
+        return datetime.fromisoformat(text).astimezone(UTC)
+    except (ValueError, OverflowError, OSError):
+        raise click.BadParameter("use an age such as 30m, 2h or 7d, or a time such as 2026-05-01T09:00.") from None
 
 
 def rough_length(seconds: float) -> str:
