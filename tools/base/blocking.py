@@ -25,11 +25,11 @@ _background = threading.local()
 
 
 class NeedsThread(BaseException):
-    """Not an Exception, so that no handler on the way up mistakes it for a failure."""
+    """The call must restart in a thread. This is no Exception, so that no handler mistakes it for a failure."""
 
 
 class Cancelled(BaseException):
-    """Likewise."""
+    """Nobody waits for the call any more. Like `NeedsThread`, it must pass every handler of failures."""
 
 
 def leave_event_loop() -> None:
@@ -60,7 +60,7 @@ def note_quick_call() -> None:
 
 
 def give_way() -> None:
-    """For background threads to call often. Beside one, a call must win the interpreter back after each system call."""
+    """Sleep briefly, so that foreground reads get the GIL. Background threads should call this often."""
     now = time.monotonic()
     if now < _quick_call_at + _PAUSE_SECONDS and now > getattr(_background, "next_pause", 0.0):
         time.sleep(_PAUSE_SECONDS)

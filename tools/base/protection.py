@@ -44,6 +44,7 @@ AGENT_FOLDERS = CLIENT_FOLDERS - {".vscode", ".github"}
 _CONFIG_PARENTS = (*CONFIG_FOLDERS, ".git/modules", ".git/modules/**", ".git/worktrees", ".git/worktrees/**")
 
 # Packages ship editor settings and env files by accident. Nothing reads them there, so commands may change them.
+# Only package managers need that, so the file tools make no such exception.
 PACKAGE_FOLDERS = ("node_modules", "site-packages")
 _TEMPLATES = ("example", "sample", "template", "dist")
 DEFAULT_DENY_PATHS = (".env", ".env.*", *(f"!.env{part}.{end}" for part in ("", ".*") for end in _TEMPLATES), "!.env/")

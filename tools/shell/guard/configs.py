@@ -77,7 +77,7 @@ class Configs:
             self._new_folders |= folders - self._folders
         self._folders = folders
 
-    def users(self) -> dict[str, Entry]:
+    def written_by_user(self) -> dict[str, Entry]:
         return {path: one.entry for path, one in self._accepted.items() if not one.made_by_command}
 
     def has_work_for_a_boundary(self) -> bool:

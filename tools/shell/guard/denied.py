@@ -56,12 +56,12 @@ class _File(NamedTuple):
     public: bytes
 
 
-def names(commands: Collection[str], path: str) -> bool:
+def is_named_in(commands: Collection[str], path: str) -> bool:
     word = re.compile(rf"(?<![\w.-]){re.escape(os.path.basename(path))}(?![\w.-])")
     return any(map(word.search, commands))
 
 
-def _may_be_a_commands(file: _File, activity: Activity) -> bool:
+def _may_be_made_by_command(file: _File, activity: Activity) -> bool:
     """An empty file holds no secret, and may be a job's copy of the template that is about to be filled."""
     is_empty = file.version is not None and file.version.data == b""
     return activity.in_foreground or (is_empty and activity.running and not activity.at_boundary)
@@ -122,7 +122,7 @@ class DeniedFiles:
             elif all(way in files and files[way].made_by_command for way in ways):
                 opened.append(path)
                 secret[path] = file.public
-            elif _may_be_a_commands(file, activity) and path not in closed_before and not file.entry.alias_of:
+            elif _may_be_made_by_command(file, activity) and path not in closed_before and not file.entry.alias_of:
                 has_deferred = True
                 opened.append(path)
                 secret[path] = file.public
@@ -159,7 +159,7 @@ class DeniedFiles:
         is_new = activity.ran and path not in self.masked and path not in self.used
         earlier = old.public[-_PUBLIC_BYTES:] if old else b""
         public = b"\n".join([self.public_text(path), *map(os.fsencode, activity.commands), earlier])
-        if is_new and (names(activity.commands, path) or version.data in self._templates_beside(path)):
+        if is_new and (is_named_in(activity.commands, path) or version.data in self._templates_beside(path)):
             self._store.add("made", path, version.digest)
             # The command may have fetched real keys, or the user saved some meanwhile. File tools cannot blank them.
             if all(value in os.fsdecode(public) for value in secret_values(version.data)):

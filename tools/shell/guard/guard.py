@@ -12,7 +12,7 @@ from tools.shell.access.places import named_paths, outside_repositories, own_fil
 from tools.shell.advice.advice import Advice
 from tools.shell.guard import held, journal1
 from tools.shell.guard.configs import MAX_POSTPONEMENTS, QUIET_SECONDS, Configs, Review
-from tools.shell.guard.denied import DeniedFiles, names
+from tools.shell.guard.denied import DeniedFiles, is_named_in
 from tools.shell.guard.public_values import find_public
 from tools.shell.guard.rules import NO_RULES, Activity, Author, Enforcer, Rules
 from tools.shell.guard.secret_values import SecretValues
@@ -174,7 +174,7 @@ class Guard:
                 continue
             with contextlib.suppress(OSError):
                 new, name = read_version(path), self.denied.name_of(path)
-                is_overwritten = new and new.digest != old.digest and names(activity.commands, path)
+                is_overwritten = new and new.digest != old.digest and is_named_in(activity.commands, path)
                 is_removed = not new and self.denied.inode_of(path) not in present
                 if is_overwritten or is_removed:
                     sentence = f"{name} is in deny_paths, and changed while a command ran. The earlier version is back."
@@ -210,7 +210,7 @@ class Guard:
         # A folder that holds a granted file cannot be read-only. Its other files stay protected one by one.
         config = {
             path: entry
-            for path, entry in self._configs.users().items()
+            for path, entry in self._configs.written_by_user().items()
             if entry.kind == "own" or not any(within(path, place) or within(place, path) for place in granted)
             if not within_any(path, masked)
         }

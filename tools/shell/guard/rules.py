@@ -27,7 +27,8 @@ class Rules(NamedTuple):
     worktree_markers: tuple[str, ...]
     # The places in the workspace that `write` has granted.
     granted: tuple[str, ...]
-    # The stamps of the denied files and of the records. A mount is lost when its file is replaced.
+    # The stamps of the denied files and of the records. A mount is lost when its file is replaced, and the new stamp
+    # makes these rules differ from the last ones, so that the mounts are made again.
     stamps: tuple[Stamp, ...]
 
 

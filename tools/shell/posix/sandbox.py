@@ -34,7 +34,7 @@ if sys.platform == "win32":
     raise ImportError("not for Windows")
 
 # `is_ready` is asked both before and after a command's hooks, which mostly take no time.
-_FIT_SECONDS = 0.02
+_RIGHTS_CHECK_SECONDS = 0.02
 # Caches are seeded again after each failed command, but a large one only after this many times as long as it took.
 _SLOW_SEED_SECONDS, _SLOW_SEED_REST = 0.5, 100
 _READ_BY_WRITE = ("read", "write")
@@ -151,7 +151,7 @@ class Sandbox:
         if time.monotonic() > self._skip_rights_check_until or not is_same:
             if not self._has_its_folders() or sources != self._sources_of_rights():
                 return False
-            self._skip_rights_check_until = time.monotonic() + _FIT_SECONDS
+            self._skip_rights_check_until = time.monotonic() + _RIGHTS_CHECK_SECONDS
         return True
 
     @property

@@ -284,7 +284,7 @@ class _Model:
             yield path
 
     def _make_room(self, path: str) -> bool:
-        """Want the folders that `path` needs."""
+        """Add the missing folders above `path` to what is wanted. False if a file is in the way of one."""
         missing = []
         for folder in self._folders_above(path):
             if (then := self._then(folder)) is None:

@@ -1,1 +1,1 @@
-"""The undo history, format 2: one SQLite database for each workspace, with large files beside it."""
+"""The undo history, format 3: one SQLite database for each workspace, with large files beside it."""
