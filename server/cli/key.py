@@ -62,8 +62,7 @@ def command(name: str, folder: Path, expires: float | None, revoke: bool, config
     click.echo(minted)
     key_id = id_of(digest_of(minted.encode()))
     log_user_action(state, "mint_key", key=key_id, of=name, expires=iso_time(expires) if expires else "")
-    if count:
-        warn(
-            f"This key's id is {key_id}. {name} also keeps {counted(count, 'earlier key')}. "
-            f"To see or revoke keys, run: workspace-tools keys {shell_word(str(root))}"
-        )
+    earlier = f" {name} also keeps {counted(count, 'earlier key')}." if count else ""
+    warn(
+        f"This key's id is {key_id}.{earlier} To see or revoke keys, run: workspace-tools keys {shell_word(str(root))}"
+    )

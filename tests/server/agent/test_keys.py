@@ -28,7 +28,9 @@ def agent_of(keys, key):
 
 def test_stdout_holds_the_key_alone_and_only_its_hash_is_kept(ws, keys, state_home):
     minted = cli("key", "coder", ws)
-    assert (minted.returncode, minted.stderr) == (0, "")
+    assert minted.returncode == 0
+    assert minted.stderr.startswith(f"This key's id is {listed(ws)[0]['id']}. To see")
+    assert minted.stdout.strip()[-20:] not in minted.stderr
     assert re.fullmatch(r"\w{76}\n", minted.stdout)
     assert agent_of(keys, minted.stdout) == "coder"
     for file in filter(Path.is_file, state_home.rglob("*")):
