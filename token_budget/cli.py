@@ -13,7 +13,6 @@ import click
 from token_budget.counting.models import DEFAULT_MODEL
 from token_budget.errors import BudgetError
 from token_budget.report_options import ReportOptions, print_report, report_options
-from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server
 from token_budget.sources import DEFAULT_TIMEOUT, Endpoint, client_servers, fetch, read_source
 from token_budget.sources.clients import CLIENTS
@@ -78,11 +77,6 @@ def _parse_since(ctx: click.Context, param: click.Parameter, value: str | None) 
     metavar="SECONDS",
     help=f"For each server.  [default: {DEFAULT_TIMEOUT:g}]",
 )
-@click.option(
-    "--defer/--no-defer",
-    default=None,
-    help="Count only the names of tools, or every definition.  [default: as the client does]",
-)
 @click.option("--usage", is_flag=True, help="Add each tool's calls and results, from the client's own records.")
 @click.option(
     "--since", metavar="AGE", callback=_parse_since, help="With --usage: only from this age (30d) or date on."
@@ -97,7 +91,6 @@ def main(
     clients: tuple[str, ...],
     headers: dict[str, str],
     timeout: float,
-    defer: bool | None,
     usage: bool,
     since: float | None,
     skipped: tuple[str, ...],
@@ -135,8 +128,6 @@ def main(
     if report.models_are_default and clients:
         report = replace(report, models=[CLIENTS[client].model or DEFAULT_MODEL for client in clients])
     servers = fetch(found, timeout)
-    if defer is not None:
-        servers = [replace(server, deferral=_forced_deferral(server) if defer else None) for server in servers]
     if usage:
         servers, records = with_usage(servers, since or 0)
     print_report(servers, report, records if usage else None)
@@ -161,10 +152,6 @@ def _skip(found: list[Server | Endpoint], skipped: tuple[str, ...]) -> list[Serv
     return [
         Server(one.name, error="left out by --skip", is_skipped=True) if one.name in skipped else one for one in found
     ]
-
-
-def _forced_deferral(server: Server) -> Deferral:
-    return Deferral(lists_names=server.deferral.lists_names if server.deferral else True)
 
 
 def _check_slim(target: Path, sources: tuple[str, ...], servers: int) -> None:

@@ -9,7 +9,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from token_budget.analysis import analyze, check_options
 from token_budget.baseline import Snapshot, read_baseline
 from token_budget.errors import BudgetError
 from token_budget.reports import FORMATS, Format, render, table
+from token_budget.schema.deferral import Deferral
 from token_budget.schema.definitions import Server
 from token_budget.schema.slimming import slim
 from token_budget.text import printable
@@ -50,6 +51,7 @@ class ReportOptions:
     max_growth: int | None
     no_drift: bool
     window: int | None
+    defer: bool | None
     slim: Path | None
     all: bool
 
@@ -62,6 +64,11 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @click.option("--model", "models", multiple=True, metavar="M", help=f"Repeatable.  [default: {defaults}]")
         @click.option("--window", type=_TokenCount(), metavar="N", help="The context window, if not the model's own.")
+        @click.option(
+            "--defer/--no-defer",
+            default=None,
+            help="Count only the names of tools, or every definition.  [default: as the client does]",
+        )
         @click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), default="table")
         @click.option("--all", is_flag=True, help="List every tool in the table, not only each server's largest.")
         @click.option("--budget", type=count, metavar="N", help="Exit 1 above N tokens on any model.")
@@ -77,7 +84,7 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
                     raise BudgetError(f"--slim would overwrite the baseline, {target}; name another file")
                 chosen = models or list(earlier or ())
                 check_options(chosen or default_models, earlier, options["max_growth"], options["no_drift"])
-                keys = ("format", "budget", "max_growth", "no_drift", "window", "slim", "all")
+                keys = ("format", "budget", "max_growth", "no_drift", "window", "defer", "slim", "all")
                 plain = {key: options.pop(key) for key in keys}
                 report = ReportOptions(chosen or default_models, not chosen, baseline=earlier, **plain)
                 command(*args, report=report, **options)
@@ -91,6 +98,8 @@ def report_options(*default_models: str) -> Callable[[Callable[..., None]], Call
 
 def print_report(servers: Sequence[Server], options: ReportOptions, usage: Usage | None = None) -> None:
     """Prints the report, and exits with status 1 if it has failures."""
+    if options.defer is not None:
+        servers = [replace(server, deferral=_forced_deferral(server) if options.defer else None) for server in servers]
     # Loading Claude's vocabulary makes a million objects and no garbage; collecting meanwhile doubles its time.
     gc.disable()
     try:
@@ -114,6 +123,10 @@ def print_report(servers: Sequence[Server], options: ReportOptions, usage: Usage
         click.echo(f"Failed: {printable(failure)}", err=True)
     if report.failures:
         raise click.exceptions.Exit(1)
+
+
+def _forced_deferral(server: Server) -> Deferral:
+    return Deferral(lists_names=server.deferral.lists_names if server.deferral else True)
 
 
 def _print(text: str) -> None:

@@ -1,4 +1,5 @@
 import json
+import re
 
 from server.protocol.footprint import footprint
 from tests.in_process import invoke
@@ -22,6 +23,13 @@ def test_the_table_has_claude_and_openai():
     assert "gpt-5.4" in text
     assert "read_file" in text
     tokens("--budget", "1", status=1)
+
+
+def test_each_option_that_the_report_names_is_one_of_this_command():
+    named = set(re.findall(r"--[a-z][a-z-]+", tokens() + tokens("--defer")))
+    assert {"--defer", "--no-defer"} <= named <= set(re.findall(r"--[a-z][a-z-]+", tokens("--help")))
+    deferred, loaded = (json.loads(tokens("--format", "json", flag))["models"][0] for flag in ("--defer", "--no-defer"))
+    assert deferred["total"] < deferred["loaded_total"] == loaded["total"]
 
 
 def test_settings_decide_what_is_counted(save):
