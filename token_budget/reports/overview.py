@@ -140,7 +140,7 @@ def _window_left(cost: ModelCost) -> str:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return ""
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
+    return "under $0.01" if 0 < amount < 0.01 else f"${amount:,.2f}"
 
 
 def _margin(total: int, budget: int) -> str:

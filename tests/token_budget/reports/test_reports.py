@@ -9,6 +9,7 @@ from markdown_it import MarkdownIt
 
 from tests.token_budget.samples import exploding, tool
 from token_budget import Server, analyze, parse_server, render
+from token_budget.reports.overview import dollars
 from token_budget.reports.treemap import Box, layout
 
 HOSTILE = '<script>x</script>"><img src=x> | [a](http://b) ![c](d) `e` **f** _g_ ~~h~~ &lt; [red]\\|'
@@ -133,3 +134,8 @@ def test_the_page_folds_each_server():
     assert "open" not in Page(markup).attributes
     folds = re.findall(r"(?s)<details>.*?</details>", markup)
     assert ["north_tool" in fold for fold in folds[:2]] == [True, False]
+
+
+def test_every_price_is_in_whole_cents():
+    shown = [dollars(amount) for amount in (1234.5, 0.47, 0.0812, 0.004, 0, None)]
+    assert shown == ["$1,234.50", "$0.47", "$0.08", "under $0.01", "$0.00", ""]
