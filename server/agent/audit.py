@@ -40,10 +40,10 @@ def for_log(value: object) -> str:
     return sendable(cut_at(str(value), _DETAIL_CHARACTERS))
 
 
-def log_user_action(state: Path, what: str, **details: str) -> None:
+def log_user_action(state: Path, what: str, outcome: str = "ok", /, **details: str) -> None:
     try:
         with contextlib.closing(AuditLog(state)) as audit:
-            audit.record(USER, what, "ok", 0, **{key: value for key, value in details.items() if value})
+            audit.record(USER, what, outcome, 0, **{key: value for key, value in details.items() if value})
     except OSError as error:
         raise ToolError(f"It was done, but is missing from the audit log, as {cause_of(error)}.") from error
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from server.agent.audit import log_user_action
 from server.agent.interrupted import log_interrupted
+from server.agent.user_undo import undo_as_user
 from server.cli.history_options import selection_options
 from server.cli.options import refuse_inside_sandbox
 from server.settings.configuration import served_folder
@@ -15,7 +15,7 @@ from tools.base.grant_store import shell_word
 from tools.base.state import state_folder
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo.selection import Selection
-from tools.workspace.undo.undo import ConflictError, undo
+from tools.workspace.undo.undo import ConflictError
 
 
 @click.command("undo")
@@ -32,7 +32,7 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, force
     on_progress.set(lambda message: click.echo(message, err=True))
     with History(state) as history:
         try:
-            undone = undo(
+            undone = undo_as_user(
                 history,
                 selection,
                 rest=rest,
@@ -55,4 +55,3 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, force
         click.echo(f"If `diff` shows that those are safe: {again} {owners} --configs")
     if not dry_run:
         click.echo(f"To take this back: {again} {undone.undo_id}")
-        log_user_action(state, "undo", path=undone.path, undo=undone.undo_id)

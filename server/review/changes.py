@@ -5,10 +5,9 @@ import os
 import secrets
 import time
 from collections import Counter
-from pathlib import Path
 from urllib.parse import quote
 
-from server.agent.audit import for_log, log_user_action
+from server.agent.user_undo import undo_as_user
 from server.review.comparison import compare_file
 from server.review.query import Query, Reply
 from server.review.renames import with_renames
@@ -20,7 +19,7 @@ from tools.workspace.changes.history.states import State
 from tools.workspace.snapshots.tracker import catch_up
 from tools.workspace.undo.diff import FileChange, files_of
 from tools.workspace.undo.selection import choose
-from tools.workspace.undo.undo import ConflictError, undo
+from tools.workspace.undo.undo import ConflictError
 
 VIA = "review"
 _FILES_PER_PAGE = 100
@@ -29,8 +28,8 @@ _LISTINGS_KEPT = 8
 
 
 class Changes:
-    def __init__(self, state: Path, history: History, converter: Converter) -> None:
-        self._state, self._history, self._converter = state, history, converter
+    def __init__(self, history: History, converter: Converter) -> None:
+        self._history, self._converter = history, converter
         # The steps behind each list of files that a dialog has shown.
         self._listings: dict[str, list[Recorded]] = {}
         self._line_counts = functools.lru_cache(100_000)(self._count_lines)
@@ -74,7 +73,7 @@ class Changes:
             raise ToolError("Nothing was changed, as this list is out of date. Press Undo again.")
         listing = {"listing": name, "files": list(map(_file, self._files(query)))} if query.dry_run else {}
         try:
-            undone = undo(
+            undone = undo_as_user(
                 self._history,
                 query.selection,
                 rest=query.rest,
@@ -83,11 +82,10 @@ class Changes:
                 force=query.force,
                 overwrite=query.overwrite,
                 only=only,
+                via=VIA,
             )
         except ConflictError as error:
             return {"conflict": str(error), "canOverwrite": error.can_overwrite, "hasRest": error.has_rest, **listing}
-        if undone.undo_id:
-            log_user_action(self._state, "undo", path=for_log(undone.path), undo=undone.undo_id, via=VIA)
         return {
             "message": undone.summary,
             "undoId": undone.undo_id,

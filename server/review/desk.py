@@ -30,7 +30,7 @@ class Desk:
         self._store, self._history = GrantStore(folder), history
         self._state = self._store.state
         self.activity, self._timeline = Activity(self._state), Timeline(history)
-        changes = Changes(self._state, history, converter)
+        changes = Changes(history, converter)
         actions = (
             *(self.overview, self.request, self.result, self.answer, self.revoke, self.stop, self.open_ports),
             *(changes.files, changes.totals, changes.diff, changes.undo),
