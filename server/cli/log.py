@@ -21,7 +21,7 @@ from tools.base.state import state_folder
 from tools.base.wording import counted, readable
 
 _OUTCOMES = ("ok", "failed", "refused", "asked", "cancelled")
-_LABELS = {"path": "", "to": "-> ", "command": "$ ", "id": "job "}
+_LABELS = {"path": "", "to": "-> ", "command": "$ "}
 _POLL_SECONDS = 0.2
 _LINES_AT_ONCE = 200
 

@@ -64,6 +64,13 @@ async def test_the_id_that_log_shows_undoes_the_change(ws, tools):
     assert (ws / "a.txt").read_text() == "before"
 
 
+@pytest.mark.anyio
+async def test_the_id_of_a_change_is_not_shown_as_that_of_a_job(ws, tools):
+    await tools.write_file(path="a.txt", content="text")
+    await tools.undo(id=(change := audited(ws)[0]["undo"]))
+    assert invoke("log", ws).stdout.split()[-3:] == ["undo", "id", change]
+
+
 @pytest.mark.skipif(UNDER_WINE, reason="Wine's appends are not atomic, as those of Windows are")
 def test_processes_writing_across_rotations_lose_nothing(ws, state):
     writers = [subprocess.Popen([sys.executable, "-c", WRITER, state, name]) for name in "abcd"]
