@@ -12,7 +12,7 @@ from server.cli.times import iso_time, parse_length
 from server.settings.configuration import recorded_folder, served_folder
 from server.settings.schema import read_settings
 from tools.base.errors import ToolError, state_errors
-from tools.base.grant_store import shell_word
+from tools.base.grant_store import own_program, shell_word
 from tools.base.state import state_folder
 from tools.base.wording import counted, readable
 
@@ -64,5 +64,5 @@ def command(name: str, folder: Path, expires: float | None, revoke: bool, config
     log_user_action(state, "mint_key", key=key_id, of=name, expires=iso_time(expires) if expires else "")
     earlier = f" {name} also keeps {counted(count, 'earlier key')}." if count else ""
     warn(
-        f"This key's id is {key_id}.{earlier} To see or revoke keys, run: workspace-tools keys {shell_word(str(root))}"
+        f"This key's id is {key_id}.{earlier} To see or revoke keys, run: {own_program()} keys {shell_word(str(root))}"
     )

@@ -20,7 +20,7 @@ from server.installer.launch import launch_entry
 from server.settings.configuration import AgentSettings, Configuration, Flags
 from server.settings.reload import SettingsWatch
 from tools.base.errors import RefusedError
-from tools.base.grant_store import shell_word
+from tools.base.grant_store import own_program, shell_word
 from tools.base.wording import readable
 
 _LONGEST_DRAIN_SECONDS = 3600
@@ -118,7 +118,7 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
             _warn_of_reach(configuration, keyless)
             warn("No key is needed: every user and program on this machine can use these tools.")
         else:
-            warn(f"Mint a key with: workspace-tools key NAME {shell_word(str(configuration.roots[0]))}")
+            warn(f"Mint a key with: {own_program()} key NAME {shell_word(str(configuration.roots[0]))}")
         warn(f"Listening on {listener.url}/mcp and {listener.url}/sse")
 
     async def main() -> None:

@@ -11,7 +11,7 @@ from server.cli.options import refuse_inside_sandbox
 from server.settings.configuration import served_folder
 from tools.base.blocking import on_progress
 from tools.base.errors import ToolError
-from tools.base.grant_store import shell_word
+from tools.base.grant_store import own_program, shell_word
 from tools.base.state import state_folder
 from tools.workspace.changes.history.history import History
 from tools.workspace.undo.selection import Selection
@@ -43,7 +43,7 @@ def command(folder: Path, selection: Selection, rest: bool, configs: bool, force
             )
         except ConflictError as conflict:
             raise conflict.with_advice("add --force", "add --rest") from None
-    again = f"workspace-tools undo {shell_word(str(folder))}"
+    again = f"{own_program()} undo {shell_word(str(folder))}"
     summary = undone.summary
     if undone.needs_paths:
         summary += "\nTo take those back too, name each with --path, or add --force for all. `diff` shows what changed."

@@ -21,6 +21,7 @@ from server.installer.slim.survey import Candidate, survey, survey_behind
 from server.installer.trial import try_entry
 from token_budget.client_configs import Client, known_projects, parse, redefinitions, rules_of, texts
 from tools.base.errors import SetupError, ToolError
+from tools.base.grant_store import own_program
 from tools.base.wording import counted, readable
 
 _BY_HAND = "To use the gateway anyway, move the entries to a file by hand and add `workspace-tools gateway FILE`."
@@ -123,7 +124,7 @@ def apply(plan: Plan) -> list[str]:
         *said,
         f"Moved {counted(len(plan.moving), 'server')} from {plan.path} to {store.file}, which only you can read.",
         f"The config as it was is {kept}.",
-        f"Restart {client.title} to apply this. To undo it: workspace-tools slim {client.name} --restore",
+        f"Restart {client.title} to apply this. To undo it: {own_program()} slim {client.name} --restore",
     ]
 
 

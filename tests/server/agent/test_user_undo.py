@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -34,3 +36,10 @@ def test_the_page_logs_it_in_the_same_way(ws, change_with_later_work):
                 client.fetch("POST", "/api/undo", json.dumps({"id": change_with_later_work, "dry_run": dry_run}))
     _, conflict = audited(ws)
     assert (conflict["tool"], conflict["outcome"], conflict["via"]) == ("undo", "failed", "review")
+
+
+def test_the_command_that_takes_an_undo_back_needs_no_program_on_the_path(ws, change_with_later_work):
+    command = invoke("undo", ws, "--force").stdout.rpartition("To take this back: ")[2]
+    assert (ws / "a.txt").read_text() == "first words\n"
+    subprocess.run(command.strip(), shell=True, env=os.environ | {"PATH": os.defpath}, check=True, capture_output=True)
+    assert (ws / "a.txt").read_text() == "third words\n"

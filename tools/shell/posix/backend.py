@@ -130,8 +130,8 @@ class PosixBackend(Backend, Hook):
             root = next((str(root) for root in self._policy.roots if within(path, str(root))), path)
             advice = Advice(
                 f"Commands wait for one answer: {masked[path][0]!r} is in deny_paths, and Landlock, the only sandbox "
-                "here, cannot hide it from them. The answer holds for the whole project. `workspace-tools doctor` "
-                "says how to get a sandbox that hides such files.",
+                "here, cannot hide it from them. The answer holds for the whole project. "
+                f"`{own_program()} doctor DIR` says how to get a sandbox that hides such files.",
                 ("use", root),
             )
             raise RefusedError(
