@@ -12,6 +12,8 @@ from pydantic import BaseModel
 from server.agent.catalog import publish
 from server.settings.configuration import Flags, configure
 from server.settings.schema import AgentSection, HistorySection, NamedAgentSection, SearchSection, SettingsFile
+from tools.shell.blocklist.dialects import DIALECTS
+from tools.shell.blocklist.wrappers import WRAPPERS
 from tools.tool import SearchBackend
 
 DOCS = Path(__file__).parents[1] / "docs"
@@ -45,6 +47,11 @@ def setting_rows(section: type[BaseModel], prefix: str, inherited: Iterable[str]
             yield [f"`{prefix}{name}`", f"`{json.dumps(field.default)}`", str(field.description)]
 
 
+def program_rows() -> Iterator[list[str]]:
+    for knowledge, names in (("Which flags mean the same", DIALECTS), ("Which other program it starts", WRAPPERS)):
+        yield [knowledge, ", ".join(f"`{name}`" for name in sorted(names))]
+
+
 def main() -> int:
     settings = [
         *setting_rows(AgentSection, "agent."),
@@ -56,6 +63,7 @@ def main() -> int:
     tables = {
         "tools.md": table(["Tool", "Arguments", "What the model is told", "Hints that are true"], tool_rows()),
         "settings.md": table(["Key", "Default", "Meaning"], settings),
+        "blocklist.md": table(["What the server knows", "For these programs"], program_rows()),
     }
     for name, content in tables.items():
         old = (DOCS / name).read_text(encoding="utf-8")
