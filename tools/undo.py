@@ -112,7 +112,7 @@ def _needs_grant(workspace: Workspace, step: Step) -> bool:
     from tools.workspace.undo.configs import differ_plainly
 
     path, before, after, _ = step
-    if not (before and before.is_file) or path.endswith(".sample"):
+    if not (before and before.is_file):
         return False
     if any(version and version.flags & BY_COMMAND for version in (before, after)):
         return False
