@@ -147,7 +147,9 @@ class Configs:
         is_shipped = self._is_shipped(path, entry)
         added = [one for one in sorted(new.programs - known) if not (is_shipped or store.is_trusted(entry.name, one))]
         is_changing = entry.stamp != stamp_of(path) or 0 <= time.time() - entry.stamp[1] / 1e9 < QUIET_SECONDS
-        if tries < MAX_POSTPONEMENTS and (author is Author.PENDING or (added and is_changing)):
+        # Most writes begin with an empty file, which must not be reported in place of a version that the user has had.
+        may_be_unfinished = is_changing and (added or version.data == b"")
+        if tries < MAX_POSTPONEMENTS and (author is Author.PENDING or may_be_unfinished):
             self.pending[path] = tries + 1
             return False
         if added:

@@ -21,6 +21,8 @@ from tests.tools.shell.helpers import (
     until,
 )
 from tools.base.errors import RefusedError
+from tools.workspace.protection.listing import Entry
+from tools.workspace.tree.scan import stamp_of
 
 pytestmark = [pytest.mark.anyio, LINUX_ONLY, needs("git"), pytest.mark.usefixtures("prompt_jobs")]
 SERVER = '{"mcpServers": {"a": {"command": "true"}}}'
@@ -131,6 +133,28 @@ async def test_a_checkout_away_and_back_is_left_alone(open_shell, ws):
     await shell.aclose()
     assert not (await open_shell("landlock").run("git checkout -q main")).alert
     assert not git(ws, "status", "--short")
+
+
+def test_a_file_that_git_has_made_and_not_yet_filled_is_not_told_of(ws, state_home, monkeypatch):
+    from tools.shell.guard import configs
+    from tools.shell.guard.rules import Activity, Author
+    from tools.shell.guard.store import Store
+
+    monkeypatch.setattr(configs, "QUIET_SECONDS", 3600)
+    judge, file = configs.Configs(Store(state_home), [str(ws)]), ws / ".mcp.json"
+
+    def review(*, ran):
+        entries = {str(file): Entry("config", file.name, False, stamp_of(str(file)))} if file.exists() else {}
+        judge.review(entries, configs.Review(Activity(ran=ran), lambda path: Author.UNKNOWN, (), ()))
+
+    file.write_text(SERVER)
+    review(ran=False)
+    file.unlink()
+    review(ran=False)
+    for text in ("", SERVER):
+        file.write_text(text)
+        review(ran=True)
+    assert (judge.alerts, judge.pending) == ([], {})
 
 
 async def test_a_write_in_the_moment_after_the_users_save_is_not_taken_for_theirs(open_shell, ws, feed):
