@@ -11,7 +11,7 @@ from pydantic import Field
 from tools.base.errors import RefusedError
 from tools.base.grant_store import own_program
 from tools.base.result import Result
-from tools.base.wording import is_within
+from tools.base.wording import counted, is_within
 from tools.move_file import check_move
 from tools.tool import DESTRUCTIVE, Arguments, Context, Tool
 from tools.workspace.changes import repositories
@@ -20,6 +20,9 @@ from tools.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from tools.workspace.undo.undo import Undone
+
+# Each takes two conversions, and a command may have changed thousands.
+_DOCUMENTS_SHOWN = 10
 
 
 class Undo(Arguments):
@@ -46,7 +49,20 @@ def undo(arguments: Undo, context: Context) -> Result:
 
 
 def preview(arguments: Undo, context: Context) -> Result:
-    return Result(_undo(arguments, context.workspace, dry_run=True).summary)
+    """A document cannot be merged, so the whole of it goes back. The user is shown what that does to its text."""
+    from tools.workspace.undo.diff import FileChange, diff_of
+
+    workspace = context.workspace
+    undone = _undo(arguments, workspace, dry_run=True)
+    files = (FileChange(undone.changes[-1].roots[0], step) for step in undone.steps)
+    documents = [file for file in files if file.is_document and file.status == "modified"]
+    parts = [undone.summary]
+    for file in documents[:_DOCUMENTS_SHOWN]:
+        diff = diff_of(workspace.changes.history, file, converter=workspace.converter)
+        parts.append(f"Restore {file.shown} ({diff.note or 'its permissions'})\n{diff.text}".removesuffix("\n"))
+    if len(documents) > _DOCUMENTS_SHOWN:
+        parts.append(f"Not shown: the text of {counted(len(documents) - _DOCUMENTS_SHOWN, 'more document')}.")
+    return Result("\n".join(parts))
 
 
 def _undo(arguments: Undo, workspace: Workspace, *, dry_run: bool) -> "Undone":

@@ -32,7 +32,25 @@ async def test_a_document_is_made_edited_compared_and_restored(ws):
         # As comments, since `patch` could not apply it.
         assert "# -Net 30 €\n# +Net 45 €" in invoke("diff", ws, result.undo_id).stdout
         await tools.agent.call("undo", {"id": result.undo_id}, Caller(accept))
+        assert "-Net 45 €\n+Net 30 €" in questions[2]
     assert (ws / "a.docx").read_bytes() == before
+
+
+async def test_the_question_about_a_forced_undo_shows_the_later_work_that_would_go(ws):
+    questions = []
+
+    async def accept(question):
+        questions.append(question)
+        return "accepted"
+
+    (ws / "a.xlsx").write_bytes(samples.xlsx({"S": [[900]]}))
+    async with open_tools(ws, settings={"agent": {"safety": {"require_confirmation": ["edit_file"]}}}) as tools:
+        await tools.agent.call("edit_file", {"path": "a.xlsx", "cells": {"A1": 950}}, Caller(accept))
+        (ws / "a.xlsx").write_bytes(samples.xlsx({"S": [[975]]}))
+        await tools.agent.call("undo", {"force": True}, Caller(accept))
+        assert "Restore a.xlsx (the document's text)" in questions[1]
+        assert questions[1].endswith("-| 1 | 975 |\n+| 1 | 900 |")
+        assert "| 1 | 900 |" in (await tools.read_file(path="a.xlsx")).text
 
 
 async def test_cells(tools, ws):

@@ -5,8 +5,8 @@ from typing import NamedTuple
 from tools.base import hunks
 from tools.base.encoding import Encoding, encoding_of
 
-# The tools whose confirmation is a diff. The others' is plain text, whose lines may also start with + or -.
-DIFF_TOOLS = ("edit_file", "write_file")
+# The tools whose confirmation holds a diff. The others' is plain text, whose lines may also start with + or -.
+DIFF_TOOLS = ("edit_file", "write_file", "undo")
 
 
 class TextDiff(NamedTuple):

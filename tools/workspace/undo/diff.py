@@ -67,6 +67,10 @@ class FileChange(NamedTuple):
         return all(version.is_folder for version in (self.step.before, self.step.after) if version)
 
     @property
+    def is_document(self) -> bool:
+        return os.path.splitext(self.path)[1].lower() in DOCUMENT_SUFFIXES
+
+    @property
     def is_git(self) -> bool:
         """One of git's own files, such as a ref or the index."""
         return repositories.git_folder_of(self.path) is not None
@@ -148,7 +152,7 @@ def diff_of(
     _, before, after, _ = file.step
     versions = [version for version in (before, after) if version]
     try:
-        is_document = converter and os.path.splitext(file.path)[1].lower() in DOCUMENT_SUFFIXES
+        is_document = converter and file.is_document
         if not is_document and any(_is_large_binary(history, version) for version in versions):
             return FileDiff(note="binary")
         new, old = (content_of(history, file, version) for version in (after, before))

@@ -56,6 +56,8 @@ class Undone(NamedTuple):
     changes: list[Change]
     # Files were left because they may be somebody else's work. The caller adds how to name them.
     needs_paths: bool = False
+    # What was done to each file, or would be in a dry run.
+    steps: Sequence[Step] = ()
 
 
 class Limits(NamedTuple):
@@ -143,7 +145,8 @@ def undo(
                 sentences += wording.describe_left(history, standing, changes, tree)
                 sentences += wording.describe_previous(history, selection)
             names = listed(tree.shown(step.path) for step in plan.steps)
-            undone = Undone("", " ".join(sentences), names, sorted(map(tree.shown, plan.configs)), changes, bool(left))
+            held = sorted(map(tree.shown, plan.configs))
+            undone = Undone("", " ".join(sentences), names, held, changes, bool(left), plan.steps)
             # Any other undo that finds nothing to do is still recorded, so that the next one goes further back.
             if dry_run or ((left or plan.conflicts) and not plan.steps):
                 return undone
