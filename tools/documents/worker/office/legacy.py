@@ -5,7 +5,6 @@ Its own Markdown puts emphasis marks and escapes among the words, where a search
 
 import re
 from collections.abc import Iterable
-from itertools import groupby
 
 import anydoc
 from anydoc import Block, Inline, List, Table
@@ -92,39 +91,50 @@ class _Writer:
 
     def _inlines(self, inlines: list[Inline], line: list[runs.Run]) -> list[runs.Run]:
         # anydoc cuts a text at each escaped character, and so also within a cue.
-        for marks, group in groupby(inlines, _marks_of_text):
-            if marks is not None:
-                self._add_text("".join([inline.text or "" for inline in group]), marks, line)
+        text, marks = "", 0
+        for inline in inlines:
+            is_text = inline.kind == "text"
+            own = runs.STRUCK if is_text and (style := inline.style) and style.strike else 0
+            if text and (own != marks or not is_text):
+                self._add_text(text, marks, line)
+                text = ""
+            if is_text:
+                text += inline.text or ""
+                marks = own
             else:
-                self._add_others(group, line)
+                self._add_other(inline, line)
+        if text:
+            self._add_text(text, marks, line)
         return line
 
-    def _add_others(self, inlines: Iterable[Inline], line: list[runs.Run]) -> None:
-        for inline in inlines:
-            match inline.kind:
-                case "line_break":
-                    line.append(("\n", 0))
-                case "link":
-                    start = len(line)
-                    self._inlines(inline.content or [], line)
-                    if (target := inline.target) and target.kind != "anchor":
-                        runs.as_link(line, start, target.value)
-                case "image":
-                    line.append((layout.picture(inline.alt), 0))
-                case "note_ref":
-                    line.append((f"[^{self.number(inline.note_id)}]", 0))
-                case "math":
-                    line.append((f"${inline.text}$", 0))
-                case "checkbox":
-                    line.append((f"{runs.box(bool(inline.checked))} ", 0))
+    def _add_other(self, inline: Inline, line: list[runs.Run]) -> None:
+        match inline.kind:
+            case "line_break":
+                line.append(("\n", 0))
+            case "link":
+                start = len(line)
+                self._inlines(inline.content or [], line)
+                if (target := inline.target) and target.kind != "anchor":
+                    runs.as_link(line, start, target.value)
+            case "image":
+                line.append((layout.picture(inline.alt), 0))
+            case "note_ref":
+                line.append((f"[^{self.number(inline.note_id)}]", 0))
+            case "math":
+                line.append((f"${inline.text}$", 0))
+            case "checkbox":
+                line.append((f"{runs.box(bool(inline.checked))} ", 0))
 
     def _add_text(self, text: str, marks: int, line: list[runs.Run]) -> None:
-        parts = rtf.CUE.split(text)
-        for at in range(0, len(parts), 3):
-            if at:
-                self._marks, self._font = int(parts[at - 2]), parts[at - 1]
-                self.has_changes |= self._marks >= runs.INSERTED
-            line.append((symbols.in_font(parts[at], self._font) if self._font else parts[at], marks | self._marks))
+        at = 0
+        while True:
+            cue = rtf.CUE.search(text, at)
+            words = text[at : cue.start()] if cue else text[at:]
+            line.append((symbols.in_font(words, self._font) if self._font else words, marks | self._marks))
+            if not cue:
+                return
+            at, self._marks, self._font = cue.end(), int(cue[1]), cue[2]
+            self.has_changes |= self._marks >= runs.INSERTED
 
     def _list(self, items: List) -> str:
         def marker(number: int) -> str:
@@ -143,9 +153,3 @@ class _Writer:
         return (
             "".join(map("".join, rows)) if table.kind == "layout" and sum(map(len, rows)) == 1 else layout.table(rows)
         )
-
-
-def _marks_of_text(inline: Inline) -> int | None:
-    if inline.kind != "text":
-        return None
-    return runs.STRUCK if (style := inline.style) and style.strike else 0

@@ -295,8 +295,10 @@ def _fraction(tokens: list[str]) -> Show:
     has_whole = re.search(r"[0#?][^0#?,]+[0#?]", "".join(tokens[:at])) is not None
 
     def show(value: float) -> str:
-        nearest = Fraction(value).limit_denominator(10 ** max(len(below), 1) - 1)
-        top, bottom = (int(value * fixed + 0.5), fixed) if fixed else nearest.as_integer_ratio()
+        if fixed:
+            top, bottom = int(value * fixed + 0.5), fixed
+        else:
+            top, bottom = Fraction(value).limit_denominator(10 ** max(len(below), 1) - 1).as_integer_ratio()
         whole, top = divmod(top, bottom) if has_whole else (0, top)
         return f"{whole or ''} {top}/{bottom}".strip() if top else str(whole)
 

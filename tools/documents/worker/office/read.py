@@ -15,7 +15,7 @@ _MERE_APPEARANCE = re.compile(
     rb"<w:(?:sz|szCs|lang|b|bCs|i|iCs|color|jc|spacing|ind|top|left|bottom|right|shd|tcW|vAlign|noWrap|noProof|proofErr)"
     rb'(?: w:\w++="[^"]*+")*+/>'
 )
-_LOCKED_STREAM = "EncryptedPackage".encode("utf-16-le")
+_ENTRY_BYTES = 128
 
 
 def read_office(data: bytes) -> tuple[str, list[str]]:
@@ -29,8 +29,17 @@ def read_office(data: bytes) -> tuple[str, list[str]]:
 
 
 def refuse_encrypted(data: bytes) -> None:
-    if data.startswith(COMPOUND_SIGNATURE) and _LOCKED_STREAM in data:
+    if _names_stream(data, "EncryptedPackage"):
         raise UnreadableError(ENCRYPTED)
+
+
+def _names_stream(data: bytes, name: str) -> bool:
+    """Whether it is a compound file with an entry of this name, at any depth. Only where an entry can start is read."""
+    if not data.startswith(COMPOUND_SIGNATURE):
+        return False
+    wide = f"{name}\0".encode("utf-16-le").lower()
+    starts = (found.start() * _ENTRY_BYTES for found in re.finditer(wide[:1], data[::_ENTRY_BYTES].lower()))
+    return any(data[start : start + len(wide)].lower() == wide for start in starts)
 
 
 @contextlib.contextmanager
@@ -85,7 +94,7 @@ def _read_package(package: Package) -> tuple[str, list[str]]:
 
 
 def _read_other(data: bytes) -> tuple[str, list[str]]:
-    if data.startswith(COMPOUND_SIGNATURE):
+    if _names_stream(data, "Workbook") or _names_stream(data, "Book"):
         from tools.documents.worker.office.sheets import xls
 
         if (stream := xls.workbook_stream(data)) is not None:

@@ -1,4 +1,7 @@
-"""Writes into an RTF file's text the formatting that anydoc would drop, as cues that survive the conversion."""
+"""Writes into an RTF file's text the formatting that anydoc would drop, as cues that survive the conversion.
+
+It also takes out pictures and the like. They are most of a file, and anydoc would go through them several times.
+"""
 
 import re
 
@@ -8,8 +11,8 @@ from tools.documents.worker.office import runs, symbols
 # It lies between two code points that Unicode keeps out of documents.
 CUE = re.compile("\ufdd2(\\d+),([^\ufdd3]*)\ufdd3")
 
-# The marks, the symbol font, and whether the group holds text at all.
-_PLAIN = (0, "", True)
+# The marks and the symbol font.
+_PLAIN = (0, "")
 _LEVEL = runs.RAISED | runs.LOWERED
 _SWITCHES = {b"v": runs.HIDDEN, b"revised": runs.INSERTED, b"deleted": runs.DELETED}
 _LEVELS = {b"super": runs.RAISED, b"up": runs.RAISED, b"sub": runs.LOWERED, b"dn": runs.LOWERED, b"nosupersub": 0}
@@ -25,6 +28,12 @@ _WITHOUT_TEXT = (
     b"fldinst",
     b"objdata",
 )
+# Groups that add nothing to the text. A paragraph that holds only a picture still counts, so one byte of it stays.
+_UNNEEDED = re.compile(
+    rb"(?:\\\*)?\\(?:(pict|shppict)|objdata|info|themedata|colorschememapping|datastore|latentstyles|rsidtbl|xmlnstbl)(?![a-z])"
+)
+_LEAST_PICTURE = rb"\pict\pngblip 00"
+_BRACE = re.compile(rb"\{|\}|\\(?:[\\{}]|bin(\d+) ?)")
 _CHARACTERS = (b"u", b"endash", b"emdash")
 _WORDS = b"|".join((*_SWITCHES, *_LEVELS, *_ENDS, *_WITHOUT_TEXT, *_CHARACTERS, b"f", b"plain", b"field", b"bin"))
 # Control words that matter here, and text. A stretch of other control words is one token.
@@ -48,8 +57,8 @@ def with_cues(data: bytes) -> bytes:
     table = found[0] if (found := _FONT_TABLE.search(data)) else b""
     fonts = {number: symbols.symbol_font(name.decode("latin-1")) for number, name in reversed(_FONT.findall(table))}
     pieces: list[bytes] = []
-    outer: list[tuple[int, str, bool]] = []
-    (marks, font, is_text), told = _PLAIN, (0, "")
+    outer: list[tuple[int, str]] = []
+    (marks, font), told = _PLAIN, _PLAIN
     at = copied = 0
 
     def put(start: int, end: int, content: bytes) -> None:
@@ -58,26 +67,28 @@ def with_cues(data: bytes) -> bytes:
         copied = end
 
     words = [*_SWITCHES, *_LEVELS, *_WITHOUT_TEXT, b"field", b"bin", *(b"f" + key for key in fonts if fonts[key])]
-    next_of_note = re.compile(rb"\\(?:[\\*]|(?:%s)(?![a-z]))|\Z" % b"|".join(words))
+    next_of_note = re.compile(rb"\\(?:[\\*]|(?:%s)(?![a-z]))" % b"|".join(words))
     while at < len(data):
-        if told == (0, "") and (marks, font, is_text) == _PLAIN and outer.count(_PLAIN) == len(outer):
+        if told == (marks, font) == _PLAIN and outer.count(_PLAIN) == len(outer):
             # Most of a file is plain text in plain groups, where nothing needs to be kept track of.
-            at = next(next_of_note.finditer(data, at)).start()
+            at = found.start() if (found := next_of_note.search(data, at)) else len(data)
             outer.clear()
         if not (token := _TOKEN.search(data, at)):
             break
         start, at = token.span()
         word, number, text = token.groups()
         if text or word in _CHARACTERS:
-            if is_text and told != (marks, font):
+            if told != (marks, font):
                 told = marks, font
                 put(start, start, _literal(cue(marks, font)))
         elif token[0] == b"{":
-            outer.append((marks, font, is_text))
+            outer.append((marks, font))
         elif token[0] == b"}":
-            marks, font, is_text = outer.pop() if outer else _PLAIN
+            marks, font = outer.pop() if outer else _PLAIN
         elif word in _WITHOUT_TEXT or (token[0] == b"\\*" and not data.startswith((b"\\footnote", b"\\shpinst"), at)):
-            is_text = False
+            at = _end_of_group(data, at)
+            if unneeded := _UNNEEDED.match(data, start):
+                put(start, at, _LEAST_PICTURE if unneeded[1] else b"")
         elif word in _SWITCHES:
             marks = marks & ~_SWITCHES[word] | (0 if number == b"0" else _SWITCHES[word])
             # anydoc would leave the text out.
@@ -88,13 +99,27 @@ def with_cues(data: bytes) -> bytes:
             marks, font = 0, ""
         elif word == b"f":
             font = fonts.get(number, "")
-        elif word in _ENDS and told != (0, ""):
+        elif word in _ENDS and told != _PLAIN:
             told = (-1, "")
         elif word == b"bin":
             at += max(int(number or 0), 0)
         elif word == b"field" and (box := _CHECK_BOX.match(data, at)):
             put(start, start, _literal(runs.box(_is_checked(box[1]))))
     return b"".join([*pieces, data[copied:]])
+
+
+def _end_of_group(data: bytes, at: int) -> int:
+    """The place of the brace that closes the group in which `at` lies."""
+    depth = 0
+    while found := _BRACE.search(data, at):
+        at, token = found.end(), found[0]
+        if token == b"{":
+            depth += 1
+        elif token != b"}":
+            at += int(found[1] or 0)
+        elif (depth := depth - 1) < 0:
+            return at - 1
+    return len(data)
 
 
 def _is_checked(field: bytes) -> bool:

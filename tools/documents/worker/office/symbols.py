@@ -43,7 +43,7 @@ def in_font(text: str, font: str) -> str:
 
 
 def private_in_font(text: str, font: str) -> str:
-    return PRIVATE.sub(lambda found: symbol(found[0], font), text)
+    return PRIVATE.sub(lambda found: symbol(found[0], font), text) if PRIVATE.search(text) else text
 
 
 def symbol(character: str, font: str) -> str:

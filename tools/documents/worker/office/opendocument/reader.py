@@ -16,17 +16,24 @@ from tools.documents.worker.office.slides import slide_heading
 _MANIFEST = "META-INF/manifest.xml"
 _ROW, _SHEET, _STYLES, _PARAGRAPH = f"{TABLE}table-row", f"{TABLE}table", f"{OFFICE}automatic-styles", f"{TEXT}p"
 _REPEATS, _TYPE, _VALUE = f"{TABLE}number-columns-repeated", f"{OFFICE}value-type", f"{OFFICE}value"
+_MASTERS = f"{OFFICE}master-styles/{STYLE}master-page"
 _CELL_STYLE = f"{TABLE}style-name"
+_ENCRYPTION = re.compile(rb"<(?:\w+:)?encryption-data\b")
+# Most of a file's styles and shapes say nothing about its text. Removing these tags is quicker than parsing them.
+_MERE_APPEARANCE = re.compile(
+    rb"</?(?:style:(?:(?:paragraph|graphic|list-level|page-layout|table-cell|table-column|table-row)-properties"
+    rb"|tab-stops?|font-face|list-level-label-alignment)|draw:(?:enhanced-geometry|equation|handle))[\s/>][^<]*+"
+)
 # A row or a cell may be stored once and repeated.
 _MOST_CELLS = 12_000_000
 
 
 def read_open_document(package: Package) -> tuple[str, list[str]]:
-    if _MANIFEST in package and package.tree(_MANIFEST).find(".//{*}encryption-data") is not None:
+    if _MANIFEST in package and _ENCRYPTION.search(package.read(_MANIFEST)):
         raise UnreadableError(ENCRYPTED)
     reader, notices = TextReader(package), []
     try:
-        styles = package.tree("styles.xml") if "styles.xml" in package else Element("styles")
+        styles = _tree(package.read("styles.xml")) if "styles.xml" in package else Element("styles")
     except DAMAGE:
         styles, notices = Element("styles"), ["Its styles, headers and footers are damaged, and left out."]
     reader.learn(styles)
@@ -35,7 +42,7 @@ def read_open_document(package: Package) -> tuple[str, list[str]]:
         text, found = _Spreadsheet(reader).read(content)
         notices += found
     else:
-        root = parse(content)
+        root = _tree(content)
         if (body := root.find(f"{OFFICE}body/*")) is None:
             raise UnreadableError(DAMAGED)
         margins = _margins(reader, styles) if LOCAL[body.tag] == "text" else ""
@@ -46,8 +53,12 @@ def read_open_document(package: Package) -> tuple[str, list[str]]:
     return text, [*notices, runs.TRACKED] if reader.has_changes else notices
 
 
+def _tree(xml: bytes) -> Element:
+    return parse(xml if b"<![CDATA[" in xml else _MERE_APPEARANCE.sub(b"", xml))
+
+
 def _margins(reader: TextReader, styles: Element) -> str:
-    shown = (one for one in styles.iterfind(f".//{STYLE}master-page/*") if one.get(f"{STYLE}display") != "false")
+    shown = (one for one in styles.iterfind(f"{_MASTERS}/*") if one.get(f"{STYLE}display") != "false")
     texts = (layout.one_line(" ".join(reader.blocks(margin))) for margin in shown)
     return layout.section("Headers and footers", dict.fromkeys(texts))
 

@@ -13,6 +13,7 @@ OFFICE, STYLE, TEXT, TABLE, DRAW, PRESENTATION, FORM = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}"
     for name in ("office", "style", "text", "table", "drawing", "presentation", "form")
 )
+_STYLE_NAME, _FAMILY, _NAME = f"{TEXT}style-name", f"{STYLE}family", f"{STYLE}name"
 _ADDRESS = "{http://www.w3.org/1999/xlink}href"
 _FONT_FAMILY = "{urn:oasis:names:tc:opendocument:xmlns:xsl-fo-compatible:1.0}font-family"
 _CHANGES = {"insertion": runs.INSERTED, "deletion": runs.DELETED}
@@ -33,6 +34,7 @@ class TextReader:
         # The marks of the tracked changes that have begun and not ended.
         self._open: dict[str | None, int] = {}
         self._counts: dict[str | None, list[int]] = {}
+        self._levels: dict[Element | None, dict[int, Element]] = {}
         self._floating: list[str] = []
         self.notes: list[str] = []
         self.comments: list[str] = []
@@ -43,9 +45,9 @@ class TextReader:
     def learn(self, root: Element) -> None:
         """Takes note of the styles, tracked changes and form controls in it."""
         for style in root.iter(f"{STYLE}style"):
-            self._styles[style.get(f"{STYLE}family"), style.get(f"{STYLE}name")] = style
+            self._styles[style.get(_FAMILY), style.get(_NAME)] = style
         for style in (*root.iter(f"{TEXT}list-style"), *root.iter(f"{TEXT}outline-style")):
-            self._styles[LOCAL[style.tag], None if "outline" in style.tag else style.get(f"{STYLE}name")] = style
+            self._styles[LOCAL[style.tag], None if "outline" in style.tag else style.get(_NAME)] = style
         for region in root.iter(f"{TEXT}changed-region"):
             self._changes.update((name, change) for name in region.attrib.values() for change in region[:1])
         for forms in root.iter(f"{OFFICE}forms"):
@@ -58,20 +60,22 @@ class TextReader:
         return None if style is None else next((options.get(key) for options in style if key in options.attrib), None)
 
     def font(self, family: str, name: str | None, outer: Font = PLAIN) -> Font:
-        if (key := (family, name, outer)) not in self._fonts:
+        if (font := self._fonts.get(key := (family, name, outer))) is None:
             # Set first, so that styles which are based on each other come to an end.
-            self._fonts[key] = outer
+            font = self._fonts[key] = outer
             if (style := self._styles.get((family, name))) is not None:
                 font = self.font(family, style.get(f"{STYLE}parent-style-name"), outer)
                 for options in style.findall(f"{STYLE}text-properties"):
                     font = _changed(font, options)
                 self._fonts[key] = font
-        return self._fonts[key]
+        return font
 
     def blocks(self, container: Element, font: Font = PLAIN) -> Iterator[str]:
         for child in container:
             name = LOCAL[child.tag]
             if name in ("p", "h"):
+                if not (child.text or len(child)):
+                    continue
                 text = self.line(child, font)
                 if name == "h" and text:
                     level = int(child.get(f"{TEXT}outline-level", 1))
@@ -83,7 +87,8 @@ class TextReader:
                     )
                     text = layout.heading(level, f"{marker} {text}".lstrip())
                 floating, self._floating = self._floating, []
-                yield from (text, *floating)
+                yield text
+                yield from floating
             elif name == "list":
                 yield from self._list(child, font, None, 1)
             elif name == "table":
@@ -110,7 +115,7 @@ class TextReader:
         return [text for text, cell in texts for _ in _repeats(cell, "columns")]
 
     def _list(self, items: Element, font: Font, style_name: str | None, level: int) -> Iterator[str]:
-        style_name = items.get(f"{TEXT}style-name", style_name)
+        style_name = items.get(_STYLE_NAME, style_name)
         continues = items.get(f"{TEXT}continue-numbering") == "true" or items.get(f"{TEXT}continue-list")
         if level == 1 and not continues:
             self._counts[style_name] = []
@@ -134,7 +139,9 @@ class TextReader:
 
     def _marker(self, style: Element | None, series: str | None, level: int, start: str | None) -> str:
         """Counts an item. `series` is None for headings."""
-        levels = {int(one.get(f"{TEXT}level", 1)): one for one in (() if style is None else style)}
+        if (levels := self._levels.get(style)) is None:
+            listed = () if style is None else style
+            levels = self._levels[style] = {int(one.get(f"{TEXT}level", 1)): one for one in listed}
         own = levels.get(level := min(level, 10))
         if own is None or not own.get(f"{STYLE}num-format"):
             return "" if series is None else layout.bullet("" if own is None else own.get(f"{TEXT}bullet-char", ""))
@@ -147,7 +154,7 @@ class TextReader:
         return (own.get(f"{STYLE}num-prefix", "") + ".".join(numbers) + own.get(f"{STYLE}num-suffix", "")).strip()
 
     def line(self, paragraph: Element, font: Font) -> str:
-        font = self.font("paragraph", paragraph.get(f"{TEXT}style-name"), font)
+        font = self.font("paragraph", paragraph.get(_STYLE_NAME), font)
         return runs.joined(self._inlines(paragraph, font, [])).strip()
 
     def _inlines(self, container: Element, font: Font, line: list[runs.Run]) -> list[runs.Run]:
@@ -155,7 +162,7 @@ class TextReader:
         for child in container:
             name, start, drawn = LOCAL[child.tag], len(line), ""
             if name == "span":
-                self._inlines(child, self.font("text", child.get(f"{TEXT}style-name"), font), line)
+                self._inlines(child, self.font("text", child.get(_STYLE_NAME), font), line)
             elif name == "s":
                 drawn = " " * min(int(child.get(f"{TEXT}c", 1)), _MOST_REPEATS)
             elif name in _CHARACTERS:

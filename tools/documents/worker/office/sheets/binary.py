@@ -9,7 +9,7 @@ from tools.documents.worker.office import runs, symbols
 from tools.documents.worker.office.number_formats import BUILT_IN
 from tools.documents.worker.office.sheets.cell_styles import PLAIN, CellStyle, Font, RichText
 
-LEFT_OUT = "Any charts, comments, text boxes and form controls are left out."
+LEFT_OUT = "Any charts, comments, text boxes, form controls and conditional formats are left out."
 ERRORS = {0: "#NULL!", 7: "#DIV/0!", 15: "#VALUE!", 23: "#REF!", 29: "#NAME?", 36: "#NUM!", 42: "#N/A"}
 
 
@@ -25,6 +25,7 @@ class Cells:
         self.strings: list[str | RichText] = []
         self._shows = functools.cache(self._new_shows)
         self.number = functools.lru_cache(4096)(self._number)
+        self.packed = functools.lru_cache(4096)(self._packed)
         self.shared = functools.lru_cache(4096)(self._shared)
 
     def text(self, style: int, text: str | RichText) -> str:
@@ -32,6 +33,11 @@ class Cells:
 
     def _number(self, style: int, value: float) -> str:
         return self._shows(style)[0](value)
+
+    def _packed(self, style: int, packed: int) -> str:
+        """An "RK" number: 30 bits of an integer or of a double, which may stand for a hundredth of itself."""
+        value = packed >> 2 if packed & 2 else struct.unpack("<d", struct.pack("<4xi", packed & ~3))[0]
+        return self._shows(style)[0](value / 100 if packed & 1 else value)
 
     def _shared(self, style: int, index: int) -> str:
         return self.text(style, self.strings[index]) if index < len(self.strings) else "[missing text]"
@@ -54,9 +60,3 @@ def stretches(text: str, changes: list[tuple[int, int]], fonts: list[Font]) -> R
         (units[2 * start : 2 * end].decode("utf-16-le", "replace"), fonts[font] if 0 <= font < len(fonts) else None)
         for (start, font), (end, _) in pairwise([(0, -1), *changes, (len(units), -1)])
     ]
-
-
-def packed_number(packed: int) -> float:
-    """An "RK" number: 30 bits of an integer or of a double, which may stand for a hundredth of itself."""
-    value = packed >> 2 if packed & 2 else struct.unpack("<d", struct.pack("<4xi", packed & ~3))[0]
-    return value / 100 if packed & 1 else value

@@ -2,6 +2,7 @@
 
 import io
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 
 import olefile  # type: ignore[import-untyped]
@@ -9,29 +10,28 @@ import olefile  # type: ignore[import-untyped]
 from tools.documents.wire import ENCRYPTED, UnreadableError
 from tools.documents.worker.office import layout
 from tools.documents.worker.office.sheets.addresses import column_letters
-from tools.documents.worker.office.sheets.binary import ERRORS, LEFT_OUT, Cells, font_of, packed_number, stretches
+from tools.documents.worker.office.sheets.binary import ERRORS, LEFT_OUT, Cells, font_of, stretches
 from tools.documents.worker.office.sheets.cell_styles import RichText
 from tools.documents.worker.office.sheets.grid import HIDDEN_LINES, Grids, Rows
 
 # The records that matter here, by the names that the format's specification gives them.
-_BOF, _EOF, _CONTINUE, _FILE_PASS, _CODE_PAGE, _DATE_1904 = 0x809, 0x0A, 0x3C, 0x2F, 0x42, 0x22
+_BOF, _EOF, _FILE_PASS, _CODE_PAGE, _DATE_1904 = 0x809, 0x0A, 0x2F, 0x42, 0x22
 _FONT, _FORMAT, _XF, _BOUND_SHEET, _SST, _ROW, _COL_INFO = 0x31, 0x41E, 0xE0, 0x85, 0xFC, 0x208, 0x7D
 _LABEL_SST, _NUMBER, _RK, _MUL_RK, _FORMULA, _STRING = 0xFD, 0x203, 0x27E, 0xBD, 0x06, 0x207
 _LABEL, _RICH_LABEL, _BOOL_ERR = 0x204, 0xD6, 0x205
+_CONTINUE = b"\x3c\0"
 _CELLS = frozenset({_LABEL_SST, _NUMBER, _RK, _MUL_RK, _FORMULA, _LABEL, _RICH_LABEL, _BOOL_ERR})
 # Some programs give a formula's record the number that it had in an earlier version.
 _OLD_FORMULAS = frozenset({0x206, 0x406})
 _CELLS |= _OLD_FORMULAS
 _TELLING = _CELLS | {_BOF, _EOF, _STRING, _ROW, _COL_INFO}
 _SETTINGS = frozenset({_EOF, _FILE_PASS, _CODE_PAGE, _DATE_1904, _FONT, _FORMAT, _XF, _BOUND_SHEET, _SST})
-_HEADER, _PLACE = struct.Struct("<HH").unpack_from, struct.Struct("<HHH").unpack_from
+_HEADER, _PLACE, _INTEGER, _DOUBLE = (struct.Struct(form).unpack_from for form in ("<HH", "<HHH", "<i", "<d"))
 _CODE_PAGES = {1200: "cp1252", 10000: "mac-roman", 32768: "mac-roman", 32769: "cp1252"}
 
 
 def workbook_stream(data: bytes) -> bytes | None:
     """None for a compound file of another program."""
-    if not any(name.encode("utf-16-le") in data for name in ("ook\0", "OOK\0")):
-        return None
     try:
         with olefile.OleFileIO(io.BytesIO(data)) as file:
             name = next(filter(file.exists, ("Workbook", "Book")), None)
@@ -56,11 +56,18 @@ def read_xls(stream: bytes) -> tuple[str, list[str]]:
 class _Record:
     """A long record goes on in Continue records. Where one cuts a text, the next says how wide its letters are."""
 
-    def __init__(self, parts: list[bytes], at: int = 0) -> None:
-        self.data, self.at = b"".join(parts), at
-        self._cuts = [len(self.data)]
-        for part in reversed(parts[1:]):
-            self._cuts.append(self._cuts[-1] - len(part))
+    def __init__(self, stream: bytes, start: int, at: int) -> None:
+        """`start` is where its content starts in the stream, and `at` where to begin reading in that content."""
+        parts, self._cuts, self.at, length = [], [], at, 0
+        while True:
+            size = _HEADER(stream, start - 4)[1]
+            parts.append(stream[start : start + size])
+            self._cuts.append(length := length + len(parts[-1]))
+            start += size + 4
+            if start > len(stream) or not stream.startswith(_CONTINUE, start - 4):
+                break
+        self.data = b"".join(parts)
+        self._cuts.reverse()
 
     def number(self, size: int) -> int:
         self.at += size
@@ -94,47 +101,44 @@ class _Book:
         self._codec = "cp1252"
         self.sheets: list[tuple[str, int, bool]] = []
         self.has_hidden_lines = False
-        for kind, parts in self._records(0, _SETTINGS):
-            if kind == _EOF:
+        for kind, at, size in self._records(0, _SETTINGS):
+            if kind == _XF:
+                self._cells.styles.append(_HEADER(stream, at))
+            elif kind == _EOF:
                 break
-            self._learn(kind, parts)
+            else:
+                self._learn(kind, at, stream[at : at + size])
 
-    def _records(self, at: int, wanted: frozenset[int]) -> Iterator[tuple[int, list[bytes]]]:
+    def _records(self, at: int, wanted: frozenset[int]) -> Iterator[tuple[int, int, int]]:
+        """The kind of each, and the start and size of its content."""
         stream, last = self._stream, len(self._stream) - 4
         while at <= last:
             kind, size = _HEADER(stream, at)
-            at += 4 + size
+            at += 4
             if kind in wanted:
-                parts = [stream[at - size : at]]
-                while at <= last and stream[at] == _CONTINUE and not stream[at + 1]:
-                    size = _HEADER(stream, at)[1]
-                    at += 4 + size
-                    parts.append(stream[at - size : at])
-                yield kind, parts
+                yield kind, at, size
+            at += size
 
-    def _text(self, parts: list[bytes], at: int, length_size: int) -> str:
-        record = _Record(parts, at)
+    def _text(self, start: int, at: int, length_size: int) -> str:
+        record = _Record(self._stream, start, at)
         count = record.number(length_size)
         if self._is_unicode:
             return record.letters(count, record.number(1))
         return record.data[record.at : record.at + count].decode(self._codec, "replace")
 
-    def _learn(self, kind: int, parts: list[bytes]) -> None:
-        cells, data = self._cells, parts[0]
-        first = int.from_bytes(data[:2], "little")
-        if kind == _XF:
-            cells.styles.append(_HEADER(data))
-        elif kind == _FONT:
-            font = font_of(data, self._text(parts, 14, 1))
+    def _learn(self, kind: int, start: int, data: bytes) -> None:
+        cells, first = self._cells, int.from_bytes(data[:2], "little")
+        if kind == _FONT:
+            font = font_of(data, self._text(start, 14, 1))
             # No font has the number 4.
             cells.fonts += [font] * (2 if len(cells.fonts) == 4 else 1)
         elif kind == _FORMAT:
-            cells.codes[first] = self._text(parts, 2, 2 if self._is_unicode else 1)
+            cells.codes[first] = self._text(start, 2, 2 if self._is_unicode else 1)
         elif kind == _BOUND_SHEET and data[5] < 2:
             # Sheets of the other types hold a chart or a macro's code.
-            self.sheets.append((self._text(parts, 6, 1), int.from_bytes(data[:4], "little"), bool(data[4] & 3)))
+            self.sheets.append((self._text(start, 6, 1), int.from_bytes(data[:4], "little"), bool(data[4] & 3)))
         elif kind == _SST:
-            cells.strings += self._strings(_Record(parts, 8))
+            cells.strings += self._strings(_Record(self._stream, start, 8))
         elif kind == _DATE_1904:
             cells.is_1904 = first == 1
         elif kind == _CODE_PAGE:
@@ -147,47 +151,47 @@ class _Book:
             count, flags = record.number(2), record.number(1)
             changes, extra = record.number(2) if flags & 8 else 0, record.number(4) if flags & 4 else 0
             text = record.letters(count, flags)
-            fonts = [(record.number(2), record.number(2)) for _ in range(changes)]
+            fonts = [(record.number(2), record.number(2)) for _ in range(changes)] if changes else None
             record.at += extra
             yield stretches(text, fonts, self._cells.fonts) if fonts else text
 
     def rows(self, start: int) -> Rows:
-        rows: Rows = {}
-        cells, depth, row, column, style = self._cells, 0, dict[str, str](), 0, 0
-        for kind, parts in self._records(start, _TELLING):
-            data, text = parts[0], ""
+        rows: defaultdict[int, dict[str, str]] = defaultdict(dict)
+        stream, cells, depth, row, column, style = self._stream, self._cells, 0, dict[str, str](), 0, 0
+        for kind, at, size in self._records(start, _TELLING):
+            text = ""
             if kind in _CELLS and depth == 1:
-                number, column, style = _PLACE(data)
-                row = rows.setdefault(number + 1, {})
-                if kind == _MUL_RK:
-                    for at, (own_style, packed) in enumerate(struct.iter_unpack("<Hi", data[4:-2]), column + 1):
-                        row[column_letters(at)] = cells.number(own_style, packed_number(packed))
-                    continue
-                text = self._value(_FORMULA if kind in _OLD_FORMULAS else kind, parts, style)
+                number, column, style = _PLACE(data := stream[at : at + size])
+                row = rows[number + 1]
+                if kind == _LABEL_SST:
+                    text = cells.shared(style, int.from_bytes(data[6:10], "little"))
+                elif kind == _RK:
+                    text = cells.packed(style, _INTEGER(data, 6)[0])
+                elif kind == _MUL_RK:
+                    for place, cell in enumerate(struct.iter_unpack("<Hi", data[4:-2]), column + 1):
+                        row[column_letters(place)] = cells.packed(*cell)
+                else:
+                    text = self._value(_FORMULA if kind in _OLD_FORMULAS else kind, at, data, style)
             elif kind == _STRING:
                 # The result of the formula before it.
-                text = cells.text(style, self._text(parts, 0, 2))
+                text = cells.text(style, self._text(at, 0, 2))
             elif kind in (_BOF, _EOF):
                 # A chart on the sheet has a beginning and an end of its own.
                 depth += 1 if kind == _BOF else -1
                 if depth < 1:
                     return rows
-            elif kind in (_ROW, _COL_INFO) and (data[12] & 0x20 if kind == _ROW else data[8] & 1):
+            elif kind in (_ROW, _COL_INFO) and (stream[at + 12] & 0x20 if kind == _ROW else stream[at + 8] & 1):
                 self.has_hidden_lines = True
             if text:
                 row[column_letters(column + 1)] = text
         raise ValueError("the sheet is cut short")
 
-    def _value(self, kind: int, parts: list[bytes], style: int) -> str:
-        cells, data = self._cells, parts[0]
-        if kind == _LABEL_SST:
-            return cells.shared(style, int.from_bytes(data[6:10], "little"))
-        if kind == _RK:
-            return cells.number(style, packed_number(int.from_bytes(data[6:10], "little", signed=True)))
+    def _value(self, kind: int, start: int, data: bytes, style: int) -> str:
+        cells = self._cells
         if kind == _NUMBER or (kind == _FORMULA and data[12:14] != b"\xff\xff"):
-            return cells.number(style, struct.unpack_from("<d", data, 6)[0])
+            return cells.number(style, _DOUBLE(data, 6)[0])
         if kind in (_LABEL, _RICH_LABEL):
-            return cells.text(style, self._text(parts, 6, 2))
+            return cells.text(style, self._text(start, 6, 2))
         # 1 is a truth value and 2 an error.
         sort, value = (data[6], data[8]) if kind == _FORMULA else (data[7] + 1, data[6])
         return {1: "TRUE" if value else "FALSE", 2: ERRORS.get(value, "#N/A")}.get(sort, "")

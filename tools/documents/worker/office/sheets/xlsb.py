@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tools.documents.worker.office import layout
 from tools.documents.worker.office.package import DAMAGE, Package
 from tools.documents.worker.office.sheets.addresses import column_letters
-from tools.documents.worker.office.sheets.binary import ERRORS, LEFT_OUT, Cells, font_of, packed_number, stretches
+from tools.documents.worker.office.sheets.binary import ERRORS, LEFT_OUT, Cells, font_of, stretches
 from tools.documents.worker.office.sheets.cell_styles import RichText
 from tools.documents.worker.office.sheets.grid import HIDDEN_LINES, Grids, Rows
 
@@ -94,7 +94,7 @@ def _rows(part: bytes, cells: Cells, notices: dict[str, None]) -> Rows:
 
 def _value(kind: int, data: bytes, style: int, cells: Cells) -> str:
     if kind == _RK:
-        return cells.number(style, packed_number(struct.unpack_from("<i", data, 8)[0]))
+        return cells.packed(style, struct.unpack_from("<i", data, 8)[0])
     if kind == _SHARED:
         return cells.shared(style, struct.unpack_from("<I", data, 8)[0])
     if kind in _REALS:
