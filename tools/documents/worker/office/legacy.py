@@ -14,10 +14,21 @@ from tools.documents.worker.office import layout, rtf, runs, symbols
 from tools.documents.worker.office.package import Package
 
 _TOO_OLD = "it is damaged, or from Word 95 or earlier. Save it again as .docx"
-_UNMARKED = "are not marked in this old format, and symbols may be wrong: 10^6 reads as 106. Save it as {} for those."
+_OLD_FORMAT = (
+    "In this old format, {} are not marked, and symbols may be wrong: 10^6 reads as 106. It may also have {} "
+    "that are left out. Save it as {} for those."
+)
 _NOTICES = {
-    "doc": f"Raised, lowered and hidden text, check boxes and tracked changes {_UNMARKED.format('.docx')}",
-    "ppt": f"Slide breaks, hidden slides and raised or lowered text {_UNMARKED.format('.pptx')}",
+    "doc": _OLD_FORMAT.format(
+        "raised, lowered and hidden text and tracked changes",
+        "text boxes, check boxes, drop-down choices, equations, phonetic guides, headers, footers or comments",
+        ".docx",
+    ),
+    "ppt": _OLD_FORMAT.format(
+        "slide breaks, hidden slides and raised or lowered text",
+        "list numbers, dates that update, footers, text of slide masters, charts or comments",
+        ".pptx",
+    ),
 }
 _NUMERALS = {"lower_alpha": "a", "upper_alpha": "A", "lower_roman": "i", "upper_roman": "I"}
 _SCRIPT = re.compile(rb"<(/?)su([pb])(?:\s[^<>]*)?(?<!/)>")

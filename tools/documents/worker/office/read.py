@@ -33,13 +33,14 @@ def refuse_encrypted(data: bytes) -> None:
         raise UnreadableError(ENCRYPTED)
 
 
-def _names_stream(data: bytes, name: str) -> bool:
-    """Whether it is a compound file with an entry of this name, at any depth. Only where an entry can start is read."""
+def _names_stream(data: bytes, *names: str) -> bool:
+    """Whether it is a compound file with such an entry, at any depth. Only where an entry can start is read."""
     if not data.startswith(COMPOUND_SIGNATURE):
         return False
-    wide = f"{name}\0".encode("utf-16-le").lower()
-    starts = (found.start() * _ENTRY_BYTES for found in re.finditer(wide[:1], data[::_ENTRY_BYTES].lower()))
-    return any(data[start : start + len(wide)].lower() == wide for start in starts)
+    wide = tuple(f"{name}\0".encode("utf-16-le").lower() for name in names)
+    initials = re.finditer(b"|".join(name[:1] for name in wide), data[::_ENTRY_BYTES].lower())
+    starts = (found.start() * _ENTRY_BYTES for found in initials)
+    return any(data[start : start + _ENTRY_BYTES].lower().startswith(wide) for start in starts)
 
 
 @contextlib.contextmanager
@@ -94,7 +95,7 @@ def _read_package(package: Package) -> tuple[str, list[str]]:
 
 
 def _read_other(data: bytes) -> tuple[str, list[str]]:
-    if _names_stream(data, "Workbook") or _names_stream(data, "Book"):
+    if _names_stream(data, "Workbook", "Book"):
         from tools.documents.worker.office.sheets import xls
 
         if (stream := xls.workbook_stream(data)) is not None:

@@ -1,6 +1,7 @@
-"""A PowerPoint file as text: each slide with its speaker notes, and then the comments."""
+"""A PowerPoint file as text: each slide with its speaker notes, then what the masters put on them, and the comments."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from xml.etree.ElementTree import Element
 
 from tools.documents.worker.office import layout, runs
@@ -10,15 +11,38 @@ from tools.documents.worker.office.package import DAMAGE, LOCAL, OPEN_XML, Packa
 _P = f"{{{OPEN_XML}/presentationml/2006/main}}"
 _TITLES = ("title", "ctrTitle")
 _MARGINS = ("dt", "ftr", "hdr")
+PAGE_NUMBER = "[page]"
 
 
 def slide_heading(number: int, count: int, is_hidden: bool) -> str:
     return f"--- Slide {number} of {count}{' (hidden)' if is_hidden else ''} ---\n"
 
 
+class MasterTexts:
+    """The fixed text that masters and layouts put on slides. Each is given once, with the slides that show it."""
+
+    def __init__(self) -> None:
+        self._slides: dict[str, list[int]] = {}
+
+    def add(self, number: int, blocks: Iterable[str]) -> None:
+        for text in dict.fromkeys(map(layout.one_line, blocks)):
+            if text not in ("", PAGE_NUMBER):
+                self._slides.setdefault(text, []).append(number)
+
+    def section(self) -> str:
+        lines = (f"Slide{'s' * (len(shown) > 1)} {_ranges(shown)}: {text}" for text, shown in self._slides.items())
+        return layout.section("From the slide masters", lines)
+
+
+def _ranges(numbers: list[int]) -> str:
+    groups = ([number for _, number in group] for _, group in groupby(enumerate(numbers), lambda one: one[1] - one[0]))
+    return ", ".join(f"{group[0]}-{group[-1]}" if len(group) > 1 else str(group[0]) for group in groups)
+
+
 def read_slides(package: Package, main: str, presentation: Element) -> tuple[str, list[str]]:
     parts = [package.target(main, entry.get(f"{R}id")) for entry in presentation.iterfind(f"{_P}sldIdLst/{_P}sldId")]
     reader, pages, comments = _Reader(package), [], []
+    masters, notices = MasterTexts(), dict[str, None]()
     for number, part in enumerate(parts, 1):
         try:
             slide = package.tree(part)
@@ -30,9 +54,13 @@ def read_slides(package: Package, main: str, presentation: Element) -> tuple[str
         except DAMAGE:
             continue
         pages.append(slide_heading(number, len(parts), not is_on(slide.get("show", "1"))) + (text and f"{text}\n\n"))
-    lost = len(parts) - len(pages)
-    text = "".join(pages) + layout.section("Comments", comments)
-    return text, [f"Damaged and left out: {lost} of {len(parts)} slides."] if lost else []
+        try:
+            masters.add(number, reader.inherited(part, slide))
+        except DAMAGE:
+            notices["Some of its slide masters are damaged, and their text is left out."] = None
+    if lost := len(parts) - len(pages):
+        notices[f"Damaged and left out: {lost} of {len(parts)} slides."] = None
+    return "".join(pages) + layout.stacked([masters.section(), layout.section("Comments", comments)]), [*notices]
 
 
 def _comments(package: Package, slide: str) -> Iterator[str]:
@@ -46,11 +74,36 @@ class _Reader:
     def __init__(self, package: Package) -> None:
         self._package = package
         self._templates: dict[str, Element] = {}
+        self._fixed: dict[str, list[str]] = {}
         self._styles: dict[tuple[str, str, str], list[Element]] = {}
 
     def text(self, part: str, page: Element, is_notes: bool = False) -> str:
         shapes = page.find(f"{_P}cSld/{_P}spTree")
         return "" if shapes is None else layout.stacked(self._blocks(part, shapes, 0, is_notes))
+
+    def inherited(self, part: str, page: Element) -> Iterator[str]:
+        """The text that a slide shows from its layout, or a layout from its master."""
+        if is_on(page.get("showMasterSp", "1")):
+            for name in self._package.related(part, "slideMaster" if page.tag == f"{_P}sldLayout" else "slideLayout"):
+                if name not in self._fixed:
+                    # Set first, so that layouts which refer to each other come to an end.
+                    self._fixed[name] = []
+                    self._fixed[name] = self._fixed_text(name)
+                yield from self._fixed[name]
+
+    def _fixed_text(self, name: str) -> list[str]:
+        """A template's placeholders, even its footer, show only through their like on a slide."""
+        template = self._template(name)
+        shapes = Element("shapes")
+        shapes.extend(
+            one for one in template.iterfind(f"{_P}cSld/{_P}spTree/*") if next(one.iter(f"{_P}ph"), None) is None
+        )
+        for field in shapes.iter(f"{A}fld"):
+            for text in field.iter(f"{A}t") if field.get("type") == "slidenum" else ():
+                text.text = PAGE_NUMBER
+        # Logos and ornaments would only be noise.
+        own = [text for text in self._blocks(name, shapes, 0, False) if not text.startswith("[Picture: ")]
+        return own if template.tag == f"{_P}sldMaster" else [*self.inherited(name, template), *own]
 
     def _blocks(self, part: str, group: Element, inherited_marks: int, is_notes: bool) -> Iterator[str]:
         drawings = Drawings(self._package, part)

@@ -84,6 +84,26 @@ def test_slides_read_the_same_in_each_format(read, folder, suffix):
     assert text == "--- Slide 1 of 2 ---\n10^6\n\n--- Slide 2 of 2 (hidden) ---\nOld\n"
 
 
+@pytest.mark.parametrize("suffix", ["xlsx", "ods", "xls"])
+def test_a_conditional_number_format_gets_a_notice(read, folder, suffix):
+    formats = '<dxfs><dxf><numFmt numFmtId="180" formatCode="0.0,"/></dxf></dxfs></styleSheet>'
+    rule = '<cfRule type="cellIs" operator="greaterThan" dxfId="0" priority="1"><formula>999</formula></cfRule>'
+    rules = f'</sheetData><conditionalFormatting sqref="A1">{rule}</conditionalFormatting>'
+    data = changed(workbook(["0"], [[2500]]), "xl/styles.xml", "</styleSheet>", formats)
+    data = changed(data, "xl/worksheets/sheet1.xml", "</sheetData>", rules)
+    assert "conditional formats" in read(saved_as(folder, "a.xlsx", data, suffix), f"a.{suffix}").notice.lower()
+
+
+def test_old_formats_say_what_they_leave_out(read, folder):
+    power = run("10") + run("6", '<w:vertAlign w:val="superscript"/>')
+    text, notice = read(saved_as(folder, "a.docx", word_body(f"<w:p>{power}</w:p>"), "doc"), "a.doc")
+    assert text == "106\n"
+    assert "10^6 reads as 106. It may also have text boxes" in notice
+    text, notice = read(saved_as(folder, "a.pptx", samples.pptx("Plan"), "ppt"), "a.ppt")
+    assert text == "Plan\n"
+    assert "list numbers" in notice
+
+
 def test_a_new_and_edited_document_shows_our_words(read, folder):
     markdown = "# Plan\n\nPay **30** now.\n\n3. three\n4. four\n   1. inner\n\n| a | b |\n|---|---|\n| 1 | |\n"
     data = write.create(markdown, ".docx").body

@@ -209,7 +209,7 @@ def test_open_document_comments(read):
 
 
 def test_encrypted(read):
-    data = b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1" + bytes(1024) + "EncryptedPackage".encode("utf-16-le")
+    data = samples.compound_file({"EncryptionInfo": b"1", "EncryptedPackage": b"2"})
     with pytest.raises(ToolError, match="it is encrypted"):
         read(data, "a.xlsx")
 
@@ -224,6 +224,60 @@ def test_formatting_in_rtf_ends_with_its_group(read):
     fonts = rb"{\fonttbl{\f0 Arial;}{\f3\fcharset2 Symbol;}}{\stylesheet{\super Note;}}"
     body = rb"{\b C:\\v {x}{\super 1{\nosupersub -}2}y} 5 {\f3 m}g\par \sub 3\par 4\plain  z\par"
     assert read(rb"{\rtf1\ansi%s%s}" % (fonts, body), "a.rtf").text == "C:\\v x^1-^2y 5 μg\n\n_3\n\n_4 z\n"
+
+
+def test_rtf_groups_without_text_end_at_their_own_brace(read):
+    picture = rb"{\*\shppict{\pict{\*\picprop \{\\}\pngblip\bin3 }{}}}"
+    body = rb"a%s{\super 2}{\*\themedata 504b}{\info{\title \}\super T}} b\par" % picture
+    assert read(rb"{\rtf1\ansi %s}" % body, "a.rtf").text == "a^2 b\n"
+
+
+def test_what_layouts_and_masters_put_on_slides(read):
+    def template(root, text, placeholder=""):
+        xml = members(samples.pptx(text))["ppt/slides/slide1.xml"].decode()
+        return re.sub(r"p:sld\b", f"p:{root}", xml).replace("<p:nvPr>", f"<p:nvPr>{placeholder}")
+
+    def link(kind, name):
+        return f'<Relationships><Relationship Id="a" Type="t/{kind}" Target="/{name}.xml"/></Relationships>'
+
+    parts = {
+        "master.xml": template("sldMaster", "Figures in thousands"),
+        "usual.xml": template("sldLayout", "Click to edit", '<p:ph type="ftr"/>'),
+        "bare.xml": template("sldLayout", "Draft").replace("<p:sldLayout ", '<p:sldLayout showMasterSp="0" '),
+        **{f"_rels/{name}.xml.rels": link("slideMaster", "master") for name in ("usual", "bare")},
+    }
+    for number, name in enumerate(("usual", "usual", "bare", "usual", "usual"), 1):
+        parts[f"ppt/slides/_rels/slide{number}.xml.rels"] = link("slideLayout", name)
+    data = with_parts(samples.pptx(*"abcde"), parts)
+    data = changed(data, "ppt/slides/slide4.xml", "<p:sld ", '<p:sld showMasterSp="0" ')
+    section = "--- From the slide masters ---\nSlides 1-2, 5: Figures in thousands\nSlide 3: Draft\n"
+    assert read(data).text.endswith(f"e\n\n{section}")
+    text, notice = read(with_parts(data, {"master.xml": "<"}))
+    assert "--- Slide 5 of 5 ---\ne" in text
+    assert "masters are damaged" in notice
+
+
+def test_the_master_and_footer_of_open_document_slides(read):
+    def frame(content, kind=""):
+        kind = kind and f' presentation:class="{kind}"'
+        return f"<draw:frame{kind}><draw:text-box><text:p>{content}</text:p></draw:text-box></draw:frame>"
+
+    def part(content):
+        names = {name: name for name in ("office", "style", "text", "presentation")} | {"draw": "drawing"}
+        spaces = (f'xmlns:{key}="urn:oasis:names:tc:opendocument:xmlns:{name}:1.0"' for key, name in names.items())
+        return f"<office:document {' '.join(spaces)}>{content}</office:document>"
+
+    shapes = frame("Draft") + frame("Click to edit", "title") + frame("<presentation:footer/>", "footer")
+    master = f'<office:master-styles><style:master-page style:name="M">{shapes}</style:master-page>'
+    styles = pages = ""
+    for name, option in enumerate(("display-date-time", "display-footer", "background-objects-visible")):
+        styles += f'<style:style style:name="{name}" style:family="drawing-page">'
+        styles += f'<style:drawing-page-properties presentation:{option}="false"/></style:style>'
+        pages += f'<draw:page draw:style-name="{name}" draw:master-page-name="M" presentation:use-footer-name="F"/>'
+    footer = '<presentation:footer-decl presentation:name="F">In euros</presentation:footer-decl>'
+    content = f"{styles}<office:body><office:presentation>{footer}{pages}</office:presentation></office:body>"
+    data = samples.zip_of({"content.xml": part(content), "styles.xml": part(f"{master}</office:master-styles>")})
+    assert read(data, "a.odp").text.endswith("masters ---\nSlides 1-2: Draft\nSlide 1: In euros\n")
 
 
 def test_a_chart_gives_its_values_as_formatted(read):

@@ -185,3 +185,22 @@ def test_a_new_workbook_shows_what_was_written():
     assert "D2" in reply.note
     with pytest.raises(UnreadableError, match="line 2 of the content is not valid CSV"):
         write.create('a\n"b', ".xlsx")
+
+
+def test_only_conditional_formats_that_change_what_a_cell_says_get_a_notice(read):
+    def notice(*rules):
+        ending = "".join(
+            f'<conditionalFormatting sqref="{cells}">{rule}</conditionalFormatting>' for cells, rule in rules
+        )
+        return read(changed(data, "xl/worksheets/sheet1.xml", "</sheetData>", f"</sheetData>{ending}")).notice
+
+    formats = '<dxf/><dxf><font><b/><strike val="0"/></font></dxf><dxf><font><strike/></font></dxf>'
+    formats += '<dxf><numFmt numFmtId="170" formatCode="0,"/></dxf>'
+    styles = f"<styleSheet {SHEET}><dxfs>{formats}</dxfs></styleSheet>"
+    data = with_parts(samples.xlsx({"S": [[2500]]}), {"xl/styles.xml": styles})
+    bold, struck, scaled = (f'<cfRule dxfId="{number}"/>' for number in (1, 2, 3))
+    assert notice(("A1", bold)) == ""
+    icons = '<cfRule><iconSet showValue="0"/></cfRule>'
+    assert notice(("A1", bold), ("B1:B9 D1", struck), ("E1", scaled), ("F1", icons)).endswith(
+        "without their values: S!B1:B9, S!D1, S!E1, S!F1."
+    )

@@ -10,13 +10,14 @@ from tools.documents.worker.office import layout, number_formats, runs
 from tools.documents.worker.office.opendocument.text import DRAW, OFFICE, PRESENTATION, STYLE, TABLE, TEXT, TextReader
 from tools.documents.worker.office.package import DAMAGE, LOCAL, Package, parse
 from tools.documents.worker.office.sheets.addresses import LAST_COLUMN, column_letters
-from tools.documents.worker.office.sheets.grid import HIDDEN_LINES, NO_RESULT, Grids, Rows
-from tools.documents.worker.office.slides import slide_heading
+from tools.documents.worker.office.sheets.grid import HIDDEN_LINES, NO_RESULT, NOT_APPLIED, Grids, Rows
+from tools.documents.worker.office.slides import PAGE_NUMBER, MasterTexts, slide_heading
 
 _MANIFEST = "META-INF/manifest.xml"
 _ROW, _SHEET, _STYLES, _PARAGRAPH = f"{TABLE}table-row", f"{TABLE}table", f"{OFFICE}automatic-styles", f"{TEXT}p"
 _REPEATS, _TYPE, _VALUE = f"{TABLE}number-columns-repeated", f"{OFFICE}value-type", f"{OFFICE}value"
 _MASTERS = f"{OFFICE}master-styles/{STYLE}master-page"
+_SLIDE_MARGINS = ("header", "footer", "date-time")
 _CELL_STYLE = f"{TABLE}style-name"
 _ENCRYPTION = re.compile(rb"<(?:\w+:)?encryption-data\b")
 # Most of a file's styles and shapes say nothing about its text. Removing these tags is quicker than parsing them.
@@ -47,7 +48,7 @@ def read_open_document(package: Package) -> tuple[str, list[str]]:
             raise UnreadableError(DAMAGED)
         margins = _margins(reader, styles) if LOCAL[body.tag] == "text" else ""
         reader.learn(root)
-        main = list(reader.blocks(body)) if LOCAL[body.tag] == "text" else [_slides(reader, body)]
+        main = list(reader.blocks(body)) if LOCAL[body.tag] == "text" else [_slides(reader, body, styles)]
         text = layout.stacked([*main, *reader.notes, margins])
     text = layout.stacked([text.rstrip("\n"), layout.section("Comments", reader.comments)])
     return text, [*notices, runs.TRACKED] if reader.has_changes else notices
@@ -63,15 +64,44 @@ def _margins(reader: TextReader, styles: Element) -> str:
     return layout.section("Headers and footers", dict.fromkeys(texts))
 
 
-def _slides(reader: TextReader, body: Element) -> str:
-    pages, text = body.findall(f"{DRAW}page"), ""
+def _slides(reader: TextReader, body: Element, styles: Element) -> str:
+    pages, text, inherited = body.findall(f"{DRAW}page"), "", MasterTexts()
+    masters = {master.get(f"{STYLE}name"): master for master in styles.iterfind(_MASTERS)}
+    declared = {(one.tag, one.get(f"{PRESENTATION}name")): one.text or "" for one in body if one.tag.endswith("-decl")}
+    # Most slides show the same of their master.
+    shown: dict[tuple[str | None, ...], list[str]] = {}
     for number, page in enumerate(pages, 1):
-        reader.place = f"Slide {number}"
-        visibility = reader.option("drawing-page", page.get(f"{DRAW}style-name"), f"{PRESENTATION}visibility")
+        reader.place, style = f"Slide {number}", page.get(f"{DRAW}style-name")
+        reader.fields = {
+            f"{PRESENTATION}{kind}": declared.get(
+                (f"{PRESENTATION}{kind}-decl", page.get(f"{PRESENTATION}use-{kind}-name")), ""
+            )
+            for kind in _SLIDE_MARGINS
+        }
+        visibility = reader.option("drawing-page", style, f"{PRESENTATION}visibility")
         notes = (layout.quoted(layout.stacked(reader.blocks(one))) for one in page.findall(f"{PRESENTATION}notes"))
         content = layout.stacked([*reader.blocks(page), *notes])
         text += slide_heading(number, len(pages), visibility == "hidden") + (content and f"{content}\n\n")
-    return text
+        if (master := masters.get(name := page.get(f"{DRAW}master-page-name"))) is not None:
+            if (key := (name, style, *reader.fields.values())) not in shown:
+                shown[key] = _from_master(reader, master, style)
+            inherited.add(number, shown[key])
+    return text + inherited.section()
+
+
+def _from_master(reader: TextReader, master: Element, style: str | None) -> list[str]:
+    """`style` is the slide's, which says what it shows of its master. The other placeholders never show."""
+
+    def is_shown(what: str) -> bool:
+        return reader.option("drawing-page", style, f"{PRESENTATION}{what}") != "false"
+
+    kinds = [None, *(kind for kind in _SLIDE_MARGINS if is_shown(f"display-{kind}"))]
+    shapes = Element("shapes")
+    if is_shown("background-objects-visible"):
+        shapes.extend(one for one in master if one.tag.startswith(DRAW) and one.get(f"{PRESENTATION}class") in kinds)
+    for field in shapes.iter(f"{TEXT}page-number"):
+        field.text = PAGE_NUMBER
+    return [text for text in reader.blocks(shapes) if not text.startswith("[Picture: ")]
 
 
 class _Spreadsheet:
@@ -105,6 +135,8 @@ class _Spreadsheet:
                 reader.learn(element)
         if re.search(rb""":visibility=["'](?:collapse|filter)""", content):
             self._notices[HIDDEN_LINES] = None
+        if reader.has_telling_conditions():
+            self._notices[f"{NOT_APPLIED}."] = None
         return layout.stacked([*grids.blocks, layout.section("Text boxes", boxes)]), [*self._notices, *grids.notices()]
 
     def _cells(self, row: Element, number: int) -> dict[str, str]:

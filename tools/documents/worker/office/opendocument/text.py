@@ -40,6 +40,8 @@ class TextReader:
         self.comments: list[str] = []
         # Where the comments that are found next stand. Without one, they go under their authors.
         self.place = ""
+        # The text of the slide's header, footer and date, by the tags of the fields that show them.
+        self.fields: dict[str, str] = {}
         self.has_changes = False
 
     def learn(self, root: Element) -> None:
@@ -69,6 +71,15 @@ class TextReader:
                     font = _changed(font, options)
                 self._fonts[key] = font
         return font
+
+    def has_telling_conditions(self) -> bool:
+        """Whether a conditional format gives some cell another number format, or marks such as a line through it."""
+        rules = (rule for style in self._styles.values() for rule in style.findall(f"{STYLE}map"))
+        return any(
+            self.font("table-cell", name) != PLAIN or f"{STYLE}data-style-name" in style.attrib
+            for name in {rule.get(f"{STYLE}apply-style-name") for rule in rules}
+            if (style := self._styles.get(("table-cell", name))) is not None
+        )
 
     def blocks(self, container: Element, font: Font = PLAIN) -> Iterator[str]:
         for child in container:
@@ -179,6 +190,8 @@ class TextReader:
                 self._comment(child)
             elif name in ("change-start", "change-end", "change"):
                 self._change(child, name, line)
+            elif child.tag in self.fields:
+                drawn = self.fields[child.tag]
             elif name == "control":
                 drawn = self._control(child)
             elif name == "fieldmark" and "CHECKBOX" in "".join(child.attrib.values()):

@@ -11,6 +11,10 @@ Rows = dict[int, dict[str, str]]
 
 HIDDEN_LINES = "Hidden rows and columns are included."
 NO_RESULT = "Formulas that were saved without a result are shown as =formula."
+NOT_APPLIED = (
+    "Conditional formats are not applied, so the page may show some cells in another number format, struck out or "
+    "without their values"
+)
 # A read can start anywhere in a long sheet, so the letters are repeated.
 _ROWS_BETWEEN_LETTERS = 100
 _NAMES_LISTED = 10

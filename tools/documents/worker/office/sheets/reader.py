@@ -11,6 +11,7 @@ from tools.documents.worker.office.package import DAMAGE, is_on
 from tools.documents.worker.office.sheets import overlays
 from tools.documents.worker.office.sheets.addresses import area_of, column_letters, column_number, shifted
 from tools.documents.worker.office.sheets.cell_styles import RichText
+from tools.documents.worker.office.sheets.conditions import Conditions
 from tools.documents.worker.office.sheets.grid import HIDDEN_LINES, NO_RESULT, Grids, Rows
 from tools.documents.worker.office.sheets.workbook import (
     FORMULA,
@@ -40,7 +41,7 @@ _HIDDEN_LINE = re.compile(r"""hidden=["'](?:1|true)""")
 
 def read_workbook(workbook: Workbook) -> tuple[str, list[str]]:
     reader, grids, beside = _Reader(workbook), Grids(), overlays.Overlays(workbook.package)
-    lost = 0
+    conditions, lost = Conditions(workbook), 0
     for sheet in workbook.sheets:
         if grids.is_full:
             break
@@ -51,10 +52,15 @@ def read_workbook(workbook: Workbook) -> tuple[str, list[str]]:
             lost += 1
             continue
         reader.add_overlays(beside, sheet, xml, rows)
+        conditions.add(sheet.name, xml)
         grids.add(sheet.name, rows, sheet.is_hidden)
     if lost:
         reader.notices[f"Damaged and left out: {lost} of {len(workbook.sheets)} sheets."] = None
-    return layout.stacked([*grids.blocks, *beside.sections()]), [*reader.notices, *grids.notices()]
+    return layout.stacked([*grids.blocks, *beside.sections()]), [
+        *reader.notices,
+        *conditions.notices(),
+        *grids.notices(),
+    ]
 
 
 class _Reader:

@@ -27,7 +27,7 @@ _ENTITY = re.compile(r"&#(?:x([\da-fA-F]+)|(\d+));|&\w+;")
 _ESCAPE = re.compile(r"_x([\da-fA-F]{4})_")
 _STRETCH = re.compile(r"<rPh\b.*?</rPh>|(?:<rPr>(.*?)</rPr>\s*)?<t(?:\s[^>]*)?(?<!/)>([^<]*)</t\s*>", re.DOTALL)
 _FONT_OPTION = re.compile(r"<(strike|vertAlign|rFont|name)\b([^>]*)>")
-_STYLE_LISTS = re.compile(r"<(numFmts|fonts|cellXfs)\b[^>]*(?<!/)>")
+_STYLE_LISTS = re.compile(r"<(numFmts|fonts|cellXfs|dxfs)\b[^>]*(?<!/)>")
 
 
 class Sheet(NamedTuple):
@@ -57,11 +57,15 @@ class Workbook:
         self._codes = BUILT_IN | {int(one["numFmtId"]): one.get("formatCode", "") for one in defined}
         self._fonts = re.split(r"<font\b", lists.get("fonts", ""))[1:]
         self._styles = re.split(r"<xf\b", lists.get("cellXfs", ""))[1:]
+        self._conditional = lists.get("dxfs", "")
 
     def markup_of(self, kind: str) -> str:
         """Of the workbook's one part of this kind, or the empty text."""
         parts = [*self.package.related(self.main, kind), f"xl/{kind}.xml"]
         return plain_markup(self.package.read(parts[0])) if parts[0] in self.package else ""
+
+    def conditional_formats(self) -> list[str]:
+        return re.split(r"<dxf\b", self._conditional)[1:]
 
     def style(self, index: int) -> CellStyle:
         if not 0 <= index < len(self._styles):
