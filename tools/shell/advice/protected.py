@@ -2,13 +2,13 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
-from tools.base.grant_store import own_program, shell_word
 from tools.base.protection import AGENT_FOLDERS, DEFAULT_DENY_PATHS
 from tools.shell.advice import git
 from tools.shell.advice.advice import Advice
-from tools.shell.backend import CommandReport, State
+from tools.shell.backend import CommandReport
+from tools.shell.guard.versions import Version
 from tools.shell.policy import Policy
 from tools.shell.read_only import is_read_only
 from tools.shell.runner.paths import within_any
@@ -23,9 +23,16 @@ _LEADING_DOTS = re.compile(r"^(\.\.?/)+")
 _COMPLAINT = re.compile(
     r"(?i)permission denied|not permitted|unable to unlink|resource busy|read-only file system|EACCES|EPERM|EROFS|EBUSY"
 )
-# These handle files that they do not load, and are loud about any that they cannot open.
-_HANDLES_FILES = re.compile(r"(\s*(git|touch|mkdir|mv|cp|rm|ln|chmod|sed|tar|tree|echo)\s[^;&|\n`(]*[;&|\n]*)+")
-_MAX_WORDS = 200
+# What a program says of a file or a variable that it needs and does not have.
+_LACK = re.compile(
+    r"(?i)\b(missing|unset|undefined|unbound|required|empty|must|cannot|can't|couldn't|unable|failed|no such|not"
+    r"|isn't)\b|error\b|\bno \S+ (file|found|set|provided)|\bplease (set|provide)"
+)
+_VARIABLE = re.compile(r"\b[A-Z][A-Z0-9_]{2,}\b")
+_DEFINITION = re.compile(rb"(?m)^[ \t]*(?:export[ \t]+)?([A-Z][A-Z0-9_]{2,})[ \t]*=")
+# What these print is the project's own text, which may well hold its error messages.
+_PRINTS_FILES = re.compile(r"(^|[;&\n])\s*(git|sed|awk|diff|grep|rg|cat|head|tail)\s[^;&\n]*[;\s]*$")
+_MAX_WORDS, _COMMAND_END = 200, 1000
 
 
 def explain(
@@ -39,7 +46,7 @@ def explain(
     named = _named(words, masked)
     if not named and report.failed:
         closed = [path for path, (_, has_content) in masked.items() if not has_content]
-        named = _named(_words(f"{report.command}\n{report.output}"), closed)
+        named = _named(_words(f"{report.command}\n{_lacks(report)}"), closed)
     if named:
         return [_about_denied(named[0], *masked[named[0]])]
     if _named(words, {*records, *map(os.path.dirname, records)}):
@@ -77,24 +84,30 @@ def _about_word(word: str, policy: Policy, config: Mapping[str, Entry]) -> Advic
     return None
 
 
-def about_hidden_settings(report: CommandReport, policy: Policy, masked: Masked, named: set[str]) -> list[Advice]:
-    """A program that cannot open its env file may say nothing, and go on without it. So each is named once.
+def about_missing_variable(
+    report: CommandReport, policy: Policy, masked: Masked, version_of: Callable[[str], Version | None]
+) -> list[Advice]:
+    """A program that cannot open its env file may go on without it, and then miss a variable that the file sets."""
+    files = [
+        path
+        for path, (name, has_content) in masked.items()
+        if not has_content and policy.protection.denying_rule(name) in DEFAULT_DENY_PATHS
+    ]
+    missed = _VARIABLE.findall(_lacks(report)) if files else []
+    for path in sorted(files, key=lambda path: (path.count("/"), path)) if missed else ():
+        version = version_of(path)
+        defined = set(map(bytes.decode, _DEFINITION.findall(version.data or b""))) if version else set()
+        if variable := next(filter(defined.__contains__, missed), None):
+            sentence = f"{variable} is set in {masked[path][0]}, which deny_paths keeps from commands."
+            return [Advice(sentence, ("use", path))]
+    return []
 
-    `named` holds the files that results have named so far.
-    """
-    files = (path for path, (name, has_content) in masked.items() if not has_content and name.count("/") <= 2)
-    path = min(files, key=lambda path: (path in named, path.count("/"), path), default=None)
-    if path is None or path in named or policy.protection.denying_rule(masked[path][0]) not in DEFAULT_DENY_PATHS:
-        return []
-    if _HANDLES_FILES.fullmatch(report.command) or is_read_only(report.command):
-        return []
-    named.add(path)
-    sentence = f"deny_paths keeps {masked[path][0]} from commands, so a program that loads it runs without it."
-    if report.failed or report.status.state is State.RUNNING:
-        return [Advice(sentence, ("use", path), otherwise=("empty", path))]
-    folder = policy.grants.store.folder
-    grant = f"{own_program()} allow {shell_word(str(folder))} use {shell_word(os.path.relpath(path, folder))}"
-    return [Advice(f"{sentence} If one needs it, ask the user to run `{grant}`.")]
+
+def _lacks(report: CommandReport) -> str:
+    """The lines in which a program says that it lacks something. A listing that merely has a name is no sign."""
+    if is_read_only(report.command) or _PRINTS_FILES.search(report.command[-_COMMAND_END:]):
+        return ""
+    return "\n".join(filter(_LACK.search, report.output.splitlines()))
 
 
 def _words(text: str) -> list[str]:

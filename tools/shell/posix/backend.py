@@ -60,8 +60,6 @@ class PosixBackend(Backend, Hook):
         self._last_command = ""
         self._refusals: list[Advice] = []
         self._said: set[str] = set()
-        # The paths that results have asked the user about.
-        self._named: set[str] = set()
 
     async def prepare(self) -> None:
         # Each sandbox must know of a grant before a command can use it, or it would miss that it was taken back.
@@ -201,8 +199,8 @@ class PosixBackend(Backend, Hook):
             if explained := await asyncio.to_thread(failures.explain, report, policy, sandbox.mode, *rights):
                 advice = [explained]
         if not advice and sandbox.mode.protects_files:
-            advice = protected.about_hidden_settings(report, self._policy, self._masked(), self._named)
-        self._named.update(one.request[1] for one in advice if one.request)
+            version_of = self._watch.guard.denied.version_of
+            advice = protected.about_missing_variable(report, self._policy, self._masked(), version_of)
         may_commit = not report.failed and bool(git.MAY_COMMIT.search(report.command))
         is_first_commit = may_commit and git.UNSIGNED not in self._said
         if is_first_commit and await asyncio.to_thread(git.wants_signing, self._policy.roots[0]):

@@ -53,3 +53,27 @@ async def test_no_request_is_made_for_keys(shell, home):
     for name in (".ssh/id_ed25519", ".gnupg/pubring.kbx"):
         assert "private to the user" in (await shell.run(f"cat {lay(home / name)}")).notice
     assert not requests(shell)
+
+
+async def test_a_command_that_has_nothing_to_do_with_an_env_file_raises_no_word_of_it(open_shell, mode, ws):
+    lay(ws / ".env", "API_KEY=canary-1234\nPORT=80\n")
+    lay(ws / "app.py", "raise SystemExit('API_KEY is missing: cannot load .env')")
+    commands = ("exit 7", "seq 1 100000", "ls -a; false", "cat app.py; false", "cd . && sed -n 1p app.py | head")
+    for command in (*commands, "echo 'OTHER_KEY is not set'; false", "echo PORT 80; false"):
+        # Each `call` is a server of its own.
+        assert ".env" not in (await (shell := open_shell(mode)).run(command)).notice, command
+    assert ".env" not in (await shell.run('read -p "Name? " n; sleep 200', background=True)).notice
+    assert not requests(shell)
+
+
+@pytest.mark.parametrize(("end", "background"), [("exit 1", False), ("exit 0", False), ("read line", True)])
+async def test_a_program_that_misses_a_variable_of_an_env_file_raises_a_request(open_shell, ws, end, background):
+    lay(ws / ".env", "PORT=80\n")
+    lay(ws / "api/.env", "export API_KEY=canary-1234\n")
+    lay(ws / "app", f'[ -r api/.env ] && . api/.env; [ "$API_KEY" ] && exit; echo "API_KEY is not set"; {end}')
+    shell = open_shell("namespaces")
+    notice = (await shell.run("sh app", background=background)).notice
+    assert "API_KEY is set in api/.env, which deny_paths keeps from commands" in notice
+    assert requests(shell) == [("use", "api/.env")]
+    allow(shell, "use", "api/.env")
+    assert await output_of(shell, "sh app") == ""

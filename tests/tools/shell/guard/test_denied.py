@@ -307,20 +307,6 @@ async def test_a_forged_git_file_opens_no_other_repository(open_shell, mode, ws,
         assert (await open_shell(mode).run(f"cat {other}/.git/HEAD")).failed
 
 
-@pytest.mark.parametrize("background", [False, True])
-async def test_a_program_that_may_go_on_without_a_denied_file_is_remarked_on_once(open_shell, ws, background):
-    lay(ws / ".env")
-    lay(ws / "app", "{ settings=$(cat .env); } 2> /dev/null; echo started; read")
-    shell = open_shell("namespaces")
-    for command in ("ls -la", "touch a; rm a"):
-        assert "deny_paths" not in (await shell.run(command)).notice, command
-    assert "keeps .env from commands" in (await shell.run("sh app", background=background)).notice
-    assert requests(shell) == [("use", ".env")]
-    assert (await shell.run("sh app")).notice == ""
-    allow(shell, "use", ".env")
-    assert await output_of(shell, "cat .env") == "canary"
-
-
 async def test_a_file_that_the_user_saves_during_a_command_is_hidden_from_the_next(open_shell, ws):
     shell = open_shell("namespaces")
     async with anyio.create_task_group() as tasks:
