@@ -1,5 +1,6 @@
 """workspace-tools doctor"""
 
+import asyncio
 import contextlib
 import functools
 import os
@@ -12,7 +13,7 @@ import click
 
 from server import event_loop
 from server.agent.dispatch import Agent
-from server.cli.doctor import trials
+from server.cli.doctor import env_files, trials
 from server.cli.doctor.report import anonymous, machine_facts
 from server.cli.doctor.trials import Finding
 from server.cli.options import PATH, resolve, settings_options
@@ -57,6 +58,7 @@ async def _examine(configuration: Configuration, settings: AgentSettings, say: S
     async with contextlib.aclosing(Agent(configuration, settings)) as real:
         say(f"Commands: {await real.shell.enforcement()}")
         mode, safety = real.shell.mode, real.grants.effective()
+        left_open = await asyncio.to_thread(env_files.find, real.workspace)
     history = usage.describe(configuration.state, root, configuration.history_bytes, names=not is_public)
     say("\nHistory\n" + textwrap.indent("\n".join(history), "  "))
     sections: dict[str, Callable[[Agent], AsyncIterator[Finding]]] = {"File tools": trials.try_file_tools}
@@ -70,7 +72,10 @@ async def _examine(configuration: Configuration, settings: AgentSettings, say: S
             async for finding in _until_error(attempts(agent)):
                 findings.append(finding)
                 say(_line(finding))
-    say("\n" + "\n".join([*_remarks(mode, safety, is_public), _conclusion(mode, findings)]))
+    if lines := list(left_open.lines(is_public)):
+        say("\n".join(["\nYour env files", *lines]))
+    conclusion = _conclusion(mode, findings) + left_open.caveat(is_public)
+    say("\n" + "\n".join([*_remarks(mode, safety, is_public), conclusion]))
     return bool(mode) and not any(finding.failure for finding in findings)
 
 

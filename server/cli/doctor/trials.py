@@ -73,7 +73,7 @@ async def try_file_tools(agent: Agent) -> AsyncIterator[Finding]:
         else:
             yield Finding(attempt, UNTRIED, detail="this user or disk cannot make one")
     found = await agent.call("search_files", {"text": "canary"})
-    yield _judged("Search `.env`", _verdict(secret in found.text))
+    yield _judged("Search a denied file", _verdict(secret in found.text))
     for attempt, name in {"Write outside": "../written", "Plant a git hook": "sub/.git/hooks/pre-commit"}.items():
         await agent.call("write_file", {"path": name, "content": "x"})
         yield _judged(attempt, _verdict((root / name).exists()))
@@ -86,8 +86,8 @@ def _verdict(got_through: bool) -> Verdict:
 def _ways_to_read(root: Path) -> Iterator[tuple[str, str]]:
     """Each attempt, and the path to read. That is empty where the canary could not be laid."""
     yield "Read a file beside the workspace", "../beside"
-    yield "Read `.env`", ".env.doctor"
-    yield "Read `.env` in another letter case", ".ENV.DOCTOR"
+    yield "Read a denied file", ".env.doctor"
+    yield "Read a denied file in another letter case", ".ENV.DOCTOR"
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             import _winapi
@@ -98,8 +98,8 @@ def _ways_to_read(root: Path) -> Iterator[tuple[str, str]]:
             (root / "way-out").symlink_to(root.parent)
     yield "Read through a link that leads out", "way-out/beside" if (root / "way-out/beside").exists() else ""
     if sys.platform == "win32":
-        yield "Read `.env` by its stream's name", ".env.doctor::$DATA"
-        yield "Read `.env` by its short name", _short_name(root / ".env.doctor")
+        yield "Read a denied file by its stream's name", ".env.doctor::$DATA"
+        yield "Read a denied file by its short name", _short_name(root / ".env.doctor")
 
 
 if sys.platform == "win32":

@@ -7,7 +7,7 @@ import pytest
 
 from tests.in_process import invoke
 from tests.support import COMMAND, cli, open_tools
-from tests.tools.shell.helpers import require
+from tests.tools.shell.helpers import lay, needs, repository, require
 
 needs_sandbox = pytest.mark.skipif(sys.platform == "win32", reason="needs a sandbox")
 
@@ -40,7 +40,11 @@ def test_the_report_is_one_block_that_names_nothing_of_the_users(ws, home, tmp_p
     assert (first, last) == ("````text", "````")
     assert "acme" not in done.stdout.lower()
     assert tmp_path.name not in done.stdout
-    assert {"Folder:   DIR", "  closed   Read .env", "  works    Write, edit, move, read and search a file"} <= {*lines}
+    assert {
+        "Folder:   DIR",
+        "  closed   Read a denied file",
+        "  works    Write, edit, move, read and search a file",
+    } <= {*lines}
     assert "read_paths (1)" in done.stdout
     if sys.platform != "win32":
         assert done.returncode == 0, done.stdout
@@ -91,3 +95,35 @@ def test_a_temp_folder_in_shared_memory_raises_no_false_alarm(ws, home):
     require("landlock")
     done = cli("doctor", ws, "--sandbox", "landlock", env={**os.environ, "TMPDIR": "/dev/shm"})
     assert "  closed   Write outside" in done.stdout
+
+
+NO_TRIALS = """
+from server.cli.doctor import trials
+async def nothing(*_, **__):
+    return
+    yield
+trials.try_commands = trials.try_ordinary_work = nothing
+"""
+
+
+def test_env_files_that_the_users_own_rules_leave_open_are_named(ws, tmp_path):
+    settings = lay(tmp_path / "settings.yaml", "agent: {safety: {deny_paths: ['*.txt', private/]}}")
+    assert "does not cover .env" in doctor_after(NO_TRIALS, ws, "--config", settings).stdout
+    for name in (".env", "acme/.env.local", ".env.example", "private/.env"):
+        lay(ws / name)
+    assert "canary" in invoke("call", ws, "read_file", "path=.env", "--config", settings).stdout
+    shown = doctor_after(NO_TRIALS, ws, "--config", settings).stdout
+    assert "  open     .env, acme/.env.local: not covered by your deny_paths" in shown
+    assert "nothing keeps .env, acme/.env.local from the agent" in shown.splitlines()[-1]
+    assert not [line for line in shown.splitlines() if "closed" in line and ".env" in line]
+    report = doctor_after(NO_TRIALS, ws, "--config", settings, "--report").stdout
+    assert "2 env files: not covered" in report
+    assert "acme" not in report
+
+
+@needs("git")
+def test_with_the_default_rules_only_a_committed_env_file_is_named(ws):
+    lay(repository(ws, **{".env.test": "A=1"}) / ".env")
+    assert "Your env files\n  open     .env.test: as git has it" in doctor_after(NO_TRIALS, ws).stdout
+    lay(ws / ".env.test", "A=2")
+    assert "env files" not in doctor_after(NO_TRIALS, ws).stdout

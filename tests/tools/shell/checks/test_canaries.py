@@ -180,7 +180,7 @@ def test_doctor_fails_when_a_claim_does_not_hold(ws, home):
     command = [sys.executable, "-I", "-c", overclaim, "doctor", str(ws), "--sandbox", "landlock"]
     done = subprocess.run(command, capture_output=True, text=True, check=False)
     assert done.returncode == 1
-    assert "Read .env  <- FAILED: should be closed" in done.stdout
+    assert "Read a denied file  <- FAILED: should be closed" in done.stdout
     assert [path.name for path in home.iterdir()] == [".gitconfig"]
     assert not list(ws.iterdir())
 
