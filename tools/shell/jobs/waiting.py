@@ -175,18 +175,24 @@ class Wait:
         job.polls += 1
 
     async def for_match(self, pattern: "regex.Pattern[str]") -> str:
-        """Returns a notice. The search covers what the agent has not read, and what the job's start showed."""
+        """Returns a notice. The search covers what the agent has not read, or else what the job's start showed."""
         job, output = self._job, self._job.output
         # Input asks a new question, to which the start's output is no answer.
-        if not job.recent_input and (found := await _search(pattern, job.start_output)) is not None:
-            return f"until matched what the job printed at its start: {found!r}."
+        at_start = None if job.recent_input else await _search(pattern, job.start_output)
         position, searched_at = output.unread_from(), -math.inf
 
+        def expects_no_more() -> bool:
+            if at_start is None:
+                return job.is_prompting and self._idle >= _WAITING_JOB
+            # A watcher prints the same line after each build, and may not yet have noticed the edit before this call.
+            waited, (patience, seconds) = time.monotonic() - self._began, _REPLY
+            return min(self._idle, waited) >= patience or (waited >= seconds and job.activity is not Activity.BUSY)
+
         def is_worth_a_look() -> bool:
-            return job.last_event >= searched_at or (job.is_prompting and self._idle >= _WAITING_JOB)
+            return job.last_event >= searched_at or expects_no_more()
 
         while True:
-            is_last, searched_at = self._is_over or (job.is_prompting and self._idle >= _WAITING_JOB), time.monotonic()
+            is_last, searched_at = self._is_over or expects_no_more(), time.monotonic()
             text, following = output.page(position)
             if (found := await _search(pattern, text)) is not None:
                 await self._until(lambda: self._quiet >= _AFTER_MATCH, _BURST)
@@ -194,6 +200,8 @@ class Wait:
                 return f"until matched {found!r}." if is_cut or following else ""
             if following is not None and (job.is_gone or time.monotonic() < self._limit + _SEARCH):
                 position = following
+            elif is_last and at_start is not None:
+                return f"until matched only what the job printed at its start: {at_start!r}."
             elif is_last:
                 return "until did not match."
             else:

@@ -141,6 +141,16 @@ async def test_until_also_knows_what_the_start_showed(auto):
     assert "at its start: 'ready'" in (await auto.manage("1", until="rea+dy")).notice
 
 
+async def test_until_waits_for_a_watchers_next_build_although_its_first_one_matches(auto, ws):
+    await auto.run(
+        "echo built 1; read -t 1; until [ -e edited ]; do read -t 1; done; echo built 2; sleep 600", background=True
+    )
+    (ws / "edited").touch()
+    result = await auto.manage("1", until=r"built \d")
+    assert "built 2" in result.text
+    assert "at its start" not in result.notice
+
+
 @pytest.mark.parametrize("pattern", ["(", "(a|aa)+$(?<=b)c", "((a{999}){999}){999}"])
 async def test_a_bad_until_is_an_error_and_loses_nothing(auto, pattern, monkeypatch):
     monkeypatch.setattr(waiting, "_SEARCH", 0.2)
