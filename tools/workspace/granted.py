@@ -153,10 +153,17 @@ class GrantedPlaces:
         real = os.path.realpath(absolute)
         if is_private(absolute) or is_private(real) or any(is_within(real, folder) for folder in _SYSTEM_FOLDERS):
             return RefusedError(f"{start} It is private to the user, or holds what is: name a narrower place.")
+        if changing and self._is_scratch_file(absolute):
+            return RefusedError(f"{start} For temporary files, use $TMPDIR/NAME, in file tools and commands alike.")
         # The user is shown where the path really leads, and a link that changes later does not move the grant.
         action = "Change" if changing else "Read"
         request = self._grants.request("write" if changing else "read", real, f"{action} {given} with a file tool")
         return RefusedError(f"{start} {request.sentence}")
+
+    def _is_scratch_file(self, path: str) -> bool:
+        """A new name in /tmp needs no grant, which would not even let a command put its output beside that file."""
+        top = os.sep.join(path.split(os.sep)[:3])
+        return is_within(path, "/tmp") and not os.path.lexists(top) and self.find_temp(False) is not None
 
     def _whole(self, path: str) -> str:
         return os.path.normpath(os.path.join(self._roots[0], os.path.expanduser(path)))

@@ -1,5 +1,6 @@
 import os
 import sys
+import uuid
 import zipfile
 
 import pytest
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from server.agent.questions import Caller
 from tests.support import cli, open_tools
 from tools.base.errors import ToolError
+from tools.base.grant_store import GrantStore
 from tools.base.grants import Grants
 from tools.base.protection import Protection
 from tools.base.safety import Safety
@@ -240,6 +242,15 @@ async def test_file_tools_and_commands_share_the_temp_folder(ws, other, sandbox)
         for path in (f"{temp}/link", "$TMPDIR/../config"):
             assert (await tools.read_file(path=path)).failed
         assert "no change left" in (await tools.undo()).text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Landlock is Linux's")
+async def test_a_new_file_in_tmp_is_sent_to_the_temp_folder_and_asks_the_user_nothing(ws):
+    async with open_tools(ws, sandbox="landlock") as tools:
+        result = await tools.write_file(path=f"/tmp/{uuid.uuid4().hex}/try.c", content="")
+        assert result.failed
+        assert "use $TMPDIR/NAME" in result.text
+        assert not GrantStore(ws.resolve()).requests()
 
 
 async def test_only_a_read_outside_leaves_the_short_cut_of_a_client_that_can_ask(tools, ws):
