@@ -17,7 +17,7 @@ from tools.workspace.changes import repositories
 from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.groups import files_with, group_of
 from tools.workspace.changes.history.format1 import UNKNOWN
-from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, same, same_content
+from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, has_other_names, same, same_content
 from tools.workspace.changes.plans import Plan, Rules
 
 NEW_FOLDER = Version(stat.S_IFDIR | 0o777)
@@ -105,7 +105,9 @@ class _Model:
         found = self._then(path, step)
         if after and after.flags & BY_COMMAND:
             self._by_command.add(path)
-        if self._disk.matches(path, found, after):
+        if before and after and same_content(before, after) and has_other_names(before, after):
+            self._plan.lost.add(path)
+        elif self._disk.matches(path, found, after):
             self._want(step, found, before)
         elif self._disk.matches(path, found, before):
             self._plan.already += 1

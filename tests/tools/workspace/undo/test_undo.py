@@ -107,6 +107,15 @@ async def test_what_is_skipped_is_named_and_caches_are_not(tools, ws):
 
 
 @posix
+async def test_an_environment_that_loses_its_marker_is_named(tools, ws):
+    fill(ws, {"env/pyvenv.cfg": "", "env/bin/python": "program", "notes": "kept"})
+    result = await run(tools, "rm env/pyvenv.cfg notes")
+    assert "Cannot be undone: env (snapshots" in result.notice
+    assert "the history has no copy: env." in (await tools.undo()).text
+    assert [(ws / name).read_text() for name in ("notes", "env/bin/python")] == ["kept", "program"]
+
+
+@posix
 async def test_a_database_is_restored_with_its_log_or_not_at_all(tools, ws):
     script = "import sqlite3, os, sys; c = sqlite3.connect('data.db'); c.executescript(sys.argv[1]); os._exit(0)"
     setup = "PRAGMA journal_mode = WAL; CREATE TABLE t (x); INSERT INTO t VALUES (1)"

@@ -116,7 +116,17 @@ def same_content(one: Version | None, other: Version | None) -> bool:
 
 
 def same(one: Version | None, other: Version | None) -> bool:
-    return same_content(one, other) and (one is None or other is None or one.mode == other.mode)
+    if one is None or other is None:
+        return one is other
+    return same_content(one, other) and one.mode == other.mode and not has_other_names(one, other)
+
+
+def has_other_names(one: Version, other: Version) -> bool:
+    """Whether a skipped folder has changed, even if that ended its being skipped, as the loss of a pyvenv.cfg does.
+
+    A skipped folder's size is a checksum of its names, and any other folder's is zero.
+    """
+    return one.is_folder and other.is_folder and one.size != other.size
 
 
 def digest_of(data: bytes) -> bytes:
