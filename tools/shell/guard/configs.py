@@ -25,6 +25,7 @@ from tools.shell.guard.rules import Activity, Author
 from tools.shell.guard.store import Store
 from tools.shell.guard.versions import Version, read_version, write_version
 from tools.shell.runner.paths import parent_of, within_any
+from tools.workspace.changes import repositories
 from tools.workspace.protection.listing import Entry
 from tools.workspace.tree.scan import stamp_of
 
@@ -219,7 +220,10 @@ class Configs:
         # It may have been saved again since it was read. What the user is asked about is what was really set aside.
         version = read_version(os.path.join(os.path.dirname(path), held_name)) or new.version
         left = self._with_plain_settings(name, version, old) if git_config.is_config(name) else old
-        outcome = "The earlier version is back" if old else "Do not commit the rename"
+        is_in_git_folder = repositories.git_folder_of(os.path.dirname(path))
+        outcome = "Git ignores it under that name" if is_in_git_folder else "Do not commit the rename"
+        if old:
+            outcome = "The earlier version is back"
         if left and left.data is not None:
             # Other servers' guards must take the earlier version for the user's.
             earlier = self._displaced.get(path) or self._accepted.get(path)

@@ -219,6 +219,14 @@ async def test_a_grant_that_holds_the_workspace_lifts_no_protection(open_shell, 
     assert config.read_text() == "canary"
 
 
+async def test_only_a_file_that_git_could_commit_earns_the_warning_not_to(shell, ws):
+    repository(ws)
+    hook = await shell.run("git init -q n && echo x > n/.git/hooks/pre-commit")
+    assert "set aside" in hook.notice
+    assert "Do not commit" not in hook.notice
+    assert "Do not commit the rename" in (await shell.run("echo x > .mcp.json")).notice
+
+
 async def test_a_file_that_the_user_renames_back_is_theirs(shell, ws):
     await shell.run("echo x > .mcp.json")
     (ws / ".mcp.json.held").rename(ws / ".mcp.json")
