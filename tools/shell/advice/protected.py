@@ -8,7 +8,6 @@ from tools.base.protection import AGENT_FOLDERS, DEFAULT_DENY_PATHS
 from tools.shell.advice import git
 from tools.shell.advice.advice import Advice
 from tools.shell.backend import CommandReport
-from tools.shell.guard.versions import Version
 from tools.shell.policy import Policy
 from tools.shell.read_only import is_read_only
 from tools.shell.runner.paths import within_any
@@ -85,7 +84,7 @@ def _about_word(word: str, policy: Policy, config: Mapping[str, Entry]) -> Advic
 
 
 def about_missing_variable(
-    report: CommandReport, policy: Policy, masked: Masked, version_of: Callable[[str], Version | None]
+    report: CommandReport, policy: Policy, masked: Masked, content_of: Callable[[str], bytes]
 ) -> list[Advice]:
     """A program that cannot open its env file may go on without it, and then miss a variable that the file sets."""
     files = [
@@ -95,8 +94,7 @@ def about_missing_variable(
     ]
     missed = _VARIABLE.findall(_lacks(report)) if files else []
     for path in sorted(files, key=lambda path: (path.count("/"), path)) if missed else ():
-        version = version_of(path)
-        defined = set(map(bytes.decode, _DEFINITION.findall(version.data or b""))) if version else set()
+        defined = set(map(bytes.decode, _DEFINITION.findall(content_of(path))))
         if variable := next(filter(defined.__contains__, missed), None):
             sentence = f"{variable} is set in {masked[path][0]}, which deny_paths keeps from commands."
             return [Advice(sentence, ("use", path))]

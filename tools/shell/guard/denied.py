@@ -97,6 +97,10 @@ class DeniedFiles:
     def version_of(self, path: str) -> Version | None:
         return file.version if (file := self._files.get(path)) else None
 
+    def content_of(self, path: str) -> bytes:
+        """Empty if it could not be read."""
+        return (version.data or b"") if (version := self.version_of(path)) else b""
+
     def inode_of(self, path: str) -> int:
         return self._files[path].entry.stamp[0]
 

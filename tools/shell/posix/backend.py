@@ -199,8 +199,8 @@ class PosixBackend(Backend, Hook):
             if explained := await asyncio.to_thread(failures.explain, report, policy, sandbox.mode, *rights):
                 advice = [explained]
         if not advice and sandbox.mode.protects_files:
-            version_of = self._watch.guard.denied.version_of
-            advice = protected.about_missing_variable(report, self._policy, self._masked(), version_of)
+            content_of = self._watch.guard.denied.content_of
+            advice = protected.about_missing_variable(report, self._policy, self._masked(), content_of)
         may_commit = not report.failed and bool(git.MAY_COMMIT.search(report.command))
         is_first_commit = may_commit and git.UNSIGNED not in self._said
         if is_first_commit and await asyncio.to_thread(git.wants_signing, self._policy.roots[0]):
