@@ -154,7 +154,9 @@ def _describe(problem: Mapping[str, Any]) -> str:
 
 
 def _rightful_place(location: tuple[object, ...]) -> str:
-    for place, section in (("agent", AgentSection), ("agent.safety", Safety)):
+    is_named = len(location) > 2 and location[0] == "agents"
+    owner = f"agents.{readable(str(location[1])[:64])}" if is_named else "agent"
+    for place, section in ((owner, NamedAgentSection if is_named else AgentSection), (f"{owner}.safety", Safety)):
         if location and location[-1] in section.model_fields:
             return f" there; put it under {place}"
     return ""

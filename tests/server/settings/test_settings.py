@@ -82,6 +82,8 @@ def test_a_users_config_loads_as_it_is(ws, shared_cases, tmp_path):
         ("[" * 5000, "nested"),
         ("- a", "top level"),
         ("safety: {read_only: true}", "put it under agent"),
+        ("agents: {alice: {read_only: true}}", "put it under agents.alice.safety"),
+        ("agents: {alice: {safety: {workspace: a}}}", "put it under agents.alice"),
         ("agents: {a: {tools: [nope]}}", "agents.a: tools"),
         ("agent: {safety: {deny_paths: [../ws/a]}}", "would match nothing"),
         ("agent: {safety: {deny_paths: ['keys\\a.pem']}}", "would match nothing"),
