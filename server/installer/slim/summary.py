@@ -49,5 +49,10 @@ def _prices(choice: Choice) -> list[str]:
     if after.cost < before.cost:
         lines.append(f"With caching and extra turns, these tools then cost {1 - after.cost / before.cost:.0%} less.")
     else:
-        lines.append("With caching and extra turns, this costs more than it saves.")
+        room = "That frees room in the context, but in money it" if after.tokens < before.tokens else "This"
+        lines.append(
+            f"{room} costs more than it saves: cached definitions are cheap, and finding a tool takes an extra turn. "
+            f"For each task, these tools then cost as much as {after.cost:,.0f} uncached tokens, against "
+            f"{before.cost:,.0f} now."
+        )
     return [*lines, *map(readable, choice.usage.notes), ASSUMPTIONS]

@@ -1,6 +1,7 @@
 import itertools
 import json
 import os
+import re
 import sys
 
 import pytest
@@ -84,7 +85,8 @@ def test_slim_from_the_shell_to_a_call_and_back(two, tmp_path, home, state_home)
     assert (config.read_bytes(), list(state_home.iterdir())) == (before, [])
 
     done = cli("slim", "claude-code", *two)
-    assert "costs more than it saves" in done.stdout
+    then, now = re.search(r"more than it saves: .* ([\d,]+) uncached tokens, against ([\d,]+)", done.stdout).groups()
+    assert int(then.replace(",", "")) > int(now.replace(",", ""))
     assert "The gateway started and listed 4 tools" in done.stdout, done.stderr
     assert SECRET not in shown.stdout + done.stdout + done.stderr + config.read_text()
     holders = [
