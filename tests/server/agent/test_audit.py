@@ -42,6 +42,7 @@ async def test_each_call_is_one_line_without_contents_or_keys(ws, tools):
     await tools.edit_file(path="a.txt", old="private", new="hidden")
     await tools.read_file(path="a.txt")
     await tools.read_file(path="absent.txt")
+    await tools.search_files(text="hidden words")
     await tools.run_command(command=f"sudo echo {key}")
     entries = audited(ws)
     assert [(entry["tool"], entry["outcome"], "undo" in entry) for entry in entries] == [
@@ -49,6 +50,7 @@ async def test_each_call_is_one_line_without_contents_or_keys(ws, tools):
         ("edit_file", "ok", True),
         ("read_file", "ok", False),
         ("read_file", "failed", False),
+        ("search_files", "ok", False),
         ("run_command", "refused", False),
     ]
     assert entries[-1]["command"] == "sudo echo [key]"
