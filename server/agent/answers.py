@@ -7,9 +7,9 @@ from server.agent.audit import for_log, log_user_action
 from server.agent.standing_rights import settings_that_allow
 from tools.base.errors import ToolError, state_errors
 from tools.base.grant_kinds import KINDS, Choice, KindName, action_of, covers, normal_value, real_path
-from tools.base.grant_store import Grant, GrantStore, Request, one_run
+from tools.base.grant_store import Grant, GrantStore, Request, one_run, own_program, shell_word
 from tools.base.state import state_home
-from tools.base.wording import is_within
+from tools.base.wording import counted, is_within, readable
 
 
 def find_request(store: GrantStore, request_id: str) -> Request:
@@ -103,6 +103,21 @@ def revoke(store: GrantStore, named: Grant, via: str, exactly: bool = False) -> 
     if not ended:
         raise ToolError(" ".join([f"There is no grant for {describe(named)}, so nothing was revoked.", *lines]))
     return "\n".join(lines)
+
+
+def dismiss(store: GrantStore, agent: str) -> list[str]:
+    """For an agent whose last key was revoked. A yes to what it asked for would go to whoever gets its next key."""
+    with state_errors(store.state):
+        # A `restore` request is the server's own question about a file that it set aside.
+        waiting = [one for one in store.requests() if one.agent == agent and not one.denied and one.kind != "restore"]
+        for request in waiting:
+            store.withdraw(request)
+        kept = sum(one.agent == agent for one in store.standing())
+    lines = [f"Dropped its {counted(len(waiting), 'open request')}."] if waiting else []
+    if kept:
+        listing = f"{own_program()} allow {shell_word(str(store.folder))} --agent {readable(agent)}"
+        lines.append(f"It keeps {counted(kept, 'grant')}, which a new key would have too. See: {listing}")
+    return lines
 
 
 def _still_allowed(store: GrantStore, gone: Grant, only_its_agent: bool = False) -> list[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from server.agent.answers import dismiss
 from server.agent.audit import log_user_action
 from server.agent.keys import Keys, digest_of, id_of
 from server.cli.options import PATH, agent_name, refuse_inside_sandbox, warn
@@ -12,7 +13,7 @@ from server.cli.times import iso_time, parse_length
 from server.settings.configuration import recorded_folder, served_folder
 from server.settings.schema import read_settings
 from tools.base.errors import ToolError, state_errors
-from tools.base.grant_store import own_program, shell_word
+from tools.base.grant_store import GrantStore, own_program, shell_word
 from tools.base.state import state_folder
 from tools.base.wording import counted, readable
 
@@ -55,6 +56,7 @@ def command(name: str, folder: Path, expires: float | None, revoke: bool, config
         for key in ended:
             log_user_action(state, "revoke_key", key=key.id, of=name)
         warn(f"Revoked {counted(len(ended), 'key')} of {name} for {place}.")
+        warn(*dismiss(GrantStore(root), name))
         return
     with state_errors(keys.folder):
         count = sum(key.agent == name and key.is_valid for key in keys.all())

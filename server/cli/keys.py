@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from server.agent.answers import dismiss
 from server.agent.audit import log_user_action
 from server.agent.keys import KEY_PATTERN, Key, Keys, digest_of, id_of
 from server.cli.options import PATH, refuse_inside_sandbox, warn
@@ -14,6 +15,7 @@ from server.cli.times import iso_time, rough_length
 from server.settings.configuration import recorded_folder
 from server.terminal import show
 from tools.base.errors import ToolError, state_errors
+from tools.base.grant_store import GrantStore
 from tools.base.state import state_folder
 from tools.base.wording import counted, readable
 
@@ -54,6 +56,8 @@ def _revoke(root: Path, listed: list[Key], named: str) -> None:
     left = sum(other.agent == key.agent and other.is_valid for other in listed if other is not key)
     rest = f"keeps {counted(left, 'valid key')}" if left else "has no valid key left"
     warn(f"Revoked the key {key.id}. {readable(key.agent)} {rest}.")
+    if not left:
+        warn(*dismiss(GrantStore(root), key.agent))
 
 
 def _as_json(key: Key, used: float | None) -> dict[str, object]:

@@ -13,6 +13,7 @@ from server.agent.keys import Keys, digest_of
 from tests.http_support import audited
 from tests.in_process import invoke
 from tests.support import cli
+from tools.base.grant_store import GrantStore
 from tools.base.state import state_folder
 
 
@@ -126,3 +127,18 @@ def test_a_key_of_format_1_works_and_has_an_id_and_an_age(ws, keys):
     assert listed(ws)[0].items() >= {"agent": "coder", "created": "1970-01-02T00:00:00Z", "expires": None}.items()
     invoke("keys", ws, "--revoke", listed(ws)[0]["id"])
     assert [agent_of(keys, one) for one in (key, newer)] == [None, "other"]
+
+
+@pytest.mark.parametrize("one_by_one", [False, True])
+def test_an_agents_open_requests_end_with_its_last_key(ws, tmp_path, one_by_one):
+    first, last = (invoke("key", "alice", ws).stdout.strip() for _ in range(2))
+    for agent, name in (("alice", "refused"), ("alice", "open"), ("bob", "open")):
+        invoke("call", ws, "read_file", f"path={tmp_path / name}", "--agent", agent)
+    store = GrantStore(ws.resolve())
+    invoke("allow", ws, store.requests()[0].id, "--deny")
+    invoke("allow", ws, "host", "example.test", "--agent", "alice")
+    invoke("keys", ws, "--revoke", first)
+    assert len(store.requests()) == 3
+    done = invoke("keys", ws, "--revoke", last) if one_by_one else invoke("key", "alice", ws, "--revoke")
+    assert "Dropped its 1 open request.\nIt keeps 1 grant" in done.stderr
+    assert {(one.agent, one.denied) for one in store.requests()} == {("alice", True), ("bob", False)}
