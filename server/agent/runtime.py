@@ -46,6 +46,7 @@ class Runtime:
             folder=configuration.roots[0],
             hidden=hidden,
             own_files=configuration.own_files,
+            private_key=configuration.private_key,
             on_request=journal.request,
         )
         self.shell = Shell(

@@ -39,7 +39,8 @@ _LONGEST_DRAIN_SECONDS = 3600
 def command(folders: tuple[Path, ...], flags: Flags, agent: str | None, **http: Any) -> None:
     """Serve DIR over stdio, or over HTTP with --http. The first DIR is the working folder."""
     if http["http"] is not None:
-        _over_http(folders, flags._replace(over_http=True), agent, http)
+        flags = flags._replace(over_http=True, private_key=http["tls_key"] or http["tls_cert"])
+        _over_http(folders, flags, agent, http)
     elif given := [name for name, value in http.items() if value or type(value) is float]:
         raise click.UsageError(f"--{given[0].replace('_', '-')} needs --http.")
     else:

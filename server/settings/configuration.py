@@ -28,6 +28,8 @@ class Flags(NamedTuple):
     allow_network: bool = False
     sandbox: SandboxName | None = None
     over_http: bool = False
+    # The file that holds the private key for TLS.
+    private_key: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Configuration:
     has_file: bool = False
     history_bytes: float = HISTORY_BYTES
     dialogs: bool = True
+    private_key: Path | None = None
 
     @property
     def state(self) -> Path:
@@ -137,7 +140,17 @@ def configure(folders: Sequence[Path], flags: Flags) -> Configuration:
     history_bytes = math.inf if size == "unlimited" else int(size)
     own_files = _own_files(config, every_root)
     dialogs = (file.dialogs if file else True) and not os.environ.get("WORKSPACE_TOOLS_NO_DIALOGS")
-    return Configuration(served, default, named, own_files, tuple(warnings), config is not None, history_bytes, dialogs)
+    return Configuration(
+        served,
+        default,
+        named,
+        own_files,
+        tuple(warnings),
+        config is not None,
+        history_bytes,
+        dialogs,
+        flags.private_key,
+    )
 
 
 def served_folder(folder: Path) -> Path:

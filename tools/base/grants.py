@@ -52,6 +52,7 @@ class Grants:
         folder: Path | None = None,
         hidden: Sequence[Path] = (),
         own_files: Sequence[Path] = (),
+        private_key: Path | None = None,
         on_request: Callable[[Request], None] = lambda request: None,
     ) -> None:
         """`folder` is the served DIR, by default the first root. `hidden` holds other agents' workspaces."""
@@ -59,7 +60,7 @@ class Grants:
         self.store = GrantStore(folder or roots[0])
         self._settings = self._effective = self._announced = safety
         self._roots, self.hidden, self._own_files = roots, hidden, own_files
-        self._on_request = on_request
+        self._private_key, self._on_request = private_key, on_request
         self._fresh_until, self._used_at = 0.0, time.monotonic()
         self._lock = threading.RLock()
         self._callbacks: list[Callable[[], object]] = []
@@ -308,6 +309,9 @@ class Grants:
             return "a link in the workspace now leads elsewhere"
         if is_within(real, str(state_home())):
             return "it is in the state folder"
+        # A renewal may point a link at another file, so the key is looked up each time.
+        if self._private_key and not is_inside and is_within(os.path.realpath(self._private_key), real):
+            return "it is or holds this server's TLS key"
         if any(is_within(real, str(other)) for other in self.hidden):
             return "it is in another agent's workspace"
         if KINDS[kind].writes and any(is_within(real, str(own)) for own in self._own_files):

@@ -12,6 +12,7 @@ from tests.benchmarks import peers
 from tests.http_support import WIRES, HttpServer, make_certificate
 from tests.support import COMMAND, cli
 from tools.base.errors import SetupError
+from tools.base.grant_store import Grant, GrantStore
 
 OFF_LOOPBACK = """
 import http.client, os, ssl, subprocess, sys
@@ -47,6 +48,25 @@ def test_every_wire_works_over_tls(ws, tmp_path):
         for wire in WIRES:
             with server.client(wire, server.key(), tls=trusting) as client:
                 assert not client.call("current_time")["isError"]
+
+
+def test_no_request_or_grant_opens_the_tls_key(ws, tmp_path):
+    (folder := tmp_path / "tls").mkdir()
+    certificate, private_key = make_certificate(folder)
+    trusting, store = ssl.create_default_context(cafile=certificate), GrantStore(ws.resolve())
+    with (
+        HttpServer(ws, "--tls-cert", certificate, "--tls-key", private_key) as server,
+        server.client(next(iter(WIRES)), server.key(), tls=trusting) as client,
+    ):
+        for tool, path in (("read_file", private_key), ("list_files", folder)):
+            assert "this server's TLS key" in str(client.call(tool, path=str(path)))
+        assert "PRIVATE KEY" not in str(client.call("run_command", command=f"cat {private_key}"))
+        assert not store.requests()
+        store.grant(Grant("read", str(folder.resolve())))
+        assert "this server's TLS key" in str(client.call("read_file", path=str(private_key)))
+        assert "PRIVATE KEY" not in str(client.call("run_command", command=f"cat {private_key}"))
+        client.call("read_file", path=str(certificate))
+        assert [Path(request.value).name for request in store.requests()] == [certificate.name]
 
 
 @needs_namespace
