@@ -15,17 +15,19 @@ from tools.documents.worker.office.package import Package
 
 _TOO_OLD = "it is damaged, or from Word 95 or earlier. Save it again as .docx"
 _OLD_FORMAT = (
-    "In this old format, {} are not marked, and symbols may be wrong: 10^6 reads as 106. It may also have {} "
+    "In this old format, {} are not marked, and symbols may be wrong: 10^6 reads as 106{}. It may also have {} "
     "that are left out. Save it as {} for those."
 )
 _NOTICES = {
     "doc": _OLD_FORMAT.format(
         "raised, lowered and hidden text and tracked changes",
+        ", and a 100 that was changed to 900 may read as 100900",
         "text boxes, check boxes, drop-down choices, equations, phonetic guides, headers, footers or comments",
         ".docx",
     ),
     "ppt": _OLD_FORMAT.format(
         "slide breaks, hidden slides and raised or lowered text",
+        "",
         "list numbers, dates that update, footers, text of slide masters, charts or comments",
         ".pptx",
     ),
