@@ -74,8 +74,9 @@ class Package:
             # Without a size, zipfile would inflate a part that lies about its own to the end.
             return part.read(info.file_size)
 
-    def tree(self, name: str) -> Element:
-        return parse(self.read(name))
+    def tree(self, name: str, unneeded: re.Pattern[bytes] | None = None) -> Element:
+        xml = self.read(name)
+        return parse(pruned(xml, unneeded) if unneeded else xml)
 
     def links(self, name: str) -> dict[str, Link]:
         """What the part `name` refers to, by the id of each link. The empty name stands for the package."""
@@ -124,6 +125,18 @@ def _key(name: str) -> str:
 def links_part(name: str) -> str:
     folder, file = posixpath.split(name)
     return f"{folder}/_rels/{file}.rels".lstrip("/")
+
+
+def pruned(xml: bytes, unneeded: re.Pattern[bytes]) -> bytes:
+    """Most markup says nothing about the text, and removing it is quicker than parsing it."""
+    # In a comment or a CDATA section, what looks like a tag is none.
+    return xml if b"<!" in xml else unneeded.sub(b"", xml)
+
+
+def whole_elements(*names: bytes) -> bytes:
+    """A pattern for elements with all that they hold. They must be of kinds that never hold their like."""
+    # Only an element that is never closed reaches the end. Taking it all keeps the search linear.
+    return rb"<(%s)(?=[\s/>])[^<>]*+>(?:(?<=/>)|[^<]*+(?><(?!/\1\s*>)[^<]*+)*+(?:<[^>]*+>)?)" % b"|".join(names)
 
 
 def parse(xml: bytes) -> Element:

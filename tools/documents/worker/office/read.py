@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 from tools.documents.kinds import COMPOUND_SIGNATURE
 from tools.documents.wire import DAMAGED, ENCRYPTED, UnreadableError
-from tools.documents.worker.office.package import LOCAL, Package, parse
+from tools.documents.worker.office.package import LOCAL, Package
 
 # Most elements of a Word document are these, which say nothing about its text.
-# Removing them is quicker than parsing them.
 _MERE_APPEARANCE = re.compile(
     rb"<w:(?:sz|szCs|lang|b|bCs|i|iCs|color|jc|spacing|ind|top|left|bottom|right|shd|tcW|vAlign|noWrap|noProof|proofErr)"
-    rb'(?: w:\w++="[^"]*+")*+/>'
+    rb'(?> w:\w++="[^"]*+")*+/>'
 )
-_ENTRY_BYTES = 128
+# Of a compound file's directory: the size of an entry, where in it its type stands, and the type of a stream.
+_ENTRY_BYTES, _ENTRY_TYPE_AT, _STREAM = 128, 66, b"\x02"
 
 
 def read_office(data: bytes) -> tuple[str, list[str]]:
@@ -34,12 +34,11 @@ def refuse_encrypted(data: bytes) -> None:
 
 
 def _names_stream(data: bytes, *names: str) -> bool:
-    """Whether it is a compound file with such an entry, at any depth. Only where an entry can start is read."""
+    """Whether it is a compound file with such a stream, at any depth. Only what may be a stream's entry is read."""
     if not data.startswith(COMPOUND_SIGNATURE):
         return False
     wide = tuple(f"{name}\0".encode("utf-16-le").lower() for name in names)
-    initials = re.finditer(b"|".join(name[:1] for name in wide), data[::_ENTRY_BYTES].lower())
-    starts = (found.start() * _ENTRY_BYTES for found in initials)
+    starts = (found.start() * _ENTRY_BYTES for found in re.finditer(_STREAM, data[_ENTRY_TYPE_AT::_ENTRY_BYTES]))
     return any(data[start : start + _ENTRY_BYTES].lower().startswith(wide) for start in starts)
 
 
@@ -74,8 +73,7 @@ def _read_package(package: Package) -> tuple[str, list[str]]:
         from tools.documents.worker.office.sheets.xlsb import read_xlsb
 
         return read_xlsb(package, main)
-    xml = package.read(main)
-    root = parse(xml if b"<![CDATA[" in xml else _MERE_APPEARANCE.sub(b"", xml))
+    root = package.tree(main, _MERE_APPEARANCE)
     match LOCAL[root.tag]:
         case "document":
             from tools.documents.worker.office.word.reader import WordReader

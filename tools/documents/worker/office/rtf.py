@@ -32,18 +32,20 @@ _WITHOUT_TEXT = (
 _UNNEEDED = re.compile(
     rb"(?:\\\*)?\\(?:(pict|shppict)|objdata|info|themedata|colorschememapping|datastore|latentstyles|rsidtbl|xmlnstbl)(?![a-z])"
 )
+# A bookmark, or a tag of the HTML that a mail was made from. A file may have thousands, and anydoc passes over them.
+_MERE_LABEL = rb"\\(?:bkmkstart|bkmkend|htmltag)(?>[^{}\\]++|\\par|\\tab)*+\}"
 _LEAST_PICTURE = rb"\pict\pngblip 00"
 _BRACE = re.compile(rb"\{|\}|\\(?:[\\{}]|bin(\d+) ?)")
 _CHARACTERS = (b"u", b"endash", b"emdash")
 _WORDS = b"|".join((*_SWITCHES, *_LEVELS, *_ENDS, *_WITHOUT_TEXT, *_CHARACTERS, b"f", b"plain", b"field", b"bin"))
 # Control words that matter here, and text. A stretch of other control words is one token.
 _TOKEN = re.compile(
-    rb"\\(%s)(?![a-z])(-?\d*) ?|(?:\\(?!(?:%s)(?![a-z]))[a-z]+-?\d* ?|[\r\n])+|[{}]|\\\*|((?:[^\\{}]++|\\[^a-z*])++)"
+    rb"\\(%s)(?![a-z])(-?\d*) ?|(?:\\(?!(?:%s)(?![a-z]))[a-z]+-?\d* ?|[\r\n])+|[{}]|\\\*|((?>[^\\{}]++|\\[^a-z*])++)"
     % (_WORDS, _WORDS),
     re.IGNORECASE,
 )
-_FONT_TABLE = re.compile(rb"\\fonttbl(?:[^{}]++|\{(?:[^{}]++|\{(?:[^{}]++|\{[^{}]*+\})*+\})*+\})*+")
-_FONT = re.compile(rb"\\f(\d+)(?:\\[a-z]+-?\d* ?|\{[^{}]*\}|\s)*+([^\\{};]+)(?:\{[^{}]*\})?;")
+_FONT_TABLE = re.compile(rb"\\fonttbl(?>[^{}]++|\{(?>[^{}]++|\{(?>[^{}]++|\{[^{}]*+\})*+\})*+\})*+")
+_FONT = re.compile(rb"\\f(\d+)(?>\\[a-z]+-?\d* ?|\{[^{}]*\}|\s)*+([^\\{};]+)(?:\{[^{}]*\})?;")
 _CHECK_BOX = re.compile(
     rb"(?:(?!\\fldrslt|\\field).){0,2000}?FORMCHECKBOX((?:(?!\\fldrslt|\\field).){0,4000})", re.DOTALL
 )
@@ -67,7 +69,7 @@ def with_cues(data: bytes) -> bytes:
         copied = end
 
     words = [*_SWITCHES, *_LEVELS, *_WITHOUT_TEXT, b"field", b"bin", *(b"f" + key for key in fonts if fonts[key])]
-    next_of_note = re.compile(rb"\\(?:[\\*]|(?:%s)(?![a-z]))" % b"|".join(words))
+    next_of_note = re.compile(rb"\\(?:\\|\*(?!%s)|(?:%s)(?![a-z]))" % (_MERE_LABEL, b"|".join(words)))
     while at < len(data):
         if told == (marks, font) == _PLAIN and outer.count(_PLAIN) == len(outer):
             # Most of a file is plain text in plain groups, where nothing needs to be kept track of.

@@ -1,17 +1,25 @@
 """A PowerPoint file as text: each slide with its speaker notes, then what the masters put on them, and the comments."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from xml.etree.ElementTree import Element
 
 from tools.documents.worker.office import layout, runs
 from tools.documents.worker.office.drawings import A, Drawings
-from tools.documents.worker.office.package import DAMAGE, LOCAL, OPEN_XML, Package, R, chosen, is_on
+from tools.documents.worker.office.package import DAMAGE, LOCAL, OPEN_XML, Package, R, chosen, is_on, whole_elements
 
 _P = f"{{{OPEN_XML}/presentationml/2006/main}}"
 _TITLES = ("title", "ctrTitle")
 _MARGINS = ("dt", "ftr", "hdr")
 PAGE_NUMBER = "[page]"
+# The outlines, fills and animations of shapes.
+_MERE_APPEARANCE = re.compile(
+    whole_elements(
+        b"p:(?:spPr|grpSpPr|style|timing|cNvSpPr|titleStyle|otherStyle)",
+        b"a:(?:endParaRPr|bodyPr|tcPr|defRPr|solidFill)",
+    )
+)
 
 
 def slide_heading(number: int, count: int, is_hidden: bool) -> str:
@@ -45,9 +53,10 @@ def read_slides(package: Package, main: str, presentation: Element) -> tuple[str
     masters, notices = MasterTexts(), dict[str, None]()
     for number, part in enumerate(parts, 1):
         try:
-            slide = package.tree(part)
+            slide = package.tree(part, _MERE_APPEARANCE)
             notes = (
-                reader.text(name, package.tree(name), is_notes=True) for name in package.related(part, "notesSlide")
+                reader.text(name, package.tree(name, _MERE_APPEARANCE), is_notes=True)
+                for name in package.related(part, "notesSlide")
             )
             text = layout.stacked([reader.text(part, slide), *map(layout.quoted, notes)])
             comments += [f"Slide {number}: {words}" for words in _comments(package, part)]
@@ -151,5 +160,5 @@ class _Reader:
 
     def _template(self, name: str) -> Element:
         if name not in self._templates:
-            self._templates[name] = self._package.tree(name)
+            self._templates[name] = self._package.tree(name, _MERE_APPEARANCE)
         return self._templates[name]

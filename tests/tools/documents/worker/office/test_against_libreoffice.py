@@ -94,11 +94,31 @@ def test_a_conditional_number_format_gets_a_notice(read, folder, suffix):
     assert "conditional formats" in read(saved_as(folder, "a.xlsx", data, suffix), f"a.{suffix}").notice.lower()
 
 
+@pytest.mark.parametrize("suffix", ["xls", "ods"])
+@pytest.mark.parametrize("hidden", ["row", "column", None])
+def test_empty_cells_are_passed_over_and_hidden_lines_are_not(read, folder, suffix, hidden):
+    cells = '<c s="1"/><c><v>7</v></c><c s="1"/><c/><c s="1"/>'
+    rows = "".join(f'<row hidden="{int(hidden == "row" and at == 1)}">{cells}</row>' for at in range(3))
+    column = f'<cols><col min="2" max="2" width="9" hidden="{int(hidden == "column")}"/></cols>'
+    data = changed(workbook(["0.0", "0.00"], []), "xl/worksheets/sheet1.xml", "</sheetData>", f"{rows}</sheetData>")
+    data = changed(data, "xl/worksheets/sheet1.xml", "<sheetData>", f"{column}<sheetData>")
+    text, notice = read(saved_as(folder, "a.xlsx", data, suffix), f"a.{suffix}")
+    assert text == "## S\n\n| Row | B |\n| 1 | 7 |\n| 2 | 7 |\n| 3 | 7 |\n"
+    assert ("Hidden rows and columns" in notice) == bool(hidden)
+
+
 def test_old_formats_say_what_they_leave_out(read, folder):
     power = run("10") + run("6", '<w:vertAlign w:val="superscript"/>')
     text, notice = read(saved_as(folder, "a.docx", word_body(f"<w:p>{power}</w:p>"), "doc"), "a.doc")
     assert text == "106\n"
-    assert "10^6 reads as 106. It may also have text boxes" in notice
+    assert "10^6 reads as 106" in notice
+    assert "It may also have text boxes" in notice
+    change = '<w:del w:author="A"><w:r><w:delText>100</w:delText></w:r></w:del><w:ins w:author="A">{}</w:ins>'
+    text, notice = read(
+        saved_as(folder, "a.docx", word_body(f"<w:p>{change.format(run('900'))}</w:p>"), "doc"), "a.doc"
+    )
+    assert text == "100900\n"
+    assert "may read as 100900" in notice
     text, notice = read(saved_as(folder, "a.pptx", samples.pptx("Plan"), "ppt"), "a.ppt")
     assert text == "Plan\n"
     assert "list numbers" in notice

@@ -232,6 +232,24 @@ def test_rtf_groups_without_text_end_at_their_own_brace(read):
     assert read(rb"{\rtf1\ansi %s}" % body, "a.rtf").text == "a^2 b\n"
 
 
+def test_rtf_bookmarks_and_html_tags_are_not_text(read):
+    body = rb"a{\*\bkmkstart x}{\*\htmltag4 <b>\par }{\*\htmltag4 \super y}{\super 2}{\*\bkmkend x} b\par"
+    assert read(rb"{\rtf1\ansi %s}" % body, "a.rtf").text == "a^2 b\n"
+
+
+@pytest.mark.parametrize(
+    "markup",
+    [
+        "<p:spPr/>",
+        '<p:spPr bwMode="auto"><a:solidFill><a:srgbClr val="FF0000"/></a:solidFill></p:spPr\n>',
+        "<!-- <p:spPr> -->",
+    ],
+)
+def test_a_shapes_appearance_takes_no_text_with_it(read, markup):
+    data = changed(samples.pptx("Plan"), "ppt/slides/slide1.xml", "<p:txBody>", f"{markup}<p:txBody>")
+    assert read(data).text == "--- Slide 1 of 1 ---\nPlan\n"
+
+
 def test_what_layouts_and_masters_put_on_slides(read):
     def template(root, text, placeholder=""):
         xml = members(samples.pptx(text))["ppt/slides/slide1.xml"].decode()

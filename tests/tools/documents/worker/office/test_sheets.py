@@ -31,6 +31,7 @@ def formula(text, options=""):
 SPELLINGS = {
     "plain": '<worksheet {}><sheetData><row r="2"><c r="B2" s="2"><v>1</v></c></row></sheetData></worksheet>',
     "spaced": "<worksheet {}><sheetData>\n<row r='2'>\n<c s='2' r='B2'>\n<v>1</v>\n</c></row></sheetData></worksheet>",
+    "late": '<worksheet {}><sheetData><row r="2"><c s="2" t="n" r="B2"><v>1</v></c></row></sheetData></worksheet>',
     "unnumbered": '<worksheet {}><sheetData><row/><row><c/><c s="2"><v>1</v></c></row></sheetData></worksheet>',
 }
 SPELLINGS = {name: xml.format(SHEET) for name, xml in SPELLINGS.items()}

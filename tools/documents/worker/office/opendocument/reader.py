@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element
 from tools.documents.wire import DAMAGED, ENCRYPTED, TOO_LARGE, UnreadableError
 from tools.documents.worker.office import layout, number_formats, runs
 from tools.documents.worker.office.opendocument.text import DRAW, OFFICE, PRESENTATION, STYLE, TABLE, TEXT, TextReader
-from tools.documents.worker.office.package import DAMAGE, LOCAL, Package, parse
+from tools.documents.worker.office.package import DAMAGE, LOCAL, Package, parse, pruned, whole_elements
 from tools.documents.worker.office.sheets.addresses import LAST_COLUMN, column_letters
 from tools.documents.worker.office.sheets.grid import HIDDEN_LINES, NO_RESULT, NOT_APPLIED, Grids, Rows
 from tools.documents.worker.office.slides import PAGE_NUMBER, MasterTexts, slide_heading
@@ -20,11 +20,16 @@ _MASTERS = f"{OFFICE}master-styles/{STYLE}master-page"
 _SLIDE_MARGINS = ("header", "footer", "date-time")
 _CELL_STYLE = f"{TABLE}style-name"
 _ENCRYPTION = re.compile(rb"<(?:\w+:)?encryption-data\b")
-# Most of a file's styles and shapes say nothing about its text. Removing these tags is quicker than parsing them.
+# Most of a file's styles and shapes say nothing about its text.
 _MERE_APPEARANCE = re.compile(
     rb"</?(?:style:(?:(?:paragraph|graphic|list-level|page-layout|table-cell|table-column|table-row)-properties"
     rb"|tab-stops?|font-face|list-level-label-alignment)|draw:(?:enhanced-geometry|equation|handle))[\s/>][^<]*+"
 )
+# A spreadsheet's page styles and number formats. Each cell stores the text that it shows.
+_PRINTED_PAGES = re.compile(whole_elements(rb"office:(?:automatic|master)-styles", rb"number:\w++-style"))
+# The empty cells that end a row. Only the first of a stretch is tried, which keeps the search linear.
+_CELL, _EMPTY = b"<table:table-cell", rb'(?> table:(?:style-name|number-columns-repeated)="[^"]*+")*+/>'
+_LAST_CELLS = re.compile(rb"%s(?<!/>%s)%s(?>%s%s)*+(?=</table:table-row>)" % (_CELL, _CELL, _EMPTY, _CELL, _EMPTY))
 # A row or a cell may be stored once and repeated.
 _MOST_CELLS = 12_000_000
 
@@ -33,17 +38,19 @@ def read_open_document(package: Package) -> tuple[str, list[str]]:
     if _MANIFEST in package and _ENCRYPTION.search(package.read(_MANIFEST)):
         raise UnreadableError(ENCRYPTED)
     reader, notices = TextReader(package), []
+    content = pruned(package.read("content.xml"), _MERE_APPEARANCE)
+    is_spreadsheet = re.search(rb":body>\s*<\w+:spreadsheet\b", content)
     try:
-        styles = _tree(package.read("styles.xml")) if "styles.xml" in package else Element("styles")
+        unneeded = _PRINTED_PAGES if is_spreadsheet else _MERE_APPEARANCE
+        styles = package.tree("styles.xml", unneeded) if "styles.xml" in package else Element("styles")
     except DAMAGE:
         styles, notices = Element("styles"), ["Its styles, headers and footers are damaged, and left out."]
     reader.learn(styles)
-    content = package.read("content.xml")
-    if re.search(rb":body>\s*<\w+:spreadsheet\b", content):
-        text, found = _Spreadsheet(reader).read(content)
+    if is_spreadsheet:
+        text, found = _Spreadsheet(reader).read(pruned(content, _LAST_CELLS))
         notices += found
     else:
-        root = _tree(content)
+        root = parse(content)
         if (body := root.find(f"{OFFICE}body/*")) is None:
             raise UnreadableError(DAMAGED)
         margins = _margins(reader, styles) if LOCAL[body.tag] == "text" else ""
@@ -52,10 +59,6 @@ def read_open_document(package: Package) -> tuple[str, list[str]]:
         text = layout.stacked([*main, *reader.notes, margins])
     text = layout.stacked([text.rstrip("\n"), layout.section("Comments", reader.comments)])
     return text, [*notices, runs.TRACKED] if reader.has_changes else notices
-
-
-def _tree(xml: bytes) -> Element:
-    return parse(xml if b"<![CDATA[" in xml else _MERE_APPEARANCE.sub(b"", xml))
 
 
 def _margins(reader: TextReader, styles: Element) -> str:

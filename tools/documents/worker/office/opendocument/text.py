@@ -6,12 +6,12 @@ from xml.etree.ElementTree import Element
 
 from tools.documents.worker.office import equations, layout, runs, symbols
 from tools.documents.worker.office.drawings import embedded_object
-from tools.documents.worker.office.package import DAMAGE, LOCAL, Package
+from tools.documents.worker.office.package import DAMAGE, LOCAL, Package, whole_elements
 from tools.documents.worker.office.sheets.cell_styles import PLAIN, Font
 
-OFFICE, STYLE, TEXT, TABLE, DRAW, PRESENTATION, FORM = (
+OFFICE, STYLE, TEXT, TABLE, DRAW, PRESENTATION, FORM, CHART = (
     f"{{urn:oasis:names:tc:opendocument:xmlns:{name}:1.0}}"
-    for name in ("office", "style", "text", "table", "drawing", "presentation", "form")
+    for name in ("office", "style", "text", "table", "drawing", "presentation", "form", "chart")
 )
 _STYLE_NAME, _FAMILY, _NAME = f"{TEXT}style-name", f"{STYLE}family", f"{STYLE}name"
 _ADDRESS = "{http://www.w3.org/1999/xlink}href"
@@ -21,6 +21,7 @@ _CHARACTERS = {"tab": "\t", "line-break": "\n"}
 # Declarations and patterns, which put nothing on the page.
 _UNSHOWN = re.compile(r".*-(decls|source)|tracked-changes|forms|notes|binary-data|number|annotation-end|title|desc")
 _SPACES = re.compile(r"[ \t\r\n]+")
+_ALL_STYLES = re.compile(whole_elements(b"office:automatic-styles"))
 _MOST_REPEATS = 1000
 
 
@@ -259,14 +260,14 @@ class TextReader:
     def _object(self, link: Element) -> str:
         try:
             folder = link.get(_ADDRESS, "").strip("./")
-            root = self._package.tree(f"{folder}/content.xml") if folder else link[0]
+            root = self._package.tree(f"{folder}/content.xml", _ALL_STYLES) if folder else link[0]
         except DAMAGE:
             return embedded_object(None)
         if LOCAL[root.tag] == "math":
             return f"${equations.from_mathml(root)}$"
         if (chart := root.find(f"{OFFICE}body/{OFFICE}chart")) is None:
             return embedded_object(None)
-        titles = "; ".join(layout.one_line("".join(title.itertext())) for title in chart.iterfind(".//{*}title"))
+        titles = "; ".join(layout.one_line("".join(title.itertext())) for title in chart.iter(f"{CHART}title"))
         rows = [[cell.findtext(f"{TEXT}p", "") for cell in row] for row in chart.iter(f"{TABLE}table-row")]
         return f"[Chart{titles and ': '}{titles}] Its values, without their formats:\n{layout.table(rows)}".rstrip()
 

@@ -28,10 +28,12 @@ from tools.documents.worker.office.sheets.workbook import (
 # A row's start, or a cell: its column if that comes first, its other attributes, and a plain value or its content.
 _ROW_OR_CELL = re.compile(
     r'<(?:c(?: r="([A-Z]+)\d+"|\b)([^>]*+)>(?:(?<=/>)'
-    r"|(?:<f\b[^>]*+>(?:(?<=/>)|[^<]*+</f>)(?=<v>[^0<]|<v>0[^<])|<is><t>(?=[^<]++</t></is></c>))?+"
+    r"|(?><f\b[^>]*+>(?:(?<=/>)|[^<]*+</f>)(?=<v>[^0<]|<v>0[^<])|<is><t>(?=[^<]++</t></is></c>))?+"
     r"(?:(?:<v>|(?<=<t>))([^<]++)(?:</v>|</t></is>)</c>|(.*?)</c\s*>))|(row\b[^>]*+))",
     re.DOTALL,
 )
+# Some programs put a cell's address after its other attributes. It is moved to the front, where it is quick to read.
+_LATE_ADDRESS = re.compile(r'<c((?> [st]="\w++")++)( r="\w++")')
 # The version of the calculation engine that this library names in its files.
 _XLSXWRITER = "124519"
 _ROW_NUMBER = re.compile(r"""\sr\s*=\s*["'](\d+)""")
@@ -186,5 +188,6 @@ def _chunks(xml: str) -> Iterator[str]:
     start, end = xml.find("<sheetData"), xml.rfind("</sheetData")
     while 0 <= start < end:
         cut = xml.find("<row", start + MIB // 4, end)
-        yield xml[start : end if cut < 0 else cut]
+        chunk = xml[start : end if cut < 0 else cut]
+        yield chunk if '<c r="' in chunk else _LATE_ADDRESS.sub(lambda cell: f"<c{cell[2]}{cell[1]}", chunk)
         start = cut

@@ -35,9 +35,18 @@ def workbook_stream(data: bytes) -> bytes | None:
     try:
         with olefile.OleFileIO(io.BytesIO(data)) as file:
             name = next(filter(file.exists, ("Workbook", "Book")), None)
-            return bytes(file.openstream(name).read()) if name else None
+            return _content(file, name, data) if name else None
     except OSError:
         return None
+
+
+def _content(file: olefile.OleFileIO, name: str, data: bytes) -> bytes:
+    """Most streams lie in one piece, and olefile would take a while to collect that sector by sector."""
+    entry, step = file.root.kids_dict[name.lower()], file.sectorsize
+    first, last = entry.isectStart, entry.isectStart + (entry.size - 1) // step
+    if not entry.is_minifat and last < len(file.fat) and file.fat[first:last].tolist() == [*range(first + 1, last + 1)]:
+        return data[(first + 1) * step : (first + 1) * step + entry.size]
+    return bytes(file.openstream(name).read())
 
 
 def read_xls(stream: bytes) -> tuple[str, list[str]]:
@@ -120,7 +129,13 @@ class _Book:
             at += size
 
     def _text(self, start: int, at: int, length_size: int) -> str:
-        record = _Record(self._stream, start, at)
+        stream, letters = self._stream, start + at + length_size + 1
+        if self._is_unicode and letters <= (end := start + _HEADER(stream, start - 4)[1]) <= len(stream):
+            is_wide, count = stream[letters - 1] & 1, int.from_bytes(stream[start + at : letters - 1], "little")
+            # Nearly every text ends within its own record.
+            if (stop := letters + (count << is_wide)) <= end:
+                return stream[letters:stop].decode("utf-16-le" if is_wide else "latin-1", "replace")
+        record = _Record(stream, start, at)
         count = record.number(length_size)
         if self._is_unicode:
             return record.letters(count, record.number(1))
