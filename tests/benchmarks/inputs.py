@@ -16,7 +16,7 @@ RIPGREP = Path(sys.executable).with_name("rg")
 LISTED_FOLDER = "folder"
 # All of them fit in one of our answers. With more, ours would stop early and ripgrep would not.
 MOST_HITS = 30
-_FUNCTION = re.compile(r"^\s*(?:def|fn|func) ([A-Za-z_]{12,})\(", re.MULTILINE)
+_FUNCTION = re.compile(r"^\s*(?:def|fn|func|function) ([A-Za-z_]{12,})\(", re.MULTILINE)
 _INSTALLED = ("__pycache__", "site-packages", ".git")
 
 
@@ -76,7 +76,7 @@ class Tree:
                 regex = regex_of(self._random.choice(names))
                 if 0 < len(hits := self._ripgrep("-n", "-e", regex)) <= MOST_HITS:
                     return regex, [re.match(r".*?:\d+:", hit)[0] for hit in hits]
-        sys.exit(f"{self._source} has no rare Python, Rust or Go function to search for.")
+        sys.exit(f"{self._source} has no rare Python, JavaScript, Rust or Go function to search for.")
 
     def rare_glob(self):
         """A glob made from the name of a random file, and the few files that it matches."""
@@ -85,14 +85,14 @@ class Tree:
             matches = [file for file in self.files if file.rpartition("/")[2].startswith(stem)]
             if len(stem) >= 8 and len(matches) <= MOST_HITS:
                 return f"{stem}*", matches
-        sys.exit(f"{self._source} has no rare Python, Rust or Go file to search for.")
+        sys.exit(f"{self._source} has no rare Python, JavaScript, Rust or Go file to search for.")
 
     def describe(self):
         size = sum((self.workspace / file).stat().st_size for file in self.files)
         return f"{len(self.files):,} files, {size / 1e6:,.0f} MB"
 
     def _shuffled_sources(self):
-        sources = [file for file in self.files if file.endswith((".py", ".rs", ".go"))]
+        sources = [file for file in self.files if file.endswith((".py", ".js", ".rs", ".go"))]
         return self._random.sample(sources, len(sources))
 
     def _ripgrep(self, *arguments):

@@ -65,6 +65,12 @@ def search(regex_of, place):
     return Case(lambda server: server.grep(regex), lambda answer: all(hit in answer for hit in hits))
 
 
+def shape_of(name):
+    """A regex for the names that have their capitals and underscores where this one does."""
+    shape = re.sub("[a-z]+", lambda letters: f"[a-z]{{{len(letters[0])}}}", re.sub("[A-Z]", "^", name))
+    return r"\s" + shape.replace("^", "[A-Z]") + r"\("
+
+
 def glob(place):
     pattern, files = place.inputs.tree.rare_glob()
     return Case(lambda server: server.glob(pattern), lambda answer: all(file in answer for file in files))
@@ -114,8 +120,9 @@ PAUSE = 0.02
 NO_INDEX = "history: {max_size: 0}"
 SEARCHES = (
     ("word", "search for a word", partial(search, lambda name: name)),
-    ("regex", "search for a regex", partial(search, lambda name: rf"(def|class|fn|func)\s+{name}\w*\(")),
+    ("regex", "search for a regex", partial(search, lambda name: rf"(def|class|fn|func|function)\s+{name}\w*\(")),
     ("case", "search, ignoring case", partial(search, lambda name: f"(?i){name.upper()}")),
+    ("wordless", "search for a regex with no word", partial(search, shape_of)),
     ("glob", "glob", glob),
 )
 
