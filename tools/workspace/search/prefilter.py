@@ -46,8 +46,18 @@ _OPTIONS = ("--no-ignore", "--files-with-matches", "--null", "--no-mmap", "--pat
 _FOLDERS_OWN_FILES = "--max-depth=1"
 # Binary files, most documents and UTF-16 hold a NUL.
 _ALWAYS_READ = (r"\x00", *TEXTUAL_SIGNATURES)
-# Only in a file without these does a regex see just what it would see in the decoded text.
-_NOT_PLAIN_ASCII = (r"(?-u:[\r\x1b\x80-\xff])",)
+# Decoding changes a file that has a byte order mark, ISO 2022's escapes, a CR within a line, or is not valid UTF-8.
+# The last four find that: a byte that UTF-8 never uses, a forbidden pair, a character cut short, and one too long.
+_TAIL, _NO_TAIL = r"[\x80-\xbf]", r"(?:[^\x80-\xbf]|$)"
+_CHANGED_BY_DECODING = (
+    r"\xef\xbb\xbf|\x1b\$|\r.",
+    r"[\xc0\xc1\xf5-\xff]",
+    r"\xe0[\x80-\x9f]|\xed[\xa0-\xbf]|\xf0[\x80-\x8f]|\xf4[\x90-\xbf]",
+    rf"(?:[\xc2-\xf4]|[\xe0-\xf4]{_TAIL}|[\xf0-\xf4]{_TAIL}{{2}}){_NO_TAIL}",
+    rf"(?:^|[\x00-\x7f]|[\xc2-\xdf]{_TAIL}|[\xe0-\xef]{_TAIL}{{2}}|[\xf0-\xf4]{_TAIL}{{3}}){_TAIL}",
+)
+# Decoding also takes the CR from a line's end, which only a regex that looks for that end can tell.
+_LINE_END = re.compile(r"\$|\\[zZ]")
 _CONVERTED = re.compile(rf"(?:{'|'.join(FORMATS_BY_SUFFIX)})(?![^/])")
 
 
@@ -70,7 +80,10 @@ def regexes_for(needles: Needles | None, spellings: Iterable[str]) -> list[str]:
     """Every file in which a search can find something matches one of these, byte for byte."""
     # Nearly every file holds a very short word.
     if not needles or min(map(len, needles.words)) < _SHORTEST_WORD:
-        return [*spellings, *_NOT_PLAIN_ASCII, *_ALWAYS_READ]
+        regexes = [*spellings]
+        if any(map(_LINE_END.search, regexes)):
+            regexes.append(r"\r")
+        return [*regexes, *(f"(?-u:{regex})" for regex in _CHANGED_BY_DECODING), *_ALWAYS_READ]
     words = [re.sub(r"\W", lambda found: f"\\x{ord(found[0]):02x}", word) for word in needles.words]
     return [*(f"(?i:{word})" if needles.ignore_case else word for word in words), *_ALWAYS_READ]
 

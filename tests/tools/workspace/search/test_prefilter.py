@@ -21,6 +21,7 @@ CONTENTS = {
     "bak": [samples.pdf("needle"), bz2.compress(b"needle"), rb"{\rtf1 nee{\b dle}}", b"hay " * 20_000 + b"\0needle"],
     "eml": [b"Content-Transfer-Encoding: base64\n\nbmVlZGxl\n"],
     "log": [b"needle"],
+    "md": ["größer\r\n".encode(), "größer\n".encode("utf-8-sig"), b"hay\rneedle\r", "größer\n".encode("cp1252")],
 }
 
 
@@ -51,6 +52,7 @@ async def test_results_are_the_same_with_it_and_without(tools, ws, monkeypatch, 
         "needle(",
         r"^\w{6}$",
         r"\d$",
+        r"^\w{6}",
         r"\w{4} ",
         "é",
         "[(",
@@ -63,6 +65,19 @@ async def test_results_are_the_same_with_it_and_without(tools, ws, monkeypatch, 
     monkeypatch.setattr(text_search, "FILES_BEFORE_PREFILTER", 1000)
     assert with_it == [await tools.search_files(**search) for search in searches]
     assert len(hit_paths(with_it[0])) > 5
+
+
+async def test_a_regex_with_no_word_has_every_file_read_that_is_not_utf8_and_no_other(ws):
+    chance, edges = random.Random(0), bytes.fromhex("0a 41 7f 80 8f 90 9f a0 bf c1 c2 df e0 e1 ed ef f0 f1 f4 f5")
+    pieces = [bytes([byte]) for byte in edges] + [letter.encode() for letter in "é€\ud7ff😀\U0010ffff"] * 4
+    pieces += [bytes([lead, second]) + b"\x80" * more for lead in edges[9:] for second in edges[3:9] for more in (1, 2)]
+    contents = {str(number): b"".join(chance.choices(pieces, k=chance.randint(1, 3))) for number in range(2000)}
+    plant(ws, contents)
+    regexes = [f"--regexp={regex}" for regex in prefilter.regexes_for(None, [])]
+    with ripgrep.start(["--files-with-matches", *regexes, "--", *contents], subprocess.STDOUT, str(ws)) as process:
+        named = set(process.communicate()[0].decode().split())
+    assert named == {name for name, content in contents.items() if content.decode(errors="ignore").encode() != content}
+    assert 100 < len(named) < 1950
 
 
 def landlock_abi():
