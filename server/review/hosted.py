@@ -27,7 +27,7 @@ class HostedPage:
         return self._stack.enter_context(opened(self._app.url, self._state, environment))
 
     async def aclose(self) -> None:
-        self._server.should_exit = True
+        self._server.stop()
         await self._server.drop_stragglers()
         await self._serving
         self._stack.close()

@@ -49,7 +49,7 @@ def serve_review(folder: Path, port: int, open_browser: bool, announce: Callable
             async with anyio.create_task_group() as tasks:
                 tasks.start_soon(server.serve, [listener])
                 await event_loop.until_signal(announce_and_wait)
-                server.should_exit = True
+                server.stop()
                 await server.drop_stragglers()
 
         event_loop.run(main)

@@ -1,5 +1,6 @@
 """MCP over HTTP: /mcp and /sse on one port."""
 
+import asyncio
 import contextlib
 import ctypes
 import sys
@@ -54,7 +55,7 @@ async def serve_http(
     async with app.running(), anyio.create_task_group() as tasks:
         tasks.start_soon(server.serve, [listener.socket])
         await event_loop.until_signal(announce_and_follow, on_hangup=reload)
-        server.should_exit = True
+        server.stop()
         await app.stop(drain)
         await server.drop_stragglers()
 
@@ -76,6 +77,17 @@ class QuietServer(uvicorn.Server):
             **options,
         )
         super().__init__(config)
+        self._stopped = asyncio.Event()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    async def main_loop(self) -> None:
+        """Renew the Date header each second. uvicorn's own loop wakes ten times as often, to see if it should stop."""
+        while not self._stopped.is_set():
+            await self.on_tick(0)
+            with anyio.move_on_after(1):
+                await self._stopped.wait()
 
     @contextlib.contextmanager
     def capture_signals(self) -> Generator[None, None, None]:
