@@ -77,6 +77,7 @@ class Agent:
     def prepare(self) -> None:
         """Let the tools start work in the background, since many calls are to come."""
         self._is_prepared = True
+        self.workspace.prepare()
         for published in self.catalog.tools.values():
             published.tool.prepare(self._runtime.context)
 

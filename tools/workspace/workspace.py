@@ -5,6 +5,7 @@ import difflib
 import functools
 import itertools
 import os
+import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -29,6 +30,8 @@ from tools.workspace.tree.known_folders import KnownFolders
 
 # "create" is a change for which the path need not exist. "append" adds to a denied env file, and must show none of it.
 Purpose = Literal["read", "change", "create", "append"]
+# Work in the background waits this long, so that the handshake comes first.
+START_SECONDS = 0.2
 
 
 class Workspace:
@@ -63,6 +66,19 @@ class Workspace:
         self._served = [Root(str(root), root.stat()) for root in roots]
         self._served_prefixes = tuple(root.path.rstrip(os.sep) + os.sep for root in self._served)
         self.protected = ProtectedFiles.share(map(str, roots), protection)
+        self._preparing: threading.Timer | None = None
+
+    def prepare(self) -> None:
+        """Start finding the protected files. The first call needs them, and in a large tree that takes a while."""
+        if not self._preparing:
+            self._preparing = threading.Timer(START_SECONDS, self._find_protected)
+            self._preparing.daemon = True
+            self._preparing.start()
+
+    def _find_protected(self) -> None:
+        # The first call meets the same failure, and reports it.
+        with contextlib.suppress(OSError, ToolError):
+            self.protected.current()
 
     def _note_write(self, path: str, data: bytes) -> None:
         if self.env_files.is_env_file(path):
@@ -74,6 +90,8 @@ class Workspace:
             self.known_folders = {str(root): KnownFolders(str(root)) for root in self.roots}
 
     def close(self) -> None:
+        if self._preparing:
+            self._preparing.cancel()
         for known in self.known_folders.values():
             known.close()
         self.changes.close()

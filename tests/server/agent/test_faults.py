@@ -158,7 +158,7 @@ def test_running_out_of_descriptors_is_an_error_that_passes(ws):
     # The threads of the snapshots and of the index would otherwise start midway, and open descriptors of their own.
     program = (
         "from tools.shell import recorder; from tools.workspace.search.index import index\n"
-        "recorder._START_SECONDS += 3600; index._START_SECONDS += 3600\n"
+        "recorder._START_SECONDS += 3600; index.START_SECONDS += 3600\n"
         "from server.cli import main; main()"
     )
     with StdioServer(ws, command=[sys.executable, "-I", "-c", program]) as server:

@@ -28,7 +28,7 @@ from tools.workspace.search.index.places import (
 from tools.workspace.search.index.store import FORMAT, Store, query_for
 from tools.workspace.search.needle import Needles
 from tools.workspace.walking.walk import TreeWalk, Visit
-from tools.workspace.workspace import Workspace
+from tools.workspace.workspace import START_SECONDS, Workspace
 
 logger = logging.getLogger(__name__)
 
@@ -41,8 +41,6 @@ _BYTES_PER_FILE = 64 * KIB
 # After each look the thread rests for this long, or for so many times as long as the look and its build took.
 REST_SECONDS: float = 30
 _REST_FACTOR = 4
-# The handshake comes first.
-_START_SECONDS = 0.2
 _CLOSING_SECONDS = 1
 _BUILDER = (sys.executable, "-I", "-m", "tools.workspace.search.index.builder")
 # What Python needs to start, to spell file names as the server does, and to find the home folder.
@@ -123,7 +121,7 @@ class Index:
         blocking.cancellation.set(self._closed)
         with contextlib.ExitStack() as held, contextlib.suppress(blocking.Cancelled):
             is_held, patience = False, 1
-            self._closed.wait(_START_SECONDS)
+            self._closed.wait(START_SECONDS)
             while not self._closed.is_set():
                 self._wanted.clear()
                 started = time.monotonic()
