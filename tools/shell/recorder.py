@@ -51,11 +51,13 @@ _COMMAND_CHARACTERS = 200
 
 @dataclass
 class _Recording:
-    """Only the tracker's thread sets `key` and `reported`."""
+    """Only the tracker's thread sets `key`, `reported` and `beside_job`."""
 
     # The key of its current run, and the number of the last step that a result has named.
     key: str = ""
     reported: int | None = None
+    # Another job was running when one of its runs began or ended, and may have made some of its changes.
+    beside_job: bool = False
     inputs: int = 0
     # Why some of its changes are not in the history.
     gap: str = ""
@@ -197,7 +199,7 @@ class Recorder(Hook):
         return None if command.is_gone else self._run(command, f"{command.key}/1", "job")
 
     def _switch(self, tracker: "Tracker", recording: _Recording, run: Run | None, is_destructive: bool = False) -> None:
-        from tools.workspace.snapshots.report import last_step
+        from tools.workspace.snapshots.report import has_other_job, last_step
 
         ending, recording.key = recording.key, run.key if run else ""
         try:
@@ -207,13 +209,18 @@ class Recorder(Hook):
             tracker.switch(ending, run, is_destructive=is_destructive)
         if recording.reported is None:
             recording.reported = last_step(tracker.history)
+        if key := (recording.key or ending).rpartition("/")[0]:
+            recording.beside_job |= has_other_job(tracker.history, f"{key}/", self._roots)
 
     def _report(self, tracker: "Tracker", command: Command, recording: _Recording, run: Run | None) -> "Report":
         from tools.workspace.snapshots.report import report
 
         is_copying = not tracker.copied.done()
         self._switch(tracker, recording, run)
-        found = report(tracker.history, f"{command.key}/", self._agent, recording.reported or 0, is_copying=is_copying)
+        key, after_step = f"{command.key}/", recording.reported or 0
+        found = report(
+            tracker.history, key, self._agent, after_step, is_copying=is_copying, beside_job=recording.beside_job
+        )
         recording.reported = found.last_step
         return found
 

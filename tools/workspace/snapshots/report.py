@@ -2,11 +2,13 @@
 
 import functools
 import os
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tools.base.wording import USER, readable
+from tools.base.wording import USER, is_within, readable
 from tools.workspace.changes import repositories
 from tools.workspace.changes.history import records
+from tools.workspace.changes.history.attribution import read_runs
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import GROWING, Step, same_content, unpack
 from tools.workspace.changes.moves import with_folder_moves
@@ -34,7 +36,14 @@ def last_step(history: History) -> int:
     return int(history.database.value("SELECT max(number) FROM steps") or 0)
 
 
-def report(history: History, key: str, agent: str, after_step: int, *, is_copying: bool) -> Report:
+def has_other_job(history: History, key: str, roots: Sequence[str]) -> bool:
+    """Whether a job that can write in `roots` is running, apart from the runs whose keys start with `key`."""
+    with history.database.reading() as sql:
+        jobs = [run for run in read_runs(sql) if run.kind == "job" and not run.key.startswith(key)]
+    return any(is_within(a, b) or is_within(b, a) for job in jobs for a in job.roots for b in roots)
+
+
+def report(history: History, key: str, agent: str, after_step: int, *, is_copying: bool, beside_job: bool) -> Report:
     """On the steps, later than `after_step`, of every run whose key starts with `key`."""
     by_change: dict[str, list[tuple[Step, int]]] = {}
     for row in (rows := history.database.rows(_NEW_STEPS, after_step, key)):
@@ -49,9 +58,12 @@ def report(history: History, key: str, agent: str, after_step: int, *, is_copyin
             continue
         undo_id = change.id
         if change.may_hold_users_work:
-            sentences.append(f"This {'job' if change.kind == 'job' else 'command'}, or the user meanwhile, {summary}.")
+            subject, job = ("job", "another job") if change.kind == "job" else ("command", "a job")
+            sentences.append(f"This {subject}, {f'{job} ' if beside_job else ''}or the user meanwhile, {summary}.")
         elif change.overlapped:
             sentences.append(f"This command, or another agent's at the same time, {summary}.")
+        elif beside_job:
+            sentences.append(f"This command, or a job meanwhile, {summary}.")
         else:
             sentences.append(f"{summary[0].upper()}{summary[1:]}.")
         sentences.append(f"Undo id: {change.id}.")

@@ -66,7 +66,7 @@ async def test_beside_a_job_a_command_keeps_its_change_and_the_user_theirs(tools
     await run(tools, "exec 3>> log; echo ready; while :; do echo line >&3; sleep .01; done", background=True)
     fill(ws, {"b": "the user's"})
     result = await run(tools, "sleep .1; echo two > a; echo two > b")
-    assert result.notice.startswith("Changed a, b. ")
+    assert result.notice.startswith("This command, or a job meanwhile, changed a, b. ")
     assert not (await tools.undo()).failed
     assert [(ws / name).read_text() for name in "ab"] == ["one", "the user's"]
     await tools.manage_job(id="1", stop=True)
@@ -117,9 +117,21 @@ async def test_a_command_that_outlasts_its_call_stays_one_entry(tools, ws, monke
         assert (await run(tools, f"echo half > a; {wait}; echo whole > a; echo new > b")).text == "job 1 running"
     while (ws / "a").read_text() != "half\n":
         await anyio.sleep(0.01)
-    assert (await run(tools, "echo x > c")).notice.startswith("Created c. ")
+    assert (await run(tools, "echo x > c")).notice.startswith("This command, or a job meanwhile, created c. ")
     (ws / "__pycache__/go").touch()
     result = await tools.manage_job(id="1")
     assert result.notice.startswith("This job, or the user meanwhile, ")
     await tools.undo(id=result.undo_id, paths=["."])
     assert texts(ws) == {"a": "old", "c": "x\n", "__pycache__/a": "", "__pycache__/go": ""}
+
+
+@posix
+@pytest.mark.parametrize("then", ["sleep 60", "exit"])
+async def test_a_command_is_not_said_to_have_written_what_a_job_beside_it_wrote(tools, ws, then):
+    fill(ws, {"__pycache__/a": ""})
+    wait = "until [ -e {} ]; do sleep .01; done".format
+    await tools.run_command(command=f"echo up; {wait('__pycache__/go')}; echo built > site; {then}", background=True)
+    result = await run(tools, f"touch __pycache__/go; {wait('site')}; sleep .3")
+    assert result.notice.startswith("This command, or a job meanwhile, created site. ")
+    await tools.manage_job(id="1", stop=True)
+    assert (await run(tools, "echo x > c")).notice.startswith("Created c. ")
