@@ -69,7 +69,7 @@ def _in_batches(walk: TreeWalk) -> Iterator[tuple[list[str], int]]:
 
 TOOL = Tool(
     "count_file_types",
-    "Count files by extension",
+    "Count by extension",
     CountFileTypes,
     count_file_types,
     READ_ONLY,

@@ -144,7 +144,7 @@ def _line_about(file: File, edits: list[editing.Edit]) -> str:
 
 TOOL = Tool(
     "edit_file",
-    'Replace exact, unique text, also in docx. xlsx cells: {"Sheet!B2":5}',
+    'Replace exact unique text, docx too. xlsx cells: {"Sheet!B2":5}',
     EditFile,
     edit_file,
     DESTRUCTIVE,

@@ -103,7 +103,7 @@ def _may_read(workspace: Workspace, path: str) -> bool:
 
 TOOL = Tool(
     "list_changes",
-    "List your changes. id: its diff. show: open for user",
+    "List your changes. id: diff. show: open for user",
     ListChanges,
     list_changes,
     READ_ONLY,

@@ -25,7 +25,7 @@ async def run(arguments: ManageJob, context: Context) -> Result:
 
 TOOL = Tool(
     name="manage_job",
-    description="Type input lines, await output or until (regex), and/or stop.",
+    description="Type input lines, await output or until (regex), and/or stop",
     arguments=ManageJob,
     run=run,
     hints=DESTRUCTIVE,

@@ -93,7 +93,7 @@ def _changes_protection(name: str) -> RefusedError:
 
 TOOL = Tool(
     "move_file",
-    "Move or rename; never overwrites",
+    "Move or rename; no overwrite",
     MoveFile,
     move_file,
     Hints(read_only=False, destructive=False, idempotent=True, open_world=False),

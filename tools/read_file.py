@@ -174,7 +174,7 @@ def _notice(source: Source, page: Page, first: int, arguments: ReadFile, has_out
 
 TOOL = Tool(
     "read_file",
-    "Read text, document, archive or image. offset: first line, negative from the end; limit: lines; "
+    "Read text, document, archive or image. offset: first line, negative from end; limit: lines; "
     "outline: definitions only",
     ReadFile,
     read_file,

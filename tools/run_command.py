@@ -50,9 +50,9 @@ def adapt(tool: Tool[RunCommand], setup: Setup) -> Tool[RunCommand]:
 
         online, said = True, [tool.description.replace("bash", shell_name(setup.roots), 1)]
     if setup.has_jobs:
-        said.append("input: lines for its prompts.")
+        said.append("input: lines for prompts.")
     if not online:
-        said.append("Internet needs a grant.")
+        said.append("Internet needs a grant")
     return replace(
         tool,
         description=" ".join(said),

@@ -1,3 +1,5 @@
+import sys
+
 import anyio
 import pytest
 
@@ -49,6 +51,13 @@ async def test_the_default_tools_cost_at_most_1100_tokens(tmp_path_factory):
     assert str(tools.agent.settings.roots[0]) in instructions
     assert len(cost.servers[0].tools) == len(CONTRACT)
     assert cost.tokens <= 1100
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Commands on Windows have no $TMPDIR.")
+async def test_the_instructions_name_a_temp_folder_that_commands_and_file_tools_share(tools):
+    assert "Use $TMPDIR, not /tmp." in build_server(tools.agent).instructions
+    assert not (await tools.write_file(path="$TMPDIR/a", content="shared")).failed
+    assert "shared" in (await tools.run_command(command='cat "$TMPDIR/a"')).text
 
 
 @pytest.mark.parametrize(
