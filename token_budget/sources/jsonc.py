@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 
 # A string or comment that is never closed takes the rest of the text, so that no part is scanned twice.
-_STRING = r'"(?:[^"\\]++|\\.)*+"?'
+_STRING = r'"(?>[^"\\]++|\\.)*+"?'
 _COMMENT = re.compile(rf"{_STRING}|(//[^\r\n]*|/\*.*?\*/)|/\*.*", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|(,)(?=\s*+[]}}])", re.DOTALL)
 _NOT_LINE_END = re.compile(r"[^\r\n]")

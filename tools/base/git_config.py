@@ -48,9 +48,9 @@ _REMOTE_HELPER = re.compile(r"[\w+.-]+::")
 _CONFIG_NAME = re.compile(r"(^|/)\.git/(modules/.+/|worktrees/[^/]+/)?(?<!/hooks/)config(\.worktree)?\Z", re.IGNORECASE)
 _TOKEN = re.compile(
     r"""[ \t\r\n]+ | [#;][^\n]*
-    | \[ (?P<section>[A-Za-z0-9.-]+) (?: [ \t\r]+ "(?P<subsection>(?:[^"\\\n]|\\.)*+)" )? \]
+    | \[ (?P<section>[A-Za-z0-9.-]+) (?: [ \t\r]+ "(?P<subsection>(?>[^"\\\n]|\\.)*+)" )? \]
     | (?P<name>[A-Za-z][A-Za-z0-9-]*) [ \t]*
-      (?: \n | = (?P<value>(?: [^"\\\n#;] | \\[\ntbn"\\] | "(?:[^"\\\n]|\\[\ntbn"\\])*+" )*+) (?=[\n#;]) )""",
+      (?: \n | = (?P<value>(?> [^"\\\n#;] | \\[\ntbn"\\] | "(?>[^"\\\n]|\\[\ntbn"\\])*+" )*+) (?=[\n#;]) )""",
     re.VERBOSE,
 )
 _ESCAPES = {"\n": "", "t": "\t", "b": "\b", "n": "\n", '"': '"', "\\": "\\"}

@@ -10,7 +10,7 @@ from tools.base.encoding import decode
 # `KEY=value`, `export KEY="value"`, and the same in YAML and JSON, where a bare value ends before the next key.
 _ASSIGNMENT = re.compile(
     r"""(?:^|(?P<inline>[{,]))[ \t]*(?:export[ \t]+)?(?P<quoted>["'])?(?P<key>[\w.-]{1,100})["']?[ \t]*[=:][ \t]*
-    (?: "(?P<double>(?:[^"\\]|\\.){0,16384}+)" | (?P<quote>['`])(?P<single>(?:(?!(?P=quote)).){0,16384}+)(?P=quote)
+    (?: "(?P<double>(?>[^"\\]|\\.){0,16384}+)" | (?P<quote>['`])(?P<single>(?>(?!(?P=quote)).){0,16384}+)(?P=quote)
       | (?P<bare>(?(inline)[^\n,{}]*|(?(quoted)[^\n,{}]*|[^\n]*))) )""",
     re.MULTILINE | re.VERBOSE | re.DOTALL,
 )

@@ -11,18 +11,18 @@ from typing import NamedTuple
 
 from tools.shell.blocklist.options import program_name
 
-_QUOTED = r"""'(?:[^']|'')*+(?:'|\Z)|"(?:[^"`]|`.|"")*+(?:"|\Z)"""
+_QUOTED = r"""'(?>[^']|'')*+(?:'|\Z)|"(?>[^"`]|`.|"")*+(?:"|\Z)"""
 _TOKEN = re.compile(
     r"(?P<comment><#.*?(?:#>|\Z)|#[^\n]*|`\r?\n)"
     r"""|(?P<here>@(?P<quote>['"])[ \t\r]*\n.*?(?:\n(?P=quote)@|\Z))"""
     r"|(?P<open>[$@]?[({])|(?P<close>[)}])|(?P<end>&&|[;|\n])|(?P<call>&)"
-    rf"""|(?P<word>(?:{_QUOTED}|`[^\r\n]|>&\d|[^\s;|&(){{}},'"`])++)""",
+    rf"""|(?P<word>(?>{_QUOTED}|`[^\r\n]|>&\d|[^\s;|&(){{}},'"`])++)""",
     re.DOTALL,
 )
 _PART = re.compile(rf"{_QUOTED}|`.", re.DOTALL)
-_SUBEXPRESSION = re.compile(r"(?<!`)\$\((?:[^()]++|\([^()]*+\))*+\)")
+_SUBEXPRESSION = re.compile(r"(?<!`)\$\((?>[^()]++|\([^()]*+\))*+\)")
 _ASSIGNED = re.compile(r"(?:\[[\w.\[\]]++)?\$[\w:.]++[-+]?=")
-_CMD_TOKEN = re.compile(r'[&|()\n]|/\w(?=/)|(?:"[^"]*+"?|[^\s&|()"])++')
+_CMD_TOKEN = re.compile(r'[&|()\n]|/\w(?=/)|(?>"[^"]*+"?|[^\s&|()"])++')
 # PowerShell takes typographic quotes and dashes for the plain ones.
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
 

@@ -10,7 +10,7 @@ _SPELLED_OUT = {
     **dict.fromkeys(["^d", "ctrl-d", "ctrl+d", "\\x04", "\\u0004"], _CTRL_D),
 }
 # Arrows and other keys that print nothing, and spaces among them.
-_ONLY_KEYS = re.compile(r" *+(?:(?:\x1b\[[\d;]*[A-Z~]|\x1bO[A-Z]|[\x00-\x1f\x7f]) *+)++")
+_ONLY_KEYS = re.compile(r" *+(?>(?:\x1b\[[\d;]*[A-Z~]|\x1bO[A-Z]|[\x00-\x1f\x7f]) *+)++")
 
 
 class Keys(NamedTuple):

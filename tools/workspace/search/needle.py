@@ -4,7 +4,7 @@ import itertools
 import re
 from typing import NamedTuple
 
-_TOKEN = re.compile(r"\\[bBdDsSwW]|\\[^\w<>]|\[\^?+\]?+(?:\\.|[^\[\]\\])*+\]|\{\d+,?\d*\}|[^\\\[{}]", re.ASCII)
+_TOKEN = re.compile(r"\\[bBdDsSwW]|\\[^\w<>]|\[\^?+\]?+(?>\\.|[^\[\]\\])*+\]|\{\d+,?\d*\}|[^\\\[{}]", re.ASCII)
 _PLAIN = re.compile(r"[\w !\"#%&',/:;<=>@`~-]", re.ASCII)
 # The Kelvin sign and the long s.
 _FOLDED = (("\u212a".encode(), b"k"), ("\u017f".encode(), b"s"))

@@ -15,21 +15,21 @@ from tools.shell.blocklist.bash.syntax import (
     Word,
 )
 
-_SPACE = r"(?:[ \t]++|\\\n)"
-_BLANKS = re.compile(rf"{_SPACE}*+(?:\#[^\n]*+)?+")
+_SPACE = r"(?>[ \t]++|\\\n)"
+_BLANKS = re.compile(rf"{_SPACE}*+(?>\#[^\n]*+)?+")
 _TOKEN = re.compile(
     rf"""{_BLANKS.pattern}(?:
         (?P<redirect>(?:\d++|\{{\w++\}})?(?:<<<|<<-?|<[&>]|>[>&|]|[<>](?!\())|&>>?)
       | (?P<operator>;;&?|;&|&&|\|[|&]|[;&|()\n]|\Z)
-      | (?P<bare>(?:[^ \t\n|&;()<>'"$`\\]++|\\\n)++)(?![^ \t\n|&;()<>]|[<>]\(|(?<=[?*+@!])\()
+      | (?P<bare>(?>[^ \t\n|&;()<>'"$`\\]++|\\\n)++)(?![^ \t\n|&;()<>]|[<>]\(|(?<=[?*+@!])\()
       | (?P<word>))""",
     re.VERBOSE,
 )
 _REDIRECT_OPERATOR = re.compile(r"[<>&].*")
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*+(?=(?:\[(?:[^][\n]|\[[^][\n]{0,99}\]){0,99}+\])?\+?=)", re.ASCII)
+_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*+(?=(?:\[(?>[^][\n]|\[[^][\n]{0,99}\]){0,99}+\])?\+?=)", re.ASCII)
 _EMPTY_PARENTHESES = re.compile(rf"{_SPACE}*+\({_SPACE}*+\)")
 _COPROCESS_NAME = re.compile(rf"{_SPACE}++\w++(?={_SPACE}++(?:\(|(?:\{{|if|for|while|until|case)\s))")
-_TIME_OPTIONS = re.compile(rf"(?:{_SPACE}++-[p-](?=\s))*+")
+_TIME_OPTIONS = re.compile(rf"(?>{_SPACE}++-[p-](?=\s))*+")
 _OPTION = re.compile(rf"{_SPACE}++-")
 _CASE_ENDS = (";;", ";&", ";;&")
 _CLOSERS = frozenset({")", "}", "then", "elif", "else", "fi", "do", "done", "esac", *_CASE_ENDS})
