@@ -3,13 +3,14 @@
 import contextlib
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import anyio
 import click
+from pydantic import BaseModel
 
 from server import NAME, event_loop
 from server.agent.catalog import publish
@@ -52,13 +53,16 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
     with collector_paused():
         watch = _watch(flags)
         configuration, settings = resolve(folders, flags, agent)
+        # After the settings, so that a mistake in them is told at once. Before the agent, whose work in the
+        # background would compete with these slow imports.
+        with _models_built_on_first_use():
+            from server.desktop.desktop import Desktop
+            from server.protocol.adapter import build_server
+            from server.transports.stdio import serve_stdio
+
         served = Agent(configuration, settings)
         warn(*served.catalog.left_out)
         _warn_of_reach(configuration, settings)
-        from server.desktop.desktop import Desktop
-        from server.protocol.adapter import build_server
-        from server.transports.stdio import serve_stdio
-
         server = build_server(served, configuration.has_file)
         desktop = Desktop(lambda: served.grants, lambda: served.settings.roots)
         served.screen = desktop if configuration.dialogs else None
@@ -89,6 +93,16 @@ def _over_stdio(folders: tuple[Path, ...], flags: Flags, agent: str | None) -> N
             await event_loop.until_signal(serve)
 
     event_loop.run(main)
+
+
+@contextlib.contextmanager
+def _models_built_on_first_use() -> Iterator[None]:
+    """The SDK defines hundreds of models, of which a session uses a few. Building all takes a sixth of the start."""
+    BaseModel.model_config["defer_build"] = True
+    try:
+        yield
+    finally:
+        del BaseModel.model_config["defer_build"]
 
 
 def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, options: dict[str, Any]) -> None:
