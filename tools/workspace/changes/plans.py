@@ -9,6 +9,7 @@ from tools.workspace.changes.history.versions import Step, Version
 
 # A step that only cuts or extends its file: the path, and the digests before and after. A path may have other steps.
 InPlace = tuple[str, bytes | None, bytes | None]
+IN_USE = "is open for writing in a running program, which must be stopped first"
 
 
 @dataclass

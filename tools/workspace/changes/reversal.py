@@ -18,7 +18,7 @@ from tools.workspace.changes.disk import Disk
 from tools.workspace.changes.groups import files_with, group_of
 from tools.workspace.changes.history.format1 import UNKNOWN
 from tools.workspace.changes.history.versions import BY_COMMAND, Step, Version, has_other_names, same, same_content
-from tools.workspace.changes.plans import Plan, Rules
+from tools.workspace.changes.plans import IN_USE, Plan, Rules
 
 NEW_FOLDER = Version(stat.S_IFDIR | 0o777)
 
@@ -265,7 +265,7 @@ class _Model:
             if wanted and wanted.is_file and self._disk.can_change_end(real, now, wanted):
                 plan.in_place.add((path, now.digest, wanted.digest))
             elif self._disk.holders.has_writer(real):
-                self._conflict(path, "is open for writing in a running program, which must be stopped first")
+                self._conflict(path, IN_USE)
                 return False
         if (newer := self._newer_companion(path)) is not None:
             self._conflict(newer, "has changed since")

@@ -7,7 +7,7 @@ from tools.base.wording import counted, readable, shortened
 from tools.workspace.changes import repositories
 from tools.workspace.changes.history.history import Change, History
 from tools.workspace.changes.history.versions import Step
-from tools.workspace.changes.plans import Plan
+from tools.workspace.changes.plans import IN_USE, Plan
 from tools.workspace.snapshots.summary import listed, listed_in_full, summarise
 from tools.workspace.tree.tree import Tree
 from tools.workspace.undo.selection import Selection, last_changes
@@ -67,6 +67,8 @@ def describe_conflicts(
     paths = sorted(plan.conflicts)
     named = "; ".join(f"{tree.shown(path)} {plan.conflicts[path]}" for path in paths[:_CONFLICTS_NAMED])
     more = f"; and {len(paths) - _CONFLICTS_NAMED:,} more" if len(paths) > _CONFLICTS_NAMED else ""
+    if set(plan.conflicts.values()) == {IN_USE}:
+        return f"Nothing was changed, as {name(changes)} cannot be undone yet: {named}{more}."
     sentences = [f"Nothing was changed, as undoing {name(changes)} would overwrite later work: {named}{more}."]
     if later := history.later_changes(paths[:_CONFLICTS_NAMED], changes):
         sentences.append(f"The later work includes change {listed(change.id for change in later)}.")

@@ -30,6 +30,19 @@ async def test_the_users_save_beside_a_sleeping_job_goes_only_when_it_is_named(t
     assert texts(ws) == {"a": "mine"}
 
 
+async def test_a_file_that_a_job_holds_open_is_undone_once_the_job_is_stopped(tools, ws):
+    fill(ws, {"data": "old"})
+    await run(tools, "exec 3>> data; echo ready; exec sleep 100", background=True)
+    await tools.manage_job(id="1", until="ready", timeout=0.1)
+    change = (await run(tools, "printf new 1<> data")).undo_id
+    refused = await tools.undo(id=change, paths=["data"])
+    assert "cannot be undone yet: data is open for writing in a running program" in refused.text
+    assert texts(ws) == {"data": "new"}
+    await tools.manage_job(id="1", stop=True)
+    await tools.undo(id=change, paths=["data"])
+    assert texts(ws) == {"data": "old"}
+
+
 async def test_deleted_files_come_back_and_the_change_stands_until_the_rest_is_named(slow, tools, ws):
     fill(ws, {"a": "old", "saved": "old", "d/e": "old"})
     earlier = await tools.write_file(path="good", content="")
