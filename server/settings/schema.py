@@ -1,5 +1,6 @@
 """The settings file's shape, and reading it."""
 
+import difflib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -159,4 +160,6 @@ def _rightful_place(location: tuple[object, ...]) -> str:
     for place, section in ((owner, NamedAgentSection if is_named else AgentSection), (f"{owner}.safety", Safety)):
         if location and location[-1] in section.model_fields:
             return f" there; put it under {place}"
+        if location and (close := difflib.get_close_matches(str(location[-1])[:64], section.model_fields, 1, 0.8)):
+            return f"; the nearest is {place}.{close[0]}"
     return ""

@@ -68,6 +68,7 @@ def test_a_users_config_loads_as_it_is(ws, shared_cases, tmp_path):
     ("text", "said"),
     [
         ("agent: {safety: {read_onyl: true}}", "agent.safety.read_onyl is not a setting"),
+        ("agents: {bob: {readonly: true}}", "the nearest is agents.bob.safety.read_only"),
         ("agent: {safety: {sandbox: docker}}", "agent.safety.sandbox has a bad value"),
         ("agent: {safety: {deny_paths: .env}}", "agent.safety.deny_paths must be a list"),
         ("agent: {safety: {require_confirmation: [write]}}", "require_confirmation: there is no tool 'write'"),
