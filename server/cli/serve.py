@@ -133,7 +133,8 @@ def _over_http(folders: tuple[Path, ...], flags: Flags, agent: str | None, optio
             _warn_of_reach(configuration, keyless)
             warn("No key is needed: every user and program on this machine can use these tools.")
         else:
-            warn(f"Mint a key with: {own_program()} key NAME {shell_word(str(configuration.roots[0]))}")
+            folder = shell_word(str(configuration.roots[0]))
+            warn(f"Each client needs a key. Make one with: {own_program()} key NAME {folder}")
         warn(f"Listening on {listener.url}/mcp and {listener.url}/sse")
 
     async def main() -> None:

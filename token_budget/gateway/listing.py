@@ -27,7 +27,7 @@ def listing(servers: Mapping[str, Schemas]) -> str:
     for server, tools in servers.items():
         more = [f"+{left} more"] if (left := len(tools) - len(shown[server])) else []
         lines.append(f"\n{server}: {' '.join([*shown[server].values(), *more])}")
-    return "".join(lines)
+    return "".join(lines) or " none"
 
 
 def _names_that_fit(servers: Mapping[str, Schemas]) -> tuple[dict[str, dict[str, str]], int]:

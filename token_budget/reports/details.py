@@ -17,7 +17,7 @@ BAR_MARKS = "░▒█"
 USE = ("calls", "errors", "result tokens")
 CHOICES = "What definitions and extra turns cost in 1,000 tasks"
 CHANGES = "Since the baseline"
-ADVICE = "What the servers' authors could save"
+ADVICE = "What the servers' authors could save on loaded tools"
 
 _Key = TypeVar("_Key", bound=Hashable)
 

@@ -27,7 +27,7 @@ ASSUMPTIONS = (
     f"Prices of choices assume {REQUESTS_PER_TASK} requests for a task, cached definitions and {OTHER_CONTEXT:,} "
     "tokens of other context. A task that needs a tool that is not pinned takes one extra turn, which writes "
     f"{_WRITTEN_TOKENS} tokens and reads {_FOUND_TOKENS}. That is every task, or with known usage the share of such "
-    f"calls plus {_NEW_TOOL_SHARE:.0%}."
+    f"calls, plus {_NEW_TOOL_SHARE:.0%} for tools not used yet. A server that stays direct takes off its part of that."
 )
 
 Pins = Mapping[str, Sequence[str]]

@@ -194,7 +194,7 @@ class Workspace:
                 if not is_folder and self.env_files.is_env_file(absolute):
                     if not self.is_secret_env_file(absolute):
                         return
-                    sentence += " To add a line without reading it, use write_file with append."
+                    sentence += " write_file with append adds a line unread, if the user allows it."
                 raise RefusedError(
                     f"{self.shown(absolute)} is off limits: it matches {rule!r} in deny_paths. {sentence}"
                 )
@@ -212,7 +212,9 @@ class Workspace:
             is_within(location.absolute, one)
             for one in unprotected_places(self.grants.effective().write_paths, self.roots)
         ):
-            request = self.grants.request("write", location.absolute, f"Add to {location.shown}, unread:\n{text}")
+            request = self.grants.request(
+                "write", location.absolute, f"Add to {location.shown}, unread: {text.rstrip()}"
+            )
             raise RefusedError(f"{location.shown} is in deny_paths, so adding to it takes a grant. {request.sentence}")
 
     def _require_grant(self, absolute: str, name: str) -> None:
