@@ -46,6 +46,8 @@ class Timeline:
                 # A job's change grows over many calls, so it has a line of its own.
                 if change and change.kind != "job" and change.id not in joined:
                     joined.add(change.id)
+                    # The page may have listed the change before its call was logged, and keeps that row by its key.
+                    item["key"] = change.id
                     # The change names its files, so only a command is worth showing beside it.
                     item |= {"subject": item["subject"] if change.command else "", "change": self._change(change)}
                 items.append(item)

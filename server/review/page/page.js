@@ -137,7 +137,7 @@ function render(state) {
   showSection("#agents", state.agents, (agent) => agent.name, agentRow);
   showSection("#grants", state.grants, byId, grantRow);
   showSection("#denied", state.denied, byId, deniedRow);
-  showSection("#timeline", state.timeline, (item) => item.key, (item) => timelineRow(item, shown));
+  showSection("#timeline", state.timeline, (item) => item.key, () => timelineRow(shown));
   setText($("#timeline .empty"), isFiltered() ? "Nothing in the log matches." : "Nothing here yet.");
   showList($("#agent"), ["", ...state.agents.map((agent) => agent.name)], String, (agent) => new Option(agent || "All agents", agent));
   $("#older").hidden = !state.hasMore || shown.limit >= state.mostRows;

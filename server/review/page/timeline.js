@@ -14,7 +14,23 @@ function clock(seconds) {
 }
 
 // `view` has the `agent` that the list is filtered to, and `show(choice)` to change what is listed.
-export function timelineRow(item, view) {
+export function timelineRow(view) {
+  const row = element("li.event");
+  let call = [];
+  let time;
+  row.update = (item) => {
+    // A change can be listed before its call is logged. Only the call's part is then drawn again, so an open diff stays open.
+    if (time !== item.time) {
+      for (const part of call) part.remove();
+      [call, time] = [callParts(item), item.time];
+      row.prepend(...call);
+    }
+    if (item.change) (row.change ??= row.appendChild(changeBox(item.change, item.agent, view))).update(item.change);
+  };
+  return row;
+}
+
+function callParts(item) {
   const verdict = item.heading || (item.outcome !== "ok" && item.outcome);
   const what = element(
     "div.what",
@@ -22,10 +38,8 @@ export function timelineRow(item, view) {
     item.subject && element("span.code", item.subject),
     verdict && element(`span.tag.${item.outcome.replace(/\W/g, "")}`, verdict),
   );
-  const row = element("li.event", clock(item.time), agentName(item.agent), what, item.alert && element("p.alert", item.alert));
-  if (item.result || item.command) row.append(resultBox(item));
-  row.update = ({ change }) => change && (row.change ??= row.appendChild(changeBox(change, item.agent, view))).update(change);
-  return row;
+  const alert = item.alert && element("p.alert", item.alert);
+  return [clock(item.time), agentName(item.agent), what, alert, (item.result || item.command) && resultBox(item)].filter(Boolean);
 }
 
 function resultBox({ agent, result, command, tool }) {

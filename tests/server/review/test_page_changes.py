@@ -4,8 +4,10 @@ import sys
 
 import pytest
 
+from server.agent.audit import log_files
 from tests import samples
 from tests.server.review.conftest import event, press
+from tools.base.state import state_folder
 
 expect = pytest.importorskip("playwright.sync_api").expect
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="Windows has no sandbox for commands")
@@ -56,6 +58,18 @@ def test_every_view_follows_the_undo_of_one_file(ws, page, serve):
     expect(page.locator("#pile .name")).to_have_count(0)
     expect(page.get_by_role("button", name="Undo all of ann")).to_be_hidden()
     assert (ws / "b").read_text() == "1\n"
+
+
+def test_an_open_change_stays_open_when_its_call_is_logged(ws, browser, serve, request):
+    serve().call("write_file", path="a", content="1")
+    [log] = log_files(state_folder(ws.resolve()))
+    lines = log.read_bytes()
+    log.write_bytes(b"")
+    (row := event(request.getfixturevalue("page"), "Created a")).locator("summary").first.click()
+    expect(row.locator(".tool")).to_have_text("change")
+    log.write_bytes(lines)
+    expect(row.locator(".tool")).to_have_text("write_file")
+    expect(row.get_by_role("button", name="Undo file a")).to_be_visible()
 
 
 def filled(ws, *files):
