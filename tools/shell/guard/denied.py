@@ -54,6 +54,8 @@ class _File(NamedTuple):
     made_by_command: bool
     # The text that commands have seen anyway, whose values are therefore no secrets.
     public: bytes
+    # It was deleted between the listing and our reading it.
+    is_gone: bool = False
 
 
 def is_named_in(commands: Collection[str], path: str) -> bool:
@@ -62,9 +64,9 @@ def is_named_in(commands: Collection[str], path: str) -> bool:
 
 
 def _may_be_made_by_command(file: _File, activity: Activity) -> bool:
-    """An empty file holds no secret, and may be a job's copy of the template that is about to be filled."""
+    """An empty or deleted file holds no secret, and a job may be about to copy the template there."""
     is_empty = file.version is not None and file.version.data == b""
-    return activity.in_foreground or (is_empty and activity.running and not activity.at_boundary)
+    return activity.in_foreground or file.is_gone or (is_empty and activity.running and not activity.at_boundary)
 
 
 class DeniedFiles:
@@ -152,11 +154,12 @@ class DeniedFiles:
         return [os.path.normpath(os.path.join(self._roots[0], path)) for path in paths]
 
     def _file(self, path: str, entry: Entry, activity: Activity) -> _File:
-        if (old := self._files.get(path)) and old.entry == entry:
+        if (old := self._files.get(path)) and old.entry == entry and not old.is_gone:
             return old
         version = None
         with contextlib.suppress(OSError):
-            version = None if entry.is_folder else read_version(path)
+            if not entry.is_folder and (version := read_version(path)) is None:
+                return _File(entry, None, False, b"", is_gone=True)
         if version is None or version.data is None:
             return _File(entry, version, False, b"")
         # A file that was kept from commands is the user's, whatever a command says.

@@ -55,12 +55,15 @@ def read_version(path: str) -> Version | None:
 
 def _read(folder: int, name: str) -> Version:
     info = os.lstat(name, dir_fd=folder)
-    with contextlib.suppress(OSError):
+    try:
         if stat.S_ISLNK(info.st_mode):
             return version_of(info.st_mode, os.readlink(os.fsencode(name), dir_fd=folder))
         if stat.S_ISREG(info.st_mode) and info.st_size <= _LARGEST_BYTES:
             with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
                 return version_of(info.st_mode, file.read(info.st_size) or b"")
+    except OSError as error:
+        if isinstance(error, FileNotFoundError):
+            raise
     # Its content is unknown, so it is told from others by its inode and, unless it is a folder, its last change.
     changed_at = 0 if stat.S_ISDIR(info.st_mode) else info.st_ctime_ns
     return version_of(info.st_mode, b"%d %d" % (info.st_ino, changed_at))._replace(data=None)

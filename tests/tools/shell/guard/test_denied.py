@@ -248,6 +248,29 @@ async def test_other_names_of_a_denied_file_come_and_go_with_it(open_shell, ws):
     assert await output_of(shell, "cat deep/er/notes.txt") == "canary"
 
 
+async def test_a_jobs_copy_of_the_template_stays_open_if_a_review_found_it_deleted(shell, ws, monkeypatch):
+    from tools.shell.guard import denied
+
+    reads = []
+
+    def read_between_two_copies(path, read=denied.read_version):
+        reads.append(path)
+        if len(reads) > 1:
+            return read(path)
+        os.unlink(path)
+        version = read(path)
+        shutil.copy(ws / ".env.example", path)
+        return version
+
+    monkeypatch.setattr(denied, "read_version", read_between_two_copies)
+    lay(ws / ".env.example", "A=1\n")
+    await shell.run("read; cp .env.example .env; read; cat .env && rm .env", background=True)
+    await shell.manage("1", "copy")
+    await until(lambda: len(reads) > 1)
+    assert "A=1" in (await shell.manage("1", "use")).text + (await shell.manage("1")).text
+    await until(lambda: not (ws / ".env").exists())
+
+
 def test_secret_values_are_told_from_ordinary_ones():
     from tools.base.secret_values import secret_values
 
