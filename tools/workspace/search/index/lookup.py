@@ -6,20 +6,31 @@ The feed of changes would be faster, but it reports no write through a hard link
 
 import contextlib
 import sqlite3
+from collections.abc import Container
 
 from tools.workspace.search.index.store import File, Kind, Query, Store, fingerprint
 from tools.workspace.walking.omissions import Reason
 from tools.workspace.walking.walk import TreeWalk, Visit
 
 
-def current_records(walk: TreeWalk, visit: Visit, store: Store) -> list[tuple[str, File | None]]:
-    """Each of the visit's files with its record, or with None if it is new or has changed since it was indexed."""
-    if visit.files and (files := store.files_in(visit.absolute)):
+def current_records(
+    walk: TreeWalk, visit: Visit, store: Store, matching: Container[int] = ()
+) -> list[tuple[str, File | None]]:
+    """The visit's files, each with its record, or with None if it is new or has changed since it was indexed.
+
+    Ordinary text that has not changed is left out, unless its number is in `matching`.
+    """
+    if visit.files and (plain := store.plain_files_in(visit.absolute)) is not None:
         with contextlib.suppress(OSError):
-            infos = map(walk.folder(visit.absolute).lstat, visit.files)
+            lstat, rest = walk.folder(visit.absolute).lstat, {}
+            for name in visit.files:
+                now = fingerprint(info) if (info := lstat(name)) else 0
+                if now not in plain or plain[now] in matching:
+                    rest[name] = now
+            files = store.files_in(visit.absolute) if rest else {}
             return [
-                (name, file if file and info and fingerprint(info) == file.fingerprint else None)
-                for name, file, info in zip(visit.files, map(files.get, visit.files), infos, strict=True)
+                (name, file if (file := files.get(name)) and file.fingerprint == now else None)
+                for name, now in rest.items()
             ]
     return [(name, None) for name in visit.files]
 
@@ -36,11 +47,13 @@ class Lookup:
     def to_read(self, visit: Visit) -> list[str]:
         """The files that may match. What reading the others would have left out goes to the walk's omissions."""
         try:
-            records = current_records(self._walk, visit, self._store)
+            records = current_records(self._walk, visit, self._store, self._matching)
         except sqlite3.Error as error:
             self.failure = error
             self.unindexed += len(visit.files)
             return visit.files
+        if not records:
+            return []
         names, binary = [], []
         prefix, omissions = self._walk.prefix(visit.absolute), self._walk.omissions
         for name, file in records:

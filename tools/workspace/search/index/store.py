@@ -4,6 +4,7 @@ FTS5 lists the files for each trigram, which is three characters in a row. A doc
 read on that evidence alone, so its distinct words are kept as well.
 """
 
+import array
 import enum
 import functools
 import json
@@ -24,7 +25,7 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-FORMAT = 2
+FORMAT = 3
 # A large file holds nearly every trigram, so it is entered as up to so many parts. A line is never split among them.
 PARTS = 16
 
@@ -36,7 +37,7 @@ _SCHEMA = f"""
 BEGIN;
 CREATE TABLE state (is_settled INTEGER, denied TEXT, last_number INTEGER, weight INTEGER);
 INSERT INTO state VALUES (0, '', 0, 0);
-CREATE TABLE folders (path BLOB PRIMARY KEY, files TEXT);
+CREATE TABLE folders (path BLOB PRIMARY KEY, plain BLOB, files TEXT);
 CREATE TABLE vocabularies (part INTEGER PRIMARY KEY, packed BLOB);
 CREATE VIRTUAL TABLE words USING fts5 (
     text, content = '', columnsize = 0, detail = none, tokenize = 'trigram case_sensitive 1');
@@ -127,8 +128,22 @@ class Store:
         row = self._sql.execute("SELECT files FROM folders WHERE path = ?", [os.fsencode(folder)]).fetchone()
         return dict(_parse(row[0])) if row else {}
 
+    def plain_files_in(self, folder: str) -> dict[int, int] | None:
+        """The number of each ordinary text file, by its fingerprint. None if the folder is not in the index.
+
+        A search needs no more than this of most files, and it loads many times as fast as their records.
+        """
+        if not (row := self._sql.execute("SELECT plain FROM folders WHERE path = ?", [os.fsencode(folder)]).fetchone()):
+            return None
+        try:
+            numbers = iter(array.array("q", row[0]))
+            return dict(zip(numbers, numbers, strict=True))
+        except (ValueError, TypeError) as error:
+            raise sqlite3.DatabaseError("the index is damaged") from error
+
     def folders(self) -> Iterator[tuple[str, dict[str, File]]]:
-        return ((os.fsdecode(path), _parse(files)) for path, files in self._sql.execute("SELECT * FROM folders"))
+        rows = self._sql.execute("SELECT path, files FROM folders")
+        return ((os.fsdecode(path), _parse(files)) for path, files in rows)
 
     def matching(self, query: Query) -> set[int]:
         """The numbers of the files that may match."""
@@ -150,8 +165,10 @@ class Store:
     def put_folder(self, folder: str, files: dict[str, File]) -> None:
         """FTS5 cannot delete a row without its text, so the words of a dropped file stay until the next rebuild."""
         if files:
-            row = os.fsencode(folder), json.dumps(files, separators=(",", ":"))
-            self._sql.execute("INSERT OR REPLACE INTO folders VALUES (?, ?)", row)
+            plain = (file for file in files.values() if file.kind == Kind.TEXT and not file.omissions)
+            pairs = array.array("q", [number for file in plain for number in (file.fingerprint, file.number)])
+            row = os.fsencode(folder), pairs.tobytes(), json.dumps(files, separators=(",", ":"))
+            self._sql.execute("INSERT OR REPLACE INTO folders VALUES (?, ?, ?)", row)
         else:
             self._sql.execute("DELETE FROM folders WHERE path = ?", [os.fsencode(folder)])
 
@@ -191,8 +208,8 @@ def _holds(packed: bytes, query: Query) -> bool:
     return any(all(word in vocabulary for word in words) for words in query)
 
 
-# Parsing would take a third of each search.
-@functools.lru_cache(maxsize=4096)
+# Each search needs the records of the same few folders: those that hold more than ordinary text.
+@functools.lru_cache(maxsize=1024)
 def _parse(files: str) -> dict[str, File]:
     try:
         return {name: File(*fields) for name, fields in json.loads(files).items()}
