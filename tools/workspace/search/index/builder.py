@@ -153,7 +153,8 @@ class _Run:
         kind = Kind.GUESSED if decoder.guessed else Kind.TEXT
         file = unindexed._replace(kind=kind, omissions=omissions.summary() or None)
         if words.parts:
-            file = self._store.put_words(file, words.parts, is_document=outcome == "document")
+            is_slow_to_read = outcome == "document" or info.st_size > _PART_BYTES
+            file = self._store.put_words(file, words.parts, is_slow_to_read=is_slow_to_read)
             self._has_room = self._store.size < self._most_bytes
         return file
 

@@ -1,7 +1,7 @@
 """The index on disk: one SQLite database of what each version of a file holds. It is rebuilt, never migrated.
 
-FTS5 lists the files for each trigram, which is three characters in a row. A document or archive costs too much to
-read on that evidence alone, so its distinct words are kept as well.
+FTS5 lists the files for each trigram, which is three characters in a row. A document or a large file costs too much
+to read on that evidence alone, so its distinct words are kept as well.
 """
 
 import array
@@ -172,12 +172,12 @@ class Store:
         else:
             self._sql.execute("DELETE FROM folders WHERE path = ?", [os.fsencode(folder)])
 
-    def put_words(self, file: File, parts: Iterable[Iterable[bytes]], *, is_document: bool) -> File:
+    def put_words(self, file: File, parts: Iterable[Iterable[bytes]], *, is_slow_to_read: bool) -> File:
         """Returns `file` with its number and weight."""
         number = self.state.last_number + 1
         rows = list(enumerate(map(b" ".join, parts), number * PARTS))
         self._sql.executemany("INSERT INTO words (rowid, text) VALUES (?, CAST(? AS TEXT))", rows)
-        if is_document:
+        if is_slow_to_read:
             packed = ((part, zstd.compress(words, 1)) for part, words in rows)
             self._sql.executemany("INSERT INTO vocabularies VALUES (?, ?)", packed)
         weight = sum(len(words) for _, words in rows)
