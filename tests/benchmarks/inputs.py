@@ -83,7 +83,9 @@ class Tree:
         for path in self._shuffled_sources():
             stem = Path(path).stem
             matches = [file for file in self.files if file.rpartition("/")[2].startswith(stem)]
-            if len(stem) >= 8 and len(matches) <= MOST_HITS:
+            # Ours also lists folders, and ignores case. All of that has to fit in its answer too.
+            similar = [file for file in self.files if f"/{stem.lower()}" in f"/{file.lower()}"]
+            if len(stem) >= 8 and len(similar) <= MOST_HITS:
                 return f"{stem}*", matches
         sys.exit(f"{self._source} has no rare Python, JavaScript, Rust or Go file to search for.")
 
