@@ -88,7 +88,7 @@ class SearchSection(_Section):
 class HistorySection(_Section):
     max_size: ByteSize | Literal["unlimited"] = Field(
         default=ByteSize(HISTORY_BYTES),
-        description="The disk space for [undo](undo.md), as in `500MB`. `unlimited` lifts the cap; `0` turns it off",
+        description="The disk space for [undo](undo.md), as in `500MB`. `unlimited` sets no limit; `0` turns undo off",
     )
 
 
