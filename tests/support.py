@@ -45,7 +45,8 @@ async def open_tools(*folders, agent=None, settings=None, **flags):
 def cli(*arguments, **options):
     options = {"capture_output": True, "encoding": "utf-8", "timeout": 120, **options}
     if "input" not in options:
-        options.setdefault("stdin", subprocess.DEVNULL)
+        # An empty pipe, since Windows takes its null device for a terminal.
+        options.setdefault("stdin", subprocess.PIPE)
     return subprocess.run([*COMMAND, *map(str, arguments)], check=False, **options)
 
 

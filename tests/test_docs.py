@@ -16,6 +16,7 @@ from tests.support import StdioServer, text_of
 CHECKOUT = Path(__file__).parents[1]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="run_command has another description there")
 def test_the_generated_pages_are_up_to_date():
     subprocess.run([sys.executable, "-m", "scripts.reference", "--check"], cwd=CHECKOUT, check=True)
 

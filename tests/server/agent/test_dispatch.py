@@ -43,12 +43,12 @@ async def test_the_default_tools_have_flat_schemas_and_all_four_hints(tools):
     assert signatures == CONTRACT
 
 
-async def test_the_default_tools_cost_at_most_1100_tokens(tmp_path_factory):
-    # The instructions name the folder, and the usual one's path holds this test's long name.
-    async with open_tools(tmp_path_factory.mktemp("project")) as tools:
-        instructions = build_server(tools.agent).instructions or ""
+async def test_the_default_tools_cost_at_most_1100_tokens(tools):
+    instructions, folder = build_server(tools.agent).instructions, str(tools.agent.settings.roots[0])
+    assert folder in instructions
+    # The length of a temporary folder's path varies from one machine to the next.
+    instructions = instructions.replace(folder, "/home/someone/projects/my-project")
     cost = token_budget.count_tools(tools.agent.catalog.definitions, "claude-sonnet-4-6", instructions=instructions)
-    assert str(tools.agent.settings.roots[0]) in instructions
     assert len(cost.servers[0].tools) == len(CONTRACT)
     assert cost.tokens <= 1100
 

@@ -10,7 +10,7 @@ from server.agent import answers, questions
 from server.protocol.adapter import build_server
 from tests.http_support import WIRES, HttpServer, audited, eventually, next_event, official_client
 from tests.support import COMMAND, open_tools, text_of
-from tools.base.grant_store import GrantStore
+from tools.base.grant_store import GrantStore, shell_word
 
 pytestmark = pytest.mark.anyio
 
@@ -224,6 +224,7 @@ async def test_a_question_that_hides_lines_says_so_and_can_be_read_whole_outside
     async with official_client(server.url, wire, server.key(), elicitation_callback=user) as client:
         assert not (await client.call_tool("write_file", {"path": "a", "content": content})).is_error
     question, whole = seen
-    assert all(part in question for part in ("hides 42 of 102 lines", f"review {ws.resolve()}", "+line 57\n[cut]"))
+    for part in ("hides 42 of 102 lines", f"review {shell_word(str(ws.resolve()))}", "+line 57\n[cut]"):
+        assert part in question
     assert whole.endswith("+line 99")
     assert ((ws / "a").read_text(), store.requests(), store.grants()) == (content, [], [])

@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests import samples
-from tests.tools.workspace.walking.test_walk import before_opening
 from tests.tools.workspace.walking.trees import hit_paths, plant
 from tools.shell import readers
 from tools.workspace.search import prefilter, ripgrep, text_search
@@ -88,8 +87,9 @@ def landlock_abi():
 
 async def test_only_files_that_may_match_are_opened_unless_their_folder_has_just_changed(tools, ws, monkeypatch):
     plant(ws, {"first": "", "a/hit": "needle", "a/miss": "hay", "b/miss": "hay"})
-    opened = []
-    before_opening(monkeypatch, lambda name: name in ("first", "hit", "miss") and opened.append(name))
+    # Only the search's own, since the first snapshot opens files too.
+    opened, real = [], walk.TreeWalk.open
+    monkeypatch.setattr(walk.TreeWalk, "open", lambda *arguments: opened.append(arguments[-1]) or real(*arguments))
     assert hit_paths(await tools.search_files(text="needle")) == ["a/hit"]
     assert opened == ["hit"]
     monkeypatch.setattr(prefilter, "SETTLED_SECONDS", 1000)

@@ -71,7 +71,7 @@ async def test_a_result_does_not_wait_for_the_copies_and_nothing_else_misses_the
         await tools.undo()
     finally:
         may_copy.set()
-    await run(tools, "rm f19?")
+    await run(tools, "exec rm f19?")
     for _ in range(2):
         await tools.undo()
     assert [path.name for path in ws.iterdir()] == ["first"]

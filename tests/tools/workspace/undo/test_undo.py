@@ -172,7 +172,7 @@ async def test_a_long_undo_reports_progress_and_is_not_taken_for_a_stall(tools, 
 async def test_damage_to_a_pack_costs_only_the_files_in_that_place(tools, ws):
     files = {f"f{number}": os.urandom(4000) for number in range(300)}
     fill(ws, files)
-    await run(tools, "rm f*")
+    await run(tools, "exec rm f*")
     with (
         history_of(ws) as history,
         max(history.contents.folder.glob("*.pack"), key=os.path.getsize).open("r+b") as pack,

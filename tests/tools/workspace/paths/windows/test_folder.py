@@ -40,6 +40,7 @@ async def assert_all_tools_work(tools, folder):
     assert (await tools.read_file(path=f"{folder}\\b.txt")).text == "two\nthree\n"
     assert (await tools.list_files(path=folder, recursive=True)).text == "b.txt 10 B\n新 建/"
     assert (await tools.search_files(path=folder, text="thr")).text == "b.txt:2:three"
+    (tools.agent.settings.roots[0] / ".env").write_text("KEY=canary")
     assert "deny_paths" in (await tools.write_file(path=f"{folder}\\.env", content="x")).text
 
 
