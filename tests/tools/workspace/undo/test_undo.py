@@ -12,6 +12,7 @@ from server.agent.questions import Caller
 from tests.tools.workspace.undo.support import (
     fill,
     history_of,
+    open_tools,
     posix,
     run,
     tree,
@@ -169,17 +170,19 @@ async def test_a_long_undo_reports_progress_and_is_not_taken_for_a_stall(tools, 
     assert "Changing files: 10 of 21" in messages
 
 
-async def test_damage_to_a_pack_costs_only_the_files_in_that_place(tools, ws):
+async def test_damage_to_a_pack_costs_only_the_files_in_that_place(ws):
     files = {f"f{number}": os.urandom(4000) for number in range(300)}
+    # Before the server starts, so that its first snapshot stores them together.
     fill(ws, files)
-    await run(tools, "exec rm f*")
-    with (
-        history_of(ws) as history,
-        max(history.contents.folder.glob("*.pack"), key=os.path.getsize).open("r+b") as pack,
-    ):
-        pack.seek(100_000)
-        pack.write(bytes(50))
-    assert "as the history has no copy: f" in (await tools.undo()).text
+    async with open_tools(ws) as tools:
+        await run(tools, "exec rm f*")
+        with (
+            history_of(ws) as history,
+            max(history.contents.folder.glob("*.pack"), key=os.path.getsize).open("r+b") as pack,
+        ):
+            pack.seek(100_000)
+            pack.write(bytes(50))
+        assert "as the history has no copy: f" in (await tools.undo()).text
     back = {name: content for name, (_, content) in tree(ws).items()}
     assert len(back) in (298, 299)
     assert back.items() <= files.items()

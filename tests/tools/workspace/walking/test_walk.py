@@ -121,10 +121,8 @@ async def test_huge_folder_is_taken_in_parts(tools, ws, monkeypatch):
 @pytest.mark.parametrize(("tool", "arguments"), CALLS)
 async def test_walk_stops_at_its_deadline_with_what_it_found(alone, ws, monkeypatch, wait, tool, arguments):
     plant(ws, ["first.txt", "slow/a.late"])
-    # The search for protected files goes through the same folders, and must not be the one that is slow.
-    alone.agent.workspace.protected.refresh()
-    real = Folder.child
-    monkeypatch.setattr(Folder, "child", lambda folder, name: wait(20 * (name == "slow")) or real(folder, name))
+    real = walk.TreeWalk.folder
+    monkeypatch.setattr(walk.TreeWalk, "folder", lambda one, path: wait(20 * path.endswith("slow")) or real(one, path))
     result = await alone.agent.call(tool, arguments)
     assert ".txt" in result.text
     assert ".late" not in result.text
