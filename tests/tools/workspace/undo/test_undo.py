@@ -170,9 +170,10 @@ async def test_a_long_undo_reports_progress_and_is_not_taken_for_a_stall(tools, 
     assert "Changing files: 10 of 21" in messages
 
 
-async def test_damage_to_a_pack_costs_only_the_files_in_that_place(ws):
+async def test_damage_to_a_pack_costs_only_the_files_in_that_place(ws, monkeypatch):
     files = {f"f{number}": os.urandom(4000) for number in range(300)}
-    # Before the server starts, so that its first snapshot stores them together.
+    # The first snapshot is to store them all together, however slow the machine is.
+    monkeypatch.setattr("tools.workspace.snapshots.copier._BATCH_SECONDS", 1000)
     fill(ws, files)
     async with open_tools(ws) as tools:
         await run(tools, "exec rm f*")
