@@ -269,7 +269,8 @@ async def test_a_crashed_server_is_restarted_and_its_log_stays_private(gateway, 
         crashed = await served.text("call_tool", name="a__crash")
         assert "exited with status 1" in crashed
         assert "sk-secret" not in crashed
-        assert not is_running(*events(a, "child"))
+        # A killed process is gone only once the kernel has let it run.
+        eventually(lambda: not is_running(*events(a, "child")))
         assert await served.text("call_tool", name="a__peek") == "peek"
     assert events(a, "call") == ["crash", "peek"]
     (log,) = state_home.rglob("*.log")
